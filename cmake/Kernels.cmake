@@ -1,0 +1,79 @@
+# Compiles kernels for Radeons. Sets RISER_HAS_RADEON_CODE and RISER_BUILT_TARGETS.
+
+set(rocm_folders $ENV{ROCM_PATH}/llvm/bin $ENV{ROCM_PATH}/lib/llvm/bin /opt/rocm/llvm/bin)
+find_program(RISER_HIP_COMPILER NAMES amdclang++ PATHS ${rocm_folders} NO_DEFAULT_PATH
+  DOC "The clang that compiles kernels for Radeons")
+find_program(RISER_HIP_COMPILER NAMES clang++-22 clang++-23 clang++-24)
+
+string(REGEX REPLACE "[, ]+" ";" RISER_BUILT_TARGETS "${RISER_GPU_TARGETS}")
+set(RISER_HAS_RADEON_CODE OFF)
+if(RISER_SANITIZE OR NOT RISER_RADEON_CODE OR NOT RISER_BUILT_TARGETS)
+  message(STATUS "Riser: Radeon code is off; building for host ranks and virtual cards only")
+elseif(NOT RISER_HIP_COMPILER)
+  message(WARNING "Riser: neither ROCm's compiler nor clang-22 was found, so this build is for "
+    "host ranks only (and virtual cards). Install one, or set RISER_HIP_COMPILER.")
+else()
+  set(RISER_HAS_RADEON_CODE ON)
+endif()
+
+if(RISER_HAS_RADEON_CODE)
+  file(REAL_PATH ${RISER_HIP_COMPILER} compiler)
+  cmake_path(GET compiler PARENT_PATH RISER_LLVM_BIN)
+  find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  message(STATUS "Riser: kernels for ${RISER_BUILT_TARGETS}, by ${RISER_HIP_COMPILER}")
+else()
+  # Virtual cards from such a build answer to this name, and no real card does.
+  set(RISER_BUILT_TARGETS virtual)
+endif()
+
+# Always optimised and inlined: at -O0, or with a call, a kernel needs a hostcall buffer, which a
+# card without PCIe atomics refuses. Code object v6 is too new for HIP 6.3.
+set(RISER_HIP_FLAGS
+  -x hip -std=c++20 -O3 -DNDEBUG -nogpulib -nogpuinc -mcode-object-version=5 --offload-device-only
+  -mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false)
+set(RISER_AUDIT ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/audit --tools ${RISER_LLVM_BIN})
+file(GLOB RISER_AUDIT_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/audit/*.py)
+
+# Builds SOURCE into an offload bundle, as the target <name>_image and the file ${<name>_IMAGE}.
+# AUDIT names the rules that every code object must pass first (see scripts/audit).
+function(riser_kernel_image name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOURCE;AUDIT" "")
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.hipfb)
+  set(${name}_IMAGE ${image} PARENT_SCOPE)
+  add_custom_target(${name}_image ALL DEPENDS ${image})
+  if(NOT RISER_HAS_RADEON_CODE)
+    add_custom_command(OUTPUT ${image}
+      COMMAND ${CMAKE_COMMAND} -E echo "riser-cpu-kernels" > ${image})
+    return()
+  endif()
+
+  cmake_path(ABSOLUTE_PATH arg_SOURCE)
+  list(TRANSFORM RISER_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  set(objects)
+  set(bundle_targets host-${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu)
+  set(bundle_inputs --input=/dev/null)
+  foreach(target IN LISTS RISER_BUILT_TARGETS)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.${target}.hsaco)
+    # The object gets its name only once it has passed, so a failed audit fails the next build too.
+    add_custom_command(OUTPUT ${object}
+      COMMAND ${RISER_HIP_COMPILER} ${RISER_HIP_FLAGS} ${RISER_COMMON_FLAGS} ${includes}
+              --offload-arch=${target} --no-gpu-bundle-output
+              -Xclang -dependency-file -Xclang ${object}.d -Xclang -MT -Xclang ${object}
+              ${arg_SOURCE} -o ${object}.unaudited
+      COMMAND ${RISER_AUDIT} ${arg_AUDIT} ${object}.unaudited
+      COMMAND ${CMAKE_COMMAND} -E rename ${object}.unaudited ${object}
+      DEPENDS ${arg_SOURCE} ${RISER_AUDIT_SOURCES}
+      DEPFILE ${object}.d
+      COMMENT "Compiling and auditing ${name} for ${target}"
+      COMMAND_EXPAND_LISTS VERBATIM)
+    list(APPEND objects ${object})
+    string(APPEND bundle_targets ,hipv4-amdgcn-amd-amdhsa--${target})
+    list(APPEND bundle_inputs --input=${object})
+  endforeach()
+  add_custom_command(OUTPUT ${image}
+    COMMAND ${RISER_LLVM_BIN}/clang-offload-bundler --type=o --bundle-align=4096
+            --targets=${bundle_targets} ${bundle_inputs} --output=${image}
+    DEPENDS ${objects}
+    COMMENT "Bundling ${name}"
+    VERBATIM)
+endfunction()

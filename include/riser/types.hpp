@@ -1,0 +1,37 @@
+// Element types and reductions. Usable in kernels.
+#pragma once
+
+#include <cstdint>
+
+#define RISER_EXPORT __attribute__((visibility("default")))
+
+namespace riser {
+
+/// Numbered as in the NCCL ABI.
+enum class DataType : std::uint8_t {
+  int8,
+  uint8,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float16,
+  float32,
+  float64,
+  bfloat16,
+};
+
+/// Numbered as in the NCCL ABI.
+enum class ReduceOp : std::uint8_t { sum, prod, max, min, avg };
+
+/// An IEEE 754 binary16 value.
+struct Float16 {
+  std::uint16_t bits;
+};
+
+/// The upper half of an IEEE 754 binary32 value.
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+}  // namespace riser

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace riser {
+
+/// The variable without surrounding spaces, or nothing when it is unset or blank.
+std::optional<std::string> read_variable(const char* name);
+
+/// The index of the variable's value among `choices`, in any letter case.
+std::optional<std::size_t> read_choice(const char* name, std::span<const std::string_view> choices);
+
+/// The variable as a finite number that is not negative. `meaning` completes "it must be ...".
+std::optional<double> read_amount(const char* name, std::string_view meaning);
+
+/// The variable as a whole number that is not negative.
+std::optional<int> read_count(const char* name);
+
+}  // namespace riser

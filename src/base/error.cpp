@@ -1,0 +1,28 @@
+#include "base/error.hpp"
+
+#include <cerrno>
+#include <new>
+#include <system_error>
+
+namespace riser {
+
+void fail_with_errno(std::string_view action) {
+  const int cause = errno;
+  fail(ErrorCode::system, "cannot {}: {}", action, std::generic_category().message(cause));
+}
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::system, "out of host memory"};
+  } catch (const std::system_error& error) {
+    return {ErrorCode::system, error.what()};
+  } catch (const std::exception& error) {
+    return {ErrorCode::internal, error.what()};
+  }
+}
+
+}  // namespace riser

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/format.hpp"
+
+namespace riser {
+
+enum class LogLevel : std::uint8_t { none, warn, info };
+
+/// Whether NCCL_DEBUG asks for this level. Warnings are on by default.
+bool logs(LogLevel level);
+
+/// Writes one whole line to standard error.
+void write_log(LogLevel level, std::string_view message);
+
+template <class... Args>
+void log(LogLevel level, fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  if (logs(level)) write_log(level, formatted<Args...>(pattern, arguments...));
+}
+
+}  // namespace riser

@@ -1,0 +1,47 @@
+#include "base/posix.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+
+namespace riser {
+namespace {
+
+constexpr int kUnbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+}  // namespace
+
+Descriptor::Descriptor(int result, std::string_view action) : fd_(result) {
+  if (result < 0) fail_with_errno(action);
+}
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+Mapping::Mapping(std::size_t bytes, int protection, int flags, int fd, std::size_t offset) {
+  void* address = mmap(nullptr, bytes, protection, flags, fd, static_cast<off_t>(offset));
+  if (address == MAP_FAILED) fail_with_errno(formatted("map {} bytes of host memory", bytes));
+  range_ = {static_cast<std::byte*>(address), bytes};
+}
+
+Mapping Mapping::shared(const Descriptor& file, std::size_t bytes, std::size_t offset) {
+  return {bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset};
+}
+
+Mapping Mapping::anonymous(std::size_t bytes) {
+  return {bytes, PROT_READ | PROT_WRITE, kUnbacked, -1, 0};
+}
+
+Mapping Mapping::reserved(std::size_t bytes) { return {bytes, PROT_NONE, kUnbacked, -1, 0}; }
+
+Mapping::~Mapping() {
+  if (!range_.empty()) munmap(range_.data(), range_.size());
+}
+
+void fill_random(std::span<std::byte> bytes) {
+  if (getentropy(bytes.data(), bytes.size()) != 0) fail_with_errno("read random bytes");
+}
+
+}  // namespace riser

@@ -1,0 +1,41 @@
+#include "base/shared_library.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "base/error.hpp"
+
+namespace riser {
+
+std::optional<SharedLibrary> SharedLibrary::open(const std::string& name) {
+  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) return std::nullopt;
+  return SharedLibrary(handle, name);
+}
+
+std::optional<SharedLibrary> SharedLibrary::find_loaded(std::string_view stem) {
+  struct Search {
+    std::string_view stem;
+    const char* found = nullptr;
+  } search{stem};
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t, void* state) {
+        auto& wanted = *static_cast<Search*>(state);
+        const std::string_view path = object->dlpi_name;
+        if (!path.substr(path.rfind('/') + 1).starts_with(wanted.stem)) return 0;
+        wanted.found = object->dlpi_name;
+        return 1;
+      },
+      &search);
+  return search.found != nullptr ? open(search.found) : std::nullopt;
+}
+
+bool SharedLibrary::has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
+
+void* SharedLibrary::address_of(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) fail(ErrorCode::system, "{} has no function {}", name_, symbol);
+  return address;
+}
+
+}  // namespace riser

@@ -1,0 +1,46 @@
+// The enumerations that every layer shares. Usable in kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "riser/types.hpp"
+
+namespace riser {
+
+enum class Collective : std::uint8_t { all_reduce, broadcast, gather };
+enum class Algorithm : std::uint8_t { ring, tree, oneshot };
+enum class Transport : std::uint8_t { p2p, host };
+
+/// The most ranks in one communicator.
+inline constexpr int kMaxRanks = 256;
+
+constexpr std::size_t element_bytes(DataType type) {
+  switch (type) {
+    case DataType::int8:
+    case DataType::uint8:
+      return 1;
+    case DataType::float16:
+    case DataType::bfloat16:
+      return 2;
+    case DataType::int32:
+    case DataType::uint32:
+    case DataType::float32:
+      return 4;
+    case DataType::int64:
+    case DataType::uint64:
+    case DataType::float64:
+      return 8;
+  }
+  return 0;
+}
+
+constexpr std::uint64_t divide_up(std::uint64_t value, std::uint64_t divisor) {
+  return value / divisor + (value % divisor != 0 ? 1 : 0);
+}
+
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+}  // namespace riser

@@ -1,0 +1,46 @@
+// Questions about cards. A card is a HIP device number, which holds only within one process.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace riser::hip {
+
+/// Zero without a runtime, a driver or a card.
+int card_count();
+int current_card();
+
+/// As in 0000:03:00.0. This is how ranks name a card to each other.
+std::string pci_address(int card);
+std::optional<int> find_card(std::string_view address);
+
+/// As in gfx1100.
+std::string architecture(int card);
+std::uint64_t clock_ticks_per_second(int card);
+
+/// The register that drains writes which arrived through the card's BAR, or null.
+std::uint32_t* hdp_flush_register(int card);
+
+bool can_access_peer(int card, int peer);
+/// Lets the current card reach `peer`'s memory.
+void enable_peer_access(int peer);
+
+/// Whether the runtime allocated or registered this memory, so that kernels can be given it.
+bool knows_pointer(const void* pointer);
+
+/// Makes a card current, and restores the caller's choice afterwards.
+class CardScope {
+ public:
+  explicit CardScope(int card);
+  CardScope(const CardScope&) = delete;
+  CardScope& operator=(const CardScope&) = delete;
+  ~CardScope();
+
+ private:
+  int card_;
+  int previous_;
+};
+
+}  // namespace riser::hip

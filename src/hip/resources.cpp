@@ -1,0 +1,82 @@
+#include "hip/resources.hpp"
+
+#include <cstring>
+
+#include "base/format.hpp"
+
+namespace riser::hip {
+namespace {
+
+std::byte* bytes_at(void* address) { return static_cast<std::byte*>(address); }
+
+}  // namespace
+
+DeviceMemory allocate(std::size_t bytes) {
+  void* address = nullptr;
+  check(runtime().hipMalloc(&address, bytes), formatted("allocate {} bytes of VRAM", bytes));
+  return DeviceMemory(bytes_at(address));
+}
+
+DeviceMemory allocate_uncached(std::size_t bytes) {
+  void* address = nullptr;
+  check(runtime().hipExtMallocWithFlags(&address, bytes, kDeviceMallocUncached),
+        formatted("allocate {} bytes of uncached VRAM", bytes));
+  return DeviceMemory(bytes_at(address));
+}
+
+PinnedMemory allocate_pinned(std::size_t bytes) {
+  void* address = nullptr;
+  check(runtime().hipHostMalloc(&address, bytes, kHostMallocMapped | kHostMallocCoherent),
+        formatted("allocate {} bytes of pinned host memory", bytes));
+  std::memset(address, 0, bytes);
+  return PinnedMemory(bytes_at(address));
+}
+
+Registration register_host_memory(std::span<std::byte> memory) {
+  check(runtime().hipHostRegister(memory.data(), memory.size(), kHostRegisterMapped),
+        formatted("pin {} bytes of host memory", memory.size()));
+  return Registration(memory.data());
+}
+
+std::byte* device_address(std::byte* host) {
+  void* address = nullptr;
+  check(runtime().hipHostGetDevicePointer(&address, host, 0), "map host memory to the card");
+  return bytes_at(address);
+}
+
+IpcHandle export_memory(std::byte* allocation) {
+  IpcHandle handle{};
+  check(runtime().hipIpcGetMemHandle(&handle, allocation), "export VRAM to other processes");
+  return handle;
+}
+
+ImportedMemory import_memory(const IpcHandle& handle) {
+  void* address = nullptr;
+  check(runtime().hipIpcOpenMemHandle(&address, handle, runtime().abi.ipc_lazy_peer_access),
+        "import another process's VRAM");
+  return ImportedMemory(bytes_at(address));
+}
+
+OwnedEvent create_event() {
+  Event event = nullptr;
+  check(runtime().hipEventCreateWithFlags(&event, kEventDisableTiming), "create an event");
+  return OwnedEvent(event);
+}
+
+OwnedStream create_stream() {
+  Stream stream = nullptr;
+  check(runtime().hipStreamCreateWithFlags(&stream, kStreamNonBlocking), "create a stream");
+  return OwnedStream(stream);
+}
+
+void copy_now(void* target, const void* source, std::size_t bytes, Stream stream) {
+  check(runtime().hipMemcpyAsync(target, source, bytes, Copy::inferred, stream), "start a copy");
+  check(runtime().hipStreamSynchronize(stream), "finish a copy");
+}
+
+void zero_now(void* target, std::size_t bytes, Stream stream) {
+  check(runtime().hipMemsetAsync(target, 0, bytes, stream), "start clearing VRAM");
+  check(runtime().hipStreamSynchronize(stream), "finish clearing VRAM");
+}
+
+}  // namespace riser::hip

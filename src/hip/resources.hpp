@@ -1,0 +1,48 @@
+// Owners of HIP resources. Each is made on the current card, and may be dropped on any.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "hip/runtime.hpp"
+
+namespace riser::hip {
+
+template <auto RuntimeFunction>
+struct Release {
+  template <class Resource>
+  void operator()(Resource* resource) const noexcept {
+    succeeded((runtime().*RuntimeFunction)(resource));
+  }
+};
+
+using DeviceMemory = std::unique_ptr<std::byte, Release<&Runtime::hipFree>>;
+using ImportedMemory = std::unique_ptr<std::byte, Release<&Runtime::hipIpcCloseMemHandle>>;
+using PinnedMemory = std::unique_ptr<std::byte, Release<&Runtime::hipHostFree>>;
+using Registration = std::unique_ptr<std::byte, Release<&Runtime::hipHostUnregister>>;
+using OwnedEvent = std::unique_ptr<ihipEvent_t, Release<&Runtime::hipEventDestroy>>;
+using OwnedModule = std::unique_ptr<ihipModule_t, Release<&Runtime::hipModuleUnload>>;
+using OwnedStream = std::unique_ptr<ihipStream_t, Release<&Runtime::hipStreamDestroy>>;
+
+DeviceMemory allocate(std::size_t bytes);
+/// VRAM that bypasses L2, so that a running kernel sees what peers write to it.
+DeviceMemory allocate_uncached(std::size_t bytes);
+/// Zeroed host memory that a running kernel and the host can both write.
+PinnedMemory allocate_pinned(std::size_t bytes);
+Registration register_host_memory(std::span<std::byte> memory);
+/// Where the current card sees pinned or registered memory. It may differ from the host's address.
+std::byte* device_address(std::byte* host);
+
+IpcHandle export_memory(std::byte* allocation);
+ImportedMemory import_memory(const IpcHandle& handle);
+
+OwnedEvent create_event();
+/// A stream that neither waits for the null stream nor holds it up.
+OwnedStream create_stream();
+
+/// These return when the work is done, and wait for nothing but `stream`.
+void copy_now(void* target, const void* source, std::size_t bytes, Stream stream);
+void zero_now(void* target, std::size_t bytes, Stream stream);
+
+}  // namespace riser::hip

@@ -1,0 +1,104 @@
+#include "hip/runtime.hpp"
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <sstream>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/shared_library.hpp"
+
+namespace riser::hip {
+namespace {
+
+/// Folders in the order of the user's intent. The empty one stands for the loader's own search.
+std::vector<std::string> search_folders() {
+  std::vector<std::string> folders;
+  std::istringstream path(read_variable("LD_LIBRARY_PATH").value_or(""));
+  for (std::string folder; std::getline(path, folder, ':');) {
+    if (!folder.empty()) folders.push_back(folder + "/");
+  }
+  folders.emplace_back();
+  folders.push_back(read_variable("ROCM_PATH").value_or("/opt/rocm") + "/lib/");
+  return folders;
+}
+
+std::optional<SharedLibrary> open_library() {
+  // PyTorch wheels bring their own runtime, and buffers mean nothing to a second one.
+  if (auto loaded = SharedLibrary::find_loaded("libamdhip64")) return loaded;
+  constexpr int kFutureMajors = 5;
+  for (const std::string& folder : search_folders()) {
+    for (int major = kNewestMajor + kFutureMajors; major >= kOldestMajor; --major) {
+      if (auto library = SharedLibrary::open(formatted("{}libamdhip64.so.{}", folder, major))) {
+        return library;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Runtime bind(const SharedLibrary& library) {
+  Runtime bound;
+#define RISER_HIP_BIND(name, ...) library.bind(bound.name, #name);
+  RISER_HIP_FUNCTIONS(RISER_HIP_BIND)
+#undef RISER_HIP_BIND
+  library.bind(bound.hipGetErrorString, "hipGetErrorString");
+
+  int version = 0;
+  int major = 0;
+  if (bound.hipRuntimeGetVersion(&version) == Status::success) {
+    major = version / kVersionPerMajor;
+  } else {
+    // Some runtimes will not tell their version on a machine without cards.
+    bound.hipGetLastError();
+    major = library.has(abi_of(kNewestMajor).properties_symbol) ? kNewestMajor : kOldestMajor;
+  }
+  if (major < kOldestMajor) {
+    fail(ErrorCode::hip, "{} is HIP {}, but Riser needs {} or later", library.name(), major,
+         kOldestMajor);
+  }
+  if (major > kNewestMajor) log(LogLevel::warn, "treating HIP {} as HIP {}", major, kNewestMajor);
+  bound.abi = abi_of(major);
+  library.bind(bound.get_properties, bound.abi.properties_symbol);
+  log(LogLevel::info, "using HIP {} from {}", major, library.name());
+  return bound;
+}
+
+}  // namespace
+
+const Runtime* find_runtime() {
+  static std::atomic<const Runtime*> found{nullptr};
+  if (const Runtime* known = found.load(std::memory_order_acquire)) return known;
+
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (const auto library = open_library()) {
+    static const Runtime bound = bind(*library);
+    found.store(&bound, std::memory_order_release);
+  }
+  return found.load();
+}
+
+const Runtime& runtime() {
+  const Runtime* found = find_runtime();
+  if (found == nullptr) {
+    fail(ErrorCode::hip, "no HIP runtime (libamdhip64) was found; install ROCm, or set ROCM_PATH");
+  }
+  return *found;
+}
+
+bool succeeded(Status status) {
+  if (status != Status::success) runtime().hipGetLastError();
+  return status == Status::success;
+}
+
+void check(Status status, std::string_view action) {
+  if (succeeded(status)) return;
+  fail(ErrorCode::hip, "cannot {}: {} (HIP error {})", action, runtime().hipGetErrorString(status),
+       static_cast<int>(status));
+}
+
+}  // namespace riser::hip

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string_view>
+
+#include "hip/abi.hpp"
+
+namespace riser::hip {
+
+/// The HIP runtime's entry points, bound at run time so that one binary serves every machine.
+struct Runtime {
+#define RISER_HIP_MEMBER(name, ...) Status (*name)(__VA_ARGS__) = nullptr;
+  RISER_HIP_FUNCTIONS(RISER_HIP_MEMBER)
+#undef RISER_HIP_MEMBER
+  const char* (*hipGetErrorString)(Status) = nullptr;
+  Status (*get_properties)(void*, int) = nullptr;
+  Abi abi{};
+};
+
+/// The runtime that the process has loaded, or else the newest installed one, or null.
+const Runtime* find_runtime();
+
+/// As find_runtime, but fails without one.
+const Runtime& runtime();
+
+/// Clears an expected failure, which the caller's next hipGetLastError would otherwise report.
+bool succeeded(Status status);
+
+/// Reports a failure as "cannot <action>: <cause>".
+void check(Status status, std::string_view action);
+
+}  // namespace riser::hip
