@@ -1,0 +1,1 @@
+riser_component(plan SOURCES plan.cpp verifier.cpp USES riser_base)

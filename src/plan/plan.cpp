@@ -1,0 +1,26 @@
+#include "plan/plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace riser {
+
+std::vector<int> readers_of(const QueueId& queue, int ranks) {
+  if (queue.reader != kEveryone) return {queue.reader};
+  // Starting after the writer staggers the ranks, so that they do not all write to one card first.
+  std::vector<int> readers;
+  for (int offset = 1; offset < ranks; ++offset) readers.push_back((queue.writer + offset) % ranks);
+  return readers;
+}
+
+int Plan::max_lag() const {
+  int lag = 0;
+  for (const Step& step : steps) lag = std::max(lag, step.lag);
+  return lag;
+}
+
+Ring::Ring(std::vector<int> order) : order_(std::move(order)), positions_(order_.size()) {
+  for (int position = 0; position < size(); ++position) positions_.at(order_[position]) = position;
+}
+
+}  // namespace riser

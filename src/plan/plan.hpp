@@ -1,0 +1,69 @@
+// A plan is one rank's part in a collective. It names no transport, device or message size.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace riser {
+
+/// The reader of a queue that every rank but its writer reads.
+inline constexpr int kEveryone = -1;
+
+/// Send and Recv are not ordered with collectives, so the two never share a queue or a counter.
+enum class Traffic : std::uint8_t { collective, point_to_point };
+
+struct QueueId {
+  int writer;
+  int reader;
+  Traffic traffic = Traffic::collective;
+
+  friend auto operator<=>(const QueueId&, const QueueId&) = default;
+};
+
+std::vector<int> readers_of(const QueueId& queue, int ranks);
+
+/// A queue, or else the caller's buffer: its input as a source, its output as a target.
+using Operand = std::optional<QueueId>;
+inline constexpr Operand kBuffer = std::nullopt;
+
+/// Takes one chunk from every source, reduces them in order, and gives the result to every target.
+struct Step {
+  std::vector<Operand> sources;
+  std::vector<Operand> targets;
+  int part = 0;           ///< Which of a round's chunks.
+  int lag = 0;            ///< Iterations by which this step trails, which is what pipelines a plan.
+  int output_block = 0;   ///< Which `count` elements of the output.
+  bool finishes = false;  ///< The result now holds every contribution, so an average divides here.
+};
+
+/// A message is cut into rounds of `parts` chunks. Iteration i runs each step on round i - lag.
+struct Plan {
+  int parts = 1;
+  std::vector<Step> steps;
+
+  [[nodiscard]] int max_lag() const;
+};
+
+/// Every plan is free of deadlock on queues with at least this many slots.
+inline constexpr int kMinQueueSlots = 4;
+
+/// The ranks in the order that keeps neighbours close.
+class Ring {
+ public:
+  explicit Ring(std::vector<int> order);
+
+  [[nodiscard]] int size() const { return static_cast<int>(order_.size()); }
+  [[nodiscard]] int position_of(int rank) const { return positions_.at(rank); }
+  /// The rank at a position, which wraps round in both directions.
+  [[nodiscard]] int at(int position) const { return order_[(position % size() + size()) % size()]; }
+  [[nodiscard]] int next(int rank) const { return at(position_of(rank) + 1); }
+  [[nodiscard]] int previous(int rank) const { return at(position_of(rank) - 1); }
+
+ private:
+  std::vector<int> order_;
+  std::vector<int> positions_;
+};
+
+}  // namespace riser

@@ -1,0 +1,58 @@
+// How a message is cut into chunks. The verifier and both executors share it. Usable in kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "base/vocabulary.hpp"
+
+namespace riser {
+
+/// Chunks start on a cache line of any card, and so hold whole elements.
+inline constexpr std::uint32_t kChunkAlignment = 256;
+
+/// A range of one block. An empty chunk is skipped by its writer and its readers alike.
+struct Chunk {
+  std::uint64_t offset;
+  std::uint32_t bytes;
+};
+
+/// Lanes run a plan side by side, each on its own chunks and its own queues.
+struct Schedule {
+  std::uint64_t block_bytes;
+  std::uint64_t rounds;
+  std::uint32_t chunk_bytes;
+  std::uint16_t lanes;
+  std::uint16_t parts;
+
+  [[nodiscard]] constexpr Chunk chunk(std::uint32_t lane, std::uint64_t iteration,
+                                      std::uint32_t part, std::uint32_t lag) const {
+    // Before the step's first round this wraps to a huge number.
+    const std::uint64_t round = iteration - lag;
+    if (round >= rounds) return {0, 0};
+    const std::uint64_t offset = ((round * lanes + lane) * parts + part) * chunk_bytes;
+    if (offset >= block_bytes) return {0, 0};
+    const std::uint64_t rest = block_bytes - offset;
+    return {offset, rest < chunk_bytes ? static_cast<std::uint32_t>(rest) : chunk_bytes};
+  }
+};
+
+struct ChunkLimits {
+  std::uint32_t max_lanes;
+  std::uint32_t max_chunk_bytes;
+  /// A further lane joins only when every chunk would still be about this large.
+  std::uint32_t lane_chunk_bytes;
+};
+
+/// Cuts a block that is not empty into equal chunks, so that no rank or lane gets a long tail.
+constexpr Schedule make_schedule(std::uint64_t block_bytes, std::uint32_t parts,
+                                 const ChunkLimits& limits) {
+  const std::uint64_t part_bytes = divide_up(block_bytes, parts);
+  const std::uint64_t wanted = divide_up(part_bytes, limits.lane_chunk_bytes);
+  const std::uint64_t lanes = wanted < limits.max_lanes ? wanted : limits.max_lanes;
+  const std::uint64_t rounds = divide_up(part_bytes, lanes * limits.max_chunk_bytes);
+  const std::uint64_t chunk = round_up(divide_up(part_bytes, lanes * rounds), kChunkAlignment);
+  return {block_bytes, rounds, static_cast<std::uint32_t>(chunk), static_cast<std::uint16_t>(lanes),
+          static_cast<std::uint16_t>(parts)};
+}
+
+}  // namespace riser
