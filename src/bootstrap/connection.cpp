@@ -1,0 +1,104 @@
+#include "bootstrap/connection.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+
+#include "base/deadline.hpp"
+#include "base/error.hpp"
+
+namespace riser {
+namespace {
+
+constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
+
+/// One byte of data with room for one descriptor.
+struct Envelope {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr header{nullptr, 0, &data, 1, control, sizeof control, 0};
+};
+
+}  // namespace
+
+template <class Attempt>
+std::size_t Connection::transfer(short event, Attempt attempt) const {
+  for (const Deadline deadline(timeout_seconds_);;) {
+    const ssize_t moved = attempt();
+    if (moved > 0) return static_cast<std::size_t>(moved);
+    if (moved == 0 || errno == EPIPE || errno == ECONNRESET) {
+      fail(ErrorCode::remote, "rank {} closed its connection: it has failed or exited", peer_);
+    }
+    if (errno != EAGAIN && errno != EINTR) fail_with_errno(formatted("talk to rank {}", peer_));
+    if (deadline.passed()) {
+      fail(ErrorCode::remote, "rank {} did not answer within {} s (RISER_TIMEOUT)", peer_,
+           deadline.seconds());
+    }
+    pollfd wanted{socket_.get(), event, 0};
+    poll(&wanted, 1, kPollMilliseconds);
+  }
+}
+
+void Connection::send_raw(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(transfer(
+        POLLOUT, [&] { return ::send(socket_.get(), bytes.data(), bytes.size(), kSendFlags); }));
+  }
+}
+
+void Connection::receive_raw(std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(transfer(
+        POLLIN, [&] { return recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT); }));
+  }
+}
+
+void Connection::send(std::string_view message) const {
+  const std::uint64_t length = message.size();
+  send_raw(std::as_bytes(std::span(&length, 1)));
+  send_raw(std::as_bytes(std::span(message)));
+}
+
+std::string Connection::receive() const {
+  std::uint64_t length = 0;
+  receive_raw(std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxMessageBytes) {
+    fail(ErrorCode::remote, "rank {} sent a message of {} bytes, above the limit of {}", peer_,
+         length, kMaxMessageBytes);
+  }
+  std::string message(length, '\0');
+  receive_raw(std::as_writable_bytes(std::span(message)));
+  return message;
+}
+
+void Connection::send_descriptor(const Descriptor& descriptor) const {
+  Envelope envelope;
+  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  const int fd = descriptor.get();
+  std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+  transfer(POLLOUT, [&] { return sendmsg(socket_.get(), &envelope.header, kSendFlags); });
+}
+
+Descriptor Connection::receive_descriptor() const {
+  Envelope envelope;
+  transfer(POLLIN, [&] {
+    return recvmsg(socket_.get(), &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  });
+  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
+    fail(ErrorCode::system, "cannot receive shared memory from rank {}: too many open files",
+         peer_);
+  }
+  int fd = -1;
+  std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+  return {fd, "receive a descriptor"};
+}
+
+}  // namespace riser
