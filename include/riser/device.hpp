@@ -1,0 +1,39 @@
+// What a kernel may do, written once for Radeons and for virtual cards.
+//
+// Compiled as HIP, these are single instructions or short sequences. Compiled as C++, they call
+// the virtual cards, which check every access. So a kernel that should run on both reaches memory
+// through these functions alone. docs/kernels.md shows one.
+//
+//   RISER_KERNEL(name, max_threads, parameters...) { ... }   defines a kernel, in one dimension
+//   RISER_DEVICE                                             marks a function that kernels call
+//
+//   thread_index() group_size() group_index() group_count()
+//   shared<T>()                 the workgroup's one T in LDS, not initialised
+//   load<T>(address)            an ordinary access of any alignment, at most 16 bytes
+//   store(address, value)
+//   load_constant(address)      a value that nobody writes while the kernel runs
+//   load_system(address)        an aligned 4- or 8-byte access that goes to the memory's home
+//   store_system(address, value)
+//   compare_exchange(address, expected, desired)    atomic, on the card's own VRAM only
+//   release()                   this wave's earlier accesses are done before its later stores
+//   acquire()                   this wave's later loads see nothing older than its earlier ones
+//   barrier()                   for the workgroup, which then sees its own earlier stores
+//   guard(condition)            the condition, marked as one that coherence depends on
+//   nap()                       belongs in every polling loop
+//   ticks()                     a clock with a constant rate
+#pragma once
+
+#include <cstdint>
+
+namespace riser::device {
+
+/// The widest access.
+using Pack = std::uint32_t __attribute__((vector_size(16)));
+
+}  // namespace riser::device
+
+#ifdef __HIP__
+#include "riser/device/radeon.hpp"
+#else
+#include "riser/device/virtual.hpp"
+#endif

@@ -1,0 +1,116 @@
+// Every synchronising instruction that Riser runs on a Radeon. Include riser/device.hpp instead.
+// It needs no ROCm header or device library. scripts/audit checks what each function compiles to.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#define RISER_INLINE __attribute__((always_inline))
+#define RISER_DEVICE __attribute__((device)) RISER_INLINE inline
+#define RISER_KERNEL(name, max_threads, ...)                                                 \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, max_threads))) void name( \
+      __VA_ARGS__)
+
+namespace riser::device {
+namespace detail {
+
+/// Naming the address space gives global_ instructions, where a plain pointer gives slower flat_
+/// ones.
+template <class T>
+RISER_DEVICE auto* in_global(const void* address) {
+  return (T __attribute__((address_space(1)))*)address;
+}
+
+/// A built-in type of this size and no alignment. A structure would lose its address space.
+template <unsigned Bytes>
+struct Raw {
+  using Word = std::conditional_t<Bytes == 1, std::uint8_t,
+                                  std::conditional_t<Bytes == 2, std::uint16_t, std::uint32_t>>;
+  typedef Word Type __attribute__((vector_size(Bytes), aligned(1), may_alias));
+};
+
+}  // namespace detail
+
+RISER_DEVICE std::uint32_t thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+RISER_DEVICE std::uint32_t group_size() { return __builtin_amdgcn_workgroup_size_x(); }
+RISER_DEVICE std::uint32_t group_index() { return __builtin_amdgcn_workgroup_id_x(); }
+RISER_DEVICE std::uint32_t group_count() { return __builtin_amdgcn_grid_size_x() / group_size(); }
+
+template <class T>
+RISER_DEVICE T& shared() {
+  static __attribute__((shared)) T storage;
+  return storage;
+}
+
+/// Radeons run in unaligned-access mode, so this is one instruction at any address.
+template <class T>
+RISER_DEVICE T load(const void* address) {
+  using Raw = typename detail::Raw<sizeof(T)>::Type;
+  const auto raw = *(const Raw __attribute__((address_space(1)))*)address;
+  return __builtin_bit_cast(T, raw);
+}
+
+template <class T>
+RISER_DEVICE void store(void* address, T value) {
+  using Raw = typename detail::Raw<sizeof(T)>::Type;
+  *(Raw __attribute__((address_space(1)))*)address = __builtin_bit_cast(Raw, value);
+}
+
+/// Scalar loads escape every fence, which is why the value must not change.
+template <class T>
+RISER_DEVICE T load_constant(const T* address) {
+  T value;
+  __builtin_memcpy(&value, (const T __attribute__((address_space(4)))*)address, sizeof(T));
+  return value;
+}
+
+template <class T>
+RISER_DEVICE T load_system(const T* address) {
+  return __hip_atomic_load(detail::in_global<const T>(address), __ATOMIC_RELAXED,
+                           __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+template <class T>
+RISER_DEVICE void store_system(T* address, T value) {
+  __hip_atomic_store(detail::in_global<T>(address), value, __ATOMIC_RELAXED,
+                     __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+RISER_DEVICE std::uint32_t compare_exchange(std::uint32_t* address, std::uint32_t expected,
+                                            std::uint32_t desired) {
+  __hip_atomic_compare_exchange_strong(detail::in_global<std::uint32_t>(address), &expected,
+                                       desired, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       __HIP_MEMORY_SCOPE_AGENT);
+  return expected;
+}
+
+RISER_DEVICE void release() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+#ifdef __GFX12__
+  // Some compilers drop the wait after global_wb when the wave has no store outstanding.
+  asm volatile("s_wait_storecnt 0" ::: "memory");
+#endif
+}
+
+RISER_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
+
+RISER_DEVICE void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+RISER_DEVICE bool guard(bool condition) { return condition; }
+
+RISER_DEVICE void nap() { __builtin_amdgcn_s_sleep(2); }
+
+RISER_DEVICE std::uint64_t ticks() {
+#if defined(__GFX11__) || defined(__GFX12__)
+  constexpr int kGetRealtime = 0x83;
+  return __builtin_amdgcn_s_sendmsg_rtnl(kGetRealtime);
+#else
+  return __builtin_amdgcn_s_memrealtime();
+#endif
+}
+
+}  // namespace riser::device

@@ -1,0 +1,50 @@
+"""Audits AMDGPU code objects, and exits with 1 if any has a flaw."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+import code_object
+from rules import atomic_flaws, launch_flaws
+from sequences import sequence_flaws
+
+
+def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
+    code = code_object.read(path, tools)
+    flaws = list(sequence_flaws(code)) if rules == "primitives" else []
+    for kernel in code.kernels:
+        found = list(launch_flaws(kernel))
+        if rules != "launchable":
+            found += atomic_flaws(kernel)
+        flaws += [f"kernel {kernel.name} {flaw}" for flaw in found]
+    return [f"{code.target}: {flaw}" for flaw in flaws]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="audit", description=__doc__)
+    parser.add_argument("--tools", type=Path, required=True, help="the folder of llvm-objdump")
+    parser.add_argument(
+        "rules",
+        choices=["launchable", "collective", "primitives"],
+        help="launchable: no hostcall, scratch or call; collective: no atomics either; "
+        "primitives: also the instruction sequences",
+    )
+    parser.add_argument("objects", type=Path, nargs="+")
+    arguments = parser.parse_args()
+
+    passed = True
+    for path in arguments.objects:
+        try:
+            flaws = find_flaws(path, arguments.rules, arguments.tools)
+        except code_object.AuditError as error:
+            flaws = [str(error)]
+        for flaw in flaws:
+            print(f"{path}: audit failed: {flaw}", file=sys.stderr)
+        passed = passed and not flaws
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+"""What no kernel may contain, if it is to launch and work on a desktop board."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from code_object import Kernel
+
+_LONG_BRANCH_INSTRUCTIONS = 8
+
+
+def _calls(kernel: Kernel) -> Iterator[str]:
+    for index, instruction in enumerate(kernel.instructions):
+        opcode, _, operands = instruction.partition(" ")
+        if re.match(r"s_(swap_?pc|call)_", opcode):
+            yield instruction
+        elif re.match(r"s_set_?pc_", opcode):
+            # A far branch adds a constant to its own address, and is no call.
+            before = kernel.instructions[max(0, index - _LONG_BRANCH_INSTRUCTIONS) : index]
+            own_address = rf"s_get_?pc_\w+ {re.escape(operands)}"
+            if not any(re.fullmatch(own_address, earlier) for earlier in before):
+                yield instruction
+
+
+def launch_flaws(kernel: Kernel) -> Iterator[str]:
+    if "hidden_hostcall_buffer" in kernel.metadata:
+        yield "declares a hostcall buffer, which a card without PCIe atomics refuses"
+    if (
+        kernel.number("private_segment_fixed_size") != 0
+        or re.search(r"\.uses_dynamic_stack:\s+true", kernel.metadata)
+        or any(instruction.startswith("scratch_") for instruction in kernel.instructions)
+    ):
+        yield "uses scratch memory"
+    if call := next(_calls(kernel), None):
+        yield f"makes an indirect call ({call})"
+
+
+def atomic_flaws(kernel: Kernel) -> Iterator[str]:
+    for instruction in kernel.instructions:
+        if re.match(r"(global|flat|buffer|image|s|s_buffer)_atomic_", instruction):
+            yield f"has a read-modify-write atomic ({instruction}), which needs PCIe atomics"
+            return

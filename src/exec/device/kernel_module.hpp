@@ -1,0 +1,23 @@
+#pragma once
+
+#include "hip/resources.hpp"
+
+namespace riser {
+
+/// Riser's kernels, loaded on the current card.
+class KernelModule {
+ public:
+  /// Fails, naming RISER_GPU_TARGETS, if this build has no code for the card.
+  KernelModule();
+
+  [[nodiscard]] hip::Function function(const char* name) const;
+
+ private:
+  hip::OwnedModule module_;
+};
+
+/// Starts a kernel that takes one argument.
+void launch_kernel(hip::Function function, unsigned groups, unsigned threads, void* argument,
+                   hip::Stream stream);
+
+}  // namespace riser

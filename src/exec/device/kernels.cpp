@@ -1,0 +1,13 @@
+// Riser's kernels. This file is compiled as HIP for Radeons, and as C++ for the virtual cards.
+#include "exec/device/lane.hpp"
+#include "riser/device.hpp"
+
+RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list) {
+  const std::uint32_t lane = riser::device::group_index();
+  for (std::uint64_t i = 0; i < list.count; ++i) {
+    const riser::Work work = list.long_list != nullptr
+                                 ? riser::device::load_constant(list.long_list + i)
+                                 : list.short_list[i];
+    if (lane < work.job.schedule.lanes) riser::kernel::Lane(work, lane).run();
+  }
+}

@@ -1,0 +1,38 @@
+// The host's inner loops.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "exec/job.hpp"
+
+namespace riser {
+
+/// One step's work on one chunk. A target may be the same memory as a source.
+struct Transfer {
+  Operands operands;
+  std::uint32_t bytes;
+  std::uint32_t source_count;
+  std::uint32_t target_count;
+  std::uint32_t input_source;
+  bool finishes;
+  /// Write the last target past the caches. The caller runs finish_streaming() afterwards.
+  bool streams_last_target;
+};
+
+using ReduceLoop = void (*)(const Transfer&, const Reduction&);
+
+/// The loops as built for one instruction set.
+struct SimdTarget {
+  std::string_view name;
+  ReduceLoop (*loop_for)(DataType type, ReduceOp op);
+};
+
+/// The instruction sets that this CPU has, best first. The last one runs anywhere.
+std::span<const SimdTarget> simd_targets();
+
+/// Orders streamed stores, which ordinary fences do not, before later ones.
+void finish_streaming();
+
+}  // namespace riser

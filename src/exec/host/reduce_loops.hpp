@@ -1,0 +1,98 @@
+// Receive, reduce, store and send in one pass. Highway includes this once for each instruction set.
+#if defined(RISER_REDUCE_LOOPS) == defined(HWY_TARGET_TOGGLE)
+#ifdef RISER_REDUCE_LOOPS
+#undef RISER_REDUCE_LOOPS
+#else
+#define RISER_REDUCE_LOOPS
+#endif
+
+#include <algorithm>
+#include <cstdint>
+
+#include "exec/host/reduce.hpp"
+#include "exec/host/simd_arithmetic.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace riser::HWY_NAMESPACE {
+
+template <class A, class Lanes>
+HWY_INLINE typename Lanes::Vector fetch(const Transfer& transfer, const Reduction& reduction,
+                                        std::uint32_t source, std::size_t at) {
+  const auto vector = Lanes::load(transfer.operands.sources[source] + at);
+  if constexpr (A::scales) {
+    if (source == transfer.input_source) return Lanes::scale(vector, reduction);
+  }
+  return vector;
+}
+
+/// Does whole batches of vectors from `at` up to `end`, and returns where it stopped.
+template <class A, class Lanes, std::size_t Batch>
+HWY_INLINE std::size_t reduce_range(const Transfer& transfer, const Reduction& reduction,
+                                    std::size_t at, std::size_t end, bool streams) {
+  constexpr std::size_t kBytes = Lanes::kBytes;
+  const std::uint32_t sources = transfer.source_count;
+  const std::uint32_t cached_targets = transfer.target_count - (streams ? 1 : 0);
+  for (; at + Batch * kBytes <= end; at += Batch * kBytes) {
+    typename Lanes::Vector sums[Batch];
+    HWY_UNROLL(4)
+    for (std::size_t i = 0; i < Batch; ++i) {
+      sums[i] = fetch<A, Lanes>(transfer, reduction, 0, at + i * kBytes);
+    }
+    for (std::uint32_t source = 1; source < sources; ++source) {
+      HWY_UNROLL(4)
+      for (std::size_t i = 0; i < Batch; ++i) {
+        sums[i] =
+            Lanes::combine(sums[i], fetch<A, Lanes>(transfer, reduction, source, at + i * kBytes));
+      }
+    }
+    typename Lanes::Packed results[Batch];
+    HWY_UNROLL(4)
+    for (std::size_t i = 0; i < Batch; ++i) {
+      if constexpr (A::averages) {
+        if (transfer.finishes) sums[i] = Lanes::finish(sums[i], reduction);
+      }
+      results[i] = Lanes::narrow(sums[i]);
+    }
+    for (std::uint32_t target = 0; target < transfer.target_count; ++target) {
+      std::byte* to = transfer.operands.targets[target] + at;
+      HWY_UNROLL(4)
+      for (std::size_t i = 0; i < Batch; ++i) {
+        if (target < cached_targets) {
+          Lanes::store(results[i], to + i * kBytes);
+        } else {
+          Lanes::stream(results[i], to + i * kBytes);
+        }
+      }
+    }
+  }
+  return at;
+}
+
+template <class A>
+void reduce(const Transfer& transfer, const Reduction& reduction) {
+  using Bulk = BulkArithmetic<A>;
+  using Single = PlainArithmetic<A, 1>;
+  constexpr std::size_t kCacheLine = 64;
+
+  // Streamed stores must be aligned, and are fastest when they fill whole lines.
+  const auto last =
+      reinterpret_cast<std::uintptr_t>(transfer.operands.targets[transfer.target_count - 1]);
+  const bool streams = transfer.streams_last_target && last % Single::kBytes == 0;
+  const std::size_t head = streams ? std::min<std::size_t>(-last % kCacheLine, transfer.bytes) : 0;
+
+  std::size_t at = reduce_range<A, Single, 1>(transfer, reduction, 0, head, false);
+  at = reduce_range<A, Bulk, 4>(transfer, reduction, at, transfer.bytes, streams);
+  at = reduce_range<A, Bulk, 1>(transfer, reduction, at, transfer.bytes, false);
+  reduce_range<A, Single, 1>(transfer, reduction, at, transfer.bytes, false);
+}
+
+inline ReduceLoop loop_for(DataType type, ReduceOp op) {
+  ReduceLoop loop = nullptr;
+  visit_arithmetic(type, op, [&]<class A>(A) { loop = reduce<A>; });
+  return loop;
+}
+
+}  // namespace riser::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

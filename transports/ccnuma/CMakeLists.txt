@@ -1,0 +1,1 @@
+riser_component(ccnuma SOURCES doorbell.cpp placement.cpp USES riser_base)

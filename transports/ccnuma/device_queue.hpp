@@ -1,0 +1,84 @@
+// A kernel's ends of a queue. One thread takes a turn on each, around the workgroup's transfer:
+//
+//   begin_read or begin_write, admit, move the payload, seal, end_turn
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transports/ccnuma/device_window.hpp"
+
+namespace riser::ccnuma {
+
+struct Turn {
+  std::byte* slot;
+  std::uint64_t* counter;  ///< The flag or credit that ending the turn raises,
+  std::uint64_t value;     ///< and to what.
+  std::uint32_t* hdp_flush;
+  WaitOutcome outcome;
+  std::uint32_t late_reader;  ///< Whose credit a failed begin_write lacked.
+};
+
+namespace detail {
+
+/// The position moves before admit's barrier, since another thread may take the next turn.
+RISER_DEVICE Turn claim_slot(Endpoint* end, const Geometry& geometry) {
+  const auto position = device::load<std::uint64_t>(&end->position);
+  device::store(&end->position, position + 1);
+  Turn turn{};
+  turn.slot = device::load<std::byte*>(&end->slots) + geometry.slot_offset(position);
+  turn.value = position + 1;
+  return turn;
+}
+
+RISER_DEVICE std::uint64_t* flag_of(std::byte* slot) {
+  return reinterpret_cast<std::uint64_t*>(slot + kFlagOffset);
+}
+
+}  // namespace detail
+
+RISER_DEVICE Turn begin_read(Endpoint* end, const Geometry& geometry, WaitLimits limits) {
+  Turn turn = detail::claim_slot(end, geometry);
+  turn.counter = device::load<std::uint64_t*>(&end->credits);
+  turn.outcome = wait(detail::flag_of(turn.slot), turn.value, limits).outcome;
+  return turn;
+}
+
+/// After admit.
+RISER_DEVICE Tag read_tag(const Turn& turn) {
+  return __builtin_bit_cast(Tag, device::load<device::Pack>(turn.slot + kTagOffset));
+}
+
+RISER_DEVICE Turn begin_write(Endpoint* end, const Geometry& geometry, WaitLimits limits) {
+  Turn turn = detail::claim_slot(end, geometry);
+  turn.counter = detail::flag_of(turn.slot);
+  turn.hdp_flush = device::load<std::uint32_t*>(&end->hdp_flush);
+
+  const std::uint64_t needed = geometry.credit_for(turn.value - 1);
+  if (!device::guard(!reached(device::load<std::uint64_t>(&end->credit), needed))) return turn;
+
+  auto* credits = device::load<std::uint64_t*>(&end->credits);
+  const auto readers = device::load<std::uint64_t>(&end->readers);
+  std::uint64_t least = turn.value;
+  for (std::uint32_t reader = 0; reader < readers; ++reader) {
+    const WaitResult result = wait(credit_word(credits, reader), needed, limits);
+    if (result.outcome != WaitOutcome::arrived) {
+      turn.outcome = result.outcome;
+      turn.late_reader = reader;
+      return turn;
+    }
+    if (!reached(result.seen, least)) least = result.seen;
+  }
+  device::store(&end->credit, least);
+  return turn;
+}
+
+/// Before seal.
+RISER_DEVICE void write_tag(const Turn& turn, Tag tag) {
+  put(turn.slot + kTagOffset, __builtin_bit_cast(device::Pack, tag));
+}
+
+/// After seal. It publishes a written slot, or gives a read one back.
+RISER_DEVICE void end_turn(const Turn& turn) { signal(turn.counter, turn.value, turn.hdp_flush); }
+
+}  // namespace riser::ccnuma

@@ -1,0 +1,89 @@
+#include "transports/ccnuma/placement.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace riser::ccnuma {
+
+Placement::Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
+                     Geometry geometry)
+    : geometry_(geometry), sizes_(ranks) {
+  for (auto& size : sizes_) size[Transport::host] = kWindowHeaderBytes;
+  for (std::size_t queue = 0; queue < queues.size(); ++queue) {
+    const int writer = queues[queue].writer;
+    std::vector<int> through_host;
+    for (const int reader : queues[queue].readers) {
+      if (transport_of(writer, reader) == Transport::host) {
+        through_host.push_back(reader);
+      } else {
+        // Peer access is one-way, so credits take whatever leads back.
+        add_copy(queue, writer, {reader}, Transport::p2p, transport_of(reader, writer));
+      }
+    }
+    if (!through_host.empty()) {
+      add_copy(queue, writer, std::move(through_host), Transport::host, Transport::host);
+    }
+  }
+}
+
+Placement::Location Placement::reserve(int rank, Transport home, std::size_t bytes) {
+  std::size_t& size = sizes_.at(rank)[home];
+  return {rank, home, std::exchange(size, size + bytes)};
+}
+
+void Placement::add_copy(std::size_t queue, int writer, std::vector<int> readers,
+                         Transport slot_home, Transport credit_home) {
+  const int holder = readers.size() == 1 ? readers[0] : writer;
+  const Location slots = reserve(holder, slot_home, geometry_.lanes * geometry_.lane_bytes());
+  const Location credits =
+      reserve(writer, credit_home, geometry_.lanes * readers.size() * kLineBytes);
+  copies_.push_back({queue, writer, std::move(readers), slots, credits});
+}
+
+bool Placement::Copy::involves(int rank) const {
+  return writer == rank || std::ranges::find(readers, rank) != readers.end();
+}
+
+std::set<int> Placement::windows_used_by(int rank, Transport home) const {
+  std::set<int> owners;
+  for (const Copy& copy : copies_) {
+    if (!copy.involves(rank)) continue;
+    if (copy.slots.home == home) owners.insert(copy.slots.rank);
+    if (copy.credits.home == home) owners.insert(copy.credits.rank);
+    // A writer rings the doorbell of every reader, wherever the slots lie.
+    if (copy.slots.home == Transport::host && home == Transport::host && copy.writer == rank) {
+      owners.insert(copy.readers.begin(), copy.readers.end());
+    }
+  }
+  return owners;
+}
+
+std::vector<QueueEnd> Placement::ends_of(int rank, std::span<const Windows> windows) const {
+  const auto address = [&](const Location& at) {
+    return windows[at.rank].base[at.home] + at.offset;
+  };
+  std::vector<QueueEnd> ends;
+  for (const Copy& copy : copies_) {
+    if (!copy.involves(rank)) continue;
+    const bool writes = copy.writer == rank;
+    const bool flushes = writes && copy.slots.home == Transport::p2p;
+    const std::size_t readers = copy.readers.size();
+    const std::size_t reader =
+        writes ? 0 : std::ranges::find(copy.readers, rank) - copy.readers.begin();
+    auto* credits = reinterpret_cast<std::uint64_t*>(address(copy.credits));
+
+    QueueEnd& end = ends.emplace_back(QueueEnd{
+        copy.queue, writes, copy.slots.home, writes ? copy.readers : std::vector{copy.writer}, {}});
+    for (std::size_t lane = 0; lane < geometry_.lanes; ++lane) {
+      end.lanes.push_back({.slots = address(copy.slots) + lane * geometry_.lane_bytes(),
+                           .credits = credit_word(credits, lane * readers + reader),
+                           .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
+                           .readers = readers,
+                           .position = 0,
+                           .credit = 0});
+    }
+  }
+  return ends;
+}
+
+}  // namespace riser::ccnuma

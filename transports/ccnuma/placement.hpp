@@ -1,0 +1,95 @@
+// Where queues lie. Each rank has up to two windows: one in host memory and one in its card's VRAM.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "base/names.hpp"
+#include "transports/ccnuma/queue_format.hpp"
+
+namespace riser::ccnuma {
+
+/// The start of every host window, which holds its rank's doorbell.
+inline constexpr std::size_t kWindowHeaderBytes = 4096;
+
+struct QueueSpec {
+  int writer;
+  std::vector<int> readers;
+};
+
+/// One for each transport, since a transport is a home.
+template <class T>
+struct PerHome {
+  std::array<T, kValueCount<Transport>> values{};
+
+  T& operator[](Transport home) { return values[static_cast<std::size_t>(home)]; }
+  const T& operator[](Transport home) const { return values[static_cast<std::size_t>(home)]; }
+};
+
+/// A rank's windows, at the addresses that this rank's executor uses. Null where not mapped.
+struct Windows {
+  PerHome<std::byte*> base;
+  std::uint32_t* hdp_flush = nullptr;
+};
+
+/// This rank's end of one copy of a queue.
+struct QueueEnd {
+  std::size_t queue;  ///< An index into the specs.
+  bool writes;
+  Transport transport;
+  std::vector<int> peers;  ///< The readers in the order of their credits, or else the writer.
+  std::vector<Endpoint> lanes;
+};
+
+/// A pure function of its arguments, so that ranks agree on it without talking.
+///
+/// A reader that the writer reaches by p2p gets its own copy of the queue, in its VRAM. All other
+/// readers share one copy in host memory, which is written once.
+class Placement {
+ public:
+  using TransportOf = std::function<Transport(int writer, int reader)>;
+
+  Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
+            Geometry geometry);
+
+  [[nodiscard]] std::size_t window_bytes(int rank, Transport home) const {
+    return sizes_.at(rank)[home];
+  }
+
+  /// The ranks whose window at `home` this rank has to map.
+  [[nodiscard]] std::set<int> windows_used_by(int rank, Transport home) const;
+
+  /// `windows` is by rank.
+  [[nodiscard]] std::vector<QueueEnd> ends_of(int rank, std::span<const Windows> windows) const;
+
+ private:
+  struct Location {
+    int rank;
+    Transport home;
+    std::size_t offset;
+  };
+
+  struct Copy {
+    std::size_t queue;
+    int writer;
+    std::vector<int> readers;
+    Location slots;
+    Location credits;
+
+    [[nodiscard]] bool involves(int rank) const;
+  };
+
+  Location reserve(int rank, Transport home, std::size_t bytes);
+  void add_copy(std::size_t queue, int writer, std::vector<int> readers, Transport slot_home,
+                Transport credit_home);
+
+  Geometry geometry_;
+  std::vector<PerHome<std::size_t>> sizes_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace riser::ccnuma

@@ -1,0 +1,74 @@
+// A queue as it lies in a window, for kernels and CPUs alike. Usable in kernels.
+//
+// A queue is a ring of slots with one writer. Message n goes to slot n % slots, and the writer then
+// sets that slot's flag to n + 1. Each reader has a credit word, which it sets to the number of
+// messages that it has finished with. The writer reuses a slot only when every credit allows it.
+// Flags lie with the payload and credits with the writer, so that both sides poll locally.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace riser::ccnuma {
+
+/// The largest cache line of any card. Words with different writers never share one.
+inline constexpr std::uint32_t kLineBytes = 256;
+
+/// Says which call a message belongs to. Queues carry it without reading it.
+struct Tag {
+  std::uint64_t first;
+  std::uint64_t second;
+
+  friend constexpr bool operator==(const Tag&, const Tag&) = default;
+};
+
+inline constexpr std::uint32_t kFlagOffset = 0;
+inline constexpr std::uint32_t kTagOffset = 16;
+inline constexpr std::uint32_t kInlineOffset = 32;
+inline constexpr std::uint32_t kInlineBytes = 32;
+
+/// A tiny payload shares its flag's 64 bytes, which saves a CPU reader a cache miss.
+constexpr std::uint32_t payload_offset(std::uint32_t bytes) {
+  return bytes <= kInlineBytes ? kInlineOffset : kLineBytes;
+}
+
+/// Whether a growing counter has reached `target`. It stays right when the counter wraps.
+constexpr bool reached(std::uint64_t counter, std::uint64_t target) {
+  return static_cast<std::int64_t>(counter - target) >= 0;
+}
+
+struct Geometry {
+  std::uint32_t lanes;  ///< Independent copies of each queue, one for each workgroup.
+  std::uint32_t slots;  ///< A power of two.
+  std::uint32_t slot_bytes;
+
+  [[nodiscard]] constexpr std::size_t slot_stride() const { return kLineBytes + slot_bytes; }
+  [[nodiscard]] constexpr std::size_t lane_bytes() const { return slots * slot_stride(); }
+  [[nodiscard]] constexpr std::size_t slot_offset(std::uint64_t message) const {
+    return (message & (slots - 1)) * slot_stride();
+  }
+  /// The credit that frees a slot for this message.
+  [[nodiscard]] constexpr std::uint64_t credit_for(std::uint64_t message) const {
+    return message + 1 - slots;
+  }
+};
+
+/// One end of one lane of a queue. It is private to the executor that uses it.
+struct Endpoint {
+  std::byte* slots;
+  /// A reader's own credit word. For the writer, the first of `readers` words, a line apart.
+  std::uint64_t* credits;
+  /// The reader's HDP flush register where the slots lie in its VRAM, or else null.
+  std::uint32_t* hdp_flush;
+  std::uint64_t readers;
+  /// The number of the next message.
+  std::uint64_t position;
+  /// The least credit that the writer last saw, which spares it most polls.
+  std::uint64_t credit;
+};
+
+constexpr std::uint64_t* credit_word(std::uint64_t* credits, std::uint64_t reader) {
+  return credits + reader * (kLineBytes / sizeof(std::uint64_t));
+}
+
+}  // namespace riser::ccnuma

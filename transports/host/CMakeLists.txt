@@ -1,0 +1,1 @@
+riser_component(transport_host SOURCES host_window.cpp USES riser_hip)

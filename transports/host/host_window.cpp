@@ -1,0 +1,36 @@
+#include "transports/host/host_window.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/vocabulary.hpp"
+
+namespace riser {
+namespace {
+
+/// A multiple of every page size in use.
+constexpr std::size_t kGranule = std::size_t{64} << 10;
+
+}  // namespace
+
+Descriptor create_host_window(std::size_t bytes) {
+  Descriptor file(memfd_create("riser-window", MFD_CLOEXEC), "create shared memory");
+  while (fallocate(file.get(), 0, 0, static_cast<off_t>(round_up(bytes, kGranule))) != 0) {
+    if (errno != EINTR) fail_with_errno(formatted("allocate {} bytes of shared memory", bytes));
+  }
+  return file;
+}
+
+HostWindow::HostWindow(const Descriptor& file, std::size_t bytes, bool for_card)
+    : mapping_(Mapping::shared(file, round_up(bytes, kGranule))), address_(mapping_.data()) {
+  // In a forked child the mapping would only keep the memory alive.
+  madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
+  if (!for_card) return;
+  registration_ = hip::register_host_memory({mapping_.data(), mapping_.size()});
+  address_ = hip::device_address(mapping_.data());
+}
+
+}  // namespace riser

@@ -1,0 +1,31 @@
+// The `host` home: a memfd, which has no name and vanishes with its last user.
+#pragma once
+
+#include <cstddef>
+
+#include "base/posix.hpp"
+#include "hip/resources.hpp"
+
+namespace riser {
+
+/// Zeroed memory to share. Its pages are taken now, so that they lie on the caller's NUMA node, and
+/// so that a shortage is an error here and not a crash later.
+Descriptor create_host_window(std::size_t bytes);
+
+/// One rank's view of a host window, its own or a peer's.
+class HostWindow {
+ public:
+  /// With `for_card`, the memory is also pinned and mapped to the current card.
+  HostWindow(const Descriptor& file, std::size_t bytes, bool for_card);
+
+  [[nodiscard]] std::byte* host_address() const { return mapping_.data(); }
+  /// Where this rank's executor sees it.
+  [[nodiscard]] std::byte* address() const { return address_; }
+
+ private:
+  Mapping mapping_;
+  hip::Registration registration_;
+  std::byte* address_;
+};
+
+}  // namespace riser

@@ -1,0 +1,130 @@
+#include "transports/p2p/peer_window.hpp"
+
+#include <unistd.h>
+
+#include <future>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/posix.hpp"
+#include "hip/card.hpp"
+
+namespace riser {
+namespace {
+
+/// The windows that this process has made, by name. The runtime refuses to open an IPC handle in
+/// the process that exported it, so ranks that share a process share the pointer.
+class Directory {
+ public:
+  static Directory& instance() {
+    static Directory directory;
+    return directory;
+  }
+
+  void add(const std::string& name, const std::shared_ptr<std::byte>& memory) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(windows_, [](const auto& entry) { return entry.second.expired(); });
+    windows_[name] = memory;
+  }
+
+  std::shared_ptr<std::byte> find(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = windows_.find(name);
+    return entry != windows_.end() ? entry->second.lock() : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<std::byte>> windows_;
+};
+
+std::uint64_t random_number() {
+  std::uint64_t number = 0;
+  fill_random(std::as_writable_bytes(std::span(&number, 1)));
+  return number;
+}
+
+// A ticket is a name, and then either an IPC handle or why there is none.
+constexpr std::size_t kNameLength = 16;
+constexpr char kExported = '+';
+constexpr char kRefused = '-';
+
+std::string new_name() { return formatted("{:016x}", random_number()); }
+
+/// hipFree waits for the owning card's kernels. The last view may be a peer's, and one of those
+/// kernels may be waiting for that very peer's next call.
+void free_without_deadlock(std::byte* address) {
+  std::packaged_task<void()> task([address] { hip::DeviceMemory{address}.reset(); });
+  const std::future<void> freed = task.get_future();
+  try {
+    std::thread(std::move(task)).detach();
+    freed.wait_for(std::chrono::milliseconds(200));
+  } catch (const std::system_error&) {
+    hip::DeviceMemory{address}.reset();
+  }
+}
+
+int visible_card(const std::string& pci_address) {
+  const auto card = hip::find_card(pci_address);
+  if (!card) fail(ErrorCode::hip, "card {} is hidden from the sending process", pci_address);
+  return *card;
+}
+
+}  // namespace
+
+std::string process_identity() {
+  static const std::uint64_t number = random_number();
+  return formatted("{}-{:x}", getpid(), number);
+}
+
+std::string p2p_obstacle(const std::string& pci_address) {
+  try {
+    const int peer = visible_card(pci_address);
+    if (!hip::can_access_peer(hip::current_card(), peer)) return "the driver refuses peer access";
+    if (hip::hdp_flush_register(peer) == nullptr) return "the receiver has no HDP flush register";
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+PeerWindow PeerWindow::create(std::size_t bytes, hip::Stream stream) {
+  PeerWindow window;
+  window.name_ = new_name();
+  window.memory_ = {hip::allocate_uncached(bytes).release(), free_without_deadlock};
+  hip::zero_now(window.address(), bytes, stream);
+  Directory::instance().add(window.name_, window.memory_);
+  return window;
+}
+
+std::string PeerWindow::ticket(bool for_other_processes) const {
+  if (!for_other_processes) return name_ + kRefused;
+  try {
+    const hip::IpcHandle handle = hip::export_memory(address());
+    return name_ + kExported + std::string(handle.bytes, sizeof handle.bytes);
+  } catch (const Error& error) {
+    return name_ + kRefused + error.what();
+  }
+}
+
+std::string PeerWindow::refusal(const std::string& cause) { return new_name() + kRefused + cause; }
+
+PeerWindow PeerWindow::open(const std::string& ticket, const std::string& owner_pci_address) {
+  PeerWindow window;
+  const int owner = visible_card(owner_pci_address);
+  hip::enable_peer_access(owner);
+  window.hdp_flush_ = hip::hdp_flush_register(owner);
+  window.memory_ = Directory::instance().find(ticket.substr(0, kNameLength));
+  if (window.memory_) return window;
+
+  const std::string rest = ticket.substr(kNameLength + 1);
+  if (ticket[kNameLength] == kRefused) fail(ErrorCode::hip, "the receiver {}", rest);
+  hip::IpcHandle handle{};
+  rest.copy(handle.bytes, sizeof handle.bytes);
+  window.memory_ = hip::import_memory(handle);
+  return window;
+}
+
+}  // namespace riser
