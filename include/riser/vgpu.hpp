@@ -1,0 +1,18 @@
+// The virtual cards' counters. Link with their libamdhip64 to use them.
+#pragma once
+
+#include <cstdint>
+
+#include "riser/types.hpp"
+
+extern "C" {
+
+/// Bytes that one card's kernels asked of one memory. Flags are the system-scope accesses.
+struct RiserVgpuTraffic {
+  std::uint64_t payload_written, payload_read, flags_written, flags_read;
+};
+
+/// What this process's kernels on `card` have done to the VRAM of `home`, or for -1, to host
+/// memory. Both are HIP device numbers. It is complete for kernels that have ended.
+RISER_EXPORT RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept;
+}

@@ -1,0 +1,25 @@
+riser_component(perf_pattern SOURCES pattern.cpp USES riser_exec)
+
+add_executable(riser-perf launcher.cpp options.cpp report.cpp riser_perf.cpp sweep.cpp)
+target_link_libraries(riser-perf PRIVATE riser_comm riser_perf_pattern CLI11::CLI11)
+add_dependencies(riser-perf vgpu)
+install(TARGETS riser-perf DESTINATION bin)
+
+if(NOT RISER_TESTS)
+  return()
+endif()
+
+riser_find_optional(benchmark)
+if(benchmark_FOUND)
+  foreach(subject IN ITEMS queue reduce)
+    add_executable(${subject}-benchmark ${subject}_benchmark.cpp)
+    target_link_libraries(${subject}-benchmark PRIVATE riser_exec_host benchmark::benchmark)
+  endforeach()
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+riser_find_optional(MPI COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(compare-mpi compare_mpi.cpp)
+  target_link_libraries(compare-mpi PRIVATE riser_options rccl MPI::MPI_CXX)
+endif()

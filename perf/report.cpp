@@ -1,0 +1,119 @@
+#include "perf/report.hpp"
+
+#include <array>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/format.hpp"
+#include "base/names.hpp"
+
+namespace riser::perf {
+namespace {
+
+constexpr auto kBackendNames = std::to_array<std::string_view>({"host", "hip", "virtual"});
+constexpr std::string_view kVirtualNote =
+    "Virtual cards run the kernels on the CPU: these times are not GPU times.";
+
+std::vector<std::string> names_of(const std::set<Transport>& transports) {
+  std::vector<std::string> names;
+  names.reserve(transports.size());
+  for (const Transport transport : transports) names.emplace_back(name_of(transport));
+  return names;
+}
+
+}  // namespace
+
+Report::Report(Job job) : job_(std::move(job)) {
+  if (job_.json) return;
+  std::cout << formatted("# riser-perf {}: {} ranks, backend {}\n", name_of(job_.collective),
+                         job_.ranks.size(),
+                         kBackendNames.at(static_cast<std::size_t>(job_.backend)));
+  if (job_.backend == Backend::virtual_cards) std::cout << "# " << kVirtualNote << '\n';
+  for (std::size_t rank = 0; rank < job_.ranks.size(); ++rank) {
+    std::cout << formatted("#  Rank {:2} {}\n", rank, job_.ranks[rank]);
+  }
+  const auto line = [](std::array<std::string_view, 10> cell) {
+    const std::string timing =
+        formatted("{:>10} {:>7} {:>7} {:>6}", cell[5], cell[6], cell[7], cell[8]);
+    std::cout << formatted("#{:>11} {:>12} {:>9} {:>6} {:>5} {} {}  {}\n", cell[0], cell[1],
+                           cell[2], cell[3], cell[4], timing, timing, cell[9]);
+  };
+  std::cout << formatted("#\n#{:47} {:^33} {:^33}\n", "", "out-of-place", "in-place");
+  line({"size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong", "route"});
+  line({"(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", ""});
+}
+
+std::uint64_t Report::bytes_of(const Row& row) const {
+  return row.call.block_bytes() * (job_.collective == Collective::gather ? job_.ranks.size() : 1);
+}
+
+double Report::algorithm_gbs(const Row& row, const Measurement& measurement) const {
+  return measurement.time_us > 0 ? static_cast<double>(bytes_of(row)) / measurement.time_us / 1e3
+                                 : 0;
+}
+
+/// Scaled to what the busiest link carries at best, so that it can be held against the link's rate.
+double Report::bus_gbs(const Row& row, const Measurement& measurement) const {
+  const double others = 1 - 1 / static_cast<double>(job_.ranks.size());
+  const double share = job_.collective == Collective::all_reduce ? 2 * others
+                       : job_.collective == Collective::gather   ? others
+                                                                 : 1;
+  return share * algorithm_gbs(row, measurement);
+}
+
+void Report::add(const Row& row) {
+  rows_.push_back(row);
+  if (job_.json) return;
+  const auto timing = [&](const Measurement& measurement) {
+    return formatted("{:10.2f} {:7.2f} {:7.2f} {:>6}", measurement.time_us,
+                     algorithm_gbs(row, measurement), bus_gbs(row, measurement),
+                     job_.checked ? std::to_string(measurement.wrong) : "N/A");
+  };
+  const bool reduces = job_.collective == Collective::all_reduce;
+  std::cout << formatted("{:12} {:12} {:>9} {:>6} {:5} {} {}  {}/{}\n", bytes_of(row),
+                         row.call.count, name_of(row.call.type),
+                         reduces ? name_of(row.call.op) : "none", reduces ? -1 : row.call.root,
+                         timing(row.out_of_place), timing(row.in_place), name_of(row.algorithm),
+                         row.transports.empty() ? "local" : join(names_of(row.transports), "+"))
+            << std::flush;
+}
+
+void Report::finish() const {
+  if (job_.json) return print_json();
+  std::uint64_t wrong = 0;
+  double bus = 0;
+  for (const Row& row : rows_) {
+    wrong += row.out_of_place.wrong + row.in_place.wrong;
+    bus += (bus_gbs(row, row.out_of_place) + bus_gbs(row, row.in_place)) / 2;
+  }
+  const std::string verdict = formatted("{} {}", wrong, wrong == 0 ? "OK" : "FAILED");
+  std::cout << formatted("# Out of bounds values : {}\n# Avg bus bandwidth    : {:.4g}\n",
+                         job_.checked ? verdict : "not checked",
+                         bus / static_cast<double>(rows_.size()))
+            << std::flush;
+}
+
+void Report::print_json() const {
+  nlohmann::ordered_json report{
+      {"backend", kBackendNames.at(static_cast<std::size_t>(job_.backend))},
+      {"collective", name_of(job_.collective)},
+      {"ranks", job_.ranks.size()},
+      {"checked", job_.checked}};
+  if (job_.backend == Backend::virtual_cards) report["note"] = kVirtualNote;
+  for (const Row& row : rows_) {
+    report["rows"].push_back(
+        {{"bytes", bytes_of(row)},
+         {"count", row.call.count},
+         {"type", name_of(row.call.type)},
+         {"op", job_.collective == Collective::all_reduce ? name_of(row.call.op) : "none"},
+         {"algorithm", name_of(row.algorithm)},
+         {"transports", names_of(row.transports)},
+         {"time_us", row.out_of_place.time_us},
+         {"busbw_gbs", bus_gbs(row, row.out_of_place)},
+         {"in_place_time_us", row.in_place.time_us},
+         {"wrong", row.out_of_place.wrong + row.in_place.wrong}});
+  }
+  std::cout << report.dump(2) << '\n' << std::flush;
+}
+
+}  // namespace riser::perf

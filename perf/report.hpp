@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "exec/call.hpp"
+
+namespace riser::perf {
+
+enum class Backend : std::uint8_t { host, hip, virtual_cards };
+
+struct Measurement {
+  double time_us = 0;       ///< For one call, averaged over the ranks.
+  std::uint64_t wrong = 0;  ///< Elements, summed over the ranks.
+};
+
+struct Row {
+  Call call;
+  Algorithm algorithm;
+  std::set<Transport> transports;
+  Measurement out_of_place;
+  Measurement in_place;
+};
+
+/// Prints the table of nccl-tests row by row, or one JSON object at the end.
+class Report {
+ public:
+  struct Job {
+    Collective collective;
+    Backend backend;
+    std::vector<std::string> ranks;  ///< A description of each.
+    bool checked;
+    bool json;
+  };
+
+  explicit Report(Job job);
+
+  void add(const Row& row);
+  void finish() const;
+
+ private:
+  [[nodiscard]] std::uint64_t bytes_of(const Row& row) const;
+  [[nodiscard]] double algorithm_gbs(const Row& row, const Measurement& measurement) const;
+  [[nodiscard]] double bus_gbs(const Row& row, const Measurement& measurement) const;
+  void print_json() const;
+
+  Job job_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace riser::perf

@@ -1,0 +1,36 @@
+// Where exceptions become result codes.
+#pragma once
+
+#include <exception>
+
+#include "base/error.hpp"
+#include "rccl/rccl.h"
+
+namespace riser::nccl {
+
+/// Logs the error, keeps its text for ncclGetLastError, and returns its code.
+ncclResult_t report(const char* function, const Error& error) noexcept;
+
+/// Reports the exception in flight, and spoils the open group.
+ncclResult_t refuse(const char* function) noexcept;
+
+const char* last_error() noexcept;
+
+template <class Body>
+ncclResult_t guarded(const char* function, Body body) noexcept {
+  try {
+    body();
+    return ncclSuccess;
+  } catch (const std::exception&) {
+    return refuse(function);
+  }
+}
+
+/// What a pointer argument points at.
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) fail(ErrorCode::invalid_argument, "{} is null", name);
+  return *pointer;
+}
+
+}  // namespace riser::nccl

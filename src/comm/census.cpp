@@ -1,0 +1,115 @@
+#include "comm/census.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/names.hpp"
+#include "hip/card.hpp"
+#include "topology/discovery.hpp"
+#include "transports/p2p/peer_window.hpp"
+
+namespace riser {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, path, socket)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, process, pci_address, place, cpus, algorithm, transport,
+                                   p2p_disabled)
+
+namespace {
+
+template <class T>
+std::vector<T> gather(Bootstrap& bootstrap, const std::function<T()>& make) {
+  const auto encode = [&] {
+    return nlohmann::json(make()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  std::vector<T> values;
+  for (const std::string& text : bootstrap.gather_results(encode)) {
+    values.push_back(nlohmann::json::parse(text).get<T>());
+  }
+  return values;
+}
+
+template <class Enum>
+std::string spell(const std::optional<Enum>& setting) {
+  return std::string(setting ? name_of(*setting) : "unset");
+}
+
+Member describe_self(std::optional<int> card, const Settings& settings) {
+  Member self;
+  self.process = process_identity();
+  self.cpus = allowed_cpus();
+  if (card) self.pci_address = hip::pci_address(*card);
+  self.place = card ? Discovery::here().place_of_card(self.pci_address)
+                    : Discovery::here().place_of_cpus(self.cpus);
+  self.algorithm = spell(settings.algorithm);
+  self.transport = spell(settings.transport);
+  self.p2p_disabled = settings.p2p_disabled;
+  return self;
+}
+
+void require_agreement(const std::vector<Member>& members, std::size_t rank) {
+  const Member& first = members.front();
+  const Member& member = members[rank];
+  const auto require_same = [&](const char* variable, std::string Member::* setting) {
+    if (member.*setting == first.*setting) return;
+    fail(ErrorCode::invalid_usage, "{} is {} on rank 0 but {} on rank {}", variable, first.*setting,
+         member.*setting, rank);
+  };
+  require_same("RISER_ALGO", &Member::algorithm);
+  require_same("RISER_TRANSPORT", &Member::transport);
+
+  if (member.pci_address.empty() != first.pci_address.empty()) {
+    fail(ErrorCode::invalid_usage, "rank {} is on a card but rank {} is on the host",
+         first.pci_address.empty() ? rank : 0, first.pci_address.empty() ? 0 : rank);
+  }
+  const auto twin = std::ranges::find(members, member.pci_address, &Member::pci_address);
+  if (!member.pci_address.empty() && &*twin != &member) {
+    fail(ErrorCode::invalid_usage,
+         "rank {} and rank {} are both on card {}, but each needs its own", twin - members.begin(),
+         rank, member.pci_address);
+  }
+}
+
+}  // namespace
+
+Census::Census(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
+    : members_(gather<Member>(bootstrap, [&] { return describe_self(card, settings); })) {
+  for (std::size_t rank = 1; rank < members_.size(); ++rank) require_agreement(members_, rank);
+}
+
+bool Census::spans_processes() const {
+  return std::ranges::any_of(
+      members_, [&](const Member& member) { return member.process != members_.front().process; });
+}
+
+bool Census::crowded() const {
+  std::set<int> cpus;
+  for (const Member& member : members_) cpus.insert(member.cpus.begin(), member.cpus.end());
+  return cpus.size() < members_.size();
+}
+
+Topology Census::survey(Bootstrap& bootstrap) const {
+  const Member& self = members_[bootstrap.rank()];
+  const auto obstacle_to = [&](const Member& peer) -> std::string {
+    if (&peer == &self) return "it is the same rank";
+    if (!on_cards()) return "the ranks are on the host";
+    if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
+    return p2p_obstacle(peer.pci_address);
+  };
+  Topology topology;
+  for (const Member& member : members_) topology.places.push_back(member.place);
+  topology.p2p_obstacles = gather_lists(bootstrap, [&] {
+    std::vector<std::string> obstacles(members_.size());
+    std::ranges::transform(members_, obstacles.begin(), obstacle_to);
+    return obstacles;
+  });
+  return topology;
+}
+
+std::vector<std::vector<std::string>> gather_lists(
+    Bootstrap& bootstrap, const std::function<std::vector<std::string>()>& make_list) {
+  return gather(bootstrap, make_list);
+}
+
+}  // namespace riser

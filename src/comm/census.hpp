@@ -1,0 +1,46 @@
+// What the ranks tell each other before they connect. Every choice follows from it alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "bootstrap/bootstrap.hpp"
+#include "topology/topology.hpp"
+
+namespace riser {
+
+struct Member {
+  std::string process;
+  std::string pci_address;  ///< Empty for a host rank.
+  Place place;
+  std::vector<int> cpus;
+  std::string algorithm;  ///< RISER_ALGO
+  std::string transport;  ///< RISER_TRANSPORT
+  bool p2p_disabled = false;
+};
+
+class Census {
+ public:
+  /// Collective. It fails on every rank if the ranks cannot form one communicator.
+  Census(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings);
+
+  [[nodiscard]] const Member& operator[](int rank) const { return members_.at(rank); }
+  [[nodiscard]] bool on_cards() const { return !members_.front().pci_address.empty(); }
+  [[nodiscard]] bool spans_processes() const;
+  /// Whether the ranks outnumber the cores that they may run on.
+  [[nodiscard]] bool crowded() const;
+
+  /// Collective. The places, and what each rank's runtime says of its peers.
+  [[nodiscard]] Topology survey(Bootstrap& bootstrap) const;
+
+ private:
+  std::vector<Member> members_;
+};
+
+/// Collective. Each rank gives one list, and gets them all.
+std::vector<std::vector<std::string>> gather_lists(
+    Bootstrap& bootstrap, const std::function<std::vector<std::string>()>& make_list);
+
+}  // namespace riser

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "bootstrap/bootstrap.hpp"
+#include "comm/census.hpp"
+#include "topology/route.hpp"
+#include "transports/ccnuma/placement.hpp"
+#include "transports/host/host_window.hpp"
+#include "transports/p2p/peer_window.hpp"
+
+namespace riser {
+
+/// One rank's windows, and its views of its peers'. Everything is connected at once, so that no
+/// call has to.
+class Fabric {
+ public:
+  struct Request {
+    const Census& census;
+    std::span<const ccnuma::QueueSpec> queues;
+    ccnuma::Geometry geometry;
+    std::optional<Transport> forced_transport;
+    hip::Stream stream;
+  };
+
+  /// Collective. A pair whose p2p path cannot be set up gets an obstacle, and so takes `host`.
+  Fabric(Bootstrap& bootstrap, Topology topology, const Request& request);
+
+  [[nodiscard]] Link link(int writer, int reader) const {
+    return choose_link(topology_, writer, reader, forced_transport_);
+  }
+  /// By rank.
+  [[nodiscard]] const std::vector<ccnuma::Windows>& windows() const { return windows_; }
+  [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
+
+ private:
+  [[nodiscard]] bool by_p2p(int writer, int reader) const;
+  [[nodiscard]] bool receives_by_p2p(int reader) const;
+  [[nodiscard]] ccnuma::Placement place(const Request& request) const;
+  void connect_cards(Bootstrap& bootstrap, const Request& request);
+  void connect_host(Bootstrap& bootstrap, const ccnuma::Placement& placement, bool for_card);
+
+  int rank_;
+  int ranks_;
+  Topology topology_;
+  std::optional<Transport> forced_transport_;
+  std::map<int, PeerWindow> peer_windows_;
+  std::map<int, HostWindow> host_windows_;
+  std::vector<ccnuma::Windows> windows_;
+  std::vector<ccnuma::QueueEnd> ends_;
+};
+
+}  // namespace riser

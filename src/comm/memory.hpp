@@ -1,0 +1,14 @@
+// Buffers for callers, as ncclMemAlloc hands them out.
+#pragma once
+
+#include <cstddef>
+
+namespace riser {
+
+/// On the current card, or where ranks would be on the host, in host memory. Null for no bytes.
+void* allocate_buffer(std::size_t bytes);
+
+/// Also takes null, and memory from hipMalloc, which some callers pass.
+void free_buffer(void* buffer);
+
+}  // namespace riser

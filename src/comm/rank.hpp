@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "bootstrap/bootstrap.hpp"
+#include "collectives/repertoire.hpp"
+#include "comm/fabric.hpp"
+#include "exec/device/device_executor.hpp"
+#include "exec/host/host_executor.hpp"
+
+namespace riser {
+
+/// One rank of a communicator, behind both APIs. It owns the connections, plans and executor.
+class Rank {
+ public:
+  /// How a call would run.
+  struct Route {
+    Algorithm algorithm;
+    std::set<Transport> transports;
+  };
+
+  /// Collective. Without a card, the rank is on the host.
+  Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings);
+
+  [[nodiscard]] int rank() const { return bootstrap_->rank(); }
+  [[nodiscard]] int size() const { return bootstrap_->size(); }
+
+  /// Exactly one of these is not null.
+  [[nodiscard]] HostExecutor* host_executor() const { return host_.get(); }
+  [[nodiscard]] DeviceExecutor* device_executor() const { return device_.get(); }
+
+  /// Checks a call and picks its plan. An empty call needs no job.
+  [[nodiscard]] std::optional<Job> prepare(const Call& call) const;
+  [[nodiscard]] Route route_of(const Call& call) const;
+  [[nodiscard]] Bootstrap& control_channel() const { return *bootstrap_; }
+
+  /// The first error that broke this rank. Any thread may ask.
+  [[nodiscard]] std::optional<Error> failure() const;
+  /// Ends running and future calls without the peers. Any thread may call it.
+  void abort();
+
+ private:
+  void connect(std::optional<int> card, const Settings& settings);
+  void log_route(const Ring& ring) const;
+
+  std::unique_ptr<Bootstrap> bootstrap_;
+  std::unique_ptr<KernelModule> kernels_;
+  std::unique_ptr<Repertoire> repertoire_;
+  std::unique_ptr<Fabric> fabric_;
+  std::unique_ptr<Program> program_;
+  std::unique_ptr<HostExecutor> host_;
+  std::unique_ptr<DeviceExecutor> device_;
+};
+
+/// Where the NCCL entry points put a new rank: on the current card, or else on the host.
+std::optional<int> default_card(const Settings& settings);
+
+}  // namespace riser

@@ -1,0 +1,23 @@
+riser_shared_library(vgpu
+  FOLDER lib/riser/vgpu EXPORTS exports.map
+  SOURCES address_space.cpp bus.cpp card_memory.cpp engine.cpp fiber.cpp grid.cpp group_memory.cpp
+          hardware.cpp instructions.cpp kernel_table.cpp line.cpp machine.cpp rig.cpp workgroup.cpp
+          api/devices.cpp api/memory.cpp api/modules.cpp api/streams.cpp
+          ${PROJECT_SOURCE_DIR}/src/exec/device/kernels.cpp
+  USES riser_base Boost::context)
+set_target_properties(vgpu PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6)
+
+if(NOT RISER_HAS_RADEON_CODE OR gfx1100 IN_LIST RISER_BUILT_TARGETS)
+  set(usual gfx1100)
+else()
+  list(GET RISER_BUILT_TARGETS 0 usual)
+endif()
+set_source_files_properties(rig.cpp PROPERTIES COMPILE_DEFINITIONS
+  "RISER_USUAL_ARCHITECTURE=\"${usual}\";RISER_HAS_RADEON_CODE=$<BOOL:${RISER_HAS_RADEON_CODE}>")
+
+# Public, since other programs' kernels run on fibers too (see fiber.cpp).
+if(RISER_SANITIZE MATCHES thread)
+  target_compile_options(vgpu PUBLIC
+    $<$<CXX_COMPILER_ID:GNU>:--param=tsan-instrument-func-entry-exit=0>
+    "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize-thread-func-entry-exit>")
+endif()

@@ -1,0 +1,210 @@
+// Entry points for cards, peers and errors.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/format.hpp"
+#include "vgpu/machine.hpp"
+
+namespace riser::hip {
+
+using namespace vgpu;
+
+namespace {
+
+std::string pci_address(int card) { return formatted("0000:{:02x}:00.0", Rig::pci_bus(card)); }
+
+int plain_attribute(Attribute attribute, int card) {
+  switch (attribute) {
+    case Attribute::multiprocessor_count:
+      return kResidentGroups;
+    case Attribute::pci_bus:
+      return Rig::pci_bus(card);
+    case Attribute::pci_device:
+    case Attribute::pci_domain:
+      return 0;
+    case Attribute::warp_size:
+      return kWaveThreads;
+    case Attribute::is_large_bar:
+      return 1;
+    case Attribute::wall_clock_khz:
+      return kClockKhz;
+    default:
+      throw Refusal{Status::invalid_value};
+  }
+}
+
+/// Only the name and the architecture are filled in.
+Status describe(void* properties, int device, const Abi& layout) {
+  return entry_point([&](Machine& machine) {
+    const std::string architecture = machine.rig.reported_architecture(machine.card_of(device));
+    char* bytes = &out(static_cast<char*>(properties));
+    std::memset(bytes, 0, layout.properties_bytes);
+    constexpr std::size_t kTextBytes = 255;
+    std::string_view("Riser virtual card").copy(bytes, kTextBytes);
+    architecture.copy(bytes + layout.architecture_offset, kTextBytes);
+  });
+}
+
+bool can_access(const Machine& machine, int card, int peer) {
+  return card != peer && machine.sees(peer) && machine.rig.path(card, peer) != PeerPath::refused;
+}
+
+struct StatusText {
+  Status status;
+  const char* name;
+  const char* text;
+};
+
+const StatusText& text_of(Status status) {
+  static constexpr auto kTexts = std::to_array<StatusText>({
+      {Status::success, "hipSuccess", "no error"},
+      {Status::invalid_value, "hipErrorInvalidValue", "invalid argument"},
+      {Status::out_of_memory, "hipErrorOutOfMemory", "out of memory"},
+      {Status::invalid_configuration, "hipErrorInvalidConfiguration", "invalid launch shape"},
+      {Status::invalid_device_pointer, "hipErrorInvalidDevicePointer", "invalid device pointer"},
+      {Status::no_device, "hipErrorNoDevice", "no card: RISER_VGPU is not set, or all are hidden"},
+      {Status::invalid_device, "hipErrorInvalidDevice", "wrong or unknown device"},
+      {Status::invalid_image, "hipErrorInvalidImage", "not a kernel image"},
+      {Status::invalid_context, "hipErrorInvalidContext", "invalid context"},
+      {Status::no_binary_for_gpu, "hipErrorNoBinaryForGpu", "the image has no code for the card"},
+      {Status::invalid_handle, "hipErrorInvalidHandle", "invalid handle, or one of another card"},
+      {Status::not_found, "hipErrorNotFound", "no such kernel"},
+      {Status::not_ready, "hipErrorNotReady", "not ready"},
+      {Status::illegal_address, "hipErrorIllegalAddress", "a kernel made an illegal access"},
+      {Status::peer_access_already_enabled, "hipErrorPeerAccessAlreadyEnabled",
+       "peer access is on already"},
+      {Status::peer_access_not_enabled, "hipErrorPeerAccessNotEnabled", "peer access is off"},
+      {Status::host_memory_already_registered, "hipErrorHostMemoryAlreadyRegistered",
+       "the memory is registered already"},
+      {Status::host_memory_not_registered, "hipErrorHostMemoryNotRegistered",
+       "the memory is not registered"},
+      {Status::launch_failure, "hipErrorLaunchFailure", "more threads than the kernel allows"},
+      {Status{999}, "hipErrorUnknown", "unknown error"},
+  });
+  return *std::ranges::find(kTexts.begin(), kTexts.end() - 1, status, &StatusText::status);
+}
+
+}  // namespace
+
+RISER_HIP_ENTRY hipInit(unsigned flags) {
+  return entry_point([&](Machine&) { require(flags == 0); });
+}
+
+RISER_HIP_ENTRY hipRuntimeGetVersion(int* version) {
+  return entry_point(
+      [&](Machine& machine) { out(version) = machine.rig.hip_major * kVersionPerMajor; });
+}
+
+RISER_HIP_ENTRY hipGetDeviceCount(int* count) {
+  return entry_point([&](Machine& machine) {
+    out(count) = static_cast<int>(machine.rig.visible.size());
+    require(*count != 0, Status::no_device);
+  });
+}
+
+RISER_HIP_ENTRY hipGetDevice(int* device) {
+  return entry_point(
+      [&](Machine& machine) { out(device) = machine.device_of(machine.current_card()); });
+}
+
+RISER_HIP_ENTRY hipSetDevice(int device) {
+  return entry_point(
+      [&](Machine& machine) { this_thread().device = machine.device_of(machine.card_of(device)); });
+}
+
+RISER_HIP_ENTRY hipDeviceSynchronize() {
+  return entry_point([&](Machine& machine) {
+    machine.synchronize(machine.engine.pending_on(machine.current_card()));
+  });
+}
+
+RISER_HIP_ENTRY hipDeviceGetAttribute(int* value, Attribute attribute, int device) {
+  return entry_point([&](Machine& machine) {
+    const int card = machine.card_of(device);
+    if (attribute != Attribute::hdp_flush_register) {
+      out(value) = plain_attribute(attribute, card);
+      return;
+    }
+    require(machine.sees(card), Status::invalid_device);
+    void* address =
+        machine.rig.kind == RigKind::no_hdp ? nullptr : machine.addresses.hdp_register(card);
+    std::memcpy(&out(value), static_cast<const void*>(&address), sizeof address);
+  });
+}
+
+RISER_HIP_ENTRY hipGetDeviceProperties(void* properties, int device) {
+  return describe(properties, device, abi_of(kOldestMajor));
+}
+
+RISER_HIP_ENTRY hipGetDevicePropertiesR0600(void* properties, int device) {
+  return describe(properties, device, abi_of(kNewestMajor));
+}
+
+RISER_HIP_ENTRY hipDeviceGetPCIBusId(char* text, int length, int device) {
+  return entry_point([&](Machine& machine) {
+    const std::string address = pci_address(machine.card_of(device));
+    require(std::cmp_greater(length, address.size()));
+    std::memcpy(&out(text), address.c_str(), address.size() + 1);
+  });
+}
+
+RISER_HIP_ENTRY hipDeviceGetByPCIBusId(int* device, const char* address) {
+  return entry_point([&](Machine& machine) {
+    require(address != nullptr);
+    const auto& cards = machine.rig.visible;
+    const auto card = std::ranges::find(cards, std::string(address), pci_address);
+    require(card != cards.end() && machine.sees(*card));
+    out(device) = machine.device_of(*card);
+  });
+}
+
+RISER_HIP_ENTRY hipDeviceCanAccessPeer(int* allowed, int device, int peer) {
+  return entry_point([&](Machine& machine) {
+    out(allowed) = can_access(machine, machine.card_of(device), machine.card_of(peer)) ? 1 : 0;
+  });
+}
+
+RISER_HIP_ENTRY hipDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(flags == 0);
+    require(can_access(machine, machine.current_card(), machine.card_of(peer)),
+            Status::invalid_device);
+    require(machine.addresses.set_peer_access(machine.current_card(), machine.card_of(peer), true),
+            Status::peer_access_already_enabled);
+  });
+}
+
+RISER_HIP_ENTRY hipDeviceDisablePeerAccess(int peer) {
+  return entry_point([&](Machine& machine) {
+    require(machine.addresses.set_peer_access(machine.current_card(), machine.card_of(peer), false),
+            Status::peer_access_not_enabled);
+  });
+}
+
+RISER_HIP_ENTRY hipGetLastError() {
+  return std::exchange(this_thread().last_error, Status::success);
+}
+
+RISER_HIP_ENTRY hipPeekAtLastError() { return this_thread().last_error; }
+
+extern "C" RISER_EXPORT const char* hipGetErrorName(Status status) { return text_of(status).name; }
+
+extern "C" RISER_EXPORT const char* hipGetErrorString(Status status) {
+  return text_of(status).text;
+}
+
+}  // namespace riser::hip
+
+RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept {
+  using namespace riser::vgpu;
+  RiserVgpuTraffic copy{};
+  entry_point([&](Machine& machine) {
+    auto& live = machine.hardware
+                     .traffic[machine.card_of(card)][home == kHost ? 0 : machine.card_of(home) + 1];
+    const auto read = [](std::uint64_t& counter) { return std::atomic_ref(counter).load(); };
+    copy = {read(live.payload_written), read(live.payload_read), read(live.flags_written),
+            read(live.flags_read)};
+  });
+  return copy;
+}

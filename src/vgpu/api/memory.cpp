@@ -1,0 +1,219 @@
+// Entry points that allocate, share and copy memory.
+#include <cstring>
+
+#include "base/environment.hpp"
+#include "vgpu/machine.hpp"
+
+namespace riser::hip {
+
+using namespace vgpu;
+
+namespace {
+
+Status allocate_vram(void** address, std::size_t bytes, bool cached) {
+  return entry_point([&](Machine& machine) {
+    const int card = machine.current_card();
+    out(address) = nullptr;
+    if (bytes == 0) return;
+    *address = machine.addresses.allocate_vram(card, bytes,
+                                               cached || machine.rig.kind == RigKind::stale_p2p);
+  });
+}
+
+/// Like the real runtime, this first waits for every stream of the memory's card.
+void release(Machine& machine, const std::shared_ptr<Allocation>& allocation) {
+  machine.engine.wait_for(machine.engine.pending_on(allocation->card));
+  machine.addresses.release(allocation);
+}
+
+std::shared_ptr<Allocation> starting_at(const Machine& machine, const void* address) {
+  auto allocation = machine.addresses.find(address);
+  require(allocation && allocation->address == address);
+  return allocation;
+}
+
+/// One side of a copy. Without an allocation, it is pageable host memory.
+struct Range {
+  std::shared_ptr<Allocation> allocation;
+  std::byte* bytes;
+};
+
+Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
+  require(address != nullptr);
+  auto allocation = machine.addresses.find_either(address);
+  auto* first = static_cast<std::byte*>(const_cast<void*>(address));
+  if (allocation && allocation->holds(address, 1)) first = allocation->backing_of(address);
+  require(!allocation || bytes <= allocation->bytes - (first - allocation->backing));
+  return {std::move(allocation), first};
+}
+
+Status copy(void* target, const void* source, std::size_t bytes, Copy kind, Stream stream,
+            bool waits) {
+  return entry_point([&](Machine& machine) {
+    require(kind >= Copy::host_to_host && kind <= Copy::inferred);
+    const auto queue = machine.stream_of(stream);
+    if (bytes == 0) return;
+    const Range to = resolve(machine, target, bytes);
+    Range from = resolve(machine, source, bytes);
+    // Pageable memory is the caller's again on return: a source is staged, a target is waited for.
+    waits = waits || !to.allocation;
+    std::shared_ptr<std::vector<std::byte>> staged;
+    if (!from.allocation && !waits) {
+      staged = std::make_shared<std::vector<std::byte>>(from.bytes, from.bytes + bytes);
+      from.bytes = staged->data();
+    }
+    const StreamPoint point = machine.engine.enqueue(queue, [to, from, staged, bytes] {
+      std::memmove(to.bytes, from.bytes, bytes);
+      return Progress::done;
+    });
+    if (waits) machine.synchronize({point});
+  });
+}
+
+}  // namespace
+
+RISER_HIP_ENTRY hipMalloc(void** address, std::size_t bytes) {
+  return allocate_vram(address, bytes, true);
+}
+
+RISER_HIP_ENTRY hipExtMallocWithFlags(void** address, std::size_t bytes, unsigned flags) {
+  if (flags == 0) return allocate_vram(address, bytes, true);
+  if (flags == kDeviceMallocUncached) return allocate_vram(address, bytes, false);
+  if (flags != kDeviceMallocFineGrained) return entry_point([](Machine&) { require(false); });
+  // On PCIe the real runtime silently hands out ordinary VRAM without this.
+  return allocate_vram(address, bytes, read_variable("HSA_FORCE_FINE_GRAIN_PCIE") != "1");
+}
+
+RISER_HIP_ENTRY hipFree(void* address) {
+  return entry_point([&](Machine& machine) {
+    if (address == nullptr) return;
+    const auto allocation = starting_at(machine, address);
+    require(allocation->origin == Origin::vram || allocation->origin == Origin::pinned);
+    release(machine, allocation);
+  });
+}
+
+RISER_HIP_ENTRY hipHostMalloc(void** address, std::size_t bytes, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    constexpr unsigned kBoth = kHostMallocCoherent | kHostMallocNonCoherent;
+    require((flags & ~(kHostMallocPortable | kHostMallocMapped | kBoth)) == 0 &&
+            (flags & kBoth) != kBoth);
+    const bool cached = flags == kHostMallocPortable || (flags & kHostMallocNonCoherent) != 0;
+    const int card = machine.current_card();
+    out(address) = bytes == 0 ? nullptr : machine.addresses.allocate_pinned(card, bytes, cached);
+  });
+}
+
+RISER_HIP_ENTRY hipHostFree(void* address) {
+  return entry_point([&](Machine& machine) {
+    if (address == nullptr) return;
+    const auto allocation = starting_at(machine, address);
+    require(allocation->origin == Origin::pinned);
+    release(machine, allocation);
+  });
+}
+
+RISER_HIP_ENTRY hipHostRegister(void* host, std::size_t bytes, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(host != nullptr && bytes != 0 &&
+            (flags & ~(kHostRegisterPortable | kHostRegisterMapped)) == 0);
+    machine.addresses.register_host(machine.current_card(), host, bytes,
+                                    (flags & kHostRegisterPortable) != 0);
+  });
+}
+
+RISER_HIP_ENTRY hipHostUnregister(void* host) {
+  return entry_point([&](Machine& machine) {
+    const auto allocation = machine.addresses.find_either(host);
+    require(allocation && allocation->origin == Origin::registered && allocation->backing == host,
+            Status::host_memory_not_registered);
+    release(machine, allocation);
+  });
+}
+
+RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    const auto [allocation, bytes] = resolve(machine, host, 1);
+    require(flags == 0 && allocation && allocation->home == kHost);
+    out(address) = allocation->address + (bytes - allocation->backing);
+  });
+}
+
+RISER_HIP_ENTRY hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
+  return entry_point([&](Machine& machine) {
+    const auto [allocation, bytes] = resolve(machine, address, 1);
+    if (!allocation) {
+      require(machine.abi.unregistered_memory_type >= 0);
+      out(attributes) = {machine.abi.unregistered_memory_type, -2, nullptr, nullptr, 0, 0};
+      return;
+    }
+    const bool on_host = allocation->home == kHost;
+    out(attributes) = {on_host ? machine.abi.host_memory_type : machine.abi.device_memory_type,
+                       machine.device_of(allocation->card),
+                       allocation->address + (bytes - allocation->backing),
+                       on_host ? bytes : nullptr,
+                       0,
+                       0};
+  });
+}
+
+RISER_HIP_ENTRY hipMemGetInfo(std::size_t* free, std::size_t* total) {
+  return entry_point([&](Machine& machine) {
+    out(free) = machine.rig.vram_bytes - machine.addresses.vram_in_use(machine.current_card());
+    out(total) = machine.rig.vram_bytes;
+  });
+}
+
+RISER_HIP_ENTRY hipIpcGetMemHandle(IpcHandle* handle, void* address) {
+  return entry_point(
+      [&](Machine& machine) { out(handle) = machine.addresses.export_vram(address); });
+}
+
+RISER_HIP_ENTRY hipIpcOpenMemHandle(void** address, IpcHandle handle, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(flags == machine.abi.ipc_lazy_peer_access && address != nullptr);
+    *address = machine.addresses.import_vram(machine.current_card(), handle);
+  });
+}
+
+RISER_HIP_ENTRY hipIpcCloseMemHandle(void* address) {
+  return entry_point([&](Machine& machine) {
+    const auto allocation = starting_at(machine, address);
+    require(allocation->origin == Origin::imported);
+    release(machine, allocation);
+  });
+}
+
+RISER_HIP_ENTRY hipMemcpy(void* target, const void* source, std::size_t bytes, Copy kind) {
+  return copy(target, source, bytes, kind, nullptr, true);
+}
+
+RISER_HIP_ENTRY hipMemcpyAsync(void* target, const void* source, std::size_t bytes, Copy kind,
+                               Stream stream) {
+  return copy(target, source, bytes, kind, stream, false);
+}
+
+RISER_HIP_ENTRY hipMemsetAsync(void* target, int value, std::size_t bytes, Stream stream) {
+  return entry_point([&](Machine& machine) {
+    const auto queue = machine.stream_of(stream);
+    if (bytes == 0) return;
+    const Range to = resolve(machine, target, bytes);
+    require(to.allocation != nullptr);
+    machine.engine.enqueue(queue, [to, value, bytes] {
+      std::memset(to.bytes, value, bytes);
+      return Progress::done;
+    });
+  });
+}
+
+/// On device memory the real one does not wait either.
+RISER_HIP_ENTRY hipMemset(void* target, int value, std::size_t bytes) {
+  const Status status = hipMemsetAsync(target, value, bytes, nullptr);
+  if (status != Status::success || bytes == 0) return status;
+  return entry_point([&](Machine& machine) {
+    if (resolve(machine, target, bytes).allocation->home != kHost) return;
+    machine.synchronize(machine.engine.pending_on(machine.stream_of(nullptr)));
+  });
+}
+
+}  // namespace riser::hip

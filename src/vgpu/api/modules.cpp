@@ -1,0 +1,109 @@
+// Entry points that load and launch kernels. The image is checked as the real runtime would check
+// it; what runs is the CPU build of the same name.
+#include <cstring>
+
+#include "vgpu/machine.hpp"
+
+namespace riser::hip {
+
+using vgpu::entry_point;
+using vgpu::Machine;
+using vgpu::out;
+using vgpu::require;
+
+namespace {
+
+constexpr std::string_view kBundleMagic = "__CLANG_OFFLOAD_BUNDLE__";
+/// An image with this text and no machine code stands for every registered kernel.
+constexpr std::string_view kCpuImage = "riser-cpu-kernels";
+
+bool starts_with(const char* image, std::string_view text) {
+  return std::strncmp(image, text.data(), text.size()) == 0;
+}
+
+std::uint64_t take_number(const char*& cursor) {
+  std::uint64_t number = 0;
+  std::memcpy(&number, cursor, sizeof number);
+  cursor += sizeof number;
+  return number;
+}
+
+std::string code_object_for(const char* image, const std::string& architecture) {
+  if (starts_with(image, kCpuImage)) return {};
+  require(starts_with(image, kBundleMagic), Status::invalid_image);
+  const char* cursor = image + kBundleMagic.size();
+  for (std::uint64_t entries = take_number(cursor); entries > 0; --entries) {
+    const std::uint64_t offset = take_number(cursor);
+    const std::uint64_t bytes = take_number(cursor);
+    const std::uint64_t name_bytes = take_number(cursor);
+    const std::string_view name(cursor, name_bytes);
+    cursor += name_bytes;
+    if (name.ends_with("-amdgcn-amd-amdhsa--" + architecture)) return {image + offset, bytes};
+  }
+  throw vgpu::Refusal{Status::no_binary_for_gpu};
+}
+
+}  // namespace
+
+RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
+  return entry_point([&](Machine& machine) {
+    require(module != nullptr && image != nullptr);
+    const int card = machine.current_card();
+    *module = machine.modules.add(std::make_shared<vgpu::Module>(vgpu::Module{
+        card,
+        code_object_for(static_cast<const char*>(image), machine.rig.architectures[card]),
+        {}}));
+  });
+}
+
+RISER_HIP_ENTRY hipModuleUnload(Module module) {
+  return entry_point([&](Machine& machine) {
+    const auto loaded = machine.modules.at(module);
+    machine.modules.remove(module);
+    const std::scoped_lock lock(machine.mutex);
+    for (const auto& entry : loaded->functions) machine.functions.remove(entry.second);
+  });
+}
+
+RISER_HIP_ENTRY hipModuleGetFunction(Function* function, Module module, const char* name) {
+  return entry_point([&](Machine& machine) {
+    require(name != nullptr);
+    const auto loaded = machine.modules.at(module);
+    const vgpu::Kernel* kernel = vgpu::find_kernel(name);
+    require(kernel != nullptr, Status::not_found);
+    require(loaded->code.empty() || loaded->code.find(kernel->name + ".kd") != std::string::npos,
+            Status::not_found);
+    const std::scoped_lock lock(machine.mutex);
+    Function& known = loaded->functions[name];
+    if (known == nullptr) {
+      known = machine.functions.add(
+          std::make_shared<vgpu::Function>(vgpu::Function{*kernel, loaded->card}));
+    }
+    out(function) = known;
+  });
+}
+
+RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups, unsigned groups_y,
+                                      unsigned groups_z, unsigned threads, unsigned threads_y,
+                                      unsigned threads_z, unsigned shared_bytes, Stream stream,
+                                      void** arguments, void** extra) {
+  return entry_point([&](Machine& machine) {
+    const auto [kernel, card] = *machine.functions.at(function);
+    const auto queue = machine.stream_of(stream);
+    require(card == machine.current_card(), Status::invalid_device);
+    require(card == queue->card, Status::invalid_handle);
+    // riser/device.hpp has one dimension and static LDS, and so have these cards.
+    require(groups >= 1 && threads >= 1 && threads <= vgpu::kMaxGroupThreads && groups_y == 1 &&
+                groups_z == 1 && threads_y == 1 && threads_z == 1 && shared_bytes == 0,
+            Status::invalid_configuration);
+    require(threads <= kernel.max_threads, Status::launch_failure);
+    require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
+
+    auto grid =
+        std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, kernel, card, groups,
+                                     threads, std::span(arguments, kernel.argument_bytes.size()));
+    machine.engine.enqueue(queue, [grid = std::move(grid)] { return grid->step(); });
+  });
+}
+
+}  // namespace riser::hip

@@ -1,0 +1,114 @@
+#include "vgpu/bus.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace riser::vgpu {
+namespace {
+
+/// Beyond this many lines, the oldest moves on.
+constexpr std::size_t kQueueLines = 1024;
+
+}  // namespace
+
+void Bus::write(int card, const LineWrite& write) {
+  if (write.address.home == card)
+    return write_memory(write.address.backing, write.data, write.mask);
+  Queue& queue = path(card, write.address.home);
+  queue.writes.push_back(write);
+  busy_ = true;
+  if (queue.writes.size() > kQueueLines) deliver(queue, 1);
+}
+
+void Bus::read(int card, const LineAddress& address, LineData& data) {
+  const bool remote = address.home != card;
+  if (remote) {
+    Queue& queue = path(card, address.home);
+    deliver(queue, queue.writes.size());
+  }
+  read_memory(address.backing, data);
+  if (!remote || address.home == kHost) return;
+  // Through the BAR, buffered writes can be read back before the card's own kernels see them.
+  for (const LineWrite& buffered : hdp_buffers_[address.home].writes) {
+    if (buffered.overlaps(address, kWholeLine)) data.take(buffered.data, buffered.mask);
+  }
+}
+
+void Bus::deliver(Queue& path, std::size_t count) {
+  for (; count > 0; --count, path.writes.pop_front()) {
+    const LineWrite& write = path.writes.front();
+    if (write.address.home == kHost) {
+      write_memory(write.address.backing, write.data, write.mask);
+      continue;
+    }
+    Queue& hdp = hdp_buffers_[write.address.home];
+    if (write.address.is_hdp_register) {
+      drain(hdp, hdp.writes.size());
+    } else {
+      hdp.writes.push_back(write);
+      if (hdp.writes.size() > kQueueLines) drain(hdp, 1);
+    }
+  }
+}
+
+void Bus::drain(Queue& hdp, std::size_t count) {
+  for (; count > 0; --count, hdp.writes.pop_front()) {
+    const LineWrite& write = hdp.writes.front();
+    write_memory(write.address.backing, write.data, write.mask);
+  }
+}
+
+/// Lands every other word of a write that nothing is ahead of.
+void Bus::tear(LineWrite& write) {
+  const ByteMask early = write.mask & (ByteMask{0x00ff'00ff'00ff'00ff} << 8 * dice_.below(2));
+  write_memory(write.address.backing, write.data, early);
+  write.mask &= ~early;
+}
+
+/// Lands the newest write first, unless an older one is for the same bytes.
+void Bus::overtake(Queue& hdp) {
+  LineWrite& newest = hdp.writes.back();
+  const auto same_bytes = [&](const LineWrite& other) {
+    return other.overlaps(newest.address, newest.mask);
+  };
+  if (std::any_of(hdp.writes.begin(), hdp.writes.end() - 1, same_bytes)) return;
+  write_memory(newest.address.backing, newest.data, newest.mask);
+  hdp.writes.pop_back();
+}
+
+std::size_t Bus::some_of(const Queue& queue) {
+  return dice_.one_in(2) ? queue.writes.size() : dice_.below(queue.writes.size() + 1);
+}
+
+void Bus::tick() {
+  if (!std::exchange(busy_, false)) return;
+  for (int card = 0; card < cards_; ++card) {
+    for (int home = kHost; home < cards_; ++home) {
+      Queue& queue = path(card, home);
+      if (queue.writes.empty()) continue;
+      busy_ = true;
+      if (queue.stall.holds(dice_, 4)) continue;
+      deliver(queue, some_of(queue));
+      if (home == kHost && !queue.writes.empty()) tear(queue.writes.front());
+    }
+  }
+  for (int card = 0; card < cards_; ++card) {
+    Queue& hdp = hdp_buffers_[card];
+    if (hdp.writes.empty()) continue;
+    busy_ = true;
+    if (dice_.one_in(2)) overtake(hdp);
+    if (hdp.stall.holds(dice_, 2)) continue;
+    drain(hdp, some_of(hdp));
+    if (!hdp.writes.empty()) tear(hdp.writes.front());
+  }
+}
+
+void Bus::settle(int card) {
+  for (int home = kHost; home < cards_; ++home) {
+    Queue& queue = path(card, home);
+    deliver(queue, queue.writes.size());
+    if (home != kHost) drain(hdp_buffers_[home], hdp_buffers_[home].writes.size());
+  }
+}
+
+}  // namespace riser::vgpu

@@ -1,0 +1,60 @@
+// ThreadSanitizer keeps a shadow call stack for each thread, which switching would unbalance, so
+// code that runs on fibers is built without its function hooks (see CMakeLists.txt).
+#include "vgpu/fiber.hpp"
+
+// Null unless AddressSanitizer is in the process.
+extern "C" {
+// NOLINTBEGIN(bugprone-reserved-identifier)
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** state, const void* stack,
+                                                  std::size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* state, const void** stack,
+                                                   std::size_t* bytes);
+[[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* address, std::size_t bytes);
+// NOLINTEND(bugprone-reserved-identifier)
+}
+
+namespace riser::vgpu {
+
+namespace context = boost::context::detail;
+
+namespace {
+
+bool sanitized() { return __sanitizer_start_switch_fiber != nullptr; }
+
+}  // namespace
+
+void Fiber::start(std::span<std::byte> stack, Body body, void* argument) {
+  if (sanitized()) __asan_unpoison_memory_region(stack.data(), stack.size());
+  stack_ = stack;
+  body_ = body;
+  argument_ = argument;
+  other_side_ = context::make_fcontext(stack.data() + stack.size(), stack.size(), enter);
+}
+
+void Fiber::enter(context::transfer_t from) {
+  Fiber& fiber = *static_cast<Fiber*>(from.data);
+  fiber.other_side_ = from.fctx;
+  fiber.arrive(nullptr);
+  fiber.body_(fiber.argument_);
+}
+
+void Fiber::arrive(void* sanitizer_state) {
+  if (sanitized())
+    __sanitizer_finish_switch_fiber(sanitizer_state, &caller_stack_, &caller_stack_bytes_);
+}
+
+void Fiber::resume() {
+  void* state = nullptr;
+  if (sanitized()) __sanitizer_start_switch_fiber(&state, stack_.data(), stack_.size());
+  other_side_ = context::jump_fcontext(other_side_, this).fctx;
+  if (sanitized()) __sanitizer_finish_switch_fiber(state, nullptr, nullptr);
+}
+
+void Fiber::suspend() {
+  void* state = nullptr;
+  if (sanitized()) __sanitizer_start_switch_fiber(&state, caller_stack_, caller_stack_bytes_);
+  other_side_ = context::jump_fcontext(other_side_, nullptr).fctx;
+  arrive(state);
+}
+
+}  // namespace riser::vgpu

@@ -1,0 +1,49 @@
+#include "vgpu/grid.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/vocabulary.hpp"
+
+namespace riser::vgpu {
+
+Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int card,
+           std::uint32_t groups, std::uint32_t threads, std::span<void* const> arguments)
+    : hardware_(hardware), pool_(pool), dispatch_{kernel, card, groups, threads, nullptr, {}} {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::size_t bytes = kernel.argument_bytes[i];
+    auto& value = values_.emplace_back(divide_up(bytes, sizeof(std::max_align_t)));
+    arguments_.push_back(std::memcpy(value.data(), arguments[i], bytes));
+  }
+  dispatch_.arguments = arguments_.data();
+}
+
+void Grid::start_groups() {
+  if (started_ == 0) hardware_.cards[dispatch_.card].begin_kernel();
+  while (started_ < dispatch_.groups && resident_.size() < kResidentGroups) {
+    if (pool_.empty()) pool_.push_back(std::make_unique<Workgroup>(hardware_));
+    resident_.push_back(std::move(pool_.back()));
+    pool_.pop_back();
+    resident_.back()->begin(dispatch_, started_++);
+  }
+}
+
+Progress Grid::step() {
+  if (stall_.holds(hardware_.dice, 32)) return Progress::waiting;
+  start_groups();
+
+  Progress progress = Progress::waiting;
+  for (auto& group : resident_) {
+    const Progress made = hardware_.faulted ? Progress::done : group->step();
+    progress = std::max(progress, std::min(made, Progress::moved));
+    if (made != Progress::done) continue;
+    group->end();
+    pool_.push_back(std::move(group));
+  }
+  std::erase(resident_, nullptr);
+  if (!resident_.empty() || (started_ < dispatch_.groups && !hardware_.faulted)) return progress;
+  hardware_.cards[dispatch_.card].end_kernel();
+  return Progress::done;
+}
+
+}  // namespace riser::vgpu

@@ -1,0 +1,130 @@
+#include "vgpu/group_memory.hpp"
+
+#include <cstring>
+
+namespace riser::vgpu {
+
+LineWrite make_write(const LineAddress& address, std::size_t offset, const void* value,
+                     std::size_t bytes) {
+  LineWrite write{address, mask_of(offset, bytes), {}};
+  std::memcpy(write.data.bytes + offset, value, bytes);
+  return write;
+}
+
+void GroupMemory::begin(CardMemory& card, std::uint32_t waves) {
+  card_ = &card;
+  waves_.resize(waves);
+  ++clock_;
+  for (Wave& wave : waves_) wave.acquired_at = clock_;
+}
+
+void GroupMemory::end() {
+  for (std::uint32_t wave = 0; wave < waves_.size(); ++wave) send_all(wave);
+}
+
+LineCache::Entry& GroupMemory::claim(const LineAddress& address) {
+  return cache_.claim(address, [&](const LineWrite& write) { card_->write(write, Scope::plain); });
+}
+
+void GroupMemory::clean(LineCache::Entry& entry) {
+  LineCache::clean(entry, [&](const LineWrite& write) { card_->write(write, Scope::plain); });
+}
+
+void GroupMemory::send_loose(const LineAddress& address, ByteMask mask) {
+  if (loose_.empty()) return;
+  std::erase_if(loose_, [&](const LooseStore& store) {
+    if (!store.write.overlaps(address, mask)) return false;
+    card_->write(store.write, Scope::system);
+    return true;
+  });
+}
+
+void GroupMemory::expose(const LineAddress& address, ByteMask mask) {
+  send_loose(address, mask);
+  LineCache::Entry* entry = cache_.find(address);
+  if (entry != nullptr && (entry->line.mask & mask) != 0) clean(*entry);
+}
+
+void GroupMemory::load(std::uint32_t wave, const LineAddress& address, std::size_t offset,
+                       void* value, std::size_t bytes) {
+  LineCache::Entry& entry = claim(address);
+  if (entry.filled_at < waves_[wave].acquired_at) {
+    send_loose(address, kWholeLine);
+    LineData fresh;
+    card_->read(address, fresh, Scope::plain);
+    entry.line.data.take(fresh, ~entry.line.mask);
+    entry.filled_at = clock_;
+  }
+  std::memcpy(value, entry.line.data.bytes + offset, bytes);
+}
+
+void GroupMemory::store(std::uint32_t wave, const LineAddress& address, std::size_t offset,
+                        const void* value, std::size_t bytes) {
+  const ByteMask mask = mask_of(offset, bytes);
+  send_loose(address, mask);
+  LineCache::Entry& entry = claim(address);
+  std::memcpy(entry.line.data.bytes + offset, value, bytes);
+  const std::uint32_t bit = 1U << wave;
+  if (entry.line.mask == 0) entry.writers = 0;
+  if ((entry.writers & bit) == 0) waves_[wave].dirty.push_back(&entry);
+  entry.writers |= bit;
+  entry.line.mask |= mask;
+}
+
+void GroupMemory::load_system(const LineAddress& address, std::size_t offset, void* value,
+                              std::size_t bytes) {
+  expose(address, mask_of(offset, bytes));
+  LineData data;
+  card_->read(address, data, Scope::system);
+  std::memcpy(value, data.bytes + offset, bytes);
+}
+
+void GroupMemory::remember(const LineWrite& write) {
+  if (LineCache::Entry* entry = cache_.find(write.address))
+    entry->line.data.take(write.data, write.mask);
+}
+
+void GroupMemory::store_system(std::uint32_t wave, const LineAddress& address, std::size_t offset,
+                               const void* value, std::size_t bytes) {
+  const LineWrite write = make_write(address, offset, value, bytes);
+  expose(address, write.mask);
+  remember(write);
+  loose_.push_back({write, wave});
+}
+
+void GroupMemory::write_through(const LineWrite& write) {
+  remember(write);
+  card_->write(write, Scope::system);
+}
+
+void GroupMemory::send_all(std::uint32_t wave) {
+  std::erase_if(loose_, [&](const LooseStore& store) {
+    if (store.wave == wave) card_->write(store.write, Scope::system);
+    return store.wave == wave;
+  });
+  for (LineCache::Entry* entry : waves_[wave].dirty) {
+    if ((entry->writers >> wave & 1) != 0) clean(*entry);
+  }
+  waves_[wave].dirty.clear();
+}
+
+void GroupMemory::release(std::uint32_t wave) {
+  send_all(wave);
+  card_->release();
+}
+
+void GroupMemory::acquire(std::uint32_t wave) {
+  waves_[wave].acquired_at = ++clock_;
+  card_->acquire();
+}
+
+void GroupMemory::tick(Dice& dice) {
+  if (loose_.empty() || stall_.holds(dice, 4)) return;
+  for (std::size_t count = 1 + dice.below(loose_.size()); count > 0; --count) {
+    const auto leaving = loose_.begin() + dice.below(loose_.size());
+    card_->write(leaving->write, Scope::system);
+    loose_.erase(leaving);
+  }
+}
+
+}  // namespace riser::vgpu

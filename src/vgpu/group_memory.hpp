@@ -1,0 +1,69 @@
+// What stands between one workgroup and its card's L2, for memory of every kind.
+//
+// A line that was loaded stays as it was until the loading wave acquires. An ordinary store stays
+// behind until its wave releases. A system-scope store leaves by itself, some time later, in no
+// order with the others. The workgroup always sees its own stores.
+#pragma once
+
+#include <vector>
+
+#include "vgpu/card_memory.hpp"
+
+namespace riser::vgpu {
+
+inline constexpr std::uint32_t kWaveThreads = 32;
+
+class GroupMemory {
+ public:
+  void begin(CardMemory& card, std::uint32_t waves);
+  void end();
+
+  /// The bytes lie within one line.
+  void load(std::uint32_t wave, const LineAddress& address, std::size_t offset, void* value,
+            std::size_t bytes);
+  void store(std::uint32_t wave, const LineAddress& address, std::size_t offset, const void* value,
+             std::size_t bytes);
+  void load_system(const LineAddress& address, std::size_t offset, void* value, std::size_t bytes);
+  void store_system(std::uint32_t wave, const LineAddress& address, std::size_t offset,
+                    const void* value, std::size_t bytes);
+
+  void release(std::uint32_t wave);
+  void acquire(std::uint32_t wave);
+
+  /// Sends on what this workgroup still holds of these bytes.
+  void expose(const LineAddress& address, ByteMask mask);
+  /// Performs a write at L2 at once, as an atomic does.
+  void write_through(const LineWrite& write);
+
+  /// Lets some system-scope stores leave.
+  void tick(Dice& dice);
+
+ private:
+  struct Wave {
+    std::vector<LineCache::Entry*> dirty;
+    std::uint64_t acquired_at = 0;
+  };
+
+  struct LooseStore {
+    LineWrite write;
+    std::uint32_t wave;
+  };
+
+  LineCache::Entry& claim(const LineAddress& address);
+  void clean(LineCache::Entry& entry);
+  void send_loose(const LineAddress& address, ByteMask mask);
+  void send_all(std::uint32_t wave);
+  void remember(const LineWrite& write);
+
+  CardMemory* card_ = nullptr;
+  LineCache cache_{2039};
+  std::vector<Wave> waves_;
+  std::vector<LooseStore> loose_;
+  Stall stall_;
+  std::uint64_t clock_ = 0;
+};
+
+LineWrite make_write(const LineAddress& address, std::size_t offset, const void* value,
+                     std::size_t bytes);
+
+}  // namespace riser::vgpu

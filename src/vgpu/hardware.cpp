@@ -1,0 +1,22 @@
+#include "vgpu/hardware.hpp"
+
+#include "base/log.hpp"
+
+namespace riser::vgpu {
+
+Hardware::Hardware(const Rig& machine, const AddressSpace& memory)
+    : rig(machine),
+      addresses(memory),
+      dice(machine.seed),
+      bus(static_cast<int>(machine.architectures.size()), dice) {
+  for (int card = 0; card < static_cast<int>(rig.architectures.size()); ++card) {
+    cards.emplace_back(card, rig.is_rdna4(card), bus);
+  }
+}
+
+void Hardware::fault(const std::string& cause) {
+  if (faulted.exchange(true)) return;
+  write_log(LogLevel::warn, formatted("virtual cards: {} (RISER_VGPU_SEED={})", cause, rig.seed));
+}
+
+}  // namespace riser::vgpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <string>
+
+#include "riser/vgpu.hpp"
+#include "vgpu/address_space.hpp"
+#include "vgpu/card_memory.hpp"
+
+namespace riser::vgpu {
+
+/// What running kernels share. Only the engine's thread touches it, except where it says so.
+struct Hardware {
+  Hardware(const Rig& machine, const AddressSpace& memory);
+
+  /// As on a real machine, a kernel's fault ends every kernel in the process.
+  void fault(const std::string& cause);
+
+  const Rig& rig;
+  const AddressSpace& addresses;
+  Dice dice;
+  Bus bus;
+  std::deque<CardMemory> cards;
+  std::uint64_t stores_to_peers = 0;
+
+  /// Any thread may read these.
+  std::atomic<bool> faulted{false};
+  /// By card, then home + 1.
+  std::array<std::array<RiserVgpuTraffic, kMaxCards + 1>, kMaxCards> traffic{};
+};
+
+}  // namespace riser::vgpu

@@ -1,0 +1,113 @@
+#include "vgpu/rig.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+#include <sstream>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+
+namespace riser::vgpu {
+namespace {
+
+constexpr auto kRigNames = std::to_array<std::string_view>(
+    {"p2p", "no-p2p", "stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p", "write-only-p2p",
+     "no-ipc", "no-hdp", "hidden-peers", "mixed", "stale-host"});
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> fields;
+  std::istringstream stream(text);
+  for (std::string field; std::getline(stream, field, separator);) fields.push_back(field);
+  return fields;
+}
+
+/// -1 for anything but a whole number.
+int to_number(const std::string& text) {
+  int value = -1;
+  const auto [stop, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return status == std::errc{} && stop == text.data() + text.size() ? value : -1;
+}
+
+std::vector<std::string> read_architectures(RigKind kind, int cards) {
+  const char* usual = kind == RigKind::mixed ? "gfx1100,gfx1201,gfx1030" : RISER_USUAL_ARCHITECTURE;
+  const auto cycle = split(read_variable("RISER_VGPU_ARCH").value_or(usual), ',');
+  std::vector<std::string> architectures(cards);
+  for (int card = 0; card < cards; ++card) architectures[card] = cycle[card % cycle.size()];
+  return architectures;
+}
+
+/// As in the real runtime, the list ends at its first bad entry.
+std::vector<int> read_visible(int cards) {
+  std::vector<int> visible;
+  const auto list = read_variable("HIP_VISIBLE_DEVICES");
+  if (!list) {
+    visible.resize(cards);
+    std::iota(visible.begin(), visible.end(), 0);
+    return visible;
+  }
+  for (const std::string& entry : split(*list, ',')) {
+    const int card = to_number(entry);
+    if (card < 0 || card >= cards || std::ranges::count(visible, card) != 0) break;
+    visible.push_back(card);
+  }
+  return visible;
+}
+
+}  // namespace
+
+Rig Rig::from_environment() {
+  Rig rig;
+  constexpr auto kMajors = std::to_array<std::string_view>({"5", "6", "7"});
+  rig.hip_major = 5 + static_cast<int>(read_choice("RISER_VGPU_ABI", kMajors).value_or(1));
+  const auto text = read_variable("RISER_VGPU");
+  if (!text) return rig;
+
+  const auto fields = split(*text, ':');
+  const auto* name = std::ranges::find(kRigNames, fields[0]);
+  const int cards = fields.size() == 2 ? to_number(fields[1]) : -1;
+  if (name == kRigNames.end() || cards < 1 || cards > kMaxCards) {
+    fail(ErrorCode::invalid_usage,
+         "RISER_VGPU is \"{}\", but it must be RIG:CARDS, with 1 to {} cards and one of these "
+         "rigs: {}",
+         *text, kMaxCards, join(kRigNames, ", "));
+  }
+  rig.kind = static_cast<RigKind>(name - kRigNames.begin());
+  rig.architectures = read_architectures(rig.kind, cards);
+  rig.visible = read_visible(cards);
+  rig.vram_bytes = static_cast<std::size_t>(read_count("RISER_VGPU_VRAM_MIB").value_or(24 << 10))
+                   << 20;
+  rig.seed = read_count("RISER_VGPU_SEED").value_or(1);
+  rig.omitted = read_variable("RISER_VGPU_OMIT").value_or("");
+  return rig;
+}
+
+PeerPath Rig::path(int from, int to) const {
+  const int last = static_cast<int>(architectures.size()) - 1;
+  switch (kind) {
+    case RigKind::no_p2p:
+      return PeerPath::refused;
+    case RigKind::dead_p2p:
+      return PeerPath::dead;
+    case RigKind::corrupt_p2p:
+      return PeerPath::corrupting;
+    case RigKind::write_only_p2p:
+      return PeerPath::write_only;
+    case RigKind::one_way_p2p:
+      if (from < to) return PeerPath::sound;
+      return (from - to) % 2 == 1 ? PeerPath::dead : PeerPath::refused;
+    case RigKind::mixed:
+      return from == last || to == last ? PeerPath::refused : PeerPath::sound;
+    default:
+      return PeerPath::sound;
+  }
+}
+
+std::string Rig::reported_architecture(int card) const {
+  const std::string& name = architectures[card];
+  const bool is_radeon = name.starts_with("gfx1");
+  return RISER_HAS_RADEON_CODE || !is_radeon ? name : "virtual";
+}
+
+}  // namespace riser::vgpu

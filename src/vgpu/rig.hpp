@@ -1,0 +1,54 @@
+// The machine that the virtual cards pretend to be. docs/virtual-cards.md lists the rigs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace riser::vgpu {
+
+inline constexpr int kMaxCards = 16;
+inline constexpr int kClockKhz = 100'000;
+/// In place of a card's number: host memory.
+inline constexpr int kHost = -1;
+
+enum class RigKind : std::uint8_t {
+  p2p,
+  no_p2p,
+  stale_p2p,
+  dead_p2p,
+  corrupt_p2p,
+  one_way_p2p,
+  write_only_p2p,
+  no_ipc,
+  no_hdp,
+  hidden_peers,
+  mixed,
+  stale_host,
+};
+
+/// What happens between one card and another's VRAM.
+enum class PeerPath : std::uint8_t { refused, sound, dead, corrupting, write_only };
+
+/// Cards are numbered as the machine has them. A HIP device number is an index into `visible`.
+struct Rig {
+  RigKind kind = RigKind::p2p;
+  std::vector<std::string> architectures;  ///< By card.
+  std::vector<int> visible;
+  std::size_t vram_bytes = 0;
+  int hip_major = 0;
+  std::uint64_t seed = 0;  ///< Drives every delay, and the schedule.
+  std::string omitted;     ///< As in "release@seal".
+
+  /// No cards without RISER_VGPU.
+  static Rig from_environment();
+
+  [[nodiscard]] PeerPath path(int from, int to) const;
+  [[nodiscard]] bool is_rdna4(int card) const { return architectures[card].starts_with("gfx12"); }
+  /// What the runtime calls the card.
+  [[nodiscard]] std::string reported_architecture(int card) const;
+  [[nodiscard]] static int pci_bus(int card) { return 3 + 4 * card; }
+};
+
+}  // namespace riser::vgpu

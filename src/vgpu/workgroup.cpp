@@ -1,0 +1,104 @@
+#include "vgpu/workgroup.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/format.hpp"
+#include "base/vocabulary.hpp"
+
+namespace riser::vgpu {
+namespace {
+
+/// The odd part keeps the tops of the stacks from sharing cache sets.
+constexpr std::size_t kStackBytes = (std::size_t{64} << 10) + 320;
+
+/// One engine thread runs all kernels, so this need not be per thread.
+Workgroup* running_group = nullptr;
+
+}  // namespace
+
+Workgroup& Workgroup::current() { return *running_group; }
+
+void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
+  dispatch_ = &dispatch;
+  index_ = index;
+  shared_.clear();
+  if (fibers_.size() < dispatch.threads) {
+    stacks_ = Mapping::anonymous(dispatch.threads * kStackBytes);
+    fibers_ = std::vector<Fiber>(dispatch.threads);
+  }
+  waves_.assign(divide_up(dispatch.threads, kWaveThreads), {});
+  for (std::uint32_t thread = 0; thread < dispatch.threads; ++thread) {
+    fibers_[thread].start({stacks_.data() + thread * kStackBytes, kStackBytes}, run_thread, this);
+    waves_[thread / kWaveThreads].runnable |= 1U << thread % kWaveThreads;
+  }
+  memory_.begin(hardware_.cards[dispatch.card], static_cast<std::uint32_t>(waves_.size()));
+}
+
+void Workgroup::run_thread(void* self) {
+  auto& group = *static_cast<Workgroup*>(self);
+  group.dispatch_->kernel.entry(group.dispatch_->arguments);
+  group.leave(State::ended);
+}
+
+Progress Workgroup::step() {
+  Progress progress = Progress::waiting;
+  memory_.tick(hardware_.dice);
+  if (stall_.holds(hardware_.dice, 32)) return progress;
+
+  running_group = this;
+  const auto waves = static_cast<std::uint32_t>(waves_.size());
+  const std::uint32_t first = hardware_.dice.below(waves);
+  for (std::uint32_t i = 0; i < waves; ++i)
+    progress = std::max(progress, step_wave((first + i) % waves));
+
+  if (std::ranges::any_of(waves_, &Wave::runnable)) return progress;
+  if (std::ranges::none_of(waves_, &Wave::at_barrier)) return Progress::done;
+  for (Wave& wave : waves_) std::swap(wave.runnable, wave.at_barrier);
+  return Progress::moved;
+}
+
+Progress Workgroup::step_wave(std::uint32_t index) {
+  Wave& wave = waves_[index];
+  Progress progress = Progress::waiting;
+  if (wave.runnable == 0 || wave.stall.holds(hardware_.dice, 32)) return progress;
+  for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted; rest &= rest - 1) {
+    const int lane = std::countr_zero(rest);
+    running_ = index * kWaveThreads + lane;
+    fibers_[running_].resume();
+    if (left_as_ == State::paused) continue;
+    progress = Progress::moved;
+    wave.runnable &= ~(1U << lane);
+    if (left_as_ == State::at_barrier) wave.at_barrier |= 1U << lane;
+  }
+  return progress;
+}
+
+void Workgroup::leave(State state) {
+  left_as_ = state;
+  fibers_[running_].suspend();
+}
+
+void Workgroup::maybe_yield() {
+  if (hardware_.dice.one_in(4)) leave(State::paused);
+}
+
+void* Workgroup::shared(const void* key, std::size_t bytes) {
+  for (SharedObject& object : shared_) {
+    if (object.key == key) return object.storage.data();
+  }
+  auto& storage = shared_.emplace_back(SharedObject{key, {}}).storage;
+  storage.resize(divide_up(bytes, sizeof(std::max_align_t)));
+  return std::memset(storage.data(), 0xcd, bytes);
+}
+
+void Workgroup::fault(const std::string& cause) {
+  hardware_.fault(formatted("kernel {} on card {}, workgroup {}, thread {}, {}",
+                            dispatch_->kernel.name, dispatch_->card, index_, running_, cause));
+  leave(State::ended);
+  std::abort();  // An ended thread is never resumed.
+}
+
+}  // namespace riser::vgpu
