@@ -34,13 +34,16 @@ Repertoire::Repertoire(const Ring& ring, int rank, std::optional<Algorithm> forc
 
 Repertoire::Choice Repertoire::choose(Collective collective, std::uint64_t block_bytes,
                                       int root) const {
-  const auto modelled_bytes = [&](const Candidate& candidate) {
-    return candidate.cost.hops * bytes_per_hop_ +
-           candidate.cost.passes * static_cast<double>(block_bytes);
-  };
-  const Candidate& best = *std::ranges::min_element(
-      candidates_[static_cast<std::size_t>(collective)], {}, modelled_bytes);
-  return {best.algorithm, best.first_plan + (has_root(collective) ? root : 0)};
+  const Candidate* best = nullptr;
+  double least = 0;
+  for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
+    const double modelled_bytes = candidate.cost.hops * bytes_per_hop_ +
+                                  candidate.cost.passes * static_cast<double>(block_bytes);
+    if (best != nullptr && modelled_bytes >= least) continue;
+    best = &candidate;
+    least = modelled_bytes;
+  }
+  return {best->algorithm, best->first_plan + (has_root(collective) ? root : 0)};
 }
 
 }  // namespace riser

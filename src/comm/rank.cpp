@@ -111,11 +111,11 @@ void Rank::log_route(const Ring& ring) const {
 }
 
 std::optional<Job> Rank::prepare(const Call& call) const {
-  const Call checked = validate_call(call, rank(), size(), device_ != nullptr);
+  validate_call(call, rank(), size(), device_ != nullptr);
   if (const auto error = failure()) throw Error(*error);
   if (call.count == 0) return std::nullopt;
   const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
-  return program_->prepare(checked, choice.algorithm, choice.plan);
+  return program_->prepare(call, choice.algorithm, choice.plan);
 }
 
 Rank::Route Rank::route_of(const Call& call) const {

@@ -49,7 +49,7 @@ void validate_membership(int rank, int ranks, std::optional<int> card) {
   }
 }
 
-Call validate_call(Call call, int rank, int ranks, bool on_card) {
+void validate_call(const Call& call, int rank, int ranks, bool on_card) {
   if (static_cast<std::size_t>(call.type) >= kValueCount<DataType>) {
     fail(ErrorCode::invalid_argument, "datatype {} is unknown", static_cast<int>(call.type));
   }
@@ -66,16 +66,13 @@ Call validate_call(Call call, int rank, int ranks, bool on_card) {
       bytes > kMaxBufferBytes) {
     fail(ErrorCode::invalid_argument, "count {} is larger than any buffer", call.count);
   }
-  if (call.count == 0) return call;
+  if (call.count == 0) return;
 
   const bool reads = call.collective != Collective::broadcast || rank == call.root;
   const bool writes = call.collective != Collective::gather || rank == call.root;
   if (reads) validate_buffer(call.input, "sendbuff", on_card);
   if (writes) validate_buffer(call.output, "recvbuff", on_card);
   if (reads && writes) validate_overlap(call, rank, output_blocks);
-  if (!reads) call.input = nullptr;
-  if (!writes) call.output = nullptr;
-  return call;
 }
 
 }  // namespace riser

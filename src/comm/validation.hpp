@@ -9,7 +9,7 @@ namespace riser {
 
 void validate_membership(int rank, int ranks, std::optional<int> card);
 
-/// Returns the call without the buffers that this rank ignores.
-Call validate_call(Call call, int rank, int ranks, bool on_card);
+/// A buffer that this rank ignores may be anything.
+void validate_call(const Call& call, int rank, int ranks, bool on_card);
 
 }  // namespace riser

@@ -25,6 +25,7 @@ struct Reduction {
 };
 
 constexpr Reduction make_reduction(DataType type, ReduceOp op, std::uint32_t ranks) {
+  if (op != ReduceOp::avg) return {1, 1, ranks, type, op};
   std::uint32_t power = 1;
   while (power < ranks) power *= 2;
   const float scale = 1.0F / static_cast<float>(power);

@@ -39,13 +39,17 @@ struct Schedule {
 struct ChunkLimits {
   std::uint32_t max_lanes;
   std::uint32_t max_chunk_bytes;
-  /// A further lane joins only when every chunk would still be about this large.
+  /// A further lane joins only when every chunk would still be about this large. At most the above.
   std::uint32_t lane_chunk_bytes;
 };
 
 /// Cuts a block that is not empty into equal chunks, so that no rank or lane gets a long tail.
 constexpr Schedule make_schedule(std::uint64_t block_bytes, std::uint32_t parts,
                                  const ChunkLimits& limits) {
+  // Small calls would spend much of their time in the divisions below.
+  if (parts == 1 && block_bytes <= limits.lane_chunk_bytes) {
+    return {block_bytes, 1, static_cast<std::uint32_t>(round_up(block_bytes, kChunkAlignment)), 1, 1};
+  }
   const std::uint64_t part_bytes = divide_up(block_bytes, parts);
   const std::uint64_t wanted = divide_up(part_bytes, limits.lane_chunk_bytes);
   const std::uint64_t lanes = wanted < limits.max_lanes ? wanted : limits.max_lanes;

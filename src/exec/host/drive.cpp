@@ -52,6 +52,7 @@ class Driver {
       relax();
       if (advance_all()) return;
     }
+    for (HostExecutor* executor : executors_) executor->notify_for_certain();
     for (const auto start = Clock::now();;) {
       if (idle_hook_) idle_hook_();
       const std::chrono::duration<double> waited = Clock::now() - start;

@@ -32,8 +32,8 @@ bool HostExecutor::advance() {
   if (job_ == jobs_.size()) {
     jobs_.clear();
     job_ = 0;
+    notify_for_certain();
   }
-  if (moved) notify_for_certain();
   return moved;
 }
 
@@ -129,6 +129,7 @@ void HostExecutor::notify(End& end) {
 }
 
 void HostExecutor::notify_for_certain() {
+  if (touched_.empty()) return;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (End* end : touched_) {
     for (const ccnuma::Doorbell& peer : end->peers) peer.ring();

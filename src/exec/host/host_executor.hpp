@@ -36,6 +36,10 @@ class HostExecutor {
   /// Runs steps until one would have to wait, and says whether any ran.
   bool advance();
 
+  /// Wakes any peer that advance() may have missed. Call it before leaving the executor busy for
+  /// long; becoming idle does so by itself.
+  void notify_for_certain();
+
   /// Throws if the executor was aborted, or if `waited_seconds` without progress is too long.
   void check_stall(double waited_seconds) const;
 
@@ -59,7 +63,6 @@ class HostExecutor {
   void run(const Job& job, const BoundStep& step, const Chunk& chunk);
   void move_bytes(const Job& job, const BoundStep& step, Transfer& transfer) const;
   void notify(End& end);
-  void notify_for_certain();
 
   const Program& program_;
   Options options_;
