@@ -4,6 +4,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "base/names.hpp"
 
@@ -11,8 +12,12 @@ namespace riser::perf {
 namespace {
 
 constexpr auto kBackendNames = std::to_array<std::string_view>({"host", "hip", "virtual"});
-constexpr std::string_view kVirtualNote =
-    "Virtual cards run the kernels on the CPU: these times are not GPU times.";
+
+std::string virtual_note() {
+  return formatted(
+      "Virtual cards (seed {}) run the kernels on the CPU: these times are not GPU times.",
+      read_variable("RISER_VGPU_SEED").value_or("1"));
+}
 
 std::vector<std::string> names_of(const std::set<Transport>& transports) {
   std::vector<std::string> names;
@@ -28,7 +33,7 @@ Report::Report(Job job) : job_(std::move(job)) {
   std::cout << formatted("# riser-perf {}: {} ranks, backend {}\n", name_of(job_.collective),
                          job_.ranks.size(),
                          kBackendNames.at(static_cast<std::size_t>(job_.backend)));
-  if (job_.backend == Backend::virtual_cards) std::cout << "# " << kVirtualNote << '\n';
+  if (job_.backend == Backend::virtual_cards) std::cout << "# " << virtual_note() << '\n';
   for (std::size_t rank = 0; rank < job_.ranks.size(); ++rank) {
     std::cout << formatted("#  Rank {:2} {}\n", rank, job_.ranks[rank]);
   }
@@ -99,7 +104,7 @@ void Report::print_json() const {
       {"collective", name_of(job_.collective)},
       {"ranks", job_.ranks.size()},
       {"checked", job_.checked}};
-  if (job_.backend == Backend::virtual_cards) report["note"] = kVirtualNote;
+  if (job_.backend == Backend::virtual_cards) report["note"] = virtual_note();
   for (const Row& row : rows_) {
     report["rows"].push_back(
         {{"bytes", bytes_of(row)},

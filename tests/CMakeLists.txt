@@ -1,0 +1,55 @@
+riser_find_optional(GTest CONFIG)
+if(NOT GTest_FOUND)
+  return()
+endif()
+include(GoogleTest)
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
+add_library(test_support STATIC support/processes.cpp support/reference.cpp)
+target_link_libraries(test_support PUBLIC riser_options GTest::gmock GTest::gtest_main)
+target_compile_definitions(test_support PUBLIC RISER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Tests spend their time in the library, and compile much faster so.
+target_compile_options(test_support INTERFACE -O1 -Wno-sign-compare)
+
+# The slowest suites get the label "sweep", which the dev preset leaves out.
+function(riser_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE test_support ${arg_USES})
+  set(slow "*/Sweep.*:*/Proof.*:HugeCalls.*")
+  set(common NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} TEST_FILTER "-${slow}" ${common})
+  gtest_discover_tests(${name} TEST_FILTER "${slow}" ${common} LABELS sweep)
+endfunction()
+
+# The library's parts.
+riser_tests(unit-tests
+  SOURCES bootstrap/bootstrap_test.cpp collectives/algorithms_test.cpp exec/host_executor_test.cpp
+          exec/reduce_test.cpp hip/abi_test.cpp perf/pattern_test.cpp plan/verifier_test.cpp
+          topology/topology_test.cpp transports/ccnuma_test.cpp
+  USES riser_comm riser_perf_pattern)
+find_path(RISER_HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS $ENV{ROCM_PATH}/include /opt/rocm/include
+  DOC "HIP's headers, for the test of Riser's ABI table")
+if(RISER_HIP_INCLUDE_DIR)
+  target_include_directories(unit-tests SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})
+endif()
+
+# The shared libraries, as they ship.
+riser_tests(api-tests
+  SOURCES support/checked_call.cpp support/ranks.cpp
+          api/arguments_test.cpp api/collectives_test.cpp api/cpp_api_test.cpp api/faults_test.cpp
+          api/groups_test.cpp api/routes_test.cpp vgpu/runtime_test.cpp
+  USES rccl riser vgpu)
+
+add_test(NAME riser-perf COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/perf/riser_perf_test.py -v)
+set_tests_properties(riser-perf PROPERTIES ENVIRONMENT RISER_PERF=$<TARGET_FILE:riser-perf>)
+
+if(NOT RISER_SANITIZE)
+  add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh
+    ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${RISER_BUILT_TARGETS})
+endif()
+
+if(RISER_HAS_RADEON_CODE)
+  add_test(NAME audit COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/audit/audit_test.sh
+    ${PROJECT_SOURCE_DIR} ${RISER_LLVM_BIN} ${RISER_HIP_COMPILER} ${RISER_HIP_FLAGS})
+endif()

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# What the scripts share. Source it from the repository's root.
+
+# need_packages PACKAGE...: installs the missing ones on Debian, and lists them elsewhere.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian, so nothing is installed. Riser needs the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() available=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo. If the build fails, install as root: ${missing[*]}" >&2
+      return
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq
+  for package in "${missing[@]}"; do
+    if [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]]; then
+      available+=("$package")
+    else
+      echo "This system has no package $package; going on without it." >&2
+    fi
+  done
+  ((${#available[@]})) || return 0
+  echo "Installing ${available[*]}"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${available[@]}" >/dev/null
+}
+
+has_rocm() { [[ -x ${ROCM_PATH:-/opt/rocm}/llvm/bin/amdclang++ ]]; }
+
+need_build_packages() {
+  local compiler=(clang-22 clang-tools-22 lld-22 llvm-22)
+  if has_rocm; then compiler=(); fi
+  need_packages g++ cmake ninja-build python3 libboost-context-dev libcli11-dev libfmt-dev \
+    libhwloc-dev libhwy-dev nlohmann-json3-dev "${compiler[@]}" "$@"
+}
+
+need_test_packages() {
+  # Debian's old HIP must not come between a machine and its own ROCm.
+  local hip_headers=(libamdhip64-dev)
+  if has_rocm; then hip_headers=(); fi
+  need_build_packages libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin \
+    "${hip_headers[@]}" "$@"
+}
+
+# configure PRESET: in CI, warnings and missing test libraries are errors.
+configure() {
+  local strict=()
+  if [[ ${CI:-} == true ]]; then strict=(-DRISER_STRICT=ON); fi
+  cmake --preset "$1" "${strict[@]}" | { grep 'Riser:' || true; }
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1
+  shift
+  configure "$preset"
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target} "$@"
+}

@@ -1,0 +1,95 @@
+#include "riser/riser.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/hip.hpp"
+#include "tests/support/processes.hpp"
+
+namespace riser::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+static_assert(data_type_of<long long>() == DataType::int64 &&
+              data_type_of<BFloat16>() == DataType::bfloat16);
+static_assert(!std::is_convertible_v<const std::vector<float>&, Output>);
+static_assert(!std::is_copy_constructible_v<Communicator>);
+
+TEST(CppApi, RunsTheCollectivesOnHostRanks) {
+  const UniqueId id = UniqueId::create();
+  EXPECT_TRUE(children_pass(3, {}, [&](int rank) {
+    Communicator comm(id, rank, 3, Device::host());
+    EXPECT_EQ(comm.rank(), rank);
+    EXPECT_EQ(comm.size(), 3);
+
+    std::vector<float> values{static_cast<float>(rank), 10};
+    comm.all_reduce(values, values);
+    EXPECT_THAT(values, ElementsAre(3, 30));
+
+    const std::array<std::int64_t, 1> mine{100 + rank};
+    std::array<std::int64_t, 1> highest{};
+    comm.all_reduce(mine, std::span(highest), ReduceOp::max);
+    EXPECT_EQ(highest[0], 102);
+    comm.broadcast(rank == 1 ? Input(mine) : Input(), highest, 1);
+    EXPECT_EQ(highest[0], 101);
+
+    std::vector<std::int64_t> all(rank == 2 ? 3 : 0);
+    comm.gather(mine, all, 2);
+    if (rank == 2) {
+      EXPECT_THAT(all, ElementsAre(100, 101, 102));
+    }
+  }));
+}
+
+TEST(CppApi, DrivesCardsFromOneThreadInAGroup) {
+  in_child({{"RISER_VGPU", "p2p:2"}}, [] {
+    auto comms = Communicator::create_all(std::array{Device::card(1), Device::card(0)});
+    std::vector<std::span<double>> buffers;
+    for (const int card : {1, 0}) {
+      EXPECT_HIP(hipSetDevice(card));
+      buffers.emplace_back(to_card(std::vector<double>(50, 1 + card)), 50);
+    }
+    group([&] {
+      for (int rank = 0; rank < 2; ++rank)
+        comms[rank].all_reduce(buffers[rank], buffers[rank], ReduceOp::avg);
+    });
+    for (int rank = 0; rank < 2; ++rank) {
+      EXPECT_HIP(hipSetDevice(1 - rank));
+      EXPECT_THAT(from_card(buffers[rank].data(), 50), Each(1.5));
+      comms[rank].check();
+    }
+  });
+}
+
+TEST(CppApi, ThrowsErrorsThatNameTheCause) {
+  in_child({}, [] {
+    Communicator comm(UniqueId::create(), 0, 1, Device::host());
+    std::vector<float> two{1, 2};
+    std::vector<float> three(3);
+    std::vector<int> integers(2);
+    EXPECT_THAT([&] { comm.all_reduce(two, three); },
+                FailsWith(ErrorCode::invalid_argument, "output has 3 elements, but it needs 2"));
+    EXPECT_THAT(
+        [&] { comm.gather(two, integers, 0); },
+        FailsWith(ErrorCode::invalid_argument, "input holds float, but output holds int32"));
+    EXPECT_THAT([&] { comm.all_reduce(two, two, ReduceOp{9}); },
+                FailsWith(ErrorCode::invalid_argument, "op 9"));
+    EXPECT_THAT([] { Communicator(UniqueId::create(), 0, 1, Device::card(0)); },
+                FailsWith(ErrorCode::invalid_argument, "no device 0"));
+
+    const auto spoilt = [&] {
+      comm.all_reduce(two, std::span(three).first(2));
+      comm.broadcast(two, two, 5);
+    };
+    EXPECT_THAT([&] { group(spoilt); }, FailsWith(ErrorCode::invalid_argument, "root is 5"));
+    EXPECT_THAT(three, Each(0));
+    comm.all_reduce(two, std::span(three).first(2));
+    EXPECT_THAT(three, ElementsAre(1, 2, 0));
+
+    comm.abort();
+    EXPECT_THAT([&] { comm.check(); }, FailsWith(ErrorCode::invalid_usage, "aborted"));
+    EXPECT_THAT([&] { comm.all_reduce(two, two); }, FailsWith(ErrorCode::invalid_usage, "aborted"));
+  });
+}
+
+}  // namespace
+}  // namespace riser::test

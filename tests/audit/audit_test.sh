@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Shows that the audit rejects bad kernels, on one target of each generation.
+# Usage: audit_test.sh SOURCE_DIR LLVM_BIN COMPILER FLAGS...
+set -euo pipefail
+source_dir=$1 tools=$2
+shift 2
+compiler=("$@")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# expect VERDICT RULES SOURCE FLAGS...: an empty verdict means that the audit must pass.
+expect() {
+  local verdict=$1 rules=$2 status=0
+  shift 2
+  "${compiler[@]}" --offload-arch="$target" --no-gpu-bundle-output "$@" \
+    -I"$source_dir/include" -I"$source_dir" -o "$work/kernel.hsaco"
+  python3 -B "$source_dir/scripts/audit" --tools "$tools" "$rules" "$work/kernel.hsaco" \
+    2>"$work/log" || status=$?
+  if [[ -z $verdict && $status == 0 ]] || [[ -n $verdict && $status == 1 && $(<"$work/log") == *"$verdict"* ]]; then
+    return
+  fi
+  echo "FAILED on $target: expected '${verdict:-a pass}' from $*, got status $status:"
+  cat "$work/log"
+  exit 1
+}
+
+# expect_with_edit VERDICT SED_SCRIPT: audits the primitives with a damaged device header.
+expect_with_edit() {
+  mkdir -p "$work/include/riser/device"
+  sed "$2" "$source_dir/include/riser/device/radeon.hpp" >"$work/include/riser/device/radeon.hpp"
+  expect "$1" primitives "$source_dir/src/exec/device/primitives.cpp" -I"$work/include"
+}
+
+bad=$source_dir/tests/audit/bad_kernels.cpp
+for target in gfx1030 gfx1100 gfx1201; do
+  expect "" collective "$bad" -DFLAW=0
+  expect "hostcall buffer" collective "$bad" -DFLAW=1
+  expect "scratch memory" collective "$bad" -DFLAW=2
+  expect "indirect call" collective "$bad" -DFLAW=3
+  expect "read-modify-write atomic" collective "$bad" -DFLAW=4
+  expect "" launchable "$bad" -DFLAW=4
+  expect "is missing" primitives "$bad" -DFLAW=0
+
+  expect_with_edit "" ""
+  expect_with_edit "primitive_release lacks" '/__ATOMIC_RELEASE, ""/d'
+  expect_with_edit "primitive_acquire lacks" 's/__ATOMIC_ACQUIRE, ""/__ATOMIC_ACQUIRE, "workgroup"/'
+  expect_with_edit "primitive_load_system lacks" 's/__HIP_MEMORY_SCOPE_SYSTEM/__HIP_MEMORY_SCOPE_WAVEFRONT/'
+done
+
+echo "not a code object" >"$work/junk"
+if python3 -B "$source_dir/scripts/audit" --tools "$tools" collective "$work/junk" 2>/dev/null; then
+  echo "FAILED: the audit passed a file that is no code object"
+  exit 1
+fi

@@ -1,0 +1,115 @@
+#include "exec/host/reduce.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "base/names.hpp"
+#include "tests/support/reference.hpp"
+
+namespace riser::test {
+namespace {
+
+/// Every value of a 16-bit type, and the floats around each midpoint between two of them.
+template <class T>
+void check_conversions(ncclDataType_t type) {
+  for (std::uint32_t bits = 0; bits <= 0xffff; ++bits) {
+    const double exact = decode(type, bits);
+    const float wide = Element<T>::widen(T{static_cast<std::uint16_t>(bits)});
+    if (std::isnan(exact)) {
+      ASSERT_TRUE(std::isnan(wide) && std::isnan(decode(type, Element<T>::narrow(wide).bits)))
+          << bits;
+      continue;
+    }
+    ASSERT_EQ(wide, exact) << bits;
+    const double gap =
+        (bits & 0x7fff) == 0 ? decode(type, bits + 1) : exact - decode(type, bits - 1);
+    const auto midpoint = static_cast<float>(exact + gap / 2);
+    for (const float value : {wide, midpoint, std::nextafter(midpoint, 0.0F),
+                              std::nextafter(midpoint, 2 * midpoint), wide * 1e9F, wide * 1e-9F}) {
+      ASSERT_EQ(Element<T>::narrow(value).bits, encode(type, value)) << value;
+    }
+  }
+}
+
+TEST(Arithmetic, ConvertsHalfExactly) { check_conversions<Float16>(ncclFloat16); }
+
+TEST(Arithmetic, ConvertsBFloat16Exactly) { check_conversions<BFloat16>(ncclBfloat16); }
+
+/// Checks a loop's result on arbitrary bits against the definition, element by element.
+struct DefinitionCheck {
+  const Transfer& transfer;
+  const Reduction& reduction;
+
+  template <class A>
+  void operator()(A /*arithmetic*/) const {
+    using Stored = typename A::Stored;
+    for (std::size_t at = 0; at < transfer.bytes; at += sizeof(Stored)) {
+      const auto element = [&](const std::byte* buffer) {
+        Stored value;
+        std::memcpy(&value, buffer + at, sizeof value);
+        return value;
+      };
+      typename A::Wide sum{};
+      for (std::uint32_t source = 0; source < transfer.source_count; ++source) {
+        Stored value = element(transfer.operands.sources[source]);
+        if (A::scales && source == transfer.input_source) value = A::scale(value, reduction);
+        sum = source == 0 ? A::widen(value) : A::combine(sum, A::widen(value));
+      }
+      const Stored expected =
+          A::narrow(A::averages && transfer.finishes ? A::finish(sum, reduction) : sum);
+      for (const std::byte* target : std::span(transfer.operands.targets, transfer.target_count)) {
+        const bool both_nan =
+            std::isnan(A::widen(expected)) && std::isnan(A::widen(element(target)));
+        ASSERT_TRUE(both_nan || std::memcmp(&expected, target + at, sizeof expected) == 0)
+            << "at byte " << at;
+      }
+    }
+  }
+};
+
+void check_loop(const SimdTarget& simd, DataType type, ReduceOp op, std::mt19937& random) {
+  constexpr std::size_t kBytes = 4096;
+  std::vector<Bytes> buffers(5, Bytes(kBytes + 128));
+  for (Bytes& buffer : buffers)
+    std::ranges::generate(
+        buffer, [&] { return static_cast<std::byte>(random() % 5 == 0 ? 0xff : random()); });
+  const auto somewhere_in = [&](Bytes& buffer) { return buffer.data() + random() % 64; };
+  const auto below = [&](std::size_t bound) {
+    return static_cast<std::uint32_t>(random() % bound);
+  };
+  const Transfer transfer{
+      {{somewhere_in(buffers[0]), somewhere_in(buffers[1]), somewhere_in(buffers[2])},
+       {somewhere_in(buffers[3]), somewhere_in(buffers[4])}},
+      below(kBytes / element_bytes(type)) * static_cast<std::uint32_t>(element_bytes(type)),
+      1 + below(3),
+      1 + below(2),
+      below(4),
+      below(2) == 0,
+      below(2) == 0};
+  const std::byte* after = transfer.operands.targets[transfer.target_count - 1] + transfer.bytes;
+  const Bytes beyond(after, after + 64);
+  const Reduction reduction = make_reduction(type, op, 1 + below(8));
+  simd.loop_for(type, op)(transfer, reduction);
+  finish_streaming();
+  visit_arithmetic(type, op, DefinitionCheck{transfer, reduction});
+  EXPECT_EQ(Bytes(after, after + 64), beyond);
+}
+
+TEST(ReduceLoops, MatchTheDefinitionOnEveryInstructionSetOfThisCpu) {
+  std::mt19937 random(1);
+  for (const SimdTarget& simd : simd_targets()) {
+    for (const DataType type : all_values<DataType>()) {
+      for (const ReduceOp op : all_values<ReduceOp>()) {
+        SCOPED_TRACE(testing::Message() << simd.name << " " << name_of(type) << " " << name_of(op));
+        for (int trial = 0; trial < 40; ++trial) check_loop(simd, type, op, random);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace riser::test

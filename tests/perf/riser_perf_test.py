@@ -1,0 +1,123 @@
+"""riser-perf as its users run it. RISER_PERF names the program."""
+
+import json
+import os
+import shutil
+import subprocess
+import unittest
+
+PERF = os.environ["RISER_PERF"]
+CLEAN = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith(("RISER_", "NCCL_", "SLURM_", "OMPI_", "HIP_")) and name != "RANK"
+}
+HOST = {"RISER_DEVICE": "host"}
+
+
+def start(arguments, environment=None, launcher=()):
+    return subprocess.Popen(
+        [*launcher, PERF, *arguments.split()],
+        env={**CLEAN, "RISER_TIMEOUT": "120", **(environment or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=250)
+    return process.returncode, output, errors
+
+
+class RiserPerf(unittest.TestCase):
+    def report(self, arguments, environment=None, launcher=()):
+        status, output, errors = finish(start(arguments + " --json", environment, launcher))
+        self.assertEqual(status, 0, errors)
+        report = json.loads(output)
+        self.assertEqual({row["wrong"] for row in report["rows"]}, {0})
+        return report
+
+    def test_json_has_a_row_for_each_size(self):
+        report = self.report("allreduce --ranks 3 -b 8 -e 8K -f 4 --algo tree", HOST)
+        self.assertEqual(report["backend"], "host")
+        self.assertEqual([row["bytes"] for row in report["rows"]], [8, 32, 128, 512, 2048, 8192])
+        for row in report["rows"]:
+            self.assertEqual((row["algorithm"], row["transports"]), ("tree", ["host"]))
+            self.assertAlmostEqual(row["busbw_gbs"], row["bytes"] / row["time_us"] / 1e3 * 4 / 3)
+
+    def test_every_collective_type_and_operation(self):
+        for collective, rows in [("all_reduce", 100), ("broadcast", 20), ("gather", 20)]:
+            report = self.report(f"{collective} -g 5 -b 1000 -e 70K -i 69K -d all -o all -r 2", HOST)
+            self.assertEqual(len(report["rows"]), rows)
+
+    def test_virtual_cards_report_their_transport(self):
+        for rig, transport in [("p2p", "p2p"), ("no-p2p", "host")]:
+            report = self.report(f"allreduce --ranks 3 -b 1K -e 1M -f 32 --virtual {rig}")
+            self.assertEqual(report["backend"], "virtual")
+            self.assertEqual([row["transports"] for row in report["rows"]], [[transport]] * 3)
+
+    def test_the_table_disowns_virtual_times(self):
+        status, output, _ = finish(start("gather -e 64 --virtual p2p", {"RISER_VGPU_SEED": "77"}))
+        self.assertEqual(status, 0)
+        for text in ["not GPU times", "seed 77", "busbw", "#wrong", "Out of bounds values : 0 OK"]:
+            self.assertIn(text, output)
+
+    def test_wrong_results_fail(self):
+        # Without credits, a writer overruns its reader.
+        status, _, errors = finish(
+            start(
+                "broadcast -g 3 -b 16M --virtual p2p",
+                {"RISER_VGPU_OMIT": "guard@begin_write", "RISER_TIMEOUT": "20"},
+            )
+        )
+        self.assertEqual(status, 1, errors)
+
+    def test_bad_usage_is_explained(self):
+        for arguments, text in [
+            ("reduce_everything", "allreduce"),
+            ("allreduce -b 1M -e 1K", "--minbytes is larger"),
+            ("allreduce -b lots", "--minbytes"),
+            ("allreduce -e -5", "--maxbytes"),
+            ("allreduce -f 1", "--stepfactor"),
+            ("allreduce --ranks 0", "--ranks"),
+            ("allreduce --algo fastest", "ring"),
+            ("broadcast --ranks 2 -r 2", "--root is 2"),
+            ("allreduce --virtual pcie", "no-p2p"),
+            ("allreduce --virtual p2p:2 --ranks 3", "both on card"),
+        ]:
+            with self.subTest(arguments):
+                status, _, errors = finish(start(arguments))
+                self.assertNotEqual(status, 0)
+                self.assertIn(text, errors)
+
+    def test_ranks_from_torchrun_and_slurm_variables(self):
+        job = str(os.getpid())
+        for rank, rest in [
+            ("RANK", {"WORLD_SIZE": "3", "MASTER_PORT": "29500", "TORCHELASTIC_RUN_ID": job}),
+            ("SLURM_PROCID", {"SLURM_STEP_NUM_TASKS": "3", "SLURM_JOB_ID": job}),
+        ]:
+            ranks = [
+                start("allreduce -e 64 --json", {**HOST, **rest, rank: str(i)}) for i in range(3)
+            ]
+            results = [finish(process) for process in ranks]
+            self.assertEqual([status for status, _, _ in results], [0, 0, 0], results)
+            self.assertEqual(json.loads(results[0][1])["ranks"], 3)
+            self.assertEqual(results[1][1], "")
+
+    def test_a_job_on_several_machines_is_refused(self):
+        variables = {"RANK": "0", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}
+        status, _, errors = finish(start("allreduce", variables))
+        self.assertEqual(status, 1)
+        self.assertIn("one machine", errors)
+
+    @unittest.skipUnless(shutil.which("mpirun.openmpi"), "Open MPI is not installed")
+    def test_ranks_from_open_mpi(self):
+        launcher = ["mpirun.openmpi", "--oversubscribe", "-np", "3"]
+        if os.geteuid() == 0:
+            launcher.append("--allow-run-as-root")
+        self.assertEqual(self.report("allreduce -e 64", HOST, launcher)["ranks"], 3)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,76 @@
+// Runs a body on every rank of a communicator, through the C API alone.
+#pragma once
+
+#include <functional>
+#include <ostream>
+#include <string>
+
+#include "tests/support/hip.hpp"
+#include "tests/support/processes.hpp"
+#include "tests/support/reference.hpp"
+
+#define EXPECT_NCCL(call) EXPECT_EQ(call, ncclSuccess) << ncclGetLastError(nullptr)
+
+namespace riser::test {
+
+/// In place of a rig.
+inline constexpr const char* kHostRanks = "host";
+
+enum class Spread : std::uint8_t { threads, processes };
+
+struct Cluster {
+  std::string rig;
+  int ranks;
+  Spread spread = Spread::threads;
+  Environment extra = {};
+
+  [[nodiscard]] bool on_cards() const { return rig != kHostRanks; }
+  [[nodiscard]] Environment environment() const;
+};
+
+/// As a name for a parameterised test.
+std::ostream& operator<<(std::ostream& stream, const Cluster& cluster);
+
+struct TestRank {
+  int rank;
+  int size;
+  bool on_card;
+  ncclComm_t comm = nullptr;
+  hipStream_t stream = nullptr;
+
+  /// Waits for the stream, and returns the communicator's state.
+  [[nodiscard]] ncclResult_t finish() const;
+};
+
+/// Gives each rank its card and stream, and leaves joining to the body.
+[[nodiscard]] bool unjoined_ranks_pass(
+    const Cluster& cluster, const std::function<void(TestRank&, const ncclUniqueId&)>& body);
+[[nodiscard]] bool ranks_pass(const Cluster& cluster, const std::function<void(TestRank&)>& body);
+void run_ranks(const Cluster& cluster, const std::function<void(TestRank&)>& body);
+
+/// Every rank of a communicator on the calling thread.
+std::vector<TestRank> init_all(const Cluster& cluster);
+
+/// A rank's buffer, between guard bytes that reading it checks.
+class Buffer {
+ public:
+  Buffer(const TestRank& owner, const Bytes& contents, std::size_t misalignment = 0);
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  [[nodiscard]] std::byte* data() const { return base_ + lead_; }
+  [[nodiscard]] Bytes read() const;
+
+ private:
+  void copy(void* target, const void* source) const;
+
+  bool on_card_;
+  std::size_t lead_;
+  std::size_t bytes_;
+  std::byte* base_ = nullptr;
+};
+
+testing::AssertionResult same_bytes(const Bytes& actual, const Bytes& expected);
+
+}  // namespace riser::test

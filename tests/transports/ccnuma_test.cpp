@@ -1,0 +1,148 @@
+#include <gmock/gmock.h>
+
+#include <cstring>
+#include <thread>
+
+#include "base/posix.hpp"
+#include "transports/ccnuma/doorbell.hpp"
+#include "transports/ccnuma/host_queue.hpp"
+#include "transports/ccnuma/placement.hpp"
+
+namespace riser::ccnuma {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr Geometry kGeometry{.lanes = 2, .slots = 4, .slot_bytes = 1024};
+
+/// Real memory for every window of a placement.
+class Machine {
+ public:
+  Machine(const std::vector<QueueSpec>& queues, int ranks,
+          const Placement::TransportOf& transport_of)
+      : placement(queues, ranks, transport_of, kGeometry), windows(ranks), registers(ranks) {
+    for (int rank = 0; rank < ranks; ++rank) {
+      for (const Transport home : all_values<Transport>()) {
+        memory_.push_back(Mapping::anonymous(placement.window_bytes(rank, home) + 1));
+        windows[rank].base[home] = memory_.back().data();
+      }
+      windows[rank].hdp_flush = &registers[rank];
+    }
+  }
+
+  [[nodiscard]] bool lies_in(const void* address, int rank, Transport home) const {
+    return static_cast<std::size_t>(static_cast<const std::byte*>(address) -
+                                    windows[rank].base[home]) < placement.window_bytes(rank, home);
+  }
+
+  [[nodiscard]] std::vector<QueueEnd> ends(int rank) const {
+    return placement.ends_of(rank, windows);
+  }
+
+  Placement placement;
+  std::vector<Windows> windows;
+  std::vector<std::uint32_t> registers;
+
+ private:
+  std::vector<Mapping> memory_;
+};
+
+Transport through_host(int /*writer*/, int /*reader*/) { return Transport::host; }
+
+TEST(Placement, GivesP2pReadersACopyEachAndTheRestOneBetweenThem) {
+  const Machine machine({{0, {1, 2, 3}}}, 4, [](int writer, int reader) {
+    return writer + reader == 1 ? Transport::p2p : Transport::host;
+  });
+  const auto written = machine.ends(0);
+  ASSERT_EQ(written.size(), 2);
+  EXPECT_THAT(written[0].peers, ElementsAre(1));
+  EXPECT_TRUE(machine.lies_in(written[0].lanes[1].slots, 1, Transport::p2p));
+  EXPECT_TRUE(machine.lies_in(written[0].lanes[1].credits, 0, Transport::p2p));
+  EXPECT_EQ(written[0].lanes[1].hdp_flush, &machine.registers[1]);
+  EXPECT_THAT(written[1].peers, ElementsAre(2, 3));
+  EXPECT_EQ(written[1].lanes[1].hdp_flush, nullptr);
+  EXPECT_EQ(machine.ends(2)[0].lanes[1].slots, machine.ends(3)[0].lanes[1].slots);
+  EXPECT_EQ(machine.ends(3)[0].lanes[1].credits, credit_word(written[1].lanes[1].credits, 1));
+}
+
+TEST(Placement, SendsCreditsThroughHostMemoryWhereP2pIsOneWay) {
+  const Machine machine({{0, {1}}}, 2, [](int writer, int) {
+    return writer == 0 ? Transport::p2p : Transport::host;
+  });
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].lanes[0].slots, 1, Transport::p2p));
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].lanes[0].credits, 0, Transport::host));
+  EXPECT_EQ(machine.placement.window_bytes(0, Transport::p2p), 0);
+}
+
+TEST(Placement, KeepsTwoQueuesOfOnePairApart) {
+  const Machine machine({{0, {1}}, {0, {1}}}, 2, through_host);
+  HostQueue first(machine.ends(0)[0].lanes[0], kGeometry);
+  first.push({});
+  EXPECT_TRUE(HostQueue(machine.ends(1)[0].lanes[0], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(machine.ends(1)[0].lanes[1], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(machine.ends(1)[1].lanes[0], kGeometry).has_message());
+}
+
+TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
+  const Machine machine({{0, {1, 2}}}, 3, through_host);
+  HostQueue writer(machine.ends(0)[0].lanes[0], kGeometry);
+  HostQueue quick(machine.ends(1)[0].lanes[0], kGeometry);
+  HostQueue slow(machine.ends(2)[0].lanes[0], kGeometry);
+  for (std::uint64_t message = 0; message < kGeometry.slots; ++message) {
+    ASSERT_TRUE(writer.has_room());
+    EXPECT_FALSE(quick.has_message());
+    writer.push({message, 7});
+    ASSERT_TRUE(quick.has_message());
+    EXPECT_EQ(quick.tag(), (Tag{message, 7}));
+    quick.pop();
+  }
+  EXPECT_FALSE(quick.has_message());
+  EXPECT_FALSE(writer.has_room());
+  EXPECT_EQ(writer.slowest().reader, 1);
+  slow.pop();
+  EXPECT_TRUE(writer.has_room());
+}
+
+TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
+  const Machine machine({{0, {1}}}, 2, through_host);
+  constexpr std::uint64_t kStart = -std::uint64_t{1000};
+  Endpoint writing = machine.ends(0)[0].lanes[0];
+  Endpoint reading = machine.ends(1)[0].lanes[0];
+  writing.position = writing.credit = reading.position = *writing.credits = kStart;
+  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot)
+    std::memcpy(writing.slots + kGeometry.slot_offset(slot), &kStart, 8);
+
+  constexpr std::uint32_t kMessages = 5000;
+  const std::jthread producer([&] {
+    HostQueue writer(writing, kGeometry);
+    for (std::uint32_t i = 0; i < kMessages; ++i) {
+      while (!writer.has_room()) std::this_thread::yield();
+      std::memset(writer.payload(1 + i % 100), static_cast<int>(i), 1 + i % 100);
+      writer.push({i, 0});
+    }
+  });
+  HostQueue reader(reading, kGeometry);
+  for (std::uint32_t i = 0; i < kMessages; ++i) {
+    while (!reader.has_message()) std::this_thread::yield();
+    EXPECT_EQ(reader.tag().first, i);
+    EXPECT_EQ(reader.payload(1 + i % 100)[i % 100], static_cast<std::byte>(i));
+    reader.pop();
+  }
+}
+
+TEST(Doorbell, WakesASleeperThatWouldOtherwiseSleepForAnHour) {
+  const Mapping window = Mapping::anonymous(kWindowHeaderBytes);
+  const Doorbell doorbell(window.data());
+  std::atomic<bool> rung{false};
+  doorbell.arm();
+  const std::jthread peer([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    rung = true;
+    doorbell.ring();
+  });
+  doorbell.sleep(std::chrono::hours(1));
+  EXPECT_TRUE(rung);
+}
+
+}  // namespace
+}  // namespace riser::ccnuma
