@@ -1,8 +1,8 @@
-// What a kernel may do, written once for Radeons and for virtual cards.
+// What a kernel may do, written once for Radeons, virtual cards and host ranks.
 //
-// Compiled as HIP, these are single instructions or short sequences. Compiled as C++, they call
-// the virtual cards, which check every access. So a kernel that should run on both reaches memory
-// through these functions alone. docs/kernels.md shows one.
+// Compiled as HIP, these are single instructions or short sequences. Compiled as C++, they let a
+// virtual card check every access. So a kernel that should run on all three reaches memory through
+// these functions alone. docs/kernels.md shows one.
 //
 //   RISER_KERNEL(name, max_threads, parameters...) { ... }   defines a kernel, in one dimension
 //   RISER_DEVICE                                             marks a function that kernels call
@@ -14,7 +14,7 @@
 //   load_constant(address)      a value that nobody writes while the kernel runs
 //   load_system(address)        an aligned 4- or 8-byte access that goes to the memory's home
 //   store_system(address, value)
-//   compare_exchange(address, expected, desired)    atomic, on the card's own VRAM only
+//   compare_exchange(address, expected, desired)    8 bytes, of the card's own VRAM only
 //   release()                   this wave's earlier accesses are done before its later stores
 //   acquire()                   this wave's later loads see nothing older than its earlier ones
 //   barrier()                   for the workgroup, which then sees its own earlier stores
@@ -35,5 +35,5 @@ using Pack = std::uint32_t __attribute__((vector_size(16)));
 #ifdef __HIP__
 #include "riser/device/radeon.hpp"
 #else
-#include "riser/device/virtual.hpp"
+#include "riser/device/cpu.hpp"
 #endif

@@ -76,6 +76,7 @@ def _expected(of: Generation) -> dict[str, list[str]]:
         "primitive_seal": [_STORE_16, *of.release, *of.barrier],
         "primitive_signal": [_STORE_4 + of.system_store, *of.release, flag],
         "primitive_wait": [poll, of.clock, r"s_sleep \d+", poll, poll, of.clock],
+        "primitive_read_back": [_STORE_4 + of.system_store, *of.release, poll, of.loads_done, flag],
         "primitive_admit": [*of.barrier, *of.acquire, _LOAD_16],
     }
 

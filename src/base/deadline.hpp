@@ -1,8 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <cstdint>
 
 namespace riser {
+
+/// Zero, which means no limit, is the only time that gives zero.
+inline std::uint64_t to_ticks(double seconds, double ticks_per_second) {
+  return seconds == 0
+             ? 0
+             : static_cast<std::uint64_t>(std::clamp(seconds * ticks_per_second, 1.0, 0x1p62));
+}
 
 class Deadline {
  public:

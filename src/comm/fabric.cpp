@@ -1,9 +1,8 @@
 #include "comm/fabric.hpp"
 
-#include <algorithm>
-
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "comm/path_prover.hpp"
+#include "comm/sharing.hpp"
 
 namespace riser {
 
@@ -11,22 +10,23 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
     : rank_(bootstrap.rank()),
       ranks_(bootstrap.size()),
       topology_(std::move(topology)),
-      forced_transport_(request.census.on_cards() ? request.forced_transport : std::nullopt),
+      forced_transport_(request.census.on_cards() ? request.settings.transport : std::nullopt),
       windows_(ranks_) {
-  if (request.census.on_cards()) connect_cards(bootstrap, request);
-  const ccnuma::Placement placement = place(request);
-  connect_host(bootstrap, placement, request.census.on_cards());
+  if (request.census.on_cards() && ranks_ > 1) connect_cards(bootstrap, request);
 
-  std::erase_if(peer_windows_, [&](const auto& entry) {
-    return entry.first == rank_ ? !receives_by_p2p(rank_) : !by_p2p(rank_, entry.first);
-  });
+  const ccnuma::Placement placement = place(request);
+  std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
+  owners.insert(rank_);
+  host_windows_ = share_host_windows(
+      bootstrap, owners, [&](int owner) { return placement.window_bytes(owner, Transport::host); },
+      request.census.on_cards());
+
   for (const auto& [owner, window] : peer_windows_) {
-    windows_[owner].base[Transport::p2p] = window.address();
+    windows_[owner].base[Transport::p2p] = window.address() + PathProver::area_bytes(ranks_);
     windows_[owner].hdp_flush = window.hdp_flush();
   }
-  for (const auto& [owner, window] : host_windows_) {
+  for (const auto& [owner, window] : host_windows_)
     windows_[owner].base[Transport::host] = window.address();
-  }
   ends_ = placement.ends_of(rank_, windows_);
 }
 
@@ -34,11 +34,10 @@ bool Fabric::by_p2p(int writer, int reader) const {
   return writer != reader && link(writer, reader).transport == Transport::p2p;
 }
 
-bool Fabric::receives_by_p2p(int reader) const {
-  for (int writer = 0; writer < ranks_; ++writer) {
-    if (by_p2p(writer, reader)) return true;
-  }
-  return false;
+int Fabric::p2p_writers(int reader) const {
+  int writers = 0;
+  for (int writer = 0; writer < ranks_; ++writer) writers += by_p2p(writer, reader) ? 1 : 0;
+  return writers;
 }
 
 ccnuma::Placement Fabric::place(const Request& request) const {
@@ -46,50 +45,41 @@ ccnuma::Placement Fabric::place(const Request& request) const {
           [&](int writer, int reader) { return link(writer, reader).transport; }, request.geometry};
 }
 
-/// The window is sized for every path that might work, so that it is exported only once.
+/// The window is sized for every path that might work, so that it is exported only once, and so
+/// that the test runs on the very memory that the queues will use.
 void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   const std::size_t bytes =
-      std::max<std::size_t>(place(request).window_bytes(rank_, Transport::p2p), ccnuma::kLineBytes);
-  const std::vector<std::string> tickets = bootstrap.gather_results([&] {
-    if (!receives_by_p2p(rank_)) return std::string();
-    try {
-      return peer_windows_.emplace(rank_, PeerWindow::create(bytes, request.stream))
-          .first->second.ticket(request.census.spans_processes());
-    } catch (const Error& error) {
-      return PeerWindow::refusal(error.what());
-    }
-  });
+      PathProver::area_bytes(ranks_) + place(request).window_bytes(rank_, Transport::p2p);
+  const PathProver prover(bootstrap, *request.kernels, request.stream,
+                          request.settings.timeout_seconds);
 
-  topology_.p2p_obstacles = gather_lists(bootstrap, [&] {
-    std::vector<std::string> obstacles = topology_.p2p_obstacles[rank_];
-    for (int peer = 0; peer < ranks_; ++peer) {
-      if (!by_p2p(rank_, peer)) continue;
-      try {
-        peer_windows_.emplace(peer,
-                              PeerWindow::open(tickets[peer], request.census[peer].pci_address));
-      } catch (const Error& error) {
-        obstacles[peer] = error.what();
-        log(LogLevel::warn, "rank {} cannot use p2p to rank {}: {}", rank_, peer, error.what());
-      }
-    }
-    return obstacles;
+  std::set<int> owners;
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (by_p2p(rank_, peer)) owners.insert(peer);
+  }
+  SharedVram shared = share_vram_windows(bootstrap, request.census, owners,
+                                         p2p_writers(rank_) > 0 ? bytes : 0, request.stream);
+  peer_windows_ = std::move(shared.windows);
+  rule_out(shared.failures);
+  rule_out(prover.test_p2p(peer_windows_,
+                           [&](int writer, int reader) { return by_p2p(writer, reader); }));
+
+  std::erase_if(peer_windows_, [&](const auto& entry) {
+    return entry.first == rank_ ? p2p_writers(rank_) == 0 : !by_p2p(rank_, entry.first);
   });
 }
 
-void Fabric::connect_host(Bootstrap& bootstrap, const ccnuma::Placement& placement, bool for_card) {
-  Descriptor own;
-  bootstrap.all_succeed(
-      [&] { own = create_host_window(placement.window_bytes(rank_, Transport::host)); });
-
-  std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
-  owners.insert(rank_);
-  const std::map<int, Descriptor> files = bootstrap.exchange(own, owners);
-  bootstrap.all_succeed([&] {
-    for (const auto& [owner, file] : files) {
-      host_windows_.try_emplace(owner, file, placement.window_bytes(owner, Transport::host),
-                                for_card);
+void Fabric::rule_out(const std::vector<std::vector<std::string>>& flaws) {
+  for (int writer = 0; writer < ranks_; ++writer) {
+    for (int reader = 0; reader < ranks_; ++reader) {
+      if (writer == reader || flaws[writer][reader].empty()) continue;
+      topology_.p2p_obstacles[writer][reader] = flaws[writer][reader];
+      const Link fallback = link(writer, reader);
+      if (writer == rank_)
+        log(LogLevel::warn, "rank {} to rank {} falls back to host: {}", writer, reader,
+            fallback.reason);
     }
-  });
+  }
 }
 
 }  // namespace riser

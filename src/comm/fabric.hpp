@@ -7,6 +7,7 @@
 
 #include "bootstrap/bootstrap.hpp"
 #include "comm/census.hpp"
+#include "exec/device/kernel_module.hpp"
 #include "topology/route.hpp"
 #include "transports/ccnuma/placement.hpp"
 #include "transports/host/host_window.hpp"
@@ -22,26 +23,28 @@ class Fabric {
     const Census& census;
     std::span<const ccnuma::QueueSpec> queues;
     ccnuma::Geometry geometry;
-    std::optional<Transport> forced_transport;
+    const Settings& settings;
+    const KernelModule* kernels;  ///< Null for host ranks.
     hip::Stream stream;
   };
 
-  /// Collective. A pair whose p2p path cannot be set up gets an obstacle, and so takes `host`.
+  /// Collective. A pair whose p2p path cannot be set up, or fails its test, takes `host`.
   Fabric(Bootstrap& bootstrap, Topology topology, const Request& request);
 
   [[nodiscard]] Link link(int writer, int reader) const {
     return choose_link(topology_, writer, reader, forced_transport_);
   }
+  /// How many other ranks reach this one's VRAM.
+  [[nodiscard]] int p2p_writers(int reader) const;
   /// By rank.
   [[nodiscard]] const std::vector<ccnuma::Windows>& windows() const { return windows_; }
   [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
 
  private:
   [[nodiscard]] bool by_p2p(int writer, int reader) const;
-  [[nodiscard]] bool receives_by_p2p(int reader) const;
   [[nodiscard]] ccnuma::Placement place(const Request& request) const;
   void connect_cards(Bootstrap& bootstrap, const Request& request);
-  void connect_host(Bootstrap& bootstrap, const ccnuma::Placement& placement, bool for_card);
+  void rule_out(const std::vector<std::vector<std::string>>& flaws);
 
   int rank_;
   int ranks_;

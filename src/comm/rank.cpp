@@ -76,7 +76,7 @@ void Rank::connect(std::optional<int> card, const Settings& settings) {
   fabric_ = std::make_unique<Fabric>(
       *bootstrap_, std::move(topology),
       Fabric::Request{census, specs_of(queues, size()), card ? kCardGeometry : kHostGeometry,
-                      settings.transport, stream.get()});
+                      settings, kernels_.get(), stream.get()});
 
   bootstrap_->all_succeed([&] {
     program_ = std::make_unique<Program>(size(), repertoire_->plans(), queues, fabric_->ends(),

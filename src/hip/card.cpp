@@ -6,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/deadline.hpp"
 #include "base/format.hpp"
 #include "hip/runtime.hpp"
 
@@ -57,12 +58,12 @@ std::string architecture(int card) {
   return name.substr(0, name.find(':'));  // Features such as ":xnack-" may follow.
 }
 
-std::uint64_t clock_ticks_per_second(int card) {
+std::uint64_t to_ticks(double seconds, int card) {
   constexpr int kRadeonKhz = 100'000;
   int khz = 0;
   const bool known =
       succeeded(runtime().hipDeviceGetAttribute(&khz, Attribute::wall_clock_khz, card)) && khz > 0;
-  return std::uint64_t{1000} * (known ? khz : kRadeonKhz);
+  return riser::to_ticks(seconds, 1e3 * (known ? khz : kRadeonKhz));
 }
 
 std::uint32_t* hdp_flush_register(int card) {

@@ -18,7 +18,8 @@ std::optional<int> find_card(std::string_view address);
 
 /// As in gfx1100.
 std::string architecture(int card);
-std::uint64_t clock_ticks_per_second(int card);
+/// A time by the clock that the card's kernels read. Only zero gives zero.
+std::uint64_t to_ticks(double seconds, int card);
 
 /// The register that drains writes which arrived through the card's BAR, or null.
 std::uint32_t* hdp_flush_register(int card);

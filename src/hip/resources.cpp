@@ -1,8 +1,9 @@
 #include "hip/resources.hpp"
 
 #include <cstring>
+#include <vector>
 
-#include "base/format.hpp"
+#include "base/error.hpp"
 
 namespace riser::hip {
 namespace {
@@ -77,6 +78,17 @@ void copy_now(void* target, const void* source, std::size_t bytes, Stream stream
 void zero_now(void* target, std::size_t bytes, Stream stream) {
   check(runtime().hipMemsetAsync(target, 0, bytes, stream), "start clearing VRAM");
   check(runtime().hipStreamSynchronize(stream), "finish clearing VRAM");
+}
+
+DeviceMemory upload(std::span<const std::byte> table, Stream stream) {
+  if (table.empty()) return nullptr;
+  DeviceMemory memory = allocate(table.size());
+  copy_now(memory.get(), table.data(), table.size(), stream);
+  std::vector<std::byte> echo(table.size());
+  copy_now(echo.data(), memory.get(), table.size(), stream);
+  if (std::memcmp(echo.data(), table.data(), table.size()) != 0)
+    fail(ErrorCode::hip, "a table copied to the card came back changed");
+  return memory;
 }
 
 }  // namespace riser::hip

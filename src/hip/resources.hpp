@@ -45,4 +45,8 @@ OwnedStream create_stream();
 void copy_now(void* target, const void* source, std::size_t bytes, Stream stream);
 void zero_now(void* target, std::size_t bytes, Stream stream);
 
+/// A table in VRAM, or null for an empty one. It is read back, since users have seen small copies
+/// go missing without an error.
+DeviceMemory upload(std::span<const std::byte> table, Stream stream);
+
 }  // namespace riser::hip

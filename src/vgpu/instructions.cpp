@@ -1,7 +1,6 @@
-// What riser/device/virtual.hpp calls: a kernel's every access, checked, counted and modelled.
+// What riser/device/cpu.hpp calls: a kernel's every access, checked, counted and modelled.
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstring>
 
 #include "base/format.hpp"
@@ -40,10 +39,6 @@ class Access {
   void load(void* value, Scope scope) const {
     count(scope == Scope::plain ? traffic().payload_read : traffic().flags_read);
     if (allocation_.origin == Origin::hdp_register) group_.fault("reads an HDP flush register");
-    if (path() == PeerPath::dead || path() == PeerPath::write_only) {
-      std::memset(value, 0xff, bytes_);  // What PCIe returns for a read that nobody answers.
-      return;
-    }
     for_each_line(
         [&](const LineAddress& line, std::size_t offset, std::size_t done, std::size_t bytes) {
           void* piece = static_cast<std::byte*>(value) + done;
@@ -53,6 +48,9 @@ class Access {
             group_.memory().load_system(line, offset, piece, bytes);
           }
         });
+    // What PCIe returns for a read that nobody answers.
+    if (path() == PeerPath::dead || path() == PeerPath::write_only)
+      std::memset(value, 0xff, bytes_);
   }
 
   void store(const void* value, Scope scope) const {
@@ -69,10 +67,10 @@ class Access {
     send(value, scope);
   }
 
-  [[nodiscard]] std::uint32_t exchange(std::uint32_t expected, std::uint32_t desired) const {
+  [[nodiscard]] std::uint64_t exchange(std::uint64_t expected, std::uint64_t desired) const {
     if (allocation_.home != card())
       group_.fault("uses an atomic on remote memory, which needs PCIe atomics");
-    std::uint32_t found = 0;
+    std::uint64_t found = 0;
     load(&found, Scope::system);
     if (found != expected) return found;
     for_each_line([&](const LineAddress& line, std::size_t offset, std::size_t, std::size_t bytes) {
@@ -156,6 +154,8 @@ Access synchronising_access(const void* address, std::size_t bytes) {
 
 using namespace riser::vgpu;
 
+bool riser_vgpu_runs_this_thread() noexcept { return Workgroup::runs_this_thread(); }
+
 RiserVgpuPosition riser_vgpu_position() noexcept {
   const Workgroup& group = Workgroup::current();
   return {group.thread(), group.dispatch().threads, group.index(), group.dispatch().groups};
@@ -185,8 +185,8 @@ void riser_vgpu_store_system(void* address, std::uint64_t value, std::size_t byt
   synchronising_access(address, bytes).store(&value, Scope::system);
 }
 
-std::uint32_t riser_vgpu_exchange(std::uint32_t* address, std::uint32_t expected,
-                                  std::uint32_t desired) noexcept {
+std::uint64_t riser_vgpu_exchange(std::uint64_t* address, std::uint64_t expected,
+                                  std::uint64_t desired) noexcept {
   return synchronising_access(address, sizeof *address).exchange(expected, desired);
 }
 
@@ -210,10 +210,3 @@ void riser_vgpu_acquire() noexcept {
 void riser_vgpu_barrier() noexcept { Workgroup::current().barrier(); }
 
 void riser_vgpu_nap() noexcept { Workgroup::current().nap(); }
-
-std::uint64_t riser_vgpu_ticks() noexcept {
-  using Ticks =
-      std::chrono::duration<std::uint64_t, std::ratio<1, std::intmax_t{1000} * kClockKhz>>;
-  return std::chrono::duration_cast<Ticks>(std::chrono::steady_clock::now().time_since_epoch())
-      .count();
-}

@@ -9,7 +9,6 @@
 namespace riser::vgpu {
 
 inline constexpr int kMaxCards = 16;
-inline constexpr int kClockKhz = 100'000;
 /// In place of a card's number: host memory.
 inline constexpr int kHost = -1;
 

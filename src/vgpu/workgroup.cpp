@@ -14,12 +14,14 @@ namespace {
 /// The odd part keeps the tops of the stacks from sharing cache sets.
 constexpr std::size_t kStackBytes = (std::size_t{64} << 10) + 320;
 
-/// One engine thread runs all kernels, so this need not be per thread.
-Workgroup* running_group = nullptr;
+/// Null on every thread but the engine's. Every access looks here, hence the quick model.
+[[gnu::tls_model("initial-exec")]] thread_local Workgroup* running_group = nullptr;
 
 }  // namespace
 
 Workgroup& Workgroup::current() { return *running_group; }
+
+bool Workgroup::runs_this_thread() { return running_group != nullptr; }
 
 void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
   dispatch_ = &dispatch;

@@ -45,6 +45,7 @@ class Workgroup {
 
   /// The workgroup whose thread is running.
   static Workgroup& current();
+  static bool runs_this_thread();
 
   // For the running thread.
   [[nodiscard]] Hardware& hardware() const { return hardware_; }

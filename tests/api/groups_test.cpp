@@ -32,7 +32,10 @@ void check_from_one_thread(const std::vector<std::vector<TestRank>>& communicato
   }
   EXPECT_NCCL(ncclGroupEnd());
   for (const auto& ranks : communicators) {
-    for (const TestRank& rank : ranks) EXPECT_NCCL(rank.finish());
+    for (const TestRank& rank : ranks) {
+      select(rank);
+      EXPECT_NCCL(rank.finish());
+    }
   }
   for (const CheckedCall& call : calls) call.verify();
 }

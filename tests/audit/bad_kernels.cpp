@@ -22,5 +22,5 @@ RISER_KERNEL(scratch, 64, int* values) {
 #elif FLAW == 3
 RISER_KERNEL(indirect, 64, void (*function)()) { function(); }
 #elif FLAW == 4
-RISER_KERNEL(atomic, 64, std::uint32_t* word) { riser::device::compare_exchange(word, 0, 1); }
+RISER_KERNEL(atomic, 64, std::uint64_t* word) { riser::device::compare_exchange(word, 0, 1); }
 #endif

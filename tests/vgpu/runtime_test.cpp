@@ -34,7 +34,7 @@ RISER_KERNEL(await_host, 1, const std::uint64_t* flag) {
   while (device::load_system(flag) == 0) device::nap();
 }
 
-RISER_KERNEL(use_atomic, 1, std::uint32_t* word) { device::compare_exchange(word, 0, 1); }
+RISER_KERNEL(use_atomic, 1, std::uint64_t* word) { device::compare_exchange(word, 0, 1); }
 
 const Environment kTwoCards{{"RISER_VGPU", "p2p:2"}};
 
@@ -109,7 +109,7 @@ TEST(VirtualCards, GrantPeerAccessOneWayAndWithoutAtomics) {
     expect_fault("add_one", on_first, "was not given access");
   });
   in_child(kTwoCards, [] {
-    std::uint32_t* word = to_card(std::vector{0U});
+    std::uint64_t* word = to_card(std::vector<std::uint64_t>{0});
     EXPECT_EQ(launch("use_atomic", 1, 1, nullptr, word), Status::success);
     EXPECT_THAT(from_card(word, 1), ElementsAre(1));
     EXPECT_HIP(hipSetDevice(1));

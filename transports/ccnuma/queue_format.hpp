@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "riser/device/bus.hpp"
+
 namespace riser::ccnuma {
 
 /// The largest cache line of any card. Words with different writers never share one.
@@ -32,10 +34,7 @@ constexpr std::uint32_t payload_offset(std::uint32_t bytes) {
   return bytes <= kInlineBytes ? kInlineOffset : kLineBytes;
 }
 
-/// Whether a growing counter has reached `target`. It stays right when the counter wraps.
-constexpr bool reached(std::uint64_t counter, std::uint64_t target) {
-  return static_cast<std::int64_t>(counter - target) >= 0;
-}
+using device::detail::reached;
 
 struct Geometry {
   std::uint32_t lanes;  ///< Independent copies of each queue, one for each workgroup.

@@ -76,9 +76,9 @@ RISER_DEVICE void store_system(T* address, T value) {
                      __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-RISER_DEVICE std::uint32_t compare_exchange(std::uint32_t* address, std::uint32_t expected,
-                                            std::uint32_t desired) {
-  __hip_atomic_compare_exchange_strong(detail::in_global<std::uint32_t>(address), &expected,
+RISER_DEVICE std::uint64_t compare_exchange(std::uint64_t* address, std::uint64_t expected,
+                                            std::uint64_t desired) {
+  __hip_atomic_compare_exchange_strong(detail::in_global<std::uint64_t>(address), &expected,
                                        desired, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
                                        __HIP_MEMORY_SCOPE_AGENT);
   return expected;

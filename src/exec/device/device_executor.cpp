@@ -2,28 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <vector>
 
-#include "base/error.hpp"
 #include "hip/card.hpp"
 
 namespace riser {
 namespace {
 
-/// Reads the table back, since users have seen small copies go missing without an error.
 template <class T>
 hip::DeviceMemory upload(const std::vector<T>& table, hip::Stream stream) {
-  if (table.empty()) return nullptr;
-  const auto bytes = std::as_bytes(std::span(table));
-  hip::DeviceMemory memory = hip::allocate(bytes.size());
-  hip::copy_now(memory.get(), bytes.data(), bytes.size(), stream);
-  std::vector<std::byte> echo(bytes.size());
-  hip::copy_now(echo.data(), memory.get(), bytes.size(), stream);
-  if (std::memcmp(echo.data(), bytes.data(), bytes.size()) != 0) {
-    fail(ErrorCode::hip, "a table copied to the card came back changed");
-  }
-  return memory;
+  return hip::upload(std::as_bytes(std::span(table)), stream);
 }
 
 std::vector<ccnuma::Endpoint> endpoints_by_lane(const Program& program) {
@@ -32,12 +20,6 @@ std::vector<ccnuma::Endpoint> endpoints_by_lane(const Program& program) {
     for (const ccnuma::QueueEnd& end : program.ends()) endpoints.push_back(end.lanes[lane]);
   }
   return endpoints;
-}
-
-std::uint64_t to_ticks(double seconds, int card) {
-  if (seconds == 0) return 0;
-  const double ticks = seconds * static_cast<double>(hip::clock_ticks_per_second(card));
-  return static_cast<std::uint64_t>(std::clamp(ticks, 1.0, 0x1p62));
 }
 
 std::uint64_t observe(std::uint64_t& word) {
@@ -79,7 +61,7 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
   common_.endpoints = reinterpret_cast<ccnuma::Endpoint*>(endpoints_.get());
   common_.attendants = reinterpret_cast<AttendantState*>(attendants_.get());
   common_.control = reinterpret_cast<Control*>(hip::device_address(control_.get()));
-  common_.timeout_ticks = to_ticks(timeout_seconds, card_);
+  common_.timeout_ticks = hip::to_ticks(timeout_seconds, card_);
   common_.ends_per_lane = program.ends().size();
 }
 

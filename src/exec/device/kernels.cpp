@@ -1,6 +1,7 @@
 // Riser's kernels. This file is compiled as HIP for Radeons, and as C++ for the virtual cards.
 #include "exec/device/lane.hpp"
 #include "riser/device.hpp"
+#include "transports/ccnuma/path_test.hpp"
 
 RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list) {
   const std::uint32_t lane = riser::device::group_index();
@@ -10,4 +11,9 @@ RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list
                                  : list.short_list[i];
     if (lane < work.job.schedule.lanes) riser::kernel::Lane(work, lane).run();
   }
+}
+
+RISER_KERNEL(riser_test_paths, riser::ccnuma::kPathTestThreads,
+             const riser::ccnuma::PathTests tests) {
+  riser::ccnuma::run_path_tests(tests);
 }

@@ -68,6 +68,11 @@ RISER_KERNEL(primitive_wait, 256, const Word* flag, Word target, ccnuma::WaitLim
   device::store(seen, ccnuma::wait(flag, target, limits).seen);
 }
 
+RISER_KERNEL(primitive_read_back, 256, const Word* word, std::uint32_t* hdp_flush, Word* flag) {
+  device::detail::read_back(word, hdp_flush);
+  device::store_system(flag, Word{1});
+}
+
 RISER_KERNEL(primitive_admit, 256, Pack* payload, Pack* copy) {
   ccnuma::admit();
   device::store(mine(copy), device::load<Pack>(mine(payload)));

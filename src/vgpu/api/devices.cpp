@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/format.hpp"
+#include "riser/device.hpp"
 #include "vgpu/machine.hpp"
 
 namespace riser::hip {
@@ -28,7 +29,7 @@ int plain_attribute(Attribute attribute, int card) {
     case Attribute::is_large_bar:
       return 1;
     case Attribute::wall_clock_khz:
-      return kClockKhz;
+      return device::detail::kCpuTicksPerSecond / 1000;
     default:
       throw Refusal{Status::invalid_value};
   }

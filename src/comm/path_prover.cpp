@@ -1,0 +1,132 @@
+#include "comm/path_prover.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "comm/sharing.hpp"
+#include "hip/card.hpp"
+#include "transports/ccnuma/path_test.hpp"
+
+namespace riser {
+namespace {
+
+using ccnuma::PathArea;
+using ccnuma::PathEnd;
+using ccnuma::PathFinding;
+using ccnuma::PathTalk;
+
+constexpr int kHostPhase = 0;
+constexpr int kP2pPhase = 1;
+/// Kernels start together, so this is only reached when host memory itself fails.
+constexpr double kPatienceSeconds = 20;
+/// Thousands of crossings, for a write that has already been read back.
+constexpr double kGraceSeconds = 0.005;
+
+std::string explain(PathFinding finding) {
+  switch (finding) {
+    case PathFinding::sound:
+      return {};
+    case PathFinding::no_answer:
+      return "the path test failed: the kernels never saw each other's signals";
+    case PathFinding::bad_read:
+      return "the path test failed: remote reads gave stale or wrong data";
+    case PathFinding::bad_write:
+      return "the path test failed: written data arrived stale or corrupt";
+    default:
+      return "the path test failed: writes never became visible (lost, or the memory is cached)";
+  }
+}
+
+}  // namespace
+
+std::size_t PathProver::area_bytes(int ranks) { return ranks * sizeof(PathArea); }
+
+PathProver::PathProver(Bootstrap& bootstrap, const KernelModule& kernels, hip::Stream stream,
+                       double timeout_seconds)
+    : bootstrap_(bootstrap),
+      kernels_(kernels),
+      stream_(stream),
+      patience_seconds_(timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds)
+                                            : kPatienceSeconds) {
+  const int ranks = bootstrap.size();
+  std::set<int> everyone;
+  for (int rank = 0; rank < ranks; ++rank) everyone.insert(rank);
+  const std::size_t bytes = area_bytes(ranks) + 2 * ranks * sizeof(PathTalk);
+  host_windows_ = share_host_windows(bootstrap, everyone, [&](int) { return bytes; }, true);
+
+  const Flaws flaws = test(
+      kHostPhase, [&](int reader) { return Memory{host_windows_.at(reader).address(), nullptr}; },
+      [](int, int) { return true; });
+  for (int writer = 0; writer < ranks; ++writer) {
+    for (int reader = 0; reader < ranks; ++reader) {
+      if (flaws[writer][reader].empty()) continue;
+      fail(ErrorCode::system, "even host memory is not coherent from rank {} to rank {}; {}",
+           writer, reader, flaws[writer][reader]);
+    }
+  }
+}
+
+PathProver::Flaws PathProver::test_p2p(const std::map<int, PeerWindow>& windows,
+                                       const PairFilter& wanted) const {
+  return test(
+      kP2pPhase,
+      [&](int reader) {
+        return Memory{windows.at(reader).address(), windows.at(reader).hdp_flush()};
+      },
+      wanted);
+}
+
+PathProver::Flaws PathProver::test(int phase, const std::function<Memory(int)>& memory_of,
+                                   const PairFilter& wanted) const {
+  const int rank = bootstrap_.rank();
+  const int ranks = bootstrap_.size();
+  const auto end_of = [&](int writer, int reader) -> PathEnd {
+    if (!wanted(writer, reader)) return {};
+    const Memory memory = memory_of(reader);
+    auto* talks =
+        reinterpret_cast<PathTalk*>(host_windows_.at(reader).address() + area_bytes(ranks));
+    return {reinterpret_cast<PathArea*>(memory.areas) + writer, talks + phase * ranks + writer,
+            memory.hdp_flush, static_cast<std::uint64_t>(PathFinding::no_answer)};
+  };
+  // Every rank writes to r + 1 first, while that rank reads from r, and so on.
+  std::vector<PathEnd> ends;
+  for (int shift = 1; shift < ranks; ++shift) ends.push_back(end_of(rank, (rank + shift) % ranks));
+  for (int shift = 1; shift < ranks; ++shift)
+    ends.push_back(end_of((rank + ranks - shift) % ranks, rank));
+
+  hip::DeviceMemory table;
+  const int card = hip::current_card();
+  ccnuma::PathTests tests{nullptr, 0, hip::to_ticks(patience_seconds_, card),
+                          hip::to_ticks(kGraceSeconds, card)};
+  const auto run = [&] {
+    launch_kernel(kernels_.function("riser_test_paths"), 2, ccnuma::kPathTestThreads, &tests,
+                  stream_);
+    hip::copy_now(ends.data(), table.get(), ends.size() * sizeof(PathEnd), stream_);
+  };
+  // An empty run takes the first launch's delay, and any earlier work on the card, off the clock.
+  bootstrap_.all_succeed([&] {
+    table = hip::upload(std::as_bytes(std::span(ends)), stream_);
+    run();
+  });
+  tests.ends = reinterpret_cast<PathEnd*>(table.get());
+  tests.count = ranks - 1;
+  const std::vector<std::string> findings = bootstrap_.gather_results([&] {
+    run();
+    std::string bytes;
+    for (const PathEnd& end : ends) bytes += static_cast<char>(end.finding);
+    return bytes;
+  });
+
+  Flaws flaws(ranks, std::vector<std::string>(ranks));
+  for (int writer = 0; writer < ranks; ++writer) {
+    for (int shift = 1; shift < ranks; ++shift) {
+      const int reader = (writer + shift) % ranks;
+      const char worst =
+          std::max(findings[writer].at(shift - 1), findings[reader].at(ranks - 1 + shift - 1));
+      flaws[writer][reader] = explain(static_cast<PathFinding>(worst));
+    }
+  }
+  return flaws;
+}
+
+}  // namespace riser

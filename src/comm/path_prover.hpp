@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "bootstrap/bootstrap.hpp"
+#include "exec/device/kernel_module.hpp"
+#include "transports/host/host_window.hpp"
+#include "transports/p2p/peer_window.hpp"
+
+namespace riser {
+
+/// Tests paths between cards before they are used, since permission is no proof. Its calls are
+/// collective, on the current card.
+class PathProver {
+ public:
+  using PairFilter = std::function<bool(int writer, int reader)>;
+  /// By writer, then reader: what is wrong with the path, or empty.
+  using Flaws = std::vector<std::vector<std::string>>;
+
+  /// What the test uses at the start of each window in VRAM.
+  static std::size_t area_bytes(int ranks);
+
+  /// Fails on every rank unless host memory is coherent between every pair.
+  PathProver(Bootstrap& bootstrap, const KernelModule& kernels, hip::Stream stream,
+             double timeout_seconds);
+
+  /// `windows` is by owner.
+  [[nodiscard]] Flaws test_p2p(const std::map<int, PeerWindow>& windows,
+                               const PairFilter& wanted) const;
+
+ private:
+  struct Memory {
+    std::byte* areas;
+    std::uint32_t* hdp_flush;
+  };
+
+  Flaws test(int phase, const std::function<Memory(int reader)>& memory_of,
+             const PairFilter& wanted) const;
+
+  Bootstrap& bootstrap_;
+  const KernelModule& kernels_;
+  hip::Stream stream_;
+  double patience_seconds_;
+  std::map<int, HostWindow> host_windows_;
+};
+
+}  // namespace riser
