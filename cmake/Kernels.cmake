@@ -1,16 +1,36 @@
 # Compiles kernels for Radeons. Sets RISER_HAS_RADEON_CODE and RISER_BUILT_TARGETS.
 
-set(rocm_folders $ENV{ROCM_PATH}/llvm/bin $ENV{ROCM_PATH}/lib/llvm/bin /opt/rocm/llvm/bin)
-find_program(RISER_HIP_COMPILER NAMES amdclang++ PATHS ${rocm_folders} NO_DEFAULT_PATH
-  DOC "The clang that compiles kernels for Radeons")
-find_program(RISER_HIP_COMPILER NAMES clang++-22 clang++-23 clang++-24)
+function(riser_clang_major compiler result)
+  execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
+  string(REGEX MATCH "^[0-9]+" major "${version}")
+  set(${result} "${major}" PARENT_SCOPE)
+endfunction()
+
+# Clang 18 invalidates the caches in the wrong order, and clang 19 omits waits that gfx12 needs. So
+# ROCm's compiler comes first only from clang 20 (ROCm 7) on.
+find_program(rocm_clang NAMES amdclang++ NO_CACHE NO_DEFAULT_PATH
+  PATHS $ENV{ROCM_PATH}/llvm/bin $ENV{ROCM_PATH}/lib/llvm/bin /opt/rocm/llvm/bin)
+riser_clang_major(${rocm_clang} rocm_major)
+set(candidates clang++-22 clang++-23 clang++-24)
+if(rocm_major GREATER_EQUAL 20)
+  list(PREPEND candidates ${rocm_clang})
+elseif(rocm_major EQUAL 19)
+  list(APPEND candidates ${rocm_clang})
+endif()
+find_program(RISER_HIP_COMPILER NAMES ${candidates} DOC "The clang that compiles kernels for Radeons")
 
 string(REGEX REPLACE "[, ]+" ";" RISER_BUILT_TARGETS "${RISER_GPU_TARGETS}")
+riser_clang_major(${RISER_HIP_COMPILER} major)
+if(major LESS 20 AND RISER_BUILT_TARGETS MATCHES gfx12)
+  message(WARNING "Riser: clang ${major} miscompiles for gfx12, so those targets are left out.")
+  list(FILTER RISER_BUILT_TARGETS EXCLUDE REGEX "^gfx12")
+endif()
+
 set(RISER_HAS_RADEON_CODE OFF)
 if(RISER_SANITIZE OR NOT RISER_RADEON_CODE OR NOT RISER_BUILT_TARGETS)
   message(STATUS "Riser: Radeon code is off; building for host ranks and virtual cards only")
 elseif(NOT RISER_HIP_COMPILER)
-  message(WARNING "Riser: neither ROCm's compiler nor clang-22 was found, so this build is for "
+  message(WARNING "Riser: neither ROCm's compiler (6.4 or later) nor clang-22 was found, so this build is for "
     "host ranks only (and virtual cards). Install one, or set RISER_HIP_COMPILER.")
 else()
   set(RISER_HAS_RADEON_CODE ON)

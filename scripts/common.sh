@@ -35,19 +35,15 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${available[@]}" >/dev/null
 }
 
-has_rocm() { [[ -x ${ROCM_PATH:-/opt/rocm}/llvm/bin/amdclang++ ]]; }
-
 need_build_packages() {
-  local compiler=(clang-22 clang-tools-22 lld-22 llvm-22)
-  if has_rocm; then compiler=(); fi
   need_packages g++ cmake ninja-build python3 libboost-context-dev libcli11-dev libfmt-dev \
-    libhwloc-dev libhwy-dev nlohmann-json3-dev "${compiler[@]}" "$@"
+    libhwloc-dev libhwy-dev nlohmann-json3-dev clang-22 clang-tools-22 lld-22 llvm-22 "$@"
 }
 
 need_test_packages() {
   # Debian's old HIP must not come between a machine and its own ROCm.
   local hip_headers=(libamdhip64-dev)
-  if has_rocm; then hip_headers=(); fi
+  if [[ -d ${ROCM_PATH:-/opt/rocm} ]]; then hip_headers=(); fi
   need_build_packages libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin \
     "${hip_headers[@]}" "$@"
 }

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import code_object
-from rules import atomic_flaws, launch_flaws
+from rules import collective_flaws, launch_flaws
 from sequences import sequence_flaws
 
 
@@ -16,8 +16,9 @@ def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
     flaws = list(sequence_flaws(code)) if rules == "primitives" else []
     for kernel in code.kernels:
         found = list(launch_flaws(kernel))
-        if rules != "launchable":
-            found += atomic_flaws(kernel)
+        # Regions use atomics, but only on the card's own memory.
+        if rules != "launchable" and not kernel.name.startswith("riser_region_"):
+            found += collective_flaws(kernel)
         flaws += [f"kernel {kernel.name} {flaw}" for flaw in found]
     return [f"{code.target}: {flaw}" for flaw in flaws]
 

@@ -23,6 +23,19 @@ def _calls(kernel: Kernel) -> Iterator[str]:
                 yield instruction
 
 
+def _writes_back_without_waiting(kernel: Kernel) -> bool:
+    """Some compilers drop the wait when the wave has no store of its own outstanding."""
+    pending = False
+    for instruction in kernel.instructions:
+        if pending and re.match(r"global_(store|atomic)|s_barrier|s_c?branch|s_endpgm", instruction):
+            return True
+        if instruction.startswith("global_wb"):
+            pending = True
+        elif re.fullmatch(r"s_wait_storecnt(_dscnt)? 0x0", instruction):
+            pending = False
+    return False
+
+
 def launch_flaws(kernel: Kernel) -> Iterator[str]:
     if "hidden_hostcall_buffer" in kernel.metadata:
         yield "declares a hostcall buffer, which a card without PCIe atomics refuses"
@@ -34,9 +47,13 @@ def launch_flaws(kernel: Kernel) -> Iterator[str]:
         yield "uses scratch memory"
     if call := next(_calls(kernel), None):
         yield f"makes an indirect call ({call})"
+    if _writes_back_without_waiting(kernel):
+        yield "has a global_wb that nothing waits for"
 
 
-def atomic_flaws(kernel: Kernel) -> Iterator[str]:
+def collective_flaws(kernel: Kernel) -> Iterator[str]:
+    if any(re.match(r"v_fma_mix(lo|hi)_", instruction) for instruction in kernel.instructions):
+        yield "fuses arithmetic into a conversion, and so departs from the defined results"
     for instruction in kernel.instructions:
         if re.match(r"(global|flat|buffer|image|s|s_buffer)_atomic_", instruction):
             yield f"has a read-modify-write atomic ({instruction}), which needs PCIe atomics"

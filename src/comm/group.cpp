@@ -51,7 +51,13 @@ void run_calls(const std::vector<Pending>& calls) {
       by_card[executor->card()].push_back({executor, call.job, call.stream});
     }
   }
-  for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
+  try {
+    for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
+  } catch (const Error&) {
+    // Some cards may have started. They would wait for the rest, or pair with their next calls.
+    for (const Pending& call : calls) call.rank->abort();
+    throw;
+  }
 
   std::vector<HostExecutor*> hosts;
   for (const Pending& call : calls) {
@@ -90,6 +96,7 @@ void spoil_group(const Error& error) {
 void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream) {
   const std::optional<Job> job = rank->prepare(call);
   if (!job) return;
+  stream = hip::plain_stream(stream);
   if (open_group.depth > 0) {
     open_group.calls.push_back({rank, *job, stream});
   } else if (HostExecutor* executor = rank->host_executor()) {
@@ -113,8 +120,8 @@ std::vector<std::shared_ptr<Rank>> create_all_ranks(std::span<const std::optiona
                                                     const Settings& settings) {
   const int size = static_cast<int>(cards.size());
   // Here, since a rank that refused on its own thread would leave the others waiting.
-  validate_membership(0, size, std::nullopt);
-  for (const auto& card : cards) validate_membership(0, size, card);
+  validate_membership(0, size);
+  for (const auto& card : cards) validated_card(card);
 
   const JobId id = JobId::create();
   std::vector<std::shared_ptr<Rank>> ranks(size);

@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "comm/validation.hpp"
-#include "hip/card.hpp"
 
 namespace riser {
 namespace {
@@ -51,12 +50,12 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, int ran
 
 static_assert(kHostGeometry.slots >= kMinQueueSlots && kCardGeometry.slots >= kMinQueueSlots);
 
-Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings) {
-  validate_membership(rank, size, card);
-  std::optional<hip::CardScope> scope;
-  if (card) scope.emplace(*card);
+Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings)
+    : scope_(validated_card(card)) {
+  validate_membership(rank, size);
   bootstrap_ = join_locally(id, rank, size, settings.timeout_seconds);
   connect(card, settings);
+  scope_.leave();
 }
 
 void Rank::connect(std::optional<int> card, const Settings& settings) {

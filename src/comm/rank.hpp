@@ -12,6 +12,7 @@
 #include "comm/fabric.hpp"
 #include "exec/device/device_executor.hpp"
 #include "exec/host/host_executor.hpp"
+#include "hip/card.hpp"
 
 namespace riser {
 
@@ -26,6 +27,9 @@ class Rank {
 
   /// Collective. Without a card, the rank is on the host.
   Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+  ~Rank() { scope_.reenter(); }
 
   [[nodiscard]] int rank() const { return bootstrap_->rank(); }
   [[nodiscard]] int size() const { return bootstrap_->size(); }
@@ -48,6 +52,7 @@ class Rank {
   void connect(std::optional<int> card, const Settings& settings);
   void log_route(const Ring& ring) const;
 
+  hip::MemberScope scope_;
   std::unique_ptr<Bootstrap> bootstrap_;
   std::unique_ptr<KernelModule> kernels_;
   std::unique_ptr<Repertoire> repertoire_;

@@ -35,7 +35,7 @@ void validate_overlap(const Call& call, int rank, std::uint64_t output_blocks) {
 
 }  // namespace
 
-void validate_membership(int rank, int ranks, std::optional<int> card) {
+void validate_membership(int rank, int ranks) {
   if (ranks < 1 || ranks > kMaxRanks) {
     fail(ErrorCode::invalid_argument, "nranks is {}, but it must be from 1 to {}", ranks,
          kMaxRanks);
@@ -43,10 +43,14 @@ void validate_membership(int rank, int ranks, std::optional<int> card) {
   if (rank < 0 || rank >= ranks) {
     fail(ErrorCode::invalid_argument, "rank is {}, but it must be from 0 to {}", rank, ranks - 1);
   }
+}
+
+std::optional<int> validated_card(std::optional<int> card) {
   if (card && (*card < 0 || *card >= hip::card_count())) {
     fail(ErrorCode::invalid_argument, "there is no device {}: {} cards are visible", *card,
          hip::card_count());
   }
+  return card;
 }
 
 void validate_call(const Call& call, int rank, int ranks, bool on_card) {

@@ -7,7 +7,8 @@
 
 namespace riser {
 
-void validate_membership(int rank, int ranks, std::optional<int> card);
+void validate_membership(int rank, int ranks);
+std::optional<int> validated_card(std::optional<int> card);
 
 /// A buffer that this rank ignores may be anything.
 void validate_call(const Call& call, int rank, int ranks, bool on_card);

@@ -64,6 +64,11 @@ struct Element<Float16> {
 #ifdef __HIP__
   static RISER_ARITHMETIC float widen(Float16 value) { return __builtin_bit_cast(_Float16, value); }
   static RISER_ARITHMETIC Float16 narrow(float value) {
+#ifdef __HIP_DEVICE_COMPILE__
+    // Keeps a multiplication from merging into v_fma_mixlo_f16, whose added +0 loses the sign of
+    // -0.
+    asm("" : "+v"(value));
+#endif
     return __builtin_bit_cast(Float16, static_cast<_Float16>(value));
   }
 #else

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 struct ihipEvent_t;
 struct ihipModule_t;
@@ -66,6 +67,11 @@ inline constexpr unsigned kStreamNonBlocking = 0x1;
 inline constexpr unsigned kEventBlockingSync = 0x1;
 inline constexpr unsigned kEventDisableTiming = 0x2;
 
+/// hipStreamLegacy means the null stream, but crashes hipEventRecord in some runtimes.
+inline Stream plain_stream(Stream stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) == 1 ? nullptr : stream;
+}
+
 struct IpcHandle {
   char bytes[64];
 };
@@ -108,9 +114,7 @@ constexpr Abi abi_of(int major) {
   X(hipDeviceGetPCIBusId, char*, int, int)                                                       \
   X(hipEventCreateWithFlags, Event*, unsigned)                                                   \
   X(hipEventDestroy, Event)                                                                      \
-  X(hipEventQuery, Event)                                                                        \
   X(hipEventRecord, Event, Stream)                                                               \
-  X(hipEventSynchronize, Event)                                                                  \
   X(hipExtMallocWithFlags, void**, std::size_t, unsigned)                                        \
   X(hipFree, void*)                                                                              \
   X(hipGetDevice, int*)                                                                          \

@@ -100,4 +100,12 @@ CardScope::~CardScope() {
   if (card_ != previous_) runtime().hipSetDevice(previous_);
 }
 
+void MemberScope::reenter() noexcept {
+  try {
+    if (card_) scope_.emplace(*card_);
+  } catch (const std::exception&) {
+    return;  // The runtime is gone, and so is what there was to release.
+  }
+}
+
 }  // namespace riser::hip

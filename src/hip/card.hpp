@@ -44,4 +44,23 @@ class CardScope {
   int previous_;
 };
 
+/// Keeps a card current while an owner's other members are made and destroyed, so it must be the
+/// first member. Some of the runtime's releases wait for the current card, whichever that is.
+class MemberScope {
+ public:
+  /// Starts entered. Without a card it does nothing.
+  explicit MemberScope(std::optional<int> card) : card_(card) {
+    if (card_) scope_.emplace(*card_);
+  }
+
+  /// At the end of the owner's constructor.
+  void leave() { scope_.reset(); }
+  /// In the owner's destructor.
+  void reenter() noexcept;
+
+ private:
+  std::optional<int> card_;
+  std::optional<CardScope> scope_;
+};
+
 }  // namespace riser::hip

@@ -110,6 +110,7 @@ TEST_P(Collectives, HandleSpecialValues) {
       EXPECT_EQ(reduce_values(self, type, ncclSum, {1, -kInfinity, 2}), -kInfinity);
       EXPECT_EQ(reduce_values(self, type, ncclMax, {NAN, -3, NAN}), -3);
       EXPECT_EQ(reduce_values(self, type, ncclMin, {5, NAN, 4}), 4);
+      EXPECT_TRUE(std::signbit(reduce_values(self, type, ncclAvg, {-0.0, -0.0, -0.0})));
       const double tiny = decode(type, 1);
       EXPECT_EQ(reduce_values(self, type, ncclSum, {tiny, tiny, tiny}), decode(type, 3));
     }

@@ -75,6 +75,44 @@ TEST_P(Faults, AbortEndsACallThatWouldWaitForEver) {
   });
 }
 
+TEST(Abort, DoesNotWaitBehindAnotherCommunicatorsKernel) {
+  in_child({{"RISER_VGPU", "p2p:2"}, {"RISER_TIMEOUT", "0"}}, [] {
+    const std::array stuck{init_all({"p2p", 2}).back(), init_all({"p2p", 2}).back()};
+    const std::array calls{CheckedCall(stuck[0], {Kind::all_reduce, 10}),
+                           CheckedCall(stuck[1], {Kind::all_reduce, 10})};
+    for (const CheckedCall& call : calls) EXPECT_NCCL(call.start());
+    for (const TestRank& rank : stuck) EXPECT_NCCL(ncclCommAbort(rank.comm));
+    EXPECT_HIP(hipDeviceSynchronize());
+  });
+}
+
+TEST(Abort, FollowsALaunchThatFailsPartWayThroughAGroup) {
+  in_child({{"RISER_VGPU", "p2p:2"}, {"RISER_TIMEOUT", "0"}, {"NCCL_DEBUG", "none"}}, [] {
+    const auto ranks = init_all({"p2p", 2});
+    const CheckedCall second(ranks[1], {Kind::all_reduce, 10});
+    EXPECT_HIP(hipSetDevice(0));
+    const CheckedCall first(ranks[0], {Kind::all_reduce, 10});
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(first.start());
+    EXPECT_NCCL(second.start(ranks[0].stream));  // The other card's stream.
+    EXPECT_EQ(ncclGroupEnd(), ncclUnhandledCudaError);
+    for (const TestRank& rank : ranks) EXPECT_EQ(rank.finish(), ncclInvalidUsage);
+  });
+}
+
+TEST(Destroy, DoesNotWaitForTheCallersCurrentCard) {
+  const Cluster cluster{"p2p", 2, Spread::processes, {{"RISER_VGPU", "p2p:3"}}};
+  run_ranks(cluster, [](TestRank& self) {
+    std::latch destroyed(1);
+    EXPECT_HIP(hipSetDevice(2));
+    EXPECT_HIP(hipLaunchHostFunc(
+        nullptr, [](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &destroyed));
+    EXPECT_NCCL(ncclCommDestroy(std::exchange(self.comm, nullptr)));
+    destroyed.count_down();
+    EXPECT_HIP(hipDeviceSynchronize());
+  });
+}
+
 TEST_P(Faults, ASlowRankIsWaitedFor) {
   run_ranks(GetParam(), [](TestRank& self) {
     for (int late = 0; late < self.size; ++late) {

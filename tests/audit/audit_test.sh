@@ -38,6 +38,7 @@ for target in gfx1030 gfx1100 gfx1201; do
   expect "scratch memory" collective "$bad" -DFLAW=2
   expect "indirect call" collective "$bad" -DFLAW=3
   expect "read-modify-write atomic" collective "$bad" -DFLAW=4
+  expect "fuses arithmetic" collective "$bad" -DFLAW=5
   expect "" launchable "$bad" -DFLAW=4
   expect "is missing" primitives "$bad" -DFLAW=0
 
@@ -46,6 +47,7 @@ for target in gfx1030 gfx1100 gfx1201; do
   expect_with_edit "primitive_acquire lacks" 's/__ATOMIC_ACQUIRE, ""/__ATOMIC_ACQUIRE, "workgroup"/'
   expect_with_edit "primitive_load_system lacks" 's/__HIP_MEMORY_SCOPE_SYSTEM/__HIP_MEMORY_SCOPE_WAVEFRONT/'
 done
+expect "nothing waits for" launchable "$bad" -DFLAW=6
 
 echo "not a code object" >"$work/junk"
 if python3 -B "$source_dir/scripts/audit" --tools "$tools" collective "$work/junk" 2>/dev/null; then

@@ -23,4 +23,14 @@ RISER_KERNEL(scratch, 64, int* values) {
 RISER_KERNEL(indirect, 64, void (*function)()) { function(); }
 #elif FLAW == 4
 RISER_KERNEL(atomic, 64, std::uint64_t* word) { riser::device::compare_exchange(word, 0, 1); }
+#elif FLAW == 5
+RISER_KERNEL(fused, 64, _Float16* values, float scale) {
+  store(values,
+        static_cast<_Float16>(static_cast<float>(load<_Float16>(values + thread_index())) * scale));
+}
+#elif FLAW == 6
+RISER_KERNEL(unawaited, 64, std::uint64_t* flag) {
+  asm volatile("global_wb scope:SCOPE_SYS" ::: "memory");
+  riser::device::store_system(flag, std::uint64_t{1});
+}
 #endif

@@ -13,7 +13,7 @@ extern "C" {
 RISER_HIP_FUNCTIONS(RISER_HIP_DECLARE)
 #undef RISER_HIP_DECLARE
 Status hipDeviceSynchronize();
-Status hipEventElapsedTime(float*, Event, Event);
+Status hipEventQuery(Event);
 Status hipLaunchHostFunc(Stream, void (*)(void*), void*);
 Status hipMemcpy(void*, const void*, std::size_t, Copy);
 Status hipMemGetInfo(std::size_t*, std::size_t*);

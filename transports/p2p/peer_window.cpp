@@ -2,12 +2,11 @@
 
 #include <unistd.h>
 
-#include <future>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include "base/error.hpp"
+#include "base/patience.hpp"
 #include "base/posix.hpp"
 #include "hip/card.hpp"
 
@@ -56,14 +55,7 @@ std::string new_name() { return formatted("{:016x}", random_number()); }
 /// hipFree waits for the owning card's kernels. The last view may be a peer's, and one of those
 /// kernels may be waiting for that very peer's next call.
 void free_without_deadlock(std::byte* address) {
-  std::packaged_task<void()> task([address] { hip::DeviceMemory{address}.reset(); });
-  const std::future<void> freed = task.get_future();
-  try {
-    std::thread(std::move(task)).detach();
-    freed.wait_for(std::chrono::milliseconds(200));
-  } catch (const std::system_error&) {
-    hip::DeviceMemory{address}.reset();
-  }
+  clean_up_without_blocking([address] { hip::DeviceMemory{address}.reset(); });
 }
 
 int visible_card(const std::string& pci_address) {

@@ -3,6 +3,7 @@
 
 #include "api/nccl/boundary.hpp"
 #include "api/nccl/handles.hpp"
+#include "base/patience.hpp"
 #include "comm/group.hpp"
 #include "comm/validation.hpp"
 
@@ -21,7 +22,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
     required(comm, "comm") = nullptr;
     const Settings settings = Settings::from_environment();
     const std::optional<int> card = default_card(settings);
-    validate_membership(rank, nranks, card);
+    validate_membership(rank, nranks);
     const JobId id = JobId::decode(std::as_bytes(std::span(commId.internal)));
     submit_initialisation(
         [=] { *comm = add_handle(std::make_shared<Rank>(id, rank, nranks, card, settings)); });
@@ -53,7 +54,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return guarded(__func__, [&] {
-    if (comm != nullptr) remove_handle(comm)->abort();
+    if (comm == nullptr) return;
+    std::shared_ptr<Rank> rank = remove_handle(comm);
+    rank->abort();
+    clean_up_without_blocking([last = std::move(rank)]() mutable { last.reset(); });
   });
 }
 

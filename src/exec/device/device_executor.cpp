@@ -65,9 +65,9 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
   common_.ends_per_lane = program.ends().size();
 }
 
-DeviceExecutor::~DeviceExecutor() {
-  hip::succeeded(hip::runtime().hipEventSynchronize(last_kernel_.get()));
-}
+// Freeing waits for the card's kernels. Waiting for the event would not do: the runtime then reads
+// the stream that recorded it, which the caller may have destroyed.
+DeviceExecutor::~DeviceExecutor() { steps_.reset(); }
 
 Work DeviceExecutor::work_for(const Job& job) const {
   Work work = common_;
@@ -115,7 +115,7 @@ void DeviceExecutor::start_kernel(std::span<const Submission> submissions, hip::
   const WorkListPool::Block& block = long_lists_.upload(works, stream);
   list.long_list = reinterpret_cast<const Work*>(block.list.get());
   launch_kernel(kernel_, lanes, kGroupThreads, &list, stream);
-  record(block.last_use, stream);
+  WorkListPool::give_back(block, stream);
 }
 
 void DeviceExecutor::abort() { std::atomic_ref(control().stop).store(1); }

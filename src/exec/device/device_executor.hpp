@@ -29,8 +29,9 @@ class DeviceExecutor {
   /// Waits for the last kernel, which uses this memory.
   ~DeviceExecutor();
 
-  /// Starts one kernel that runs the jobs in order. All are for one card. It follows what their
-  /// streams and their executors already hold, and what comes later on those follows it.
+  /// Starts one kernel, each of whose workgroups runs its share of the jobs in order. All are for
+  /// one card. It follows what their streams and their executors already hold, and what comes later
+  /// on those follows it.
   static void launch(std::span<const Submission> submissions);
 
   [[nodiscard]] int card() const { return card_; }

@@ -54,9 +54,9 @@ class Lane {
   }
 
   RISER_DEVICE void end_call(bool completed) {
-    state_.broken = completed ? 0 : 1;
+    if (!completed) state_.broken = 1;
     device::store(state_address(), state_);
-    if (thread_ == 0 && completed) {
+    if (thread_ == 0 && state_.broken == 0) {
       device::store_system(&work_.control->progress[lane_].finished_calls,
                            std::uint64_t{state_.calls});
     }

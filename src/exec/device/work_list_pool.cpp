@@ -1,6 +1,7 @@
 #include "exec/device/work_list_pool.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 
@@ -9,6 +10,10 @@ namespace {
 
 constexpr std::size_t kInitialBlocks = 2;
 constexpr std::size_t kMinCapacity = 256;
+
+std::atomic_ref<std::byte> in_use(const WorkListPool::Block& block) {
+  return std::atomic_ref(*block.in_use);
+}
 
 }  // namespace
 
@@ -19,14 +24,13 @@ WorkListPool::WorkListPool() {
 WorkListPool::Block& WorkListPool::add_block(std::size_t capacity) {
   const std::size_t bytes = capacity * sizeof(Work);
   return blocks_.emplace_back(
-      Block{capacity, hip::allocate_pinned(bytes), hip::allocate(bytes), hip::create_event()});
+      Block{capacity, hip::allocate_pinned(bytes), hip::allocate(bytes), hip::allocate_pinned(1)});
 }
 
 WorkListPool::Block& WorkListPool::upload(std::span<const Work> works, hip::Stream stream) {
   const hip::Runtime& hip = hip::runtime();
   const auto free = std::ranges::find_if(blocks_, [&](const Block& block) {
-    return block.capacity >= works.size() &&
-           hip::succeeded(hip.hipEventQuery(block.last_use.get()));
+    return block.capacity >= works.size() && in_use(block).load() == std::byte{0};
   });
   Block& block = free != blocks_.end()
                      ? *free
@@ -35,7 +39,13 @@ WorkListPool::Block& WorkListPool::upload(std::span<const Work> works, hip::Stre
   hip::check(hip.hipMemcpyAsync(block.list.get(), block.staging.get(), works.size_bytes(),
                                 hip::Copy::host_to_device, stream),
              "upload a group's calls");
+  in_use(block).store(std::byte{1});
   return block;
+}
+
+void WorkListPool::give_back(const Block& block, hip::Stream stream) {
+  hip::check(hip::runtime().hipMemsetAsync(block.in_use.get(), 0, 1, stream),
+             "release a group's calls");
 }
 
 }  // namespace riser

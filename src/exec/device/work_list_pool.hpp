@@ -16,7 +16,7 @@ class WorkListPool {
     std::size_t capacity;
     hip::PinnedMemory staging;
     hip::DeviceMemory list;
-    hip::OwnedEvent last_use;  ///< The caller records this after its kernel.
+    hip::PinnedMemory in_use;  ///< One byte, which the stream clears.
   };
 
   /// On the current card.
@@ -24,6 +24,9 @@ class WorkListPool {
 
   /// Copies the list to VRAM in the stream's order.
   Block& upload(std::span<const Work> works, hip::Stream stream);
+
+  /// Frees the block for another list, once the stream has run what it now holds.
+  static void give_back(const Block& block, hip::Stream stream);
 
  private:
   Block& add_block(std::size_t capacity);

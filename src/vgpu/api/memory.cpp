@@ -180,6 +180,8 @@ RISER_HIP_ENTRY hipIpcCloseMemHandle(void* address) {
   return entry_point([&](Machine& machine) {
     const auto allocation = starting_at(machine, address);
     require(allocation->origin == Origin::imported);
+    // The real one also waits for the current card's null stream.
+    machine.engine.wait_for(machine.engine.pending_on(machine.stream_of(nullptr)));
     release(machine, allocation);
   });
 }
@@ -200,7 +202,9 @@ RISER_HIP_ENTRY hipMemsetAsync(void* target, int value, std::size_t bytes, Strea
     const Range to = resolve(machine, target, bytes);
     require(to.allocation != nullptr);
     machine.engine.enqueue(queue, [to, value, bytes] {
-      std::memset(to.bytes, value, bytes);
+      // The host may be polling the last byte, to learn that the stream has come this far.
+      std::memset(to.bytes, value, bytes - 1);
+      std::atomic_ref(to.bytes[bytes - 1]).store(static_cast<std::byte>(value));
       return Progress::done;
     });
   });
