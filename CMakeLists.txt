@@ -4,7 +4,7 @@ project(riser VERSION 0.1.0 LANGUAGES CXX)
 set(RISER_GPU_TARGETS "gfx1030;gfx1031;gfx1032;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
   CACHE STRING "The cards to build kernels for")
 option(RISER_RADEON_CODE "Build kernels for Radeons, where a HIP compiler is found" ON)
-option(RISER_TESTS "Build the tests and benchmarks whose libraries are found" ON)
+option(RISER_TESTS "Build the tests, examples and benchmarks whose libraries are found" ON)
 option(RISER_STRICT "Make warnings and missing test libraries errors" OFF)
 set(RISER_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=; these builds omit Radeon code")
 
@@ -41,7 +41,11 @@ add_subdirectory(src/api)
 add_subdirectory(src/vgpu)
 add_subdirectory(perf)
 if(RISER_TESTS)
+  find_path(RISER_HIP_INCLUDE_DIR hip/hip_runtime_api.h
+    HINTS $ENV{ROCM_PATH}/include /opt/rocm/include
+    DOC "HIP's headers, for the examples and the test of Riser's ABI table")
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
 

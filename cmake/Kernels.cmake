@@ -50,6 +50,7 @@ endif()
 # card without PCIe atomics refuses. Code object v6 is too new for HIP 6.3.
 set(RISER_HIP_FLAGS
   -x hip -std=c++20 -O3 -DNDEBUG -nogpulib -nogpuinc -mcode-object-version=5 --offload-device-only
+  -Wno-pragma-once-outside-header
   -mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false)
 set(RISER_AUDIT ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/audit --tools ${RISER_LLVM_BIN})
 file(GLOB RISER_AUDIT_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/audit/*.py)

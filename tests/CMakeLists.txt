@@ -16,7 +16,7 @@ function(riser_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE test_support ${arg_USES})
-  set(slow "*/Sweep.*:*/Proof.*:HugeCalls.*")
+  set(slow "*/Sweep.*:*/Proof.*:*/Rigs.*:Cards/Coherence.*:*/Mutations.*:HugeCalls.*")
   set(common NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
   gtest_discover_tests(${name} TEST_FILTER "-${slow}" ${common})
   gtest_discover_tests(${name} TEST_FILTER "${slow}" ${common} LABELS sweep)
@@ -28,8 +28,6 @@ riser_tests(unit-tests
           exec/reduce_test.cpp hip/abi_test.cpp perf/pattern_test.cpp plan/verifier_test.cpp
           topology/topology_test.cpp transports/ccnuma_test.cpp
   USES riser_comm riser_perf_pattern)
-find_path(RISER_HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS $ENV{ROCM_PATH}/include /opt/rocm/include
-  DOC "HIP's headers, for the test of Riser's ABI table")
 if(RISER_HIP_INCLUDE_DIR)
   target_include_directories(unit-tests SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})
 endif()
@@ -38,7 +36,9 @@ endif()
 riser_tests(api-tests
   SOURCES support/checked_call.cpp support/ranks.cpp
           api/arguments_test.cpp api/collectives_test.cpp api/cpp_api_test.cpp api/faults_test.cpp
-          api/groups_test.cpp api/routes_test.cpp vgpu/runtime_test.cpp
+          api/groups_test.cpp api/rigs_test.cpp api/routes_test.cpp
+          regions/litmus.cpp regions/regions_test.cpp regions/script.cpp
+          vgpu/mutations_test.cpp vgpu/runtime_test.cpp
   USES rccl riser vgpu)
 
 add_test(NAME riser-perf COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/perf/riser_perf_test.py -v)
@@ -52,4 +52,11 @@ endif()
 if(RISER_HAS_RADEON_CODE)
   add_test(NAME audit COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/audit/audit_test.sh
     ${PROJECT_SOURCE_DIR} ${RISER_LLVM_BIN} ${RISER_HIP_COMPILER} ${RISER_HIP_FLAGS})
+endif()
+
+if(TARGET stencil AND RISER_EXAMPLES_RUNTIME STREQUAL vgpu)
+  add_test(NAME examples
+    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/regions/examples_test.py -v)
+  set_tests_properties(examples PROPERTIES
+    ENVIRONMENT RISER_EXAMPLES=$<TARGET_FILE_DIR:stencil> LABELS sweep)
 endif()

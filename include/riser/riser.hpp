@@ -87,6 +87,7 @@ using Input = Elements<const void>;
 using Output = Elements<void>;
 
 class Rank;
+class Region;
 
 /// One rank of a communicator. Calls on a card are ordered on their stream; calls on the host are
 /// complete on return. Pass one buffer as both input and output to work in place.
@@ -117,6 +118,8 @@ class RISER_EXPORT Communicator {
   void abort();
 
  private:
+  friend class Region;
+
   explicit Communicator(std::shared_ptr<Rank> rank) : rank_(std::move(rank)) {}
   [[nodiscard]] const std::shared_ptr<Rank>& self() const;
 

@@ -1,6 +1,6 @@
 riser_shared_library(riser
   FOLDER lib EXPORTS cpp/exports.map
-  SOURCES cpp/riser.cpp
+  SOURCES cpp/region.cpp cpp/riser.cpp
   USES riser_comm)
 set_target_properties(riser PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

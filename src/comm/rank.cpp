@@ -1,5 +1,7 @@
 #include "comm/rank.hpp"
 
+#include <atomic>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "comm/validation.hpp"
@@ -51,7 +53,7 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, int ran
 static_assert(kHostGeometry.slots >= kMinQueueSlots && kCardGeometry.slots >= kMinQueueSlots);
 
 Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings)
-    : scope_(validated_card(card)) {
+    : scope_(validated_card(card)), card_(card), timeout_seconds_(settings.timeout_seconds) {
   validate_membership(rank, size);
   bootstrap_ = join_locally(id, rank, size, settings.timeout_seconds);
   connect(card, settings);
@@ -59,7 +61,7 @@ Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const S
 }
 
 void Rank::connect(std::optional<int> card, const Settings& settings) {
-  const Census census(*bootstrap_, card, settings);
+  census_ = std::make_unique<Census>(*bootstrap_, card, settings);
   hip::OwnedStream stream;
   bootstrap_->all_succeed([&] {
     if (!card) return;
@@ -67,14 +69,14 @@ void Rank::connect(std::optional<int> card, const Settings& settings) {
     stream = hip::create_stream();
   });
 
-  Topology topology = census.survey(*bootstrap_);
+  Topology topology = census_->survey(*bootstrap_);
   const Ring ring(ring_order(topology));
   repertoire_ = std::make_unique<Repertoire>(ring, rank(), settings.algorithm,
                                              card ? kCardBytesPerHop : kHostBytesPerHop);
   const std::vector<QueueId> queues = gather_queues(*bootstrap_, *repertoire_);
   fabric_ = std::make_unique<Fabric>(
       *bootstrap_, std::move(topology),
-      Fabric::Request{census, specs_of(queues, size()), card ? kCardGeometry : kHostGeometry,
+      Fabric::Request{*census_, specs_of(queues, size()), card ? kCardGeometry : kHostGeometry,
                       settings, kernels_.get(), stream.get()});
 
   bootstrap_->all_succeed([&] {
@@ -86,7 +88,7 @@ void Rank::connect(std::optional<int> card, const Settings& settings) {
     } else {
       host_ = std::make_unique<HostExecutor>(
           *program_, fabric_->windows(),
-          HostExecutor::Options{rank(), settings.timeout_seconds, census.crowded()});
+          HostExecutor::Options{rank(), settings.timeout_seconds, census_->crowded()});
     }
   });
   if (logs(LogLevel::info)) log_route(ring);
@@ -124,7 +126,19 @@ Rank::Route Rank::route_of(const Call& call) const {
 
 std::optional<Error> Rank::failure() const { return host_ ? host_->failure() : device_->failure(); }
 
+void Rank::stop_on_abort(const std::shared_ptr<std::uint64_t>& word) {
+  const std::scoped_lock lock(stop_words_mutex_);
+  std::erase_if(stop_words_, [](const auto& known) { return known.expired(); });
+  stop_words_.push_back(word);
+}
+
 void Rank::abort() {
+  const std::scoped_lock lock(stop_words_mutex_);
+  for (const auto& known : stop_words_) {
+    std::uint64_t running = 0;
+    if (const auto word = known.lock())
+      std::atomic_ref(*word).compare_exchange_strong(running, kStopped);
+  }
   if (host_) return host_->abort();
   if (const auto call = device_->unfinished_call()) {
     log(LogLevel::info, "rank {} is aborted in {}", rank(), describe(*call));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
@@ -41,19 +42,34 @@ class Rank {
   /// Checks a call and picks its plan. An empty call needs no job.
   [[nodiscard]] std::optional<Job> prepare(const Call& call) const;
   [[nodiscard]] Route route_of(const Call& call) const;
+
+  // What regions are built from.
   [[nodiscard]] Bootstrap& control_channel() const { return *bootstrap_; }
+  [[nodiscard]] std::optional<int> card() const { return card_; }
+  [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
+  [[nodiscard]] const Census& census() const { return *census_; }
+  [[nodiscard]] const Fabric& fabric() const { return *fabric_; }
+  [[nodiscard]] const KernelModule& kernels() const { return *kernels_; }
 
   /// The first error that broke this rank. Any thread may ask.
   [[nodiscard]] std::optional<Error> failure() const;
   /// Ends running and future calls without the peers. Any thread may call it.
   void abort();
+  /// Has abort() set this word to kStopped, unless it is set already.
+  void stop_on_abort(const std::shared_ptr<std::uint64_t>& word);
+  static constexpr std::uint64_t kStopped = 1;
 
  private:
   void connect(std::optional<int> card, const Settings& settings);
   void log_route(const Ring& ring) const;
 
   hip::MemberScope scope_;
+  std::optional<int> card_;
+  double timeout_seconds_;
+  std::mutex stop_words_mutex_;
+  std::vector<std::weak_ptr<std::uint64_t>> stop_words_;
   std::unique_ptr<Bootstrap> bootstrap_;
+  std::unique_ptr<Census> census_;
   std::unique_ptr<KernelModule> kernels_;
   std::unique_ptr<Repertoire> repertoire_;
   std::unique_ptr<Fabric> fabric_;

@@ -45,11 +45,20 @@ void reserve_address(Allocation& allocation, std::size_t offset_in_page = 0) {
   allocation.address = allocation.address_range.data() + offset_in_page;
 }
 
-void map_file(Allocation& allocation, const Descriptor& file, std::size_t offset) {
+flock lock_range(const Allocation& allocation, short type) {
+  return {type, SEEK_SET, static_cast<off_t>(allocation.file_offset),
+          static_cast<off_t>(allocation.bytes), 0};
+}
+
+/// The read lock tells other processes that this one uses the range.
+void map_file(Allocation& allocation, std::shared_ptr<Descriptor> file, std::size_t offset) {
   reserve_address(allocation);
   allocation.file_offset = offset;
-  allocation.backing_range = Mapping::shared(file, round_up(allocation.bytes, kPage), offset);
+  allocation.backing_range = Mapping::shared(*file, round_up(allocation.bytes, kPage), offset);
   allocation.backing = allocation.backing_range.data();
+  allocation.file = std::move(file);
+  const flock range = lock_range(allocation, F_RDLCK);
+  require(fcntl(allocation.file->get(), F_OFD_SETLK, &range) == 0, Status::out_of_memory);
 }
 
 /// New memory holds garbage, so that nothing comes to rely on zeros.
@@ -69,10 +78,15 @@ std::shared_ptr<Allocation> around(const Table& table, const void* address) {
 
 }  // namespace
 
+/// As on real cards, VRAM lives until its owner and all who imported it have let go.
 Allocation::~Allocation() {
-  // Gives the pages back. A process that still has them imported writes to fresh ones.
-  if (origin == Origin::vram && backing != nullptr)
+  if (!file) return;
+  flock range = lock_range(*this, F_UNLCK);
+  fcntl(file->get(), F_OFD_SETLK, &range);
+  range = lock_range(*this, F_WRLCK);
+  if (fcntl(file->get(), F_OFD_GETLK, &range) == 0 && range.l_type == F_UNLCK) {
     madvise(backing, backing_range.size(), MADV_REMOVE);
+  }
 }
 
 void* AddressSpace::add(std::shared_ptr<Allocation> allocation) {
@@ -84,10 +98,12 @@ void* AddressSpace::add(std::shared_ptr<Allocation> allocation) {
 void* AddressSpace::allocate_vram(int card, std::size_t bytes, bool cached) {
   const std::scoped_lock lock(mutex_);
   require(bytes <= rig_.vram_bytes - vram_in_use_[card], Status::out_of_memory);
-  if (!file_) file_ = {memfd_create("riser-virtual-vram", MFD_CLOEXEC), "create virtual VRAM"};
+  if (!file_)
+    file_ = std::make_shared<Descriptor>(memfd_create("riser-virtual-vram", MFD_CLOEXEC),
+                                         "create virtual VRAM");
   const std::size_t offset = file_bytes_;
   file_bytes_ += round_up(bytes, kPage);
-  require(ftruncate(file_.get(), static_cast<off_t>(file_bytes_)) == 0, Status::out_of_memory);
+  require(ftruncate(file_->get(), static_cast<off_t>(file_bytes_)) == 0, Status::out_of_memory);
 
   auto allocation = make(Origin::vram, card, card, bytes, cached);
   map_file(*allocation, file_, offset);
@@ -140,7 +156,7 @@ hip::IpcHandle AddressSpace::export_vram(const void* address) {
   require(allocation && allocation->origin == Origin::vram && rig_.kind != RigKind::no_ipc);
   require(allocation->address == address);
   const Handle handle{kHandleMagic, allocation->file_offset, allocation->bytes, getpid(),
-                      file_.get(),  allocation->home,        allocation->cached};
+                      file_->get(), allocation->home,        allocation->cached};
   hip::IpcHandle opaque{};
   std::memcpy(&opaque, &handle, sizeof handle);
   return opaque;
@@ -158,7 +174,7 @@ void* AddressSpace::import_vram(int card, const hip::IpcHandle& opaque) {
   require(fd >= 0, Status::invalid_device_pointer);
 
   auto allocation = make(Origin::imported, card, handle.home, handle.bytes, handle.cached);
-  map_file(*allocation, Descriptor(fd, "open virtual VRAM"), handle.file_offset);
+  map_file(*allocation, std::make_shared<Descriptor>(fd, "open virtual VRAM"), handle.file_offset);
   const std::scoped_lock lock(mutex_);
   return add(std::move(allocation));
 }

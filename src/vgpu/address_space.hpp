@@ -37,6 +37,7 @@ struct Allocation {
 
   Mapping address_range;
   Mapping backing_range;
+  std::shared_ptr<Descriptor> file;
   std::size_t file_offset = 0;
 
   [[nodiscard]] bool holds(const void* first, std::size_t count) const {
@@ -83,7 +84,7 @@ class AddressSpace {
   Table by_address_;
   Table registered_by_host_;
   /// All of this process's VRAM, so that it takes one descriptor. Offsets are never reused.
-  Descriptor file_;
+  std::shared_ptr<Descriptor> file_;
   std::size_t file_bytes_ = 0;
   std::array<std::size_t, kMaxCards> vram_in_use_{};
   std::array<void*, kMaxCards> hdp_registers_{};

@@ -193,8 +193,9 @@ std::uint64_t riser_vgpu_exchange(std::uint64_t* address, std::uint64_t expected
 bool riser_vgpu_omits(const char* operation, const char* site) noexcept {
   const std::string_view omitted = Workgroup::current().hardware().rig.omitted;
   const std::size_t at = omitted.find('@');
-  return at != std::string_view::npos && omitted.substr(0, at) == operation &&
-         omitted.substr(at + 1) == site;
+  if (at == std::string_view::npos || omitted.substr(0, at) != operation) return false;
+  const std::string_view function = site;  // Some compilers add a template's arguments.
+  return omitted.substr(at + 1) == function.substr(0, function.find('<'));
 }
 
 void riser_vgpu_release() noexcept {

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <fstream>
 
 #include "base/error.hpp"
 #include "base/vocabulary.hpp"
@@ -15,6 +17,20 @@ namespace {
 constexpr std::size_t kGranule = std::size_t{64} << 10;
 
 }  // namespace
+
+void require_host_memory(std::size_t bytes) {
+  std::size_t available = SIZE_MAX;
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string field; meminfo >> field;) {
+    if (std::size_t kib = 0; field == "MemAvailable:" && meminfo >> kib) available = kib << 10;
+  }
+  if (std::size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit)
+    available = std::min(available, limit);
+  if (bytes > available) {
+    fail(ErrorCode::system, "cannot allocate {} bytes of host memory: only {} are available", bytes,
+         available);
+  }
+}
 
 Descriptor create_host_window(std::size_t bytes) {
   Descriptor file(memfd_create("riser-window", MFD_CLOEXEC), "create shared memory");

@@ -8,8 +8,11 @@
 
 namespace riser {
 
-/// Zeroed memory to share. Its pages are taken now, so that they lie on the caller's NUMA node, and
-/// so that a shortage is an error here and not a crash later.
+/// Fails if the machine or the container cannot spare this much. Taking it would not fail: the
+/// kernel would end some process.
+void require_host_memory(std::size_t bytes);
+
+/// Zeroed memory to share. Its pages are taken now, so that they lie on the caller's NUMA node.
 Descriptor create_host_window(std::size_t bytes);
 
 /// One rank's view of a host window, its own or a peer's.

@@ -2,6 +2,7 @@
 #include "exec/device/lane.hpp"
 #include "riser/device.hpp"
 #include "transports/ccnuma/path_test.hpp"
+#include "transports/ccnuma/region_calls.hpp"
 
 RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list) {
   const std::uint32_t lane = riser::device::group_index();
@@ -16,4 +17,9 @@ RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list
 RISER_KERNEL(riser_test_paths, riser::ccnuma::kPathTestThreads,
              const riser::ccnuma::PathTests tests) {
   riser::ccnuma::run_path_tests(tests);
+}
+
+RISER_KERNEL(riser_region_call, riser::ccnuma::kRegionCallThreads,
+             const riser::ccnuma::RegionCall call) {
+  riser::ccnuma::run_region_call(call);
 }

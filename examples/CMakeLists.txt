@@ -1,0 +1,16 @@
+if(NOT RISER_HIP_INCLUDE_DIR)
+  message(STATUS "Riser: HIP's headers were not found, so the examples are left out")
+  return()
+endif()
+set(RISER_EXAMPLES_RUNTIME vgpu CACHE STRING "The libamdhip64 that the examples link: vgpu, or a path")
+
+# Each example's kernels are built twice: for Radeons into a file, and for the CPU into the program.
+foreach(name IN ITEMS embedding stencil)
+  riser_kernel_image(${name} SOURCE ${name}_kernels.hpp AUDIT launchable)
+  add_executable(${name} ${name}.cpp)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE riser_options riser ${RISER_EXAMPLES_RUNTIME})
+  target_include_directories(${name} SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})
+  target_compile_definitions(${name} PRIVATE __HIP_PLATFORM_AMD__)
+  add_dependencies(${name} ${name}_image)
+endforeach()

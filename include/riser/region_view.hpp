@@ -1,0 +1,88 @@
+// What a kernel needs to reach a region. Usable in kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace riser {
+namespace detail {
+
+/// One rank's share of a region: an inbox for each rank, the pages' versions, then the pages.
+struct RegionHome {
+  std::byte* base;
+  std::uint32_t* hdp_flush;
+};
+
+enum class RegionFault : std::uint8_t {
+  none,
+  aborted,
+  bad_access,
+  bad_argument,
+  signal,
+  barrier,
+  lock,
+  own_card
+};
+
+/// A fault fits one word, which also stops every wait, so that threads never mix their reports.
+struct RegionStatus {
+  static constexpr std::uint64_t kMaxNumber = (std::uint64_t{1} << 48) - 1;
+
+  std::uint64_t word;
+
+  static constexpr RegionStatus of(RegionFault fault, std::uint32_t rank, std::uint64_t number) {
+    return {static_cast<std::uint64_t>(fault) | (rank & 0xff) << 8 |
+            (number < kMaxNumber ? number : kMaxNumber) << 16};
+  }
+  [[nodiscard]] constexpr RegionFault fault() const {
+    return static_cast<RegionFault>(word & 0xff);
+  }
+  [[nodiscard]] constexpr std::uint32_t rank() const { return word >> 8 & 0xff; }
+  [[nodiscard]] constexpr std::uint64_t number() const { return word >> 16; }
+};
+
+/// Words that only one card touches, with atomics. One more for each lock follows them.
+struct RegionCardState {
+  std::uint64_t gate;  ///< Barriers passed in the upper half, workgroups waiting in the lower.
+  std::uint64_t releasing;
+  std::uint64_t releases;
+};
+
+/// A writer's words in a rank's inbox: the barrier's, then the locks', then the signals'.
+inline constexpr std::uint32_t kFirstLockWord = 1;
+inline constexpr std::uint32_t kCacheWays = 4;
+inline constexpr std::uint32_t kPageHomeBits = 8;
+
+struct RegionTables {
+  const RegionHome* homes;     ///< By rank.
+  const std::uint32_t* pages;  ///< By page: its place in its home, and in the low bits that rank.
+  std::uint64_t* dirty;        ///< A bit for each page written since the last release, or null.
+  std::uint64_t* tags;         ///< By frame. See region_cache.hpp.
+  std::uint64_t* baselines;
+  std::byte* frames;
+  RegionCardState* state;
+  std::uint64_t* status;  ///< A RegionStatus, in host memory.
+  std::uint64_t bytes;
+  std::uint64_t timeout_ticks;
+  std::uint64_t versions_offset;
+  std::uint64_t pages_offset;
+  std::uint32_t inbox_bytes;
+  std::uint32_t page_shift;
+  std::uint32_t dirty_words;
+  std::uint32_t cache_sets;
+  std::uint32_t rank;
+  std::uint32_t ranks;
+  std::uint32_t signals;
+  std::uint32_t locks;
+  std::uint32_t local_home;  ///< This rank if its home is in its own VRAM, or else no rank.
+};
+
+}  // namespace detail
+
+/// Pass it to a kernel by value, and make a RegionAccess from it there. It is valid on its own
+/// rank, while its Region lives.
+struct RegionView {
+  detail::RegionTables tables;  ///< Not part of the API.
+};
+
+}  // namespace riser

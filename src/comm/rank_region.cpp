@@ -1,0 +1,215 @@
+#include "comm/rank_region.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "base/deadline.hpp"
+#include "base/error.hpp"
+#include "comm/sharing.hpp"
+
+namespace riser {
+namespace {
+
+using ccnuma::RegionCall;
+using detail::RegionFault;
+
+constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
+constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
+
+ccnuma::RegionLayout agree_on_layout(Bootstrap& bootstrap, const RegionOptions& options) {
+  std::optional<ccnuma::RegionLayout> layout;
+  const auto descriptions = bootstrap.gather_results(
+      [&] { return layout.emplace(options, bootstrap.size()).describe(); });
+  for (int rank = 1; rank < bootstrap.size(); ++rank) {
+    if (descriptions[rank] == descriptions[0]) continue;
+    fail(ErrorCode::invalid_usage,
+         "the ranks disagree on a region: rank 0 asks for {}, but rank {} for {}", descriptions[0],
+         rank, descriptions[rank]);
+  }
+  return std::move(layout).value();
+}
+
+Error explain(detail::RegionStatus status, const detail::RegionTables& region,
+              double timeout_seconds) {
+  const auto late = [&](const char* what) -> Error {
+    return {ErrorCode::remote,
+            formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} at {} {} of a region",
+                      region.rank, timeout_seconds, status.rank(), what, status.number())};
+  };
+  switch (status.fault()) {
+    case RegionFault::bad_access:
+      return {ErrorCode::invalid_usage,
+              formatted("a kernel of rank {} used {} bytes at offset {}, which is misaligned or "
+                        "outside the region's {} bytes",
+                        region.rank, status.rank(), status.number(), region.bytes)};
+    case RegionFault::bad_argument:
+      return {ErrorCode::invalid_usage,
+              formatted("a kernel of rank {} named rank, signal or lock {}, but the region has {} "
+                        "ranks, {} signals and {} locks",
+                        region.rank, status.number(), region.ranks, region.signals, region.locks)};
+    case RegionFault::signal:
+      return late("signal");
+    case RegionFault::barrier:
+      return late("barrier");
+    case RegionFault::lock:
+      return late("lock");
+    case RegionFault::own_card:
+      return {ErrorCode::invalid_usage,
+              formatted("a workgroup of rank {} timed out behind another on its card: one keeps a "
+                        "lock or skips a barrier, "
+                        "or the kernel has more workgroups than run at once",
+                        region.rank)};
+    default:
+      return aborted_error(static_cast<int>(region.rank));
+  }
+}
+
+}  // namespace
+
+static_assert(static_cast<std::uint64_t>(RegionFault::aborted) == Rank::kStopped);
+
+RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
+    : rank_(std::move(rank)),
+      scope_(rank_->card()),
+      layout_(agree_on_layout(rank_->control_channel(), options)) {
+  hip::OwnedStream stream;
+  rank_->control_channel().all_succeed([&] {
+    if (const auto error = rank_->failure()) throw Error(*error);
+    if (rank_->card()) stream = hip::create_stream();
+  });
+  connect_homes(stream.get());
+  rank_->control_channel().all_succeed([&] { make_tables(options, stream.get()); });
+  rank_->stop_on_abort(status_);
+  scope_.leave();
+}
+
+/// A home is in VRAM if every other card has a proved path to it, and else in host memory.
+void RankRegion::connect_homes(hip::Stream stream) {
+  Bootstrap& bootstrap = rank_->control_channel();
+  std::set<int> in_vram;
+  std::set<int> on_host;
+  std::size_t host_bytes = 0;
+  for (int owner = 0; owner < rank_->size(); ++owner) {
+    const bool reachable = rank_->card() && rank_->fabric().p2p_writers(owner) == rank_->size() - 1;
+    (reachable ? in_vram : on_host).insert(owner);
+    if (!reachable) host_bytes += layout_.home_bytes(owner);
+  }
+  bootstrap.all_succeed([&] { require_host_memory(host_bytes); });
+
+  const std::size_t own_bytes =
+      in_vram.contains(rank_->rank()) ? layout_.home_bytes(rank_->rank()) : 0;
+  SharedVram shared = share_vram_windows(bootstrap, rank_->census(), in_vram, own_bytes, stream);
+  for (const int owner : in_vram) {
+    // The owner's own failure is the cause of the others'.
+    for (int turn = 0; turn < rank_->size(); ++turn) {
+      const int rank = (owner + turn) % rank_->size();
+      if (!shared.failures[rank][owner].empty())
+        fail(ErrorCode::hip, "rank {}: {}", rank, shared.failures[rank][owner]);
+    }
+  }
+  vram_homes_ = std::move(shared.windows);
+  host_homes_ = share_host_windows(
+      bootstrap, on_host,
+      [&](int owner) { return on_host.contains(owner) ? layout_.home_bytes(owner) : 1; },
+      rank_->card().has_value());
+}
+
+template <class T>
+T* RankRegion::private_table(std::size_t count, hip::Stream stream, const T* contents) {
+  const std::size_t bytes = count * sizeof(T);
+  if (bytes == 0) return nullptr;
+  std::byte* table = nullptr;
+  if (!rank_->card()) {
+    table = host_tables_.emplace_back(Mapping::anonymous(bytes)).data();
+    if (contents != nullptr) std::memcpy(table, contents, bytes);
+  } else if (contents != nullptr) {
+    table =
+        card_tables_.emplace_back(hip::upload(std::as_bytes(std::span(contents, count)), stream))
+            .get();
+  } else {
+    table = card_tables_.emplace_back(hip::allocate(bytes)).get();
+    hip::zero_now(table, bytes, stream);
+  }
+  return reinterpret_cast<T*>(table);
+}
+
+void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
+  const std::optional<int> card = rank_->card();
+  // CPUs are coherent by themselves, so host ranks need neither copies nor versions.
+  detail::RegionTables& tables = view_.tables = layout_.shape(card ? options.cache_bytes : 0);
+  tables.rank = rank_->rank();
+  tables.local_home = vram_homes_.contains(rank_->rank()) ? tables.rank : tables.ranks;
+  tables.dirty_words = card ? divide_up(layout_.page_table().size(), 64) : 0;
+
+  std::vector<detail::RegionHome> homes(rank_->size());
+  for (const auto& [owner, window] : vram_homes_)
+    homes[owner] = {window.address(), window.hdp_flush()};
+  for (const auto& [owner, window] : host_homes_) homes[owner] = {window.address(), nullptr};
+  const std::size_t frames = std::size_t{tables.cache_sets} * detail::kCacheWays;
+  tables.homes = private_table(homes.size(), stream, homes.data());
+  tables.pages = private_table(layout_.page_table().size(), stream, layout_.page_table().data());
+  tables.dirty = private_table<std::uint64_t>(tables.dirty_words, stream);
+  tables.tags = private_table<std::uint64_t>(frames, stream);
+  tables.baselines = private_table<std::uint64_t>(frames, stream);
+  tables.frames = private_table<std::byte>(2 * frames * layout_.page_bytes(), stream);
+  tables.state = reinterpret_cast<detail::RegionCardState*>(private_table<std::byte>(
+      sizeof(detail::RegionCardState) + tables.locks * sizeof(std::uint64_t), stream));
+
+  if (card) {
+    const std::shared_ptr<std::byte> pinned = hip::allocate_pinned(sizeof(std::uint64_t));
+    status_ = std::reinterpret_pointer_cast<std::uint64_t>(pinned);
+    tables.status = reinterpret_cast<std::uint64_t*>(hip::device_address(pinned.get()));
+    tables.timeout_ticks = hip::to_ticks(rank_->timeout_seconds(), *card);
+    staging_ = hip::allocate_pinned(kStagingBytes);
+  } else {
+    status_ = std::make_shared<std::uint64_t>(0);
+    tables.status = status_.get();
+    tables.timeout_ticks = to_ticks(rank_->timeout_seconds(), device::detail::kCpuTicksPerSecond);
+  }
+}
+
+void RankRegion::run(RegionCall call, hip::Stream stream) {
+  if (const std::optional<int> card = rank_->card()) {
+    const hip::CardScope scope(*card);
+    stream = hip::plain_stream(stream);
+    if (call.buffer != nullptr) call.buffer = hip::device_address(call.buffer);
+    const auto groups = static_cast<unsigned>(
+        std::max<std::uint64_t>(1, divide_up(call.bytes, kBytesPerCopyGroup)));
+    launch_kernel(rank_->kernels().function("riser_region_call"), groups,
+                  ccnuma::kRegionCallThreads, &call, stream);
+    hip::check(hip::runtime().hipStreamSynchronize(stream), "finish a call on a region");
+  } else {
+    ccnuma::run_region_call(call);
+  }
+  check();
+}
+
+void RankRegion::copy(RegionCall::Kind kind, std::size_t offset, std::byte* data, std::size_t bytes,
+                      hip::Stream stream) {
+  layout_.require_range(offset, bytes);
+  check();
+  RegionView view = view_;
+  // Reading from the homes needs no acquire, and leaves the kernels' copies alone.
+  if (kind == RegionCall::Kind::read) view.tables.cache_sets = 0;
+  if (!staging_) return run({view, data, offset, bytes, kind}, stream);
+
+  for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
+    const std::size_t piece = std::min(kStagingBytes, bytes - done);
+    if (kind == RegionCall::Kind::write) std::memcpy(staging_.get(), data + done, piece);
+    run({view, staging_.get(), offset + done, piece, kind}, stream);
+    if (kind == RegionCall::Kind::read) std::memcpy(data + done, staging_.get(), piece);
+  }
+}
+
+void RankRegion::barrier(hip::Stream stream) {
+  check();
+  run({view_, nullptr, 0, 0, RegionCall::Kind::barrier}, stream);
+}
+
+void RankRegion::check() const {
+  const detail::RegionStatus status{std::atomic_ref(*status_).load()};
+  if (status.word != 0) throw explain(status, view_.tables, rank_->timeout_seconds());
+}
+
+}  // namespace riser

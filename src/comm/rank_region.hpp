@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/rank.hpp"
+#include "transports/ccnuma/region_calls.hpp"
+#include "transports/ccnuma/region_layout.hpp"
+
+namespace riser {
+
+/// One rank's part in a region: its home, its views of the other homes, and its cache.
+class RankRegion {
+ public:
+  /// Collective.
+  RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options);
+  RankRegion(const RankRegion&) = delete;
+  RankRegion& operator=(const RankRegion&) = delete;
+  ~RankRegion() { scope_.reenter(); }
+
+  [[nodiscard]] const RegionView& view() const { return view_; }
+  [[nodiscard]] const ccnuma::RegionLayout& layout() const { return layout_; }
+
+  void copy(ccnuma::RegionCall::Kind kind, std::size_t offset, std::byte* data, std::size_t bytes,
+            hip::Stream stream);
+  void barrier(hip::Stream stream);
+  void check() const;
+
+ private:
+  void connect_homes(hip::Stream stream);
+  void make_tables(const RegionOptions& options, hip::Stream stream);
+  template <class T>
+  T* private_table(std::size_t count, hip::Stream stream, const T* contents = nullptr);
+  void run(ccnuma::RegionCall call, hip::Stream stream);
+
+  std::shared_ptr<Rank> rank_;
+  hip::MemberScope scope_;
+  ccnuma::RegionLayout layout_;
+  std::map<int, PeerWindow> vram_homes_;
+  std::map<int, HostWindow> host_homes_;
+  std::shared_ptr<std::uint64_t> status_;
+  hip::PinnedMemory staging_;
+  std::vector<Mapping> host_tables_;
+  /// Last, so that it is freed first, which waits for the kernels that use all of the above.
+  std::vector<hip::DeviceMemory> card_tables_;
+  RegionView view_{};
+};
+
+}  // namespace riser

@@ -1,0 +1,106 @@
+// A tiny instruction set over a region, so that one kernel can run any test.
+#pragma once
+
+#include <cstdint>
+
+#include "riser/region_access.hpp"
+
+namespace riser::test {
+
+enum class Op : std::uint32_t {
+  read,
+  write,
+  add,
+  release,
+  acquire,
+  signal,
+  wait,
+  barrier,
+  lock,
+  unlock,
+  pause
+};
+
+struct Instruction {
+  Op op;
+  std::uint32_t width;  ///< Of each access in bytes. For signal and wait, the other rank.
+  std::uint64_t where;  ///< An offset, a slot or a lock.
+  std::uint32_t words;  ///< How many words to access.
+  std::uint32_t value;  ///< Word i is written as value + i. Also a signal's value, or naps.
+  std::uint32_t log;    ///< Where a read puts its words.
+};
+
+struct Listing {
+  RegionView view;
+  const Instruction* instructions;
+  const std::uint32_t* starts;  ///< By workgroup, and one more.
+  std::uint32_t* log;
+};
+
+template <std::uint32_t Words>
+struct Bundle {
+  std::uint32_t words[Words];
+};
+
+template <std::uint32_t Words>
+RISER_DEVICE void access(const RegionAccess& region, const Instruction& step, std::uint32_t* log) {
+  for (std::uint32_t first = device::thread_index() * Words; first < step.words;
+       first += device::group_size() * Words) {
+    const std::uint64_t offset = step.where + 4 * std::uint64_t{first};
+    Bundle<Words> bundle{};
+    if (step.op != Op::write) bundle = region.read<Bundle<Words>>(offset);
+    if (step.op == Op::read) {
+      device::store(log + step.log + first, bundle);
+      continue;
+    }
+    for (std::uint32_t i = 0; i < Words; ++i) bundle.words[i] += step.value + first + i;
+    region.write(offset, bundle);
+  }
+}
+
+RISER_DEVICE bool perform(const RegionAccess& region, const Instruction& step, std::uint32_t* log) {
+  const auto index = static_cast<std::uint32_t>(step.where);
+  switch (step.op) {
+    case Op::release:
+      return region.release();
+    case Op::acquire:
+      region.acquire();
+      return true;
+    case Op::signal:
+      return region.signal(step.width, index, step.value);
+    case Op::wait:
+      return region.wait(step.width, index, step.value);
+    case Op::barrier:
+      return region.barrier();
+    case Op::lock:
+      return region.lock(index);
+    case Op::unlock:
+      return region.unlock(index);
+    case Op::pause:
+      for (std::uint32_t nap = 0; nap < step.value; ++nap) device::nap();
+      return true;
+    default:
+      if (step.width == 4) access<1>(region, step, log);
+      if (step.width == 8) access<2>(region, step, log);
+      if (step.width == 16) access<4>(region, step, log);
+      return true;
+  }
+}
+
+RISER_DEVICE bool is_access(Op op) { return op == Op::read || op == Op::write || op == Op::add; }
+
+RISER_DEVICE void run_listing(const Listing& listing) {
+  const RegionAccess region(listing.view);
+  const std::uint32_t* range = listing.starts + device::group_index();
+  bool follows_access = false;
+  for (std::uint32_t at = device::load_constant(range); at < device::load_constant(range + 1);
+       ++at) {
+    const Instruction step = device::load_constant(listing.instructions + at);
+    // Only between two accesses, so that the region's own barriers are all that orders the rest.
+    if (follows_access && is_access(step.op)) device::barrier();
+    follows_access = is_access(step.op) || (follows_access && step.op == Op::pause);
+    if (!perform(region, step, listing.log)) return;
+  }
+}
+
+}  // namespace riser::test

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "tests/support/ranks.hpp"
+
+namespace riser::test {
+
+/// Four cards on every rig that has a working path, and on RDNA2 and RDNA4, which follow other
+/// rules.
+inline std::vector<Cluster> every_rig() {
+  std::vector<Cluster> clusters;
+  for (const Spread spread : {Spread::threads, Spread::processes}) {
+    for (const char* rig : {"p2p", "no-p2p", "stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p",
+                            "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed"}) {
+      clusters.push_back({rig, 4, spread});
+    }
+  }
+  for (const char* rig : {"p2p", "no-p2p", "stale-p2p"}) {
+    clusters.push_back({rig, 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1201"}}});
+  }
+  clusters.push_back({"p2p", 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1030"}}});
+  return clusters;
+}
+
+/// The cluster under each of a few seeds. RISER_TEST_SEEDS asks for more.
+inline std::vector<Cluster> under_seeds(const Cluster& cluster) {
+  const char* wanted = secure_getenv("RISER_TEST_SEEDS");
+  std::vector<Cluster> clusters(wanted != nullptr ? std::stoi(wanted) : 2, cluster);
+  for (std::size_t i = 0; i < clusters.size(); ++i) {
+    clusters[i].extra["RISER_VGPU_SEED"] = std::to_string(101 + i);
+    clusters[i].extra["NCCL_DEBUG"] = "none";
+  }
+  return clusters;
+}
+
+inline std::uint64_t seed_of(const Cluster& cluster) {
+  return std::stoull(cluster.extra.at("RISER_VGPU_SEED"));
+}
+
+}  // namespace riser::test
