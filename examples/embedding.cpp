@@ -1,5 +1,7 @@
 // Runs a read-mostly, skewed load on the sharded embedding table, with and without a cache, and
 // checks every lookup. On virtual cards it also counts the bytes that cross PCIe.
+//
+//   embedding [ZIPF_EXPONENT]
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -18,8 +20,7 @@ namespace {
 
 constexpr std::uint32_t kRows = 16'384;
 constexpr std::uint32_t kRowValues = Batch::kRowBytes / sizeof(float);
-constexpr double kZipfExponent = 1.4;
-constexpr int kSteps = 8;
+constexpr int kSteps = 12;
 constexpr std::uint32_t kLookupsPerStep = 8192;  // By each rank.
 constexpr std::uint32_t kUpdatesPerStep = 64;    // By all ranks together.
 constexpr std::size_t kBudgetBytes = 2 << 20;
@@ -27,11 +28,11 @@ constexpr std::size_t kBudgetBytes = 2 << 20;
 /// Rows by a Zipf distribution, with the popular ones scattered over the table.
 class Popularity {
  public:
-  Popularity() : rows_(kRows) {
+  explicit Popularity(double exponent) : rows_(kRows) {
     std::iota(rows_.begin(), rows_.end(), 0);
     std::ranges::shuffle(rows_, std::mt19937(1));
     for (std::uint32_t place = 1; place <= kRows; ++place)
-      weights_.push_back(std::pow(place, -kZipfExponent));
+      weights_.push_back(std::pow(place, -exponent));
   }
 
   [[nodiscard]] std::vector<std::uint32_t> draw(std::uint32_t count, std::uint32_t seed) const {
@@ -72,7 +73,8 @@ void look_up_and_check(const example::Runner& runner, const riser::Region& table
 }
 
 /// Returns this rank's bytes across PCIe, from a cold cache on.
-std::uint64_t run_load(example::Runner& runner, std::size_t cache_bytes) {
+std::uint64_t run_load(example::Runner& runner, const Popularity& popularity,
+                       std::size_t cache_bytes) {
   const int rank = runner.comm.rank();
   std::vector<float> expected(std::size_t{kRows} * kRowValues);
   std::iota(expected.begin(), expected.end(), 0.0F);
@@ -83,7 +85,6 @@ std::uint64_t run_load(example::Runner& runner, std::size_t cache_bytes) {
   if (rank == 0) table.write(0, std::as_bytes(std::span(expected)));
   table.barrier();
 
-  const Popularity popularity;
   const std::uint64_t before = bytes_across_pcie(runner.comm);
   for (int step = 0; step < kSteps; ++step) {
     look_up_and_check(runner, table, popularity.draw(kLookupsPerStep, 1000 * (rank + 1) + step),
@@ -107,12 +108,13 @@ std::uint64_t run_load(example::Runner& runner, std::size_t cache_bytes) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
+  const Popularity popularity(argc > 1 ? std::strtod(argv[1], nullptr) : 1.4);
   std::atomic<std::uint64_t> uncached{0};
   std::atomic<std::uint64_t> cached{0};
   example::on_all_ranks("embedding.hipfb", [&](example::Runner& runner) {
-    uncached += run_load(runner, 0);
-    cached += run_load(runner, kBudgetBytes);
+    uncached += run_load(runner, popularity, 0);
+    cached += run_load(runner, popularity, kBudgetBytes);
   });
   std::cout << "every lookup is right\n";
   if (uncached == 0) return 0;

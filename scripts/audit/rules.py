@@ -27,7 +27,9 @@ def _writes_back_without_waiting(kernel: Kernel) -> bool:
     """Some compilers drop the wait when the wave has no store of its own outstanding."""
     pending = False
     for instruction in kernel.instructions:
-        if pending and re.match(r"global_(store|atomic)|s_barrier|s_c?branch|s_endpgm", instruction):
+        if pending and re.match(
+            r"global_(store|atomic)|s_barrier|s_c?branch|s_endpgm", instruction
+        ):
             return True
         if instruction.startswith("global_wb"):
             pending = True

@@ -1,5 +1,6 @@
 #include "vgpu/group_memory.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace riser::vgpu {
@@ -98,6 +99,7 @@ void GroupMemory::write_through(const LineWrite& write) {
 }
 
 void GroupMemory::send_all(std::uint32_t wave) {
+  std::ranges::reverse(loose_);  // A fence orders nothing that is on one side of it.
   std::erase_if(loose_, [&](const LooseStore& store) {
     if (store.wave == wave) card_->write(store.write, Scope::system);
     return store.wave == wave;

@@ -48,7 +48,9 @@ class RiserPerf(unittest.TestCase):
 
     def test_every_collective_type_and_operation(self):
         for collective, rows in [("all_reduce", 100), ("broadcast", 20), ("gather", 20)]:
-            report = self.report(f"{collective} -g 5 -b 1000 -e 70K -i 69K -d all -o all -r 2", HOST)
+            report = self.report(
+                f"{collective} -g 5 -b 1000 -e 70K -i 69K -d all -o all -r 2", HOST
+            )
             self.assertEqual(len(report["rows"]), rows)
 
     def test_virtual_cards_report_their_transport(self):

@@ -7,13 +7,21 @@ import unittest
 from pathlib import Path
 
 FOLDER = Path(os.environ["RISER_EXAMPLES"])
-CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("RISER_", "NCCL_", "HIP_"))}
+CLEAN = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith(("RISER_", "NCCL_", "HIP_"))
+}
 
 
 class Examples(unittest.TestCase):
     def run_example(self, name, cards):
         result = subprocess.run(
-            [FOLDER / name], env={**CLEAN, "RISER_VGPU": cards}, capture_output=True, text=True, timeout=250
+            [FOLDER / name],
+            env={**CLEAN, "RISER_VGPU": cards},
+            capture_output=True,
+            text=True,
+            timeout=250,
         )
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertIn("cards" if cards else "host ranks", result.stdout)

@@ -81,6 +81,24 @@ void lock_hand_over(RegionRank rank) {
   script.run(region);
 }
 
+/// Ranks reach for a free lock at nearly the same moment, again and again.
+void lock_contention(RegionRank rank) {
+  Region region = interleaved(rank, 1);
+  Script script(rank.self, 1);
+  for (int round = 0; round < 4 * kRounds; ++round) {
+    script.barrier();
+    for (const Agent agent : script.agents()) {
+      script.emit(agent, Op::pause, 0, (round * 7 + agent.rank * round) % 23);
+      script.emit(agent, Op::lock);
+      script.add(agent, 0, 1);
+      script.emit(agent, Op::unlock);
+    }
+  }
+  script.barrier();
+  script.read({0}, 0, 1);
+  script.run(region);
+}
+
 /// Several workgroups sweep 24 pages through four frames, and pages change while they are out.
 void eviction(RegionRank rank) {
   Region region = interleaved(rank, 24, 9 * kPage);

@@ -10,7 +10,7 @@
 namespace riser::test {
 namespace {
 
-constexpr int kSeeds = 25;
+constexpr int kSeeds = 40;
 
 using Workload = bool (*)(const Cluster&);
 
@@ -82,7 +82,8 @@ INSTANTIATE_TEST_SUITE_P(
         Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
         Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
         Mutation{"barrier@refresh", regions_pass}, Mutation{"acquire@refresh", regions_pass},
-        Mutation{"barrier@by_one_thread", regions_pass}, Mutation{"release@announce", regions_pass},
+        Mutation{"barrier@by_one_thread", regions_pass},
+        Mutation{"release@announce", regions_pass, "no-p2p"},
         Mutation{"guard@announce", regions_pass}),
     testing::PrintToStringParamName());
 
