@@ -48,7 +48,8 @@ constexpr Schedule make_schedule(std::uint64_t block_bytes, std::uint32_t parts,
                                  const ChunkLimits& limits) {
   // Small calls would spend much of their time in the divisions below.
   if (parts == 1 && block_bytes <= limits.lane_chunk_bytes) {
-    return {block_bytes, 1, static_cast<std::uint32_t>(round_up(block_bytes, kChunkAlignment)), 1, 1};
+    return {block_bytes, 1, static_cast<std::uint32_t>(round_up(block_bytes, kChunkAlignment)), 1,
+            1};
   }
   const std::uint64_t part_bytes = divide_up(block_bytes, parts);
   const std::uint64_t wanted = divide_up(part_bytes, limits.lane_chunk_bytes);

@@ -1,9 +1,7 @@
 // Each of these has one flaw that the audit must find. FLAW chooses it.
 #include "riser/device.hpp"
 
-using riser::device::load;
-using riser::device::store;
-using riser::device::thread_index;
+using namespace riser::device;
 
 #if FLAW == 0
 RISER_KERNEL(sound, 64, int* values) { store(values + thread_index(), 1); }
@@ -22,7 +20,7 @@ RISER_KERNEL(scratch, 64, int* values) {
 #elif FLAW == 3
 RISER_KERNEL(indirect, 64, void (*function)()) { function(); }
 #elif FLAW == 4
-RISER_KERNEL(atomic, 64, std::uint64_t* word) { riser::device::compare_exchange(word, 0, 1); }
+RISER_KERNEL(atomic, 64, std::uint64_t* word) { compare_exchange(word, 0, 1); }
 #elif FLAW == 5
 RISER_KERNEL(fused, 64, _Float16* values, float scale) {
   store(values,
@@ -31,6 +29,6 @@ RISER_KERNEL(fused, 64, _Float16* values, float scale) {
 #elif FLAW == 6
 RISER_KERNEL(unawaited, 64, std::uint64_t* flag) {
   asm volatile("global_wb scope:SCOPE_SYS" ::: "memory");
-  riser::device::store_system(flag, std::uint64_t{1});
+  store_system(flag, std::uint64_t{1});
 }
 #endif
