@@ -37,9 +37,7 @@ Pattern::Pattern(DataType type, int divisor, ValueAt value_at)
     using Wide = typename A::Wide;
     for (std::size_t i = 0; i < kPeriod; ++i) {
       const int value = value_at(i);
-      const auto element = A::narrow(std::is_integral_v<Wide>
-                                         ? static_cast<Wide>(value / divisor)
-                                         : static_cast<Wide>(static_cast<double>(value) / divisor));
+      const auto element = A::narrow(static_cast<Wide>(static_cast<double>(value) / divisor));
       std::memcpy(&period_[i * sizeof element], &element, sizeof element);
     }
   });

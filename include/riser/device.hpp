@@ -4,10 +4,10 @@
 // virtual card check every access. So a kernel that should run on all three reaches memory through
 // these functions alone. docs/kernels.md shows one.
 //
-//   RISER_KERNEL(name, max_threads, parameters...) { ... }   defines a kernel, in one dimension
+//   RISER_KERNEL(name, max_threads, parameters...) { ... }   defines a kernel
 //   RISER_DEVICE                                             marks a function that kernels call
 //
-//   thread_index() group_size() group_index() group_count()
+//   thread_index() group_size() group_index() group_count()    over all dimensions, x fastest
 //   shared<T>()                 the workgroup's one T in LDS, not initialised
 //   load<T>(address)            an ordinary access of any alignment, at most 16 bytes
 //   store(address, value)

@@ -13,8 +13,8 @@ namespace riser {
 /// Each thread makes its own, from the view that the kernel was given.
 ///
 /// Any thread may read and write. The other functions are for the whole workgroup: all its threads
-/// call them together, with the same arguments. They return false to all if a deadline passed or
-/// the region is broken; the kernel should then end, and Region::check() says why.
+/// call them together, with the same arguments. They return false to all if a wait fails, or if
+/// they would release a broken region. The kernel should then end, and Region::check() says why.
 class RegionAccess {
  public:
   RISER_DEVICE explicit RegionAccess(const RegionView& view) : region_(view.tables) {}
@@ -49,7 +49,10 @@ class RegionAccess {
   [[nodiscard]] RISER_DEVICE bool release() const { return sync().release(); }
 
   /// This workgroup, and later kernels on this rank, now see every write that had been released.
-  RISER_DEVICE void acquire() const { sync().acquire(); }
+  RISER_DEVICE void acquire() const {
+    device::barrier();  // Perhaps only one thread has learnt of the release.
+    sync().acquire();
+  }
 
   /// Releases, then sets one of this rank's signals at rank `to`. Its values must grow.
   [[nodiscard]] RISER_DEVICE bool signal(std::uint32_t to, std::uint32_t slot,

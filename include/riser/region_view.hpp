@@ -59,7 +59,7 @@ struct RegionTables {
   std::uint64_t* dirty;        ///< A bit for each page written since the last release, or null.
   std::uint64_t* tags;         ///< By frame. See region_cache.hpp.
   std::uint64_t* baselines;
-  std::byte* frames;
+  std::uint64_t* frames;
   RegionCardState* state;
   std::uint64_t* status;  ///< A RegionStatus, in host memory.
   std::uint64_t bytes;

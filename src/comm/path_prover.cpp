@@ -19,8 +19,6 @@ constexpr int kHostPhase = 0;
 constexpr int kP2pPhase = 1;
 /// Kernels start together, so this is only reached when host memory itself fails.
 constexpr double kPatienceSeconds = 20;
-/// Thousands of crossings, for a write that has already been read back.
-constexpr double kGraceSeconds = 0.005;
 
 std::string explain(PathFinding finding) {
   switch (finding) {
@@ -95,9 +93,7 @@ PathProver::Flaws PathProver::test(int phase, const std::function<Memory(int)>& 
     ends.push_back(end_of((rank + ranks - shift) % ranks, rank));
 
   hip::DeviceMemory table;
-  const int card = hip::current_card();
-  ccnuma::PathTests tests{nullptr, 0, hip::to_ticks(patience_seconds_, card),
-                          hip::to_ticks(kGraceSeconds, card)};
+  ccnuma::PathTests tests{nullptr, 0, hip::to_ticks(patience_seconds_, hip::current_card())};
   const auto run = [&] {
     launch_kernel(kernels_.function("riser_test_paths"), 2, ccnuma::kPathTestThreads, &tests,
                   stream_);

@@ -81,6 +81,7 @@ RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
   connect_homes(stream.get());
   rank_->control_channel().all_succeed([&] { make_tables(options, stream.get()); });
   rank_->stop_on_abort(status_);
+  if (rank_->failure()) std::atomic_ref(*status_).store(Rank::kStopped);
   scope_.leave();
 }
 
@@ -152,7 +153,7 @@ void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
   tables.dirty = private_table<std::uint64_t>(tables.dirty_words, stream);
   tables.tags = private_table<std::uint64_t>(frames, stream);
   tables.baselines = private_table<std::uint64_t>(frames, stream);
-  tables.frames = private_table<std::byte>(2 * frames * layout_.page_bytes(), stream);
+  tables.frames = private_table<std::uint64_t>(frames * layout_.page_bytes() / 4, stream);
   tables.state = reinterpret_cast<detail::RegionCardState*>(private_table<std::byte>(
       sizeof(detail::RegionCardState) + tables.locks * sizeof(std::uint64_t), stream));
 
@@ -194,6 +195,7 @@ void RankRegion::copy(RegionCall::Kind kind, std::size_t offset, std::byte* data
   if (kind == RegionCall::Kind::read) view.tables.cache_sets = 0;
   if (!staging_) return run({view, data, offset, bytes, kind}, stream);
 
+  const std::scoped_lock lock(staging_mutex_);
   for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
     const std::size_t piece = std::min(kStagingBytes, bytes - done);
     if (kind == RegionCall::Kind::write) std::memcpy(staging_.get(), data + done, piece);

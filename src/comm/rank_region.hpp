@@ -2,7 +2,7 @@
 
 #include <map>
 #include <memory>
-#include <optional>
+#include <mutex>
 #include <vector>
 
 #include "comm/rank.hpp"
@@ -41,6 +41,7 @@ class RankRegion {
   std::map<int, PeerWindow> vram_homes_;
   std::map<int, HostWindow> host_homes_;
   std::shared_ptr<std::uint64_t> status_;
+  std::mutex staging_mutex_;
   hip::PinnedMemory staging_;
   std::vector<Mapping> host_tables_;
   /// Last, so that it is freed first, which waits for the kernels that use all of the above.

@@ -53,6 +53,8 @@ enum class Attribute : int {
 };
 
 enum class Copy : int { host_to_host, host_to_device, device_to_host, device_to_device, inferred };
+
+enum class CaptureMode : int { global, thread_local_only, relaxed };
 // NOLINTEND(performance-enum-size)
 
 inline constexpr unsigned kDeviceMallocFineGrained = 0x1;
@@ -142,6 +144,7 @@ constexpr Abi abi_of(int major) {
   X(hipStreamCreateWithFlags, Stream*, unsigned)                                                 \
   X(hipStreamDestroy, Stream)                                                                    \
   X(hipStreamSynchronize, Stream)                                                                \
-  X(hipStreamWaitEvent, Stream, Event, unsigned)
+  X(hipStreamWaitEvent, Stream, Event, unsigned)                                                 \
+  X(hipThreadExchangeStreamCaptureMode, CaptureMode*)
 
 }  // namespace riser::hip

@@ -58,6 +58,11 @@ ImportedMemory import_memory(const IpcHandle& handle) {
   return ImportedMemory(bytes_at(address));
 }
 
+void ignore_captures_on_this_thread() {
+  CaptureMode mode = CaptureMode::relaxed;
+  succeeded(runtime().hipThreadExchangeStreamCaptureMode(&mode));
+}
+
 OwnedEvent create_event() {
   Event event = nullptr;
   check(runtime().hipEventCreateWithFlags(&event, kEventDisableTiming), "create an event");

@@ -37,6 +37,10 @@ std::byte* device_address(std::byte* host);
 IpcHandle export_memory(std::byte* allocation);
 ImportedMemory import_memory(const IpcHandle& handle);
 
+/// For a thread that frees in the background, which would otherwise ruin any graph capture that the
+/// caller has begun meanwhile.
+void ignore_captures_on_this_thread();
+
 OwnedEvent create_event();
 /// A stream that neither waits for the null stream nor holds it up.
 OwnedStream create_stream();

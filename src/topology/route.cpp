@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "base/error.hpp"
 
@@ -10,8 +11,9 @@ namespace riser {
 std::vector<int> ring_order(const Topology& topology) {
   std::vector<int> order(topology.places.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](int left, int right) {
-    return topology.places[left].path < topology.places[right].path;
+  std::ranges::sort(order, [&](int left, int right) {
+    return std::tie(topology.places[left].path, left) <
+           std::tie(topology.places[right].path, right);
   });
   return order;
 }

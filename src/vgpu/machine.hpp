@@ -106,6 +106,7 @@ struct Machine {
 struct ThreadState {
   int device = 0;
   Status last_error = Status::success;
+  hip::CaptureMode capture_mode = hip::CaptureMode::global;
 };
 
 ThreadState& this_thread();

@@ -16,6 +16,7 @@ enum class RigKind : std::uint8_t {
   p2p,
   no_p2p,
   stale_p2p,
+  busy_stale_p2p,
   dead_p2p,
   corrupt_p2p,
   one_way_p2p,
@@ -43,6 +44,9 @@ struct Rig {
   /// No cards without RISER_VGPU.
   static Rig from_environment();
 
+  [[nodiscard]] bool caches_all_vram() const {
+    return kind == RigKind::stale_p2p || kind == RigKind::busy_stale_p2p;
+  }
   [[nodiscard]] PeerPath path(int from, int to) const;
   [[nodiscard]] bool is_rdna4(int card) const { return architectures[card].starts_with("gfx12"); }
   /// What the runtime calls the card.

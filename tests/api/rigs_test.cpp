@@ -88,8 +88,8 @@ TEST(PathTest, WorksWhenEachProcessIsShownOneCard) {
   ncclUniqueId id;
   EXPECT_NCCL(ncclGetUniqueId(&id));
   EXPECT_TRUE(children_pass(3, {{"RISER_VGPU", "p2p:3"}}, [&](int rank) {
-    setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(),
-           1);  // NOLINT(concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): each rank is a process of its own.
+    setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1);
     TestRank self{rank, 3, true};
     EXPECT_NCCL(ncclCommInitRank(&self.comm, 3, id, rank));
     check_together(self, random_cases(1, 10, 3, 30'000), false);

@@ -64,7 +64,8 @@ struct DefinitionCheck {
       for (const std::byte* target : std::span(transfer.operands.targets, transfer.target_count)) {
         const bool both_nan =
             std::isnan(A::widen(expected)) && std::isnan(A::widen(element(target)));
-        ASSERT_TRUE(both_nan || std::memcmp(&expected, target + at, sizeof expected) == 0)
+        ASSERT_TRUE(both_nan || std::ranges::equal(std::as_bytes(std::span(&expected, 1)),
+                                                   std::span(target + at, sizeof expected)))
             << "at byte " << at;
       }
     }

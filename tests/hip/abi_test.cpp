@@ -43,6 +43,7 @@ TEST(HipAbi, ConstantsMatch) {
   EXPECT_SAME(Attribute::is_large_bar, hipDeviceAttributeIsLargeBar);
   EXPECT_SAME(Copy::host_to_device, hipMemcpyHostToDevice);
   EXPECT_SAME(Copy::device_to_host, hipMemcpyDeviceToHost);
+  EXPECT_SAME(CaptureMode::relaxed, hipStreamCaptureModeRelaxed);
   EXPECT_SAME(Copy::inferred, hipMemcpyDefault);
   EXPECT_SAME(kDeviceMallocFineGrained, hipDeviceMallocFinegrained);
   EXPECT_SAME(kHostMallocPortable, hipHostMallocPortable);

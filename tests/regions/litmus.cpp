@@ -36,6 +36,22 @@ void message_passing(RegionRank rank) {
   script.run(region);
 }
 
+/// A bare release and acquire, ordered by a flag that only one thread watches.
+void message_passing_by_own_flag(RegionRank rank) {
+  Region region = interleaved(rank, 40);
+  Script script(rank.self, 1);
+  for (std::uint32_t round = 1; round <= 4; ++round) {
+    script.write({0}, 38 * kPage, kPageWords);
+    script.emit({0}, Op::release);
+    script.emit({0}, Op::raise, 0, round, 1);
+    script.emit({1}, Op::spot, 0, round, 0);
+    script.emit({1}, Op::acquire);
+    script.read({1}, 38 * kPage, kPageWords);  // Its frame is not the watching thread's to check.
+    script.hand_over({1}, {0});
+  }
+  script.run(region);
+}
+
 /// The reader never hears from the writer, only from a rank that did.
 void causality_through_a_third_card(RegionRank rank) {
   Region region = interleaved(rank, 3);

@@ -10,6 +10,7 @@ namespace riser::test {
 
 void message_passing(RegionRank rank);
 void causality_through_a_third_card(RegionRank rank);
+void message_passing_by_own_flag(RegionRank rank);
 void false_sharing(RegionRank rank);
 void lock_hand_over(RegionRank rank);
 void lock_contention(RegionRank rank);
@@ -18,8 +19,9 @@ void own_writes(RegionRank rank);
 void random_program(RegionRank rank, std::uint64_t seed);
 
 inline void all_litmus_tests(RegionRank rank) {
-  for (const auto test : {message_passing, causality_through_a_third_card, false_sharing,
-                          lock_hand_over, lock_contention, eviction, own_writes})
+  for (const auto test :
+       {message_passing, message_passing_by_own_flag, causality_through_a_third_card, false_sharing,
+        lock_hand_over, lock_contention, eviction, own_writes})
     test(rank);
 }
 

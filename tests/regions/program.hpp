@@ -7,7 +7,7 @@
 
 namespace riser::test {
 
-enum class Op : std::uint32_t {
+enum class Op : std::uint8_t {
   read,
   write,
   add,
@@ -18,7 +18,9 @@ enum class Op : std::uint32_t {
   barrier,
   lock,
   unlock,
-  pause
+  pause,
+  raise,  ///< A bare flag, with no release.
+  spot,   ///< One thread waits for it, with no acquire.
 };
 
 struct Instruction {
@@ -58,7 +60,21 @@ RISER_DEVICE void access(const RegionAccess& region, const Instruction& step, st
   }
 }
 
-RISER_DEVICE bool perform(const RegionAccess& region, const Instruction& step, std::uint32_t* log) {
+/// Stands for a channel of the user's own, by borrowing a signal's word.
+RISER_DEVICE void use_bare_flag(const detail::RegionTables& tables, const Instruction& step) {
+  const bool raises = step.op == Op::raise;
+  std::byte* inbox = detail::home_of(tables, raises ? step.width : tables.rank).base +
+                     tables.inbox_bytes * (raises ? tables.rank : step.width);
+  std::uint64_t* flag =
+      reinterpret_cast<std::uint64_t*>(inbox) + detail::kFirstLockWord + tables.locks;
+  if (device::thread_index() != 0) return;
+  if (raises) return device::store_system(flag, std::uint64_t{step.value});
+  while (device::load_system(flag) < step.value) device::nap();
+}
+
+RISER_DEVICE bool perform(const Listing& listing, const Instruction& step) {
+  const RegionAccess region(listing.view);
+  std::uint32_t* log = listing.log;
   const auto index = static_cast<std::uint32_t>(step.where);
   switch (step.op) {
     case Op::release:
@@ -76,6 +92,10 @@ RISER_DEVICE bool perform(const RegionAccess& region, const Instruction& step, s
       return region.lock(index);
     case Op::unlock:
       return region.unlock(index);
+    case Op::raise:
+    case Op::spot:
+      use_bare_flag(listing.view.tables, step);
+      return true;
     case Op::pause:
       for (std::uint32_t nap = 0; nap < step.value; ++nap) device::nap();
       return true;
@@ -90,7 +110,6 @@ RISER_DEVICE bool perform(const RegionAccess& region, const Instruction& step, s
 RISER_DEVICE bool is_access(Op op) { return op == Op::read || op == Op::write || op == Op::add; }
 
 RISER_DEVICE void run_listing(const Listing& listing) {
-  const RegionAccess region(listing.view);
   const std::uint32_t* range = listing.starts + device::group_index();
   bool follows_access = false;
   for (std::uint32_t at = device::load_constant(range); at < device::load_constant(range + 1);
@@ -99,7 +118,7 @@ RISER_DEVICE void run_listing(const Listing& listing) {
     // Only between two accesses, so that the region's own barriers are all that orders the rest.
     if (follows_access && is_access(step.op)) device::barrier();
     follows_access = is_access(step.op) || (follows_access && step.op == Op::pause);
-    if (!perform(region, step, listing.log)) return;
+    if (!perform(listing, step)) return;
   }
 }
 

@@ -219,6 +219,34 @@ TEST(RegionMemory, StaysWithinTheBudget) {
   });
 }
 
+TEST(RegionCache, StaysRightWhenASetRunsOutOfGenerations) {
+  run_region_ranks({"p2p", 2}, [](RegionRank rank) {
+    Region region(rank.comm, {.bytes = 40 * 256, .page_bytes = 256, .cache_bytes = 2200});
+    ASSERT_EQ(region.view().tables.cache_sets, 1);
+    const std::array<std::uint64_t, 4> tags{0xffff'fff6, 0xffff'fff7, 0xffff'fff8, 0xffff'fff9};
+    EXPECT_HIP(hipMemcpy(region.view().tables.tags, tags.data(), sizeof tags, hip::Copy::inferred));
+    Script script(rank.self, 1);
+    for (int round = 0; round < 4; ++round) {
+      script.write({0}, 0, 20 * 64);
+      script.barrier();
+      for (int page = 0; page < 20; ++page) script.read({1}, page * 256, 64);
+      script.barrier();
+    }
+    script.run(region);
+  });
+}
+
+TEST(BrokenRegion, SignalsNobody) {
+  run_region_ranks({"p2p", 1}, [](RegionRank rank) {
+    Region region(rank.comm, {.bytes = 8});
+    Script script(rank.self, 1);
+    script.write({0}, 8, 1);
+    script.hand_over({0}, {0});
+    script.read({0}, 0, 1);
+    EXPECT_THAT(script.execute(region), ElementsAre(0xdead'beef)) << "the kernel went on";
+  });
+}
+
 class RegionTraffic : public testing::TestWithParam<Cluster> {};
 
 TEST_P(RegionTraffic, IsOnlyForWordsNotYetReadOfPagesThatChanged) {

@@ -22,6 +22,7 @@ inline std::vector<Cluster> every_rig() {
     clusters.push_back({rig, 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1201"}}});
   }
   clusters.push_back({"p2p", 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1030"}}});
+  clusters.push_back({"busy-stale-p2p", 4});
   return clusters;
 }
 

@@ -17,10 +17,9 @@ using Workload = bool (*)(const Cluster&);
 /// One kernel that wraps its queues many times, with a reader that lags its writer.
 bool collectives_pass(const Cluster& cluster) {
   return ranks_pass(cluster, [](TestRank& self) {
-    std::vector<Case> cases;
-    for (std::uint64_t i = 0; i < 60; ++i)
-      cases.push_back(
-          {.kind = i < 30 ? Kind::broadcast : Kind::all_reduce, .count = 2000, .seed = i});
+    std::vector<Case> cases(60);
+    for (std::uint64_t i = 0; i < cases.size(); ++i)
+      cases[i] = {.kind = i < 30 ? Kind::broadcast : Kind::all_reduce, .count = 2000, .seed = i};
     check_together(self, cases, true);
   });
 }
@@ -81,8 +80,8 @@ INSTANTIATE_TEST_SUITE_P(
         Mutation{"release@send_off", regions_pass}, Mutation{"barrier@send_off", regions_pass},
         Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
         Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
-        Mutation{"barrier@refresh", regions_pass}, Mutation{"acquire@refresh", regions_pass},
-        Mutation{"barrier@by_one_thread", regions_pass},
+        Mutation{"barrier@acquire", regions_pass}, Mutation{"barrier@refresh", regions_pass},
+        Mutation{"acquire@refresh", regions_pass}, Mutation{"barrier@by_one_thread", regions_pass},
         Mutation{"release@announce", regions_pass, "no-p2p"},
         Mutation{"guard@announce", regions_pass}),
     testing::PrintToStringParamName());

@@ -17,11 +17,13 @@ inline constexpr std::uint32_t kPathTestThreads = 64;
 
 /// In the memory under test, at the reader's end.
 struct PathArea {
-  static constexpr std::uint32_t kPacks = 512;
+  static constexpr std::uint32_t kPacks = 256;
 
   alignas(kLineBytes) std::uint64_t flag;
   alignas(kLineBytes) device::Pack written[kPacks];
   device::Pack read[kPacks];
+  alignas(kLineBytes) std::uint64_t polled;  ///< By the reader: the round.
+  alignas(kLineBytes) std::uint64_t echoed;  ///< By the writer, which reads it back unflushed.
 };
 
 /// In host memory.
@@ -48,7 +50,6 @@ struct PathTests {
   PathEnd* ends;  ///< The writing ends, then as many reading ends.
   std::uint64_t count;
   std::uint64_t patience_ticks;  ///< For the peer's kernel.
-  std::uint64_t grace_ticks;     ///< For a flag that is said to have landed.
 };
 
 class PathTester {
@@ -58,11 +59,13 @@ class PathTester {
   [[nodiscard]] RISER_DEVICE PathFinding write() const {
     bool misread = false;
     for (std::uint64_t round = 1; round <= kRounds; ++round) {
-      const WaitResult ready =
-          leads() ? wait(&end_.talk->ready, round, limits(tests_.patience_ticks)) : WaitResult{};
+      const WaitResult ready = leads() ? wait(&end_.talk->ready, round, limits()) : WaitResult{};
       if (anyone(ready.outcome != WaitOutcome::arrived)) return PathFinding::no_answer;
       if (anyone(ready.seen == kGivenUp)) break;  // The reader has its own finding.
+      // Regions read without a flush, so these come before the round's first.
+      bool wrong = leads() && device::load_system(&end_.area->polled) != round;
       admit();
+      wrong = differs(end_.area->read, ~round) || wrong || (leads() && !reads_own_write(round));
       fill(end_.area->written, round);
       seal();
       if (leads()) {
@@ -70,7 +73,9 @@ class PathTester {
         device::release();
         device::detail::read_back(&end_.area->flag, end_.hdp_flush);
       }
-      misread = anyone(differs(end_.area->read, ~round)) || misread;
+      // Leaves the word in any cache that would keep it until the next round.
+      wrong = wrong || (leads() && device::load_system(&end_.area->polled) != round);
+      misread = anyone(wrong) || misread;
       if (leads()) device::store_system(&end_.talk->sent, round);
     }
     return misread ? PathFinding::bad_read : PathFinding::sound;
@@ -83,12 +88,13 @@ class PathTester {
   }
 
  private:
-  static constexpr std::uint64_t kRounds = 4;
+  static constexpr std::uint64_t kRounds = 8;
   static constexpr std::uint64_t kGivenUp = kRounds + 1;
 
   RISER_DEVICE PathFinding read_rounds() const {
     for (std::uint64_t round = 1; round <= kRounds; ++round) {
       fill(end_.area->read, ~round);
+      if (leads()) put(&end_.area->polled, round);
       seal();
       PathFinding finding = PathFinding::sound;
       if (leads()) {
@@ -101,26 +107,30 @@ class PathTester {
       if (anyone(differs(end_.area->written, round))) return PathFinding::bad_write;
       // The writer may still be reading this round.
       const bool late =
-          leads() && wait(&end_.talk->sent, round, limits(tests_.patience_ticks)).outcome !=
-                         WaitOutcome::arrived;
+          leads() && wait(&end_.talk->sent, round, limits()).outcome != WaitOutcome::arrived;
       if (anyone(late)) return PathFinding::no_answer;
     }
     return PathFinding::sound;
   }
 
+  /// A flag that has landed must show at the very next look. Waiting on would let cached memory
+  /// pass, whenever other work on the card happens to invalidate L2.
   [[nodiscard]] RISER_DEVICE PathFinding await_flag(std::uint64_t round) const {
-    const auto flag_or_word = [&] {
-      return reached(device::load_system(&end_.area->flag), round) ||
-             reached(device::load_system(&end_.talk->sent), round);
+    const auto is_up = [&] { return reached(device::load_system(&end_.area->flag), round); };
+    const auto is_due = [&] {
+      return is_up() || reached(device::load_system(&end_.talk->sent), round);
     };
-    if (poll_until(limits(tests_.patience_ticks), flag_or_word) != WaitOutcome::arrived)
-      return PathFinding::no_answer;
-    const WaitResult flag = wait(&end_.area->flag, round, limits(tests_.grace_ticks));
-    return flag.outcome == WaitOutcome::arrived ? PathFinding::sound : PathFinding::no_flag;
+    if (poll_until(limits(), is_due) != WaitOutcome::arrived) return PathFinding::no_answer;
+    return is_up() ? PathFinding::sound : PathFinding::no_flag;
   }
 
-  [[nodiscard]] RISER_DEVICE WaitLimits limits(std::uint64_t ticks) const {
-    return {&end_.talk->zero, ticks};
+  [[nodiscard]] RISER_DEVICE bool reads_own_write(std::uint64_t round) const {
+    put(&end_.area->echoed, round);
+    return device::load_system(&end_.area->echoed) == round;
+  }
+
+  [[nodiscard]] RISER_DEVICE WaitLimits limits() const {
+    return {&end_.talk->zero, tests_.patience_ticks};
   }
 
   static RISER_DEVICE bool leads() { return device::thread_index() == 0; }

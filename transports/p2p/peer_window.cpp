@@ -55,7 +55,10 @@ std::string new_name() { return formatted("{:016x}", random_number()); }
 /// hipFree waits for the owning card's kernels. The last view may be a peer's, and one of those
 /// kernels may be waiting for that very peer's next call.
 void free_without_deadlock(std::byte* address) {
-  clean_up_without_blocking([address] { hip::DeviceMemory{address}.reset(); });
+  clean_up_without_blocking([address] {
+    hip::ignore_captures_on_this_thread();
+    hip::DeviceMemory{address}.reset();
+  });
 }
 
 int visible_card(const std::string& pci_address) {

@@ -122,6 +122,15 @@ void store(void* address, T value) {
 }
 // NOLINTEND(bugprone-sizeof-expression)
 
+namespace detail {
+
+inline std::uint64_t load_untorn(const std::uint64_t* address) {
+  return load<std::uint64_t>(address);
+}
+inline void store_untorn(std::uint64_t* address, std::uint64_t value) { store(address, value); }
+
+}  // namespace detail
+
 template <class T>
 T load_constant(const T* address) {
   return load<T>(address);

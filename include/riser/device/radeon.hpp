@@ -29,12 +29,55 @@ struct Raw {
   typedef Word Type __attribute__((vector_size(Bytes), aligned(1), may_alias));
 };
 
+/// Cached like ordinary accesses, but never split by the compiler.
+RISER_DEVICE std::uint64_t load_untorn(const std::uint64_t* address) {
+  return __hip_atomic_load(in_global<const std::uint64_t>(address), __ATOMIC_RELAXED,
+                           __HIP_MEMORY_SCOPE_WAVEFRONT);
+}
+
+RISER_DEVICE void store_untorn(std::uint64_t* address, std::uint64_t value) {
+  __hip_atomic_store(in_global<std::uint64_t>(address), value, __ATOMIC_RELAXED,
+                     __HIP_MEMORY_SCOPE_WAVEFRONT);
+}
+
+struct Extent {
+  std::uint32_t x, y, z;
+};
+
+RISER_DEVICE Extent group_extent() {
+  return {__builtin_amdgcn_workgroup_size_x(), __builtin_amdgcn_workgroup_size_y(),
+          __builtin_amdgcn_workgroup_size_z()};
+}
+
+RISER_DEVICE Extent grid_extent() {
+  const Extent group = group_extent();
+  return {__builtin_amdgcn_grid_size_x() / group.x, __builtin_amdgcn_grid_size_y() / group.y,
+          __builtin_amdgcn_grid_size_z() / group.z};
+}
+
+RISER_DEVICE std::uint32_t volume(Extent extent) { return extent.x * extent.y * extent.z; }
+
+RISER_DEVICE std::uint32_t index_in(Extent extent, Extent at) {
+  return at.x + extent.x * (at.y + extent.y * at.z);
+}
+
 }  // namespace detail
 
-RISER_DEVICE std::uint32_t thread_index() { return __builtin_amdgcn_workitem_id_x(); }
-RISER_DEVICE std::uint32_t group_size() { return __builtin_amdgcn_workgroup_size_x(); }
-RISER_DEVICE std::uint32_t group_index() { return __builtin_amdgcn_workgroup_id_x(); }
-RISER_DEVICE std::uint32_t group_count() { return __builtin_amdgcn_grid_size_x() / group_size(); }
+RISER_DEVICE std::uint32_t group_size() { return detail::volume(detail::group_extent()); }
+RISER_DEVICE std::uint32_t group_count() { return detail::volume(detail::grid_extent()); }
+
+RISER_DEVICE std::uint32_t thread_index() {
+  return detail::index_in(detail::group_extent(),
+                          {__builtin_amdgcn_workitem_id_x(), __builtin_amdgcn_workitem_id_y(),
+                           __builtin_amdgcn_workitem_id_z()});
+}
+
+RISER_DEVICE std::uint32_t group_index() {
+  const detail::Extent at{__builtin_amdgcn_workgroup_id_x(), __builtin_amdgcn_workgroup_id_y(),
+                          __builtin_amdgcn_workgroup_id_z()};
+  // The grid's extent lies in host memory, so a launch in one dimension does not read it.
+  return at.y == 0 && at.z == 0 ? at.x : detail::index_in(detail::grid_extent(), at);
+}
 
 template <class T>
 RISER_DEVICE T& shared() {

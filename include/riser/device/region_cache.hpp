@@ -46,11 +46,12 @@ class RegionCache {
   RISER_DEVICE T read(std::uint32_t page, const PageLocation& location,
                       std::uint32_t in_page) const {
     const Frame frame = claim(page, location);
-    const std::byte* stamped = words_of(frame, in_page);
+    if (frame.generation == 0) return device::load<T>(location.data + in_page);
+    const std::uint64_t* stamped = words_of(frame, in_page);
     Words<T> value;
     bool hit = true;
     for (std::uint32_t i = 0; i < sizeof(T) / 4; ++i) {
-      const auto word = device::load<std::uint64_t>(stamped + i * sizeof(std::uint64_t));
+      const auto word = device::detail::load_untorn(stamped + i);
       value.words[i] = upper(word);
       hit = hit && lower(word) == frame.generation;
     }
@@ -73,16 +74,20 @@ class RegionCache {
     for (std::uint32_t frame = device::thread_index(); frame < frames;
          frame += device::group_size()) {
       const std::uint64_t tag = device::load_system(region_.tags + frame);
-      if (tag == 0) continue;
+      if (upper(tag) == 0) continue;
       const std::uint32_t version = version_of(locate_page(region_, upper(tag) - 1));
       if (device::guard(device::load_system(region_.baselines + frame) !=
                         join(version, lower(tag)))) {
-        retag(frame, tag, join(upper(tag), after(lower(tag))), version);
+        retag(frame, tag, lower(tag) != kLastGeneration ? tag + 1 : kLastGeneration, version);
       }
     }
   }
 
  private:
+  /// Old words would match again if generations wrapped, so a set that gets here takes no more
+  /// pages.
+  static constexpr std::uint32_t kLastGeneration = 0xffff'ffff;
+
   struct Frame {
     std::uint32_t index;
     std::uint32_t generation;  ///< Zero for no frame.
@@ -109,28 +114,31 @@ class RegionCache {
   static RISER_DEVICE std::uint64_t join(std::uint32_t high, std::uint32_t low) {
     return std::uint64_t{high} << 32 | low;
   }
-  static RISER_DEVICE std::uint32_t after(std::uint32_t generation) {
-    return generation + 1 != 0 ? generation + 1 : 1;
-  }
 
-  [[nodiscard]] RISER_DEVICE std::byte* words_of(Frame frame, std::uint32_t in_page) const {
-    return region_.frames + 2 * ((std::uint64_t{frame.index} << region_.page_shift) + in_page);
+  [[nodiscard]] RISER_DEVICE std::uint64_t* words_of(Frame frame, std::uint32_t in_page) const {
+    return region_.frames + ((std::uint64_t{frame.index} << region_.page_shift) + in_page) / 4;
   }
 
   template <class T>
   RISER_DEVICE void keep(Frame frame, std::uint32_t in_page, T value) const {
     const auto parts = __builtin_bit_cast(Words<T>, value);
     for (std::uint32_t i = 0; i < sizeof(T) / 4; ++i) {
-      device::store(words_of(frame, in_page) + i * sizeof(std::uint64_t),
-                    join(parts.words[i], frame.generation));
+      device::detail::store_untorn(words_of(frame, in_page) + i,
+                                   join(parts.words[i], frame.generation));
     }
   }
 
   /// Versions only grow, so their sum changes when any of them does.
   [[nodiscard]] RISER_DEVICE std::uint32_t version_of(const PageLocation& location) const {
     std::uint32_t sum = 0;
-    for (std::uint32_t writer = 0; writer < region_.ranks; ++writer)
-      sum += device::load_system(location.versions + writer);
+    const auto of = [&](std::uint32_t writer) {
+      return writer < region_.ranks ? device::load_system(location.versions + writer) : 0;
+    };
+    for (std::uint32_t writer = 0; writer < region_.ranks; writer += 4) {
+      // Four at a time, so that their round trips overlap.
+      const std::uint32_t versions[] = {of(writer), of(writer + 1), of(writer + 2), of(writer + 3)};
+      sum += versions[0] + versions[1] + versions[2] + versions[3];
+    }
     return sum;
   }
 
@@ -153,10 +161,10 @@ class RegionCache {
   [[nodiscard]] RISER_DEVICE Frame claim(std::uint32_t page, const PageLocation& location) const {
     for (;;) {
       const Search set = search(page);
-      if (set.found.generation != 0) return set.found;
+      if (set.found.generation != 0 || set.newest_generation == kLastGeneration) return set.found;
       const std::uint32_t version = version_of(location);
       device::acquire();  // The baseline must be older than anything that is fetched under it.
-      const Frame frame{set.oldest, after(set.newest_generation)};
+      const Frame frame{set.oldest, set.newest_generation + 1};
       if (retag(frame.index, set.oldest_tag, join(page + 1, frame.generation), version))
         return frame;
     }

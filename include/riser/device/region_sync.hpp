@@ -44,8 +44,10 @@ class RegionSync {
     if (stamp == 0) return false;
     raise_versions(static_cast<std::uint32_t>(stamp));
     send_off();
+    // A broken region may have dropped a write, so it must not signal. This overlaps the rest.
+    const bool sound = device::thread_index() != 0 || device::load_system(region_.status) == 0;
     read_back_from_all();
-    return give_back(&state->releasing);
+    return give_back(&state->releasing, sound);
   }
 
   RISER_DEVICE void acquire() const {
@@ -114,7 +116,7 @@ class RegionSync {
   RISER_DEVICE bool unlock(std::uint32_t index) const {
     if (!release()) return false;
     announce(index, kIdle);
-    return give_back(card_lock(index));
+    return give_back(card_lock(index), true);
   }
 
  private:
@@ -191,8 +193,8 @@ class RegionSync {
                       RegionFault::own_card, region_.rank, 0);
   }
 
-  static RISER_DEVICE bool give_back(std::uint64_t* mutex) {
-    return by_one_thread([&] { return device::compare_exchange(mutex, 1, 0) == 1; });
+  static RISER_DEVICE bool give_back(std::uint64_t* mutex, bool result) {
+    return by_one_thread([&] { return device::compare_exchange(mutex, 1, 0) == 1 && result; });
   }
 
   RISER_DEVICE void raise_versions(std::uint32_t stamp) const {

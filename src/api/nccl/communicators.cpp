@@ -57,7 +57,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     if (comm == nullptr) return;
     std::shared_ptr<Rank> rank = remove_handle(comm);
     rank->abort();
-    clean_up_without_blocking([last = std::move(rank)]() mutable { last.reset(); });
+    clean_up_without_blocking([last = std::move(rank)]() mutable {
+      if (last->card()) hip::ignore_captures_on_this_thread();
+      last.reset();
+    });
   });
 }
 

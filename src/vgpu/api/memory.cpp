@@ -15,8 +15,8 @@ Status allocate_vram(void** address, std::size_t bytes, bool cached) {
     const int card = machine.current_card();
     out(address) = nullptr;
     if (bytes == 0) return;
-    *address = machine.addresses.allocate_vram(card, bytes,
-                                               cached || machine.rig.kind == RigKind::stale_p2p);
+    *address =
+        machine.addresses.allocate_vram(card, bytes, cached || machine.rig.caches_all_vram());
   });
 }
 

@@ -43,6 +43,11 @@ std::string code_object_for(const char* image, const std::string& architecture) 
   throw vgpu::Refusal{Status::no_binary_for_gpu};
 }
 
+std::uint32_t volume(double x, double y, double z, double limit) {
+  require(x * y * z >= 1 && x * y * z <= limit, Status::invalid_configuration);
+  return static_cast<std::uint32_t>(x * y * z);
+}
+
 }  // namespace
 
 RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
@@ -83,8 +88,8 @@ RISER_HIP_ENTRY hipModuleGetFunction(Function* function, Module module, const ch
   });
 }
 
-RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups, unsigned groups_y,
-                                      unsigned groups_z, unsigned threads, unsigned threads_y,
+RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups_x, unsigned groups_y,
+                                      unsigned groups_z, unsigned threads_x, unsigned threads_y,
                                       unsigned threads_z, unsigned shared_bytes, Stream stream,
                                       void** arguments, void** extra) {
   return entry_point([&](Machine& machine) {
@@ -92,10 +97,10 @@ RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups, unsign
     const auto queue = machine.stream_of(stream);
     require(card == machine.current_card(), Status::invalid_device);
     require(card == queue->card, Status::invalid_handle);
-    // riser/device.hpp has one dimension and static LDS, and so have these cards.
-    require(groups >= 1 && threads >= 1 && threads <= vgpu::kMaxGroupThreads && groups_y == 1 &&
-                groups_z == 1 && threads_y == 1 && threads_z == 1 && shared_bytes == 0,
-            Status::invalid_configuration);
+    // riser/device.hpp numbers threads over all dimensions, and has only static LDS.
+    const auto groups = volume(groups_x, groups_y, groups_z, INT32_MAX);
+    const auto threads = volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads);
+    require(shared_bytes == 0, Status::invalid_configuration);
     require(threads <= kernel.max_threads, Status::launch_failure);
     require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
 

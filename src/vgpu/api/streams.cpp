@@ -69,6 +69,13 @@ RISER_HIP_ENTRY hipLaunchHostFunc(Stream stream, void (*function)(void*), void* 
   });
 }
 
+RISER_HIP_ENTRY hipThreadExchangeStreamCaptureMode(CaptureMode* mode) {
+  return entry_point([&](Machine&) {
+    require(out(mode) >= CaptureMode::global && *mode <= CaptureMode::relaxed);
+    std::swap(*mode, vgpu::this_thread().capture_mode);
+  });
+}
+
 RISER_HIP_ENTRY hipEventCreateWithFlags(Event* event, unsigned flags) {
   return entry_point([&](Machine& machine) {
     require(event != nullptr && (flags & ~(kEventBlockingSync | kEventDisableTiming)) == 0);
