@@ -9,6 +9,12 @@ namespace {
 constexpr std::size_t kGuardBytes = 64;
 constexpr std::byte kGuard{0xa5};
 
+/// Read at start-up, since child processes lose the variable.
+const std::string kRound = [] {
+  const char* round = secure_getenv("RISER_TEST_ROUND");
+  return round != nullptr ? round : "";
+}();
+
 TestRank take_card(const Cluster& cluster, int rank) {
   TestRank self{rank, cluster.ranks, cluster.on_cards()};
   if (self.on_card) {
@@ -20,11 +26,16 @@ TestRank take_card(const Cluster& cluster, int rank) {
 
 }  // namespace
 
+std::uint64_t seed_of_this_test() {
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  return std::hash<std::string>{}(kRound + test.test_suite_name() + test.name()) % 1'000'000;
+}
+
 Environment Cluster::environment() const {
   Environment variables = extra;
   if (!on_cards()) return variables;
   variables.try_emplace("RISER_VGPU", rig + ":" + std::to_string(ranks));
-  variables.try_emplace("RISER_VGPU_SEED", "1");
+  variables.try_emplace("RISER_VGPU_SEED", std::to_string(seed_of_this_test()));
   return variables;
 }
 

@@ -16,6 +16,9 @@ namespace riser::test {
 /// In place of a rig.
 inline constexpr const char* kHostRanks = "host";
 
+/// Each test has a seed of its own, and another for each value of RISER_TEST_ROUND.
+std::uint64_t seed_of_this_test();
+
 enum class Spread : std::uint8_t { threads, processes };
 
 struct Cluster {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -26,12 +25,11 @@ inline std::vector<Cluster> every_rig() {
   return clusters;
 }
 
-/// The cluster under each of a few seeds. RISER_TEST_SEEDS asks for more.
+/// The cluster under two seeds, and quiet about its fallbacks.
 inline std::vector<Cluster> under_seeds(const Cluster& cluster) {
-  const char* wanted = secure_getenv("RISER_TEST_SEEDS");
-  std::vector<Cluster> clusters(wanted != nullptr ? std::stoi(wanted) : 2, cluster);
+  std::vector<Cluster> clusters(2, cluster);
   for (std::size_t i = 0; i < clusters.size(); ++i) {
-    clusters[i].extra["RISER_VGPU_SEED"] = std::to_string(101 + i);
+    clusters[i].extra["RISER_VGPU_SEED"] = std::to_string(seed_of_this_test() + i);
     clusters[i].extra["NCCL_DEBUG"] = "none";
   }
   return clusters;
