@@ -24,6 +24,11 @@ if(RISER_SANITIZE)
   add_link_options(-fsanitize=${RISER_SANITIZE})
 endif()
 
+# ThreadSanitizer ignores fences, which only doorbells use, and misleads GCC about optionals.
+if(RISER_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-tsan -Wno-maybe-uninitialized)
+endif()
+
 # A layer of the library, as the static library riser_<name>.
 function(riser_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")

@@ -21,10 +21,17 @@ namespace {
 
 bool sanitized() { return __sanitizer_start_switch_fiber != nullptr; }
 
+/// A body that never returns leaves its frames' guards behind.
+void forget_frames(std::span<std::byte> stack) {
+  if (sanitized()) __asan_unpoison_memory_region(stack.data(), stack.size());
+}
+
 }  // namespace
 
+Fiber::~Fiber() { forget_frames(stack_); }
+
 void Fiber::start(std::span<std::byte> stack, Body body, void* argument) {
-  if (sanitized()) __asan_unpoison_memory_region(stack.data(), stack.size());
+  forget_frames(stack);
   stack_ = stack;
   body_ = body;
   argument_ = argument;

@@ -15,6 +15,7 @@ class Fiber {
   Fiber() = default;
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
+  ~Fiber();
 
   /// The body must end by suspending for the last time.
   void start(std::span<std::byte> stack, Body body, void* argument);

@@ -28,8 +28,8 @@ void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
   index_ = index;
   shared_.clear();
   if (fibers_.size() < dispatch.threads) {
-    stacks_ = Mapping::anonymous(dispatch.threads * kStackBytes);
     fibers_ = std::vector<Fiber>(dispatch.threads);
+    stacks_ = Mapping::anonymous(dispatch.threads * kStackBytes);
   }
   waves_.assign(divide_up(dispatch.threads, kWaveThreads), {});
   for (std::uint32_t thread = 0; thread < dispatch.threads; ++thread) {

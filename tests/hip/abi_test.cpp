@@ -93,7 +93,7 @@ struct Parameters {
 
 TEST(HipAbi, SignaturesMatch) {
 #define RISER_CHECK_SIGNATURE(name, ...) \
-  EXPECT_TRUE((Parameters<__VA_ARGS__>::match(::name))) << #name;
+  EXPECT_TRUE((std::bool_constant<Parameters<__VA_ARGS__>::match(::name)>::value)) << #name;
   RISER_HIP_FUNCTIONS(RISER_CHECK_SIGNATURE)
 }
 

@@ -66,14 +66,15 @@ class RiserPerf(unittest.TestCase):
             self.assertIn(text, output)
 
     def test_wrong_results_fail(self):
-        # Without credits, a writer overruns its reader.
-        status, _, errors = finish(
-            start(
-                "broadcast -g 3 -b 16M --virtual p2p",
-                {"RISER_VGPU_OMIT": "guard@begin_write", "RISER_TIMEOUT": "20"},
-            )
-        )
-        self.assertEqual(status, 1, errors)
+        # Without credits, writers overrun the root. Now and then the library notices that first.
+        for seed in range(20):
+            mutation = {"RISER_VGPU_OMIT": "guard@begin_write", "RISER_VGPU_SEED": str(seed)}
+            arguments = "gather -g 4 -b 12M --algo tree --virtual p2p --json"
+            status, output, errors = finish(start(arguments, mutation))
+            if output and json.loads(output)["rows"][0]["wrong"] > 0:
+                self.assertEqual(status, 1, errors)
+                return
+        self.fail("no run reported a wrong element")
 
     def test_bad_usage_is_explained(self):
         for arguments, text in [

@@ -150,7 +150,7 @@ void HostExecutor::fail(const Error& error) {
   jobs_.clear();
   job_ = 0;
   if (failed_.load()) return;
-  failure_ = error;
+  failure_.emplace(error.code(), error.what());
   failed_.store(true);
 }
 
@@ -161,7 +161,8 @@ void HostExecutor::abort() {
 }
 
 std::optional<Error> HostExecutor::failure() const {
-  if (failed_.load(std::memory_order_acquire)) return failure_;
+  // The text is copied, since ThreadSanitizer cannot follow how exceptions share theirs.
+  if (failed_.load(std::memory_order_acquire)) return Error(failure_->code(), failure_->what());
   if (aborted_.load(std::memory_order_relaxed)) return aborted_error(options_.rank);
   return std::nullopt;
 }
