@@ -1,7 +1,7 @@
 # Compiles kernels for Radeons. Sets RISER_HAS_RADEON_CODE and RISER_BUILT_TARGETS.
 
 function(riser_clang_major compiler result)
-  execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
+  execute_process(COMMAND "${compiler}" -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
   string(REGEX MATCH "^[0-9]+" major "${version}")
   set(${result} "${major}" PARENT_SCOPE)
 endfunction()
@@ -20,7 +20,7 @@ endif()
 find_program(RISER_HIP_COMPILER NAMES ${candidates} DOC "The clang that compiles kernels for Radeons")
 
 string(REGEX REPLACE "[, ]+" ";" RISER_BUILT_TARGETS "${RISER_GPU_TARGETS}")
-riser_clang_major(${RISER_HIP_COMPILER} major)
+riser_clang_major("${RISER_HIP_COMPILER}" major)
 if(major LESS 20 AND RISER_BUILT_TARGETS MATCHES gfx12)
   message(WARNING "Riser: clang ${major} miscompiles for gfx12, so those targets are left out.")
   list(FILTER RISER_BUILT_TARGETS EXCLUDE REGEX "^gfx12")
