@@ -100,7 +100,7 @@ class Sweep {
     const Buffer output(call.block_bytes() * blocks(), stream_.get());
     Row row{call, {}, {}, measure(call, input, output), measure(call, output, output)};
 
-    const Rank::Route route = rank_->route_of(call);
+    const Dispatcher::Route route = rank_->dispatcher().route_of(call);
     row.algorithm = route.algorithm;
     std::string used;
     for (const Transport transport : route.transports) used += static_cast<char>(transport);

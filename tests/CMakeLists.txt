@@ -11,12 +11,15 @@ target_compile_definitions(test_support PUBLIC RISER_SOURCE_DIR="${PROJECT_SOURC
 # Tests spend their time in the library, and compile much faster so.
 target_compile_options(test_support INTERFACE -O1 -Wno-sign-compare)
 
-# The slowest suites get the label "sweep", which the dev preset leaves out.
+# One program from every C++ file in FOLDERS. The slowest suites get the label "sweep", which the
+# dev preset leaves out.
 function(riser_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
-  add_executable(${name} ${arg_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
+  add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_support ${arg_USES})
-  set(slow "*/Sweep.*:*/Proof.*:*/Rigs.*:Cards/Coherence.*:*/Mutations.*:HugeCalls.*")
+  set(slow "*Sweep.*:*/Proof.*:*/Rigs.*:Cards/Coherence.*:*/Mutations.*:HugeCalls.*")
   set(common NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
   gtest_discover_tests(${name} TEST_FILTER "-${slow}" ${common})
   gtest_discover_tests(${name} TEST_FILTER "${slow}" ${common} LABELS sweep)
@@ -24,22 +27,23 @@ endfunction()
 
 # The library's parts.
 riser_tests(unit-tests
-  SOURCES bootstrap/bootstrap_test.cpp collectives/algorithms_test.cpp exec/host_executor_test.cpp
-          exec/reduce_test.cpp hip/abi_test.cpp perf/pattern_test.cpp plan/verifier_test.cpp
-          topology/topology_test.cpp transports/ccnuma_test.cpp
+  FOLDERS bootstrap collectives exec hip perf plan topology transports watch
   USES riser_comm riser_perf_pattern)
 if(RISER_HIP_INCLUDE_DIR)
   target_include_directories(unit-tests SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})
 endif()
 
 # The shared libraries, as they ship.
-riser_tests(api-tests
-  SOURCES support/checked_call.cpp support/ranks.cpp
-          api/arguments_test.cpp api/collectives_test.cpp api/cpp_api_test.cpp api/faults_test.cpp
-          api/groups_test.cpp api/rigs_test.cpp api/routes_test.cpp
-          regions/litmus.cpp regions/regions_test.cpp regions/script.cpp
-          vgpu/mutations_test.cpp vgpu/runtime_test.cpp
-  USES rccl riser vgpu)
+add_library(rank_support STATIC support/checked_call.cpp support/ranks.cpp)
+target_link_libraries(rank_support PUBLIC test_support rccl vgpu)
+riser_tests(api-tests FOLDERS api regions vgpu USES rank_support riser)
+
+# Folders that define their own tests.
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
 
 add_test(NAME riser-perf COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/perf/riser_perf_test.py -v)
 set_tests_properties(riser-perf PROPERTIES ENVIRONMENT RISER_PERF=$<TARGET_FILE:riser-perf>)

@@ -1,5 +1,14 @@
 riser_component(comm
-  SOURCES census.cpp fabric.cpp group.cpp memory.cpp path_prover.cpp rank.cpp rank_region.cpp
-          sharing.cpp validation.cpp
+  SOURCES
+    census.cpp
+    dispatcher.cpp
+    fabric.cpp
+    group.cpp
+    memory.cpp
+    path_prover.cpp
+    rank.cpp
+    rank_region.cpp
+    sharing.cpp
+    validation.cpp
   USES riser_bootstrap riser_collectives riser_exec_device riser_exec_host riser_topology
        riser_transport_host riser_transport_p2p nlohmann_json::nlohmann_json)

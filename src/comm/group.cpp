@@ -47,7 +47,7 @@ void run_calls(const std::vector<Pending>& calls) {
   std::map<int, std::vector<DeviceExecutor::Submission>> by_card;
   for (const Pending& call : calls) {
     if (const auto error = call.rank->failure()) throw Error(*error);
-    if (DeviceExecutor* executor = call.rank->device_executor()) {
+    if (DeviceExecutor* executor = call.rank->dispatcher().device_executor()) {
       by_card[executor->card()].push_back({executor, call.job, call.stream});
     }
   }
@@ -61,7 +61,7 @@ void run_calls(const std::vector<Pending>& calls) {
 
   std::vector<HostExecutor*> hosts;
   for (const Pending& call : calls) {
-    HostExecutor* executor = call.rank->host_executor();
+    HostExecutor* executor = call.rank->dispatcher().host_executor();
     if (executor == nullptr) continue;
     if (executor->idle()) hosts.push_back(executor);
     executor->enqueue(call.job);
@@ -94,16 +94,17 @@ void spoil_group(const Error& error) {
 }
 
 void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream) {
-  const std::optional<Job> job = rank->prepare(call);
+  const std::optional<Job> job = rank->dispatcher().prepare(call);
+  if (const auto error = rank->failure()) throw Error(*error);
   if (!job) return;
   stream = hip::plain_stream(stream);
   if (open_group.depth > 0) {
     open_group.calls.push_back({rank, *job, stream});
-  } else if (HostExecutor* executor = rank->host_executor()) {
+  } else if (HostExecutor* executor = rank->dispatcher().host_executor()) {
     executor->enqueue(*job);
     drive({&executor, 1});
   } else {
-    const DeviceExecutor::Submission submission{rank->device_executor(), *job, stream};
+    const DeviceExecutor::Submission submission{rank->dispatcher().device_executor(), *job, stream};
     DeviceExecutor::launch({&submission, 1});
   }
 }

@@ -92,7 +92,8 @@ void RankRegion::connect_homes(hip::Stream stream) {
   std::set<int> on_host;
   std::size_t host_bytes = 0;
   for (int owner = 0; owner < rank_->size(); ++owner) {
-    const bool reachable = rank_->card() && rank_->fabric().p2p_writers(owner) == rank_->size() - 1;
+    const bool reachable =
+        rank_->card() && rank_->dispatcher().fabric().p2p_writers(owner) == rank_->size() - 1;
     (reachable ? in_vram : on_host).insert(owner);
     if (!reachable) host_bytes += layout_.home_bytes(owner);
   }
@@ -177,7 +178,7 @@ void RankRegion::run(RegionCall call, hip::Stream stream) {
     if (call.buffer != nullptr) call.buffer = hip::device_address(call.buffer);
     const auto groups = static_cast<unsigned>(
         std::max<std::uint64_t>(1, divide_up(call.bytes, kBytesPerCopyGroup)));
-    launch_kernel(rank_->kernels().function("riser_region_call"), groups,
+    launch_kernel(rank_->dispatcher().kernels().function("riser_region_call"), groups,
                   ccnuma::kRegionCallThreads, &call, stream);
     hip::check(hip::runtime().hipStreamSynchronize(stream), "finish a call on a region");
   } else {

@@ -13,8 +13,8 @@ class HostExecutors : public testing::Test {
     for (int rank = 0; rank < 2; ++rank) {
       buffers_[rank].assign(500'000, rank + 1);
       int* data = buffers_[rank].data();
-      const auto job =
-          ranks_[rank]->prepare({Collective::all_reduce, data, data, 500'000, DataType::int32});
+      const auto job = ranks_[rank]->dispatcher().prepare(
+          {Collective::all_reduce, data, data, 500'000, DataType::int32});
       ASSERT_TRUE(job.has_value());
       executor(rank).enqueue(job.value_or(Job{}));
     }
@@ -24,7 +24,7 @@ class HostExecutors : public testing::Test {
     for (const auto& buffer : buffers_) EXPECT_THAT(buffer, testing::Each(3));
   }
 
-  HostExecutor& executor(int rank) { return *ranks_[rank]->host_executor(); }
+  HostExecutor& executor(int rank) { return *ranks_[rank]->dispatcher().host_executor(); }
 
  private:
   std::vector<std::shared_ptr<Rank>> ranks_ =

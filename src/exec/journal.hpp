@@ -1,0 +1,77 @@
+// What a rank's executor writes down as it runs. It lies in shared host memory, so that peers can
+// read it even while the rank is frozen, or only replays graphs. Usable in kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transports/ccnuma/queue_format.hpp"
+
+namespace riser {
+
+/// The most lanes that share a call.
+inline constexpr std::uint32_t kMaxLanes = 8;
+
+/// A sequence of calls, numbered from 1. Collectives are one, and so is each direction of Send and
+/// Recv with each peer. Every call takes a number, even an empty one.
+struct Channel {
+  std::uint32_t index;
+
+  static constexpr Channel collectives() { return {0}; }
+  static constexpr Channel send_to(int peer) { return {1 + 2 * static_cast<std::uint32_t>(peer)}; }
+  static constexpr Channel receive_from(int peer) { return {send_to(peer).index + 1}; }
+  static constexpr std::uint32_t count(int ranks) { return send_to(ranks).index; }
+
+  [[nodiscard]] constexpr bool is_collective() const { return index == 0; }
+  [[nodiscard]] constexpr bool sends() const { return index % 2 == 1; }
+  /// For Send and Recv.
+  [[nodiscard]] constexpr int peer() const { return static_cast<int>((index - 1) / 2); }
+  /// Where a peer of `rank` has the calls that must match this channel's.
+  [[nodiscard]] constexpr Channel counterpart(int rank) const {
+    return is_collective() ? *this : sends() ? receive_from(rank) : send_to(rank);
+  }
+
+  friend constexpr bool operator==(Channel, Channel) = default;
+};
+
+/// Each word is written whole. A card's stores land in any order, so a signature says itself which
+/// call it belongs to. A call that fails is started and never finished, and later ones leave no
+/// trace.
+struct alignas(ccnuma::kLineBytes) ChannelLog {
+  static constexpr std::uint32_t kRecent = 32;
+
+  std::uint64_t started;
+  /// The last call that each lane has done its share of, which may be nothing.
+  std::uint64_t finished[kMaxLanes];
+  /// The signature of call n is at n % kRecent.
+  ccnuma::Tag recent[kRecent];
+};
+
+enum class FaultKind : std::uint8_t { none, timeout, mismatch };
+
+/// The first thing that the executor itself found wrong.
+struct Fault {
+  std::uint64_t kind;  ///< Written last, and before the stop word.
+  std::uint64_t channel;
+  std::uint64_t end;     ///< The queue end,
+  std::uint64_t reader;  ///< and for a writer, whose credit it lacked.
+  ccnuma::Tag mine;
+  ccnuma::Tag theirs;
+};
+
+/// Starts as zeros. A ChannelLog for each channel follows it.
+struct alignas(ccnuma::kLineBytes) Journal {
+  /// Anybody may set it to 1, and nobody clears it. Every call then ends soon, and fails.
+  std::uint64_t stop;
+  alignas(ccnuma::kLineBytes) Fault fault;
+
+  static constexpr std::size_t bytes(int ranks) {
+    return sizeof(Journal) + Channel::count(ranks) * sizeof(ChannelLog);
+  }
+
+  [[nodiscard]] ChannelLog* log(Channel channel) {
+    return reinterpret_cast<ChannelLog*>(this + 1) + channel.index;
+  }
+};
+
+}  // namespace riser
