@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+struct hipGraphNode;
+struct hipUserObject;
 struct ihipEvent_t;
+struct ihipGraph;
 struct ihipModule_t;
 struct ihipModuleSymbol_t;
 struct ihipStream_t;
@@ -14,8 +17,12 @@ namespace riser::hip {
 
 using Event = ihipEvent_t*;
 using Function = ihipModuleSymbol_t*;
+using Graph = ihipGraph*;
+using GraphNode = hipGraphNode*;
 using Module = ihipModule_t*;
 using Stream = ihipStream_t*;
+using UserObject = hipUserObject*;
+using HostFunction = void (*)(void*);
 
 // NOLINTBEGIN(performance-enum-size): the ABI passes these as int.
 enum class Status : int {
@@ -31,6 +38,7 @@ enum class Status : int {
   invalid_context = 201,
   no_binary_for_gpu = 209,
   invalid_handle = 400,
+  illegal_state = 401,
   not_found = 500,
   not_ready = 600,
   illegal_address = 700,
@@ -39,6 +47,14 @@ enum class Status : int {
   host_memory_already_registered = 712,
   host_memory_not_registered = 713,
   launch_failure = 719,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
+  capture_unmatched = 903,
+  capture_unjoined = 904,
+  capture_isolation = 905,
+  capture_implicit = 906,
+  captured_event = 907,
+  capture_wrong_thread = 908,
 };
 
 enum class Attribute : int {
@@ -55,6 +71,8 @@ enum class Attribute : int {
 enum class Copy : int { host_to_host, host_to_device, device_to_host, device_to_device, inferred };
 
 enum class CaptureMode : int { global, thread_local_only, relaxed };
+
+enum class CaptureStatus : int { none, active, invalidated };
 // NOLINTEND(performance-enum-size)
 
 inline constexpr unsigned kDeviceMallocFineGrained = 0x1;
@@ -68,6 +86,10 @@ inline constexpr unsigned kHostRegisterMapped = 0x2;
 inline constexpr unsigned kStreamNonBlocking = 0x1;
 inline constexpr unsigned kEventBlockingSync = 0x1;
 inline constexpr unsigned kEventDisableTiming = 0x2;
+inline constexpr unsigned kAddCaptureDependencies = 0x0;
+inline constexpr unsigned kSetCaptureDependencies = 0x1;
+inline constexpr unsigned kUserObjectNoDestructorSync = 0x1;
+inline constexpr unsigned kGraphUserObjectMove = 0x1;
 
 /// hipStreamLegacy means the null stream, but crashes hipEventRecord in some runtimes.
 inline Stream plain_stream(Stream stream) {
@@ -122,6 +144,8 @@ constexpr Abi abi_of(int major) {
   X(hipGetDevice, int*)                                                                          \
   X(hipGetDeviceCount, int*)                                                                     \
   X(hipGetLastError)                                                                             \
+  X(hipGraphAddEventRecordNode, GraphNode*, Graph, const GraphNode*, std::size_t, Event)         \
+  X(hipGraphAddEventWaitNode, GraphNode*, Graph, const GraphNode*, std::size_t, Event)           \
   X(hipHostFree, void*)                                                                          \
   X(hipHostGetDevicePointer, void**, void*, unsigned)                                            \
   X(hipHostMalloc, void**, std::size_t, unsigned)                                                \
@@ -143,8 +167,17 @@ constexpr Abi abi_of(int major) {
   X(hipSetDevice, int)                                                                           \
   X(hipStreamCreateWithFlags, Stream*, unsigned)                                                 \
   X(hipStreamDestroy, Stream)                                                                    \
+  X(hipStreamGetCaptureInfo_v2, Stream, CaptureStatus*, unsigned long long*, Graph*,             \
+    const GraphNode**, std::size_t*)                                                             \
   X(hipStreamSynchronize, Stream)                                                                \
+  X(hipStreamUpdateCaptureDependencies, Stream, GraphNode*, std::size_t, unsigned)               \
   X(hipStreamWaitEvent, Stream, Event, unsigned)                                                 \
   X(hipThreadExchangeStreamCaptureMode, CaptureMode*)
+
+/// Likewise, for functions that early 5.x runtimes lack.
+#define RISER_HIP_OPTIONAL_FUNCTIONS(X)                                        \
+  X(hipGraphRetainUserObject, Graph, UserObject, unsigned, unsigned)           \
+  X(hipUserObjectCreate, UserObject*, void*, HostFunction, unsigned, unsigned) \
+  X(hipUserObjectRelease, UserObject, unsigned)
 
 }  // namespace riser::hip

@@ -45,6 +45,10 @@ Runtime bind(const SharedLibrary& library) {
 #define RISER_HIP_BIND(name, ...) library.bind(bound.name, #name);
   RISER_HIP_FUNCTIONS(RISER_HIP_BIND)
 #undef RISER_HIP_BIND
+#define RISER_HIP_BIND_IF_THERE(name, ...) \
+  if (library.has(#name)) library.bind(bound.name, #name);
+  RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_BIND_IF_THERE)
+#undef RISER_HIP_BIND_IF_THERE
   library.bind(bound.hipGetErrorString, "hipGetErrorString");
 
   int version = 0;

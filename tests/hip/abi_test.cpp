@@ -34,6 +34,20 @@ TEST(HipAbi, ConstantsMatch) {
   EXPECT_SAME(Status::host_memory_already_registered, hipErrorHostMemoryAlreadyRegistered);
   EXPECT_SAME(Status::host_memory_not_registered, hipErrorHostMemoryNotRegistered);
   EXPECT_SAME(Status::launch_failure, hipErrorLaunchFailure);
+  EXPECT_SAME(Status::illegal_state, hipErrorIllegalState);
+  EXPECT_SAME(Status::capture_unsupported, hipErrorStreamCaptureUnsupported);
+  EXPECT_SAME(Status::capture_invalidated, hipErrorStreamCaptureInvalidated);
+  EXPECT_SAME(Status::capture_unmatched, hipErrorStreamCaptureUnmatched);
+  EXPECT_SAME(Status::capture_unjoined, hipErrorStreamCaptureUnjoined);
+  EXPECT_SAME(Status::capture_isolation, hipErrorStreamCaptureIsolation);
+  EXPECT_SAME(Status::capture_implicit, hipErrorStreamCaptureImplicit);
+  EXPECT_SAME(Status::capture_wrong_thread, hipErrorStreamCaptureWrongThread);
+  EXPECT_SAME(Status::captured_event, hipErrorCapturedEvent);
+  EXPECT_SAME(CaptureStatus::active, hipStreamCaptureStatusActive);
+  EXPECT_SAME(CaptureStatus::invalidated, hipStreamCaptureStatusInvalidated);
+  EXPECT_SAME(CaptureMode::thread_local_only, hipStreamCaptureModeThreadLocal);
+  EXPECT_SAME(kAddCaptureDependencies, hipStreamAddCaptureDependencies);
+  EXPECT_SAME(kSetCaptureDependencies, hipStreamSetCaptureDependencies);
   EXPECT_SAME(Attribute::multiprocessor_count, hipDeviceAttributeMultiprocessorCount);
   EXPECT_SAME(Attribute::pci_bus, hipDeviceAttributePciBusId);
   EXPECT_SAME(Attribute::pci_device, hipDeviceAttributePciDeviceId);
@@ -58,6 +72,8 @@ TEST(HipAbi, ConstantsMatch) {
 #if HIP_VERSION_MAJOR >= 6
   EXPECT_SAME(Attribute::wall_clock_khz, hipDeviceAttributeWallClockRate);
   EXPECT_SAME(kDeviceMallocUncached, hipDeviceMallocUncached);
+  EXPECT_SAME(kUserObjectNoDestructorSync, hipUserObjectNoDestructorSync);
+  EXPECT_SAME(kGraphUserObjectMove, hipGraphUserObjectMove);
 #endif
 }
 
@@ -95,6 +111,9 @@ TEST(HipAbi, SignaturesMatch) {
 #define RISER_CHECK_SIGNATURE(name, ...) \
   EXPECT_TRUE((std::bool_constant<Parameters<__VA_ARGS__>::match(::name)>::value)) << #name;
   RISER_HIP_FUNCTIONS(RISER_CHECK_SIGNATURE)
+#if HIP_VERSION_MAJOR >= 6
+  RISER_HIP_OPTIONAL_FUNCTIONS(RISER_CHECK_SIGNATURE)
+#endif
 }
 
 TEST(HipAbi, TheInstalledRuntimeBinds) {

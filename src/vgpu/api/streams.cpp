@@ -76,6 +76,27 @@ RISER_HIP_ENTRY hipThreadExchangeStreamCaptureMode(CaptureMode* mode) {
   });
 }
 
+RISER_HIP_ENTRY hipStreamGetCaptureInfo_v2(Stream stream, CaptureStatus* status,
+                                           unsigned long long*, Graph*, const GraphNode**,
+                                           std::size_t*) {
+  return entry_point([&](Machine& machine) {
+    machine.stream_of(stream);
+    out(status) = CaptureStatus::none;
+  });
+}
+
+// With no capture, there is no graph to add to.
+RISER_HIP_ENTRY hipStreamUpdateCaptureDependencies(Stream, GraphNode*, std::size_t, unsigned) {
+  return Status::illegal_state;
+}
+RISER_HIP_ENTRY hipGraphAddEventRecordNode(GraphNode*, Graph, const GraphNode*, std::size_t,
+                                           Event) {
+  return Status::invalid_value;
+}
+RISER_HIP_ENTRY hipGraphAddEventWaitNode(GraphNode*, Graph, const GraphNode*, std::size_t, Event) {
+  return Status::invalid_value;
+}
+
 RISER_HIP_ENTRY hipEventCreateWithFlags(Event* event, unsigned flags) {
   return entry_point([&](Machine& machine) {
     require(event != nullptr && (flags & ~(kEventBlockingSync | kEventDisableTiming)) == 0);
