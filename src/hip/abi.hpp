@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+struct hipGraphExec;
 struct hipGraphNode;
 struct hipUserObject;
 struct ihipEvent_t;
@@ -18,6 +19,7 @@ namespace riser::hip {
 using Event = ihipEvent_t*;
 using Function = ihipModuleSymbol_t*;
 using Graph = ihipGraph*;
+using GraphExec = hipGraphExec*;
 using GraphNode = hipGraphNode*;
 using Module = ihipModule_t*;
 using Stream = ihipStream_t*;
@@ -123,6 +125,9 @@ struct Abi {
 inline constexpr int kOldestMajor = 5;
 inline constexpr int kNewestMajor = 7;
 inline constexpr int kVersionPerMajor = 10'000'000;
+inline constexpr int kVersionPerMinor = 100'000;
+/// Before this version an executable graph does not hold the user objects of its graph.
+inline constexpr int kFirstToKeepUserObjects = 6 * kVersionPerMajor + 2 * kVersionPerMinor;
 
 constexpr Abi abi_of(int major) {
   if (major == kOldestMajor) return {"hipGetDeviceProperties", 792, 396, 0, 0, 1, -1};
@@ -174,7 +179,7 @@ constexpr Abi abi_of(int major) {
   X(hipStreamWaitEvent, Stream, Event, unsigned)                                                 \
   X(hipThreadExchangeStreamCaptureMode, CaptureMode*)
 
-/// Likewise, for functions that early 5.x runtimes lack.
+/// Likewise, for functions that are absent or of no use before kFirstToKeepUserObjects.
 #define RISER_HIP_OPTIONAL_FUNCTIONS(X)                                        \
   X(hipGraphRetainUserObject, Graph, UserObject, unsigned, unsigned)           \
   X(hipUserObjectCreate, UserObject*, void*, HostFunction, unsigned, unsigned) \

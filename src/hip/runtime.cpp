@@ -44,11 +44,6 @@ Runtime bind(const SharedLibrary& library) {
   Runtime bound;
 #define RISER_HIP_BIND(name, ...) library.bind(bound.name, #name);
   RISER_HIP_FUNCTIONS(RISER_HIP_BIND)
-#undef RISER_HIP_BIND
-#define RISER_HIP_BIND_IF_THERE(name, ...) \
-  if (library.has(#name)) library.bind(bound.name, #name);
-  RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_BIND_IF_THERE)
-#undef RISER_HIP_BIND_IF_THERE
   library.bind(bound.hipGetErrorString, "hipGetErrorString");
 
   int version = 0;
@@ -65,6 +60,10 @@ Runtime bind(const SharedLibrary& library) {
          kOldestMajor);
   }
   if (major > kNewestMajor) log(LogLevel::warn, "treating HIP {} as HIP {}", major, kNewestMajor);
+  if (version >= kFirstToKeepUserObjects) {
+    RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_BIND)
+  }
+#undef RISER_HIP_BIND
   bound.abi = abi_of(major);
   library.bind(bound.get_properties, bound.abi.properties_symbol);
   log(LogLevel::info, "using HIP {} from {}", major, library.name());

@@ -10,7 +10,7 @@ namespace riser::hip {
 struct Runtime {
 #define RISER_HIP_MEMBER(name, ...) Status (*name)(__VA_ARGS__) = nullptr;
   RISER_HIP_FUNCTIONS(RISER_HIP_MEMBER)
-  RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_MEMBER)  // Null where the runtime lacks them.
+  RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_MEMBER)  // Null before HIP 6.2.
 #undef RISER_HIP_MEMBER
   const char* (*hipGetErrorString)(Status) = nullptr;
   Status (*get_properties)(void*, int) = nullptr;

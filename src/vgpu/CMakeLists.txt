@@ -1,11 +1,20 @@
 riser_shared_library(vgpu
   FOLDER lib/riser/vgpu EXPORTS exports.map
-  SOURCES address_space.cpp bus.cpp card_memory.cpp engine.cpp fiber.cpp grid.cpp group_memory.cpp
-          hardware.cpp instructions.cpp kernel_table.cpp line.cpp machine.cpp rig.cpp workgroup.cpp
-          api/devices.cpp api/memory.cpp api/modules.cpp api/streams.cpp
+  SOURCES address_space.cpp bus.cpp captures.cpp card_memory.cpp engine.cpp fiber.cpp graph.cpp
+          grid.cpp group_memory.cpp hardware.cpp instructions.cpp kernel_table.cpp line.cpp
+          machine.cpp rig.cpp workgroup.cpp
+          api/devices.cpp api/graphs.cpp api/memory.cpp api/modules.cpp api/streams.cpp
           ${PROJECT_SOURCE_DIR}/src/exec/device/kernels.cpp
   USES riser_base Boost::context)
 set_target_properties(vgpu PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6)
+
+# A program may ask for any of the three sonames. RISER_VGPU_ABI says how the library behaves.
+foreach(major 5 7)
+  set(link ${PROJECT_BINARY_DIR}/lib/riser/vgpu/libamdhip64.so.${major})
+  add_custom_command(TARGET vgpu POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:vgpu> ${link})
+  install(FILES ${link} DESTINATION lib/riser/vgpu)
+endforeach()
 
 if(NOT RISER_HAS_RADEON_CODE OR gfx1100 IN_LIST RISER_BUILT_TARGETS)
   set(usual gfx1100)

@@ -39,6 +39,15 @@ std::vector<StreamPoint> Engine::implied_by(const Stream& stream) const {
   return points;
 }
 
+std::shared_ptr<Stream> Engine::make_stream(int card, Stream::Kind kind) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<QueueLease>& queues = queues_[card];
+  if (queues.size() < hardware_.rig.hardware_queues)
+    queues.push_back(std::make_shared<HardwareQueue>());
+  const auto users = [](const QueueLease& queue) { return queue.use_count(); };
+  return std::make_shared<Stream>(card, kind, *std::ranges::min_element(queues, {}, users));
+}
+
 StreamPoint Engine::enqueue(const std::shared_ptr<Stream>& stream, Action action,
                             std::vector<StreamPoint> after) {
   const std::scoped_lock lock(mutex_);
@@ -47,6 +56,7 @@ StreamPoint Engine::enqueue(const std::shared_ptr<Stream>& stream, Action action
   std::ranges::move(implied_by(*stream), std::back_inserter(after));
   if (stream->commands.empty()) busy_.push_back(stream);
   stream->commands.push_back({std::move(action), std::move(after)});
+  stream->queue.turns.push_back(stream);
   work_added_.notify_one();
   return tail_of(stream);
 }
@@ -82,7 +92,8 @@ Progress Engine::run_heads(std::unique_lock<std::mutex>& lock) {
   std::vector<std::pair<std::shared_ptr<Stream>, Action*>> heads;
   for (const auto& stream : busy_) {
     Stream::Command& head = stream->commands.front();
-    if (all_reached(head.after)) heads.emplace_back(stream, &head.action);
+    if (stream->queue.turns.front() == stream && all_reached(head.after))
+      heads.emplace_back(stream, &head.action);
   }
   lock.unlock();
   hardware_.bus.tick();
@@ -99,6 +110,7 @@ Progress Engine::run_heads(std::unique_lock<std::mutex>& lock) {
     *action = nullptr;  // What it holds is let go before anybody learns that it is done.
     const std::scoped_lock relock(mutex_);
     stream->commands.pop_front();
+    stream->queue.turns.pop_front();
     ++stream->completed;
     if (stream->commands.empty()) std::erase(busy_, stream);
     work_done_.notify_all();

@@ -2,6 +2,8 @@
 // seed decides how cards interleave, and the model needs no locks.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -25,6 +27,16 @@ struct StreamPoint {
 /// Called again and again, until it is done. It never blocks.
 using Action = std::function<Progress()>;
 
+inline Progress do_nothing() { return Progress::done; }
+
+/// A card's streams share a few of these, and each runs its commands one by one, as submitted.
+struct HardwareQueue {
+  std::deque<std::shared_ptr<Stream>> turns;  ///< The stream of each command.
+};
+
+/// Counts a stream among its queue's users, for as long as it is held.
+using QueueLease = std::shared_ptr<HardwareQueue>;
+
 struct Stream {
   enum class Kind : std::uint8_t { null, blocking, non_blocking };
 
@@ -33,15 +45,24 @@ struct Stream {
     std::vector<StreamPoint> after;
   };
 
-  int card;
-  Kind kind;
-  std::deque<Command> commands = {};
+  Stream(int owner, Kind its_kind, QueueLease on)
+      : card(owner), kind(its_kind), queue(*on), lease(std::move(on)) {}
+
+  const int card;
+  const Kind kind;
+  HardwareQueue& queue;
+  QueueLease lease;
+  std::atomic<bool> destroyed = false;
+  std::deque<Command> commands;
   std::uint64_t completed = 0;
 };
 
 class Engine {
  public:
   explicit Engine(Hardware& hardware) : hardware_(hardware) {}
+
+  /// On a new hardware queue while the card has one left, and then on the least used.
+  std::shared_ptr<Stream> make_stream(int card, Stream::Kind kind);
 
   /// A card's null stream and its blocking streams also wait for each other.
   StreamPoint enqueue(const std::shared_ptr<Stream>& stream, Action action,
@@ -64,6 +85,7 @@ class Engine {
   std::condition_variable work_added_;
   std::condition_variable work_done_;
   std::vector<std::shared_ptr<Stream>> busy_;
+  std::array<std::vector<QueueLease>, kMaxCards> queues_;
   bool started_ = false;
 };
 

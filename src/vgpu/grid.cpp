@@ -7,16 +7,19 @@
 
 namespace riser::vgpu {
 
-Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int card,
-           std::uint32_t groups, std::uint32_t threads, std::span<void* const> arguments)
-    : hardware_(hardware), pool_(pool), dispatch_{kernel, card, groups, threads, nullptr, {}} {
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::size_t bytes = kernel.argument_bytes[i];
+Arguments::Arguments(const Kernel& kernel, void* const* arguments) {
+  for (const std::size_t bytes : kernel.argument_bytes) {
     auto& value = values_.emplace_back(divide_up(bytes, sizeof(std::max_align_t)));
-    arguments_.push_back(std::memcpy(value.data(), arguments[i], bytes));
+    addresses_.push_back(std::memcpy(value.data(), arguments[addresses_.size()], bytes));
   }
-  dispatch_.arguments = arguments_.data();
 }
+
+Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int card,
+           std::uint32_t groups, std::uint32_t threads, std::shared_ptr<Arguments> arguments)
+    : hardware_(hardware),
+      pool_(pool),
+      arguments_(std::move(arguments)),
+      dispatch_{kernel, card, groups, threads, arguments_->addresses(), {}} {}
 
 void Grid::start_groups() {
   const bool neighbour_starts =

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "vgpu/workgroup.hpp"
@@ -14,12 +13,26 @@ inline constexpr std::uint32_t kResidentGroups = 32;
 
 using WorkgroupPool = std::vector<std::unique_ptr<Workgroup>>;
 
+/// A copy of a launch's arguments. Every replay of a captured launch gets the same.
+class Arguments {
+ public:
+  Arguments(const Kernel& kernel, void* const* arguments);
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+  ~Arguments() = default;
+
+  [[nodiscard]] void** addresses() { return addresses_.data(); }
+
+ private:
+  std::vector<std::vector<std::max_align_t>> values_;
+  std::vector<void*> addresses_;
+};
+
 /// One launch of a kernel. Any thread makes it, and the engine's steps it.
 class Grid {
  public:
-  /// Copies the arguments, as a launch does.
   Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int card,
-       std::uint32_t groups, std::uint32_t threads, std::span<void* const> arguments);
+       std::uint32_t groups, std::uint32_t threads, std::shared_ptr<Arguments> arguments);
 
   Progress step();
 
@@ -28,8 +41,7 @@ class Grid {
 
   Hardware& hardware_;
   WorkgroupPool& pool_;
-  std::vector<std::vector<std::max_align_t>> values_;
-  std::vector<void*> arguments_;
+  std::shared_ptr<Arguments> arguments_;
   Dispatch dispatch_;
   std::uint32_t started_ = 0;
   WorkgroupPool resident_;

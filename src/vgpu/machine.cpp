@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
-#include "riser/error.hpp"
 
 namespace riser::vgpu {
 namespace {
@@ -50,10 +51,15 @@ std::shared_ptr<Stream> Machine::stream_of(hip::Stream handle) {
   if (reinterpret_cast<std::uintptr_t>(handle) > 2) return streams.at(handle);
   const int card = current_card();
   const std::scoped_lock lock(mutex);
-  if (!null_streams[card])
-    null_streams[card] = std::make_shared<Stream>(Stream{card, Stream::Kind::null});
+  if (!null_streams[card]) null_streams[card] = engine.make_stream(card, Stream::Kind::null);
   return null_streams[card];
 }
+
+void Machine::submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe) {
+  if (!captures.take(*stream, recipe)) engine.enqueue(stream, recipe());
+}
+
+void Machine::check_unsafe_call() { captures.check_unsafe_call(this_thread().capture_mode); }
 
 void Machine::synchronize(const std::vector<StreamPoint>& points) {
   engine.wait_for(points);
@@ -63,6 +69,20 @@ void Machine::synchronize(const std::vector<StreamPoint>& points) {
 ThreadState& this_thread() {
   thread_local ThreadState state;
   return state;
+}
+
+void call_back(hip::HostFunction function, void* argument) {
+  const bool outer = std::exchange(this_thread().in_callback, true);
+  function(argument);
+  this_thread().in_callback = outer;
+}
+
+Machine& enter() {
+  if (this_thread().in_callback) {
+    fail(ErrorCode::invalid_usage,
+         "HIP was called from a host function or a user object's destructor");
+  }
+  return Machine::instance();
 }
 
 Status refuse() noexcept {

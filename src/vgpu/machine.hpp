@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
 
+#include "vgpu/captures.hpp"
 #include "vgpu/engine.hpp"
 #include "vgpu/failure.hpp"
 #include "vgpu/grid.hpp"
@@ -17,6 +17,8 @@ namespace riser::vgpu {
 template <class Handle, class Object>
 class HandleTable {
  public:
+  explicit HandleTable(Status refusal = Status::invalid_handle) : refusal_(refusal) {}
+
   Handle add(std::shared_ptr<Object> object) {
     const std::scoped_lock lock(mutex_);
     const auto handle = reinterpret_cast<Handle>(object.get());
@@ -27,39 +29,27 @@ class HandleTable {
   std::shared_ptr<Object> at(Handle handle) const {
     const std::scoped_lock lock(mutex_);
     const auto entry = objects_.find(handle);
-    require(entry != objects_.end(), Status::invalid_handle);
+    require(entry != objects_.end(), refusal_);
     return entry->second;
   }
 
-  void remove(Handle handle) {
+  /// Returns the object, so that it is not destroyed under the lock.
+  std::shared_ptr<Object> remove(Handle handle) {
     const std::scoped_lock lock(mutex_);
-    require(objects_.erase(handle) != 0, Status::invalid_handle);
+    auto entry = objects_.extract(handle);
+    require(!entry.empty(), refusal_);
+    return std::move(entry.mapped());
   }
 
  private:
+  const Status refusal_;
   mutable std::mutex mutex_;
   std::map<Handle, std::shared_ptr<Object>> objects_;
 };
 
-struct Event {
-  using Time = std::chrono::steady_clock::time_point;
-
-  struct Record {
-    StreamPoint point;
-    std::shared_ptr<Time> time;  ///< Set when the point is reached.
-  };
-
-  Event(int owner, bool with_timing) : card(owner), timed(with_timing) {}
-
-  Record last() const {
-    const std::scoped_lock lock(mutex);
-    return record;
-  }
-
-  const int card;
-  const bool timed;
-  mutable std::mutex mutex;
-  Record record;
+struct UserObject {
+  Keepsake keepsake;
+  unsigned references;  ///< The caller's, and not those of graphs.
 };
 
 struct Module {
@@ -85,6 +75,10 @@ struct Machine {
   [[nodiscard]] bool sees(int card) const;
 
   std::shared_ptr<Stream> stream_of(hip::Stream handle);
+  /// Enqueues a command, or adds it to the stream's capture.
+  void submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe);
+  /// Refuses an allocation or the like, where a capture forbids it to this thread.
+  void check_unsafe_call();
   /// Waits, and then reports any kernel's fault.
   void synchronize(const std::vector<StreamPoint>& points);
 
@@ -94,12 +88,16 @@ struct Machine {
   Hardware hardware{rig, addresses};
   WorkgroupPool workgroups;
   Engine engine{hardware};
+  Captures captures;
 
   HandleTable<hip::Stream, Stream> streams;
   HandleTable<hip::Event, Event> events;
   HandleTable<hip::Module, Module> modules;
   HandleTable<hip::Function, Function> functions;
-  std::mutex mutex;  ///< For the null streams, and each module's functions.
+  HandleTable<hip::Graph, Graph> graphs{Status::invalid_value};
+  HandleTable<hip::GraphExec, Executable> executables{Status::invalid_value};
+  HandleTable<hip::UserObject, UserObject> user_objects{Status::invalid_value};
+  std::mutex mutex;  ///< For the null streams, modules' functions and user objects' references.
   std::array<std::shared_ptr<Stream>, kMaxCards> null_streams;
 };
 
@@ -107,9 +105,16 @@ struct ThreadState {
   int device = 0;
   Status last_error = Status::success;
   hip::CaptureMode capture_mode = hip::CaptureMode::global;
+  bool in_callback = false;
 };
 
 ThreadState& this_thread();
+
+/// Runs a host function or a user object's destructor, in which HIP must not be called.
+void call_back(hip::HostFunction function, void* argument);
+
+/// The machine, for an entry point that this thread may call.
+Machine& enter();
 
 /// Turns the exception in flight into a status, and keeps it for hipGetLastError.
 Status refuse() noexcept;
@@ -118,7 +123,10 @@ Status refuse() noexcept;
 template <class Body>
 Status entry_point(Body body) noexcept {
   try {
-    body(Machine::instance());
+    Machine& machine = enter();
+    body(machine);
+    // From HIP 7, an error outlasts later calls that succeed.
+    if (machine.rig.hip_major < 7) this_thread().last_error = Status::success;
     return Status::success;
   } catch (...) {
     return refuse();
@@ -140,5 +148,6 @@ T& out(T* pointer) {
 namespace riser::hip {
 #define RISER_HIP_DECLARE(name, ...) RISER_HIP_ENTRY name(__VA_ARGS__);
 RISER_HIP_FUNCTIONS(RISER_HIP_DECLARE)
+RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_DECLARE)
 #undef RISER_HIP_DECLARE
 }  // namespace riser::hip

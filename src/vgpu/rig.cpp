@@ -8,6 +8,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "hip/abi.hpp"
 
 namespace riser::vgpu {
 namespace {
@@ -78,9 +79,18 @@ Rig Rig::from_environment() {
   rig.visible = read_visible(cards);
   rig.vram_bytes = static_cast<std::size_t>(read_count("RISER_VGPU_VRAM_MIB").value_or(24 << 10))
                    << 20;
+  if (const auto queues = read_count("GPU_MAX_HW_QUEUES")) {
+    if (*queues == 0)
+      fail(ErrorCode::invalid_usage, "GPU_MAX_HW_QUEUES is 0, but it must be 1 or more");
+    rig.hardware_queues = *queues;
+  }
   rig.seed = read_count("RISER_VGPU_SEED").value_or(1);
   rig.omitted = read_variable("RISER_VGPU_OMIT").value_or("");
   return rig;
+}
+
+int Rig::hip_version() const {
+  return hip_major * hip::kVersionPerMajor + (hip_major == 5 ? 7 : 2) * hip::kVersionPerMinor;
 }
 
 PeerPath Rig::path(int from, int to) const {

@@ -38,12 +38,15 @@ struct Rig {
   std::vector<int> visible;
   std::size_t vram_bytes = 0;
   int hip_major = 0;
-  std::uint64_t seed = 0;  ///< Drives every delay, and the schedule.
-  std::string omitted;     ///< As in "release@seal".
+  std::size_t hardware_queues = 4;  ///< Of each card.
+  std::uint64_t seed = 0;           ///< Drives every delay, and the schedule.
+  std::string omitted;              ///< As in "release@seal".
 
   /// No cards without RISER_VGPU.
   static Rig from_environment();
 
+  /// As hipRuntimeGetVersion gives it: 5.7, 6.2 or 7.2.
+  [[nodiscard]] int hip_version() const;
   [[nodiscard]] bool caches_all_vram() const {
     return kind == RigKind::stale_p2p || kind == RigKind::busy_stale_p2p;
   }

@@ -11,12 +11,25 @@ namespace riser::hip {
 extern "C" {
 #define RISER_HIP_DECLARE(name, ...) Status name(__VA_ARGS__);
 RISER_HIP_FUNCTIONS(RISER_HIP_DECLARE)
+RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_DECLARE)
 #undef RISER_HIP_DECLARE
 Status hipDeviceSynchronize();
 Status hipEventQuery(Event);
+Status hipEventSynchronize(Event);
+Status hipGraphDestroy(Graph);
+Status hipGraphExecDestroy(GraphExec);
+Status hipGraphGetNodes(Graph, GraphNode*, std::size_t*);
+Status hipGraphInstantiate(GraphExec*, Graph, GraphNode*, char*, std::size_t);
+Status hipGraphInstantiateWithFlags(GraphExec*, Graph, unsigned long long);
+Status hipGraphLaunch(GraphExec, Stream);
 Status hipLaunchHostFunc(Stream, void (*)(void*), void*);
 Status hipMemcpy(void*, const void*, std::size_t, Copy);
 Status hipMemGetInfo(std::size_t*, std::size_t*);
+Status hipMemset(void*, int, std::size_t);
+Status hipStreamBeginCapture(Stream, CaptureMode);
+Status hipStreamEndCapture(Stream, Graph*);
+Status hipStreamGetCaptureInfo(Stream, CaptureStatus*, unsigned long long*);
+Status hipStreamIsCapturing(Stream, CaptureStatus*);
 Status hipStreamQuery(Stream);
 }
 }  // namespace riser::hip
@@ -24,6 +37,37 @@ Status hipStreamQuery(Stream);
 #define EXPECT_HIP(call) EXPECT_EQ(::riser::hip::call, ::riser::hip::Status::success)
 
 namespace riser::test {
+
+inline hip::Stream new_stream(unsigned flags = hip::kStreamNonBlocking) {
+  hip::Stream stream = nullptr;
+  EXPECT_HIP(hipStreamCreateWithFlags(&stream, flags));
+  return stream;
+}
+
+inline hip::Event new_event() {
+  hip::Event event = nullptr;
+  EXPECT_HIP(hipEventCreateWithFlags(&event, hip::kEventDisableTiming));
+  return event;
+}
+
+/// Ends a capture and instantiates it. Like PyTorch, it destroys the graph at once.
+inline hip::GraphExec end_capture(hip::Stream stream) {
+  hip::Graph graph = nullptr;
+  hip::GraphExec executable = nullptr;
+  EXPECT_HIP(hipStreamEndCapture(stream, &graph));
+  EXPECT_HIP(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+  EXPECT_HIP(hipGraphDestroy(graph));
+  return executable;
+}
+
+/// What `body` puts on the stream, as an executable graph.
+template <class Body>
+hip::GraphExec capture(hip::Stream stream, Body body,
+                       hip::CaptureMode mode = hip::CaptureMode::global) {
+  EXPECT_HIP(hipStreamBeginCapture(stream, mode));
+  body();
+  return end_capture(stream);
+}
 
 /// Starts a kernel that this program has built for the CPU, on the current card.
 template <class... Arguments>

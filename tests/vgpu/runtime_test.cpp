@@ -133,8 +133,6 @@ TEST(VirtualCards, RefuseWrongFlags) {
     EXPECT_EQ(hipEventCreateWithFlags(&event, 0x100), Status::invalid_value);
     EXPECT_EQ(hipDeviceEnablePeerAccess(1, 1), Status::invalid_value);
     EXPECT_HIP(hipDeviceEnablePeerAccess(1, 0));
-    EXPECT_EQ(hipGetLastError(), Status::invalid_value) << "an error outlasts a later success";
-    EXPECT_HIP(hipGetLastError());
     EXPECT_EQ(hipDeviceEnablePeerAccess(1, 0), Status::peer_access_already_enabled);
   });
 }

@@ -38,6 +38,7 @@ int plain_attribute(Attribute attribute, int card) {
 /// Only the name and the architecture are filled in.
 Status describe(void* properties, int device, const Abi& layout) {
   return entry_point([&](Machine& machine) {
+    require(layout.properties_bytes <= machine.abi.properties_bytes, Status::not_found);
     const std::string architecture = machine.rig.reported_architecture(machine.card_of(device));
     char* bytes = &out(static_cast<char*>(properties));
     std::memset(bytes, 0, layout.properties_bytes);
@@ -81,6 +82,22 @@ const StatusText& text_of(Status status) {
       {Status::host_memory_not_registered, "hipErrorHostMemoryNotRegistered",
        "the memory is not registered"},
       {Status::launch_failure, "hipErrorLaunchFailure", "more threads than the kernel allows"},
+      {Status::illegal_state, "hipErrorIllegalState", "the stream is capturing already, or is not"},
+      {Status::capture_unsupported, "hipErrorStreamCaptureUnsupported",
+       "not allowed during a capture"},
+      {Status::capture_invalidated, "hipErrorStreamCaptureInvalidated",
+       "an earlier call has invalidated the capture"},
+      {Status::capture_unmatched, "hipErrorStreamCaptureUnmatched",
+       "the capture began on another stream"},
+      {Status::capture_unjoined, "hipErrorStreamCaptureUnjoined",
+       "a forked stream has not been joined"},
+      {Status::capture_isolation, "hipErrorStreamCaptureIsolation",
+       "the dependency would cross the edge of a capture"},
+      {Status::capture_implicit, "hipErrorStreamCaptureImplicit",
+       "the null stream would depend on a capture"},
+      {Status::captured_event, "hipErrorCapturedEvent", "the event's stream is capturing"},
+      {Status::capture_wrong_thread, "hipErrorStreamCaptureWrongThread",
+       "the capture began on another thread"},
       {Status{999}, "hipErrorUnknown", "unknown error"},
   });
   return *std::ranges::find(kTexts.begin(), kTexts.end() - 1, status, &StatusText::status);
@@ -93,8 +110,7 @@ RISER_HIP_ENTRY hipInit(unsigned flags) {
 }
 
 RISER_HIP_ENTRY hipRuntimeGetVersion(int* version) {
-  return entry_point(
-      [&](Machine& machine) { out(version) = machine.rig.hip_major * kVersionPerMajor; });
+  return entry_point([&](Machine& machine) { out(version) = machine.rig.hip_version(); });
 }
 
 RISER_HIP_ENTRY hipGetDeviceCount(int* count) {
@@ -116,6 +132,7 @@ RISER_HIP_ENTRY hipSetDevice(int device) {
 
 RISER_HIP_ENTRY hipDeviceSynchronize() {
   return entry_point([&](Machine& machine) {
+    machine.captures.check_none(Status::capture_unsupported);
     machine.synchronize(machine.engine.pending_on(machine.current_card()));
   });
 }

@@ -12,6 +12,7 @@ namespace {
 
 Status allocate_vram(void** address, std::size_t bytes, bool cached) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     const int card = machine.current_card();
     out(address) = nullptr;
     if (bytes == 0) return;
@@ -36,6 +37,7 @@ std::shared_ptr<Allocation> starting_at(const Machine& machine, const void* addr
 struct Range {
   std::shared_ptr<Allocation> allocation;
   std::byte* bytes;
+  std::shared_ptr<std::vector<std::byte>> staged = nullptr;
 };
 
 Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
@@ -47,27 +49,47 @@ Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
   return {std::move(allocation), first};
 }
 
+Action copying(const Range& to, const Range& from, std::size_t bytes) {
+  return [=] {
+    std::memmove(to.bytes, from.bytes, bytes);
+    return Progress::done;
+  };
+}
+
 Status copy(void* target, const void* source, std::size_t bytes, Copy kind, Stream stream,
             bool waits) {
   return entry_point([&](Machine& machine) {
+    if (waits) machine.captures.check_none(Status::capture_implicit);
     require(kind >= Copy::host_to_host && kind <= Copy::inferred);
     const auto queue = machine.stream_of(stream);
     if (bytes == 0) return;
     const Range to = resolve(machine, target, bytes);
     Range from = resolve(machine, source, bytes);
+    // A captured copy reads its source at each replay, even from pageable memory.
+    if (machine.captures.take(*queue, [=] { return copying(to, from, bytes); })) return;
     // Pageable memory is the caller's again on return: a source is staged, a target is waited for.
     waits = waits || !to.allocation;
-    std::shared_ptr<std::vector<std::byte>> staged;
     if (!from.allocation && !waits) {
-      staged = std::make_shared<std::vector<std::byte>>(from.bytes, from.bytes + bytes);
-      from.bytes = staged->data();
+      from.staged = std::make_shared<std::vector<std::byte>>(from.bytes, from.bytes + bytes);
+      from.bytes = from.staged->data();
     }
-    const StreamPoint point = machine.engine.enqueue(queue, [to, from, staged, bytes] {
-      std::memmove(to.bytes, from.bytes, bytes);
-      return Progress::done;
-    });
+    const StreamPoint point = machine.engine.enqueue(queue, copying(to, from, bytes));
     if (waits) machine.synchronize({point});
   });
+}
+
+void fill(Machine& machine, void* target, int value, std::size_t bytes, Stream stream) {
+  const auto queue = machine.stream_of(stream);
+  if (bytes == 0) return;
+  const Range to = resolve(machine, target, bytes);
+  require(to.allocation != nullptr);
+  const auto action = [to, value, bytes] {
+    // The host may be polling the last byte, to learn that the stream has come this far.
+    std::memset(to.bytes, value, bytes - 1);
+    std::atomic_ref(to.bytes[bytes - 1]).store(static_cast<std::byte>(value));
+    return Progress::done;
+  };
+  machine.submit(queue, [action] { return action; });
 }
 
 }  // namespace
@@ -86,6 +108,7 @@ RISER_HIP_ENTRY hipExtMallocWithFlags(void** address, std::size_t bytes, unsigne
 
 RISER_HIP_ENTRY hipFree(void* address) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     if (address == nullptr) return;
     const auto allocation = starting_at(machine, address);
     require(allocation->origin == Origin::vram || allocation->origin == Origin::pinned);
@@ -95,6 +118,7 @@ RISER_HIP_ENTRY hipFree(void* address) {
 
 RISER_HIP_ENTRY hipHostMalloc(void** address, std::size_t bytes, unsigned flags) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     constexpr unsigned kBoth = kHostMallocCoherent | kHostMallocNonCoherent;
     require((flags & ~(kHostMallocPortable | kHostMallocMapped | kBoth)) == 0 &&
             (flags & kBoth) != kBoth);
@@ -106,6 +130,7 @@ RISER_HIP_ENTRY hipHostMalloc(void** address, std::size_t bytes, unsigned flags)
 
 RISER_HIP_ENTRY hipHostFree(void* address) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     if (address == nullptr) return;
     const auto allocation = starting_at(machine, address);
     require(allocation->origin == Origin::pinned);
@@ -115,6 +140,7 @@ RISER_HIP_ENTRY hipHostFree(void* address) {
 
 RISER_HIP_ENTRY hipHostRegister(void* host, std::size_t bytes, unsigned flags) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     require(host != nullptr && bytes != 0 &&
             (flags & ~(kHostRegisterPortable | kHostRegisterMapped)) == 0);
     machine.addresses.register_host(machine.current_card(), host, bytes,
@@ -124,6 +150,7 @@ RISER_HIP_ENTRY hipHostRegister(void* host, std::size_t bytes, unsigned flags) {
 
 RISER_HIP_ENTRY hipHostUnregister(void* host) {
   return entry_point([&](Machine& machine) {
+    machine.check_unsafe_call();
     const auto allocation = machine.addresses.find_either(host);
     require(allocation && allocation->origin == Origin::registered && allocation->backing == host,
             Status::host_memory_not_registered);
@@ -133,7 +160,7 @@ RISER_HIP_ENTRY hipHostUnregister(void* host) {
 
 RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned flags) {
   return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes] = resolve(machine, host, 1);
+    const auto [allocation, bytes, staged] = resolve(machine, host, 1);
     require(flags == 0 && allocation && allocation->home == kHost);
     out(address) = allocation->address + (bytes - allocation->backing);
   });
@@ -141,7 +168,7 @@ RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned fla
 
 RISER_HIP_ENTRY hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
   return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes] = resolve(machine, address, 1);
+    const auto [allocation, bytes, staged] = resolve(machine, address, 1);
     if (!allocation) {
       require(machine.abi.unregistered_memory_type >= 0);
       out(attributes) = {machine.abi.unregistered_memory_type, -2, nullptr, nullptr, 0, 0};
@@ -196,26 +223,15 @@ RISER_HIP_ENTRY hipMemcpyAsync(void* target, const void* source, std::size_t byt
 }
 
 RISER_HIP_ENTRY hipMemsetAsync(void* target, int value, std::size_t bytes, Stream stream) {
-  return entry_point([&](Machine& machine) {
-    const auto queue = machine.stream_of(stream);
-    if (bytes == 0) return;
-    const Range to = resolve(machine, target, bytes);
-    require(to.allocation != nullptr);
-    machine.engine.enqueue(queue, [to, value, bytes] {
-      // The host may be polling the last byte, to learn that the stream has come this far.
-      std::memset(to.bytes, value, bytes - 1);
-      std::atomic_ref(to.bytes[bytes - 1]).store(static_cast<std::byte>(value));
-      return Progress::done;
-    });
-  });
+  return entry_point([&](Machine& machine) { fill(machine, target, value, bytes, stream); });
 }
 
 /// On device memory the real one does not wait either.
 RISER_HIP_ENTRY hipMemset(void* target, int value, std::size_t bytes) {
-  const Status status = hipMemsetAsync(target, value, bytes, nullptr);
-  if (status != Status::success || bytes == 0) return status;
   return entry_point([&](Machine& machine) {
-    if (resolve(machine, target, bytes).allocation->home != kHost) return;
+    machine.captures.check_none(Status::capture_implicit);
+    fill(machine, target, value, bytes, nullptr);
+    if (bytes == 0 || resolve(machine, target, bytes).allocation->home != kHost) return;
     machine.synchronize(machine.engine.pending_on(machine.stream_of(nullptr)));
   });
 }

@@ -2,6 +2,7 @@
 // it; what runs is the CPU build of the same name.
 #include <cstring>
 
+#include "base/error.hpp"
 #include "vgpu/machine.hpp"
 
 namespace riser::hip {
@@ -63,8 +64,8 @@ RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
 
 RISER_HIP_ENTRY hipModuleUnload(Module module) {
   return entry_point([&](Machine& machine) {
-    const auto loaded = machine.modules.at(module);
-    machine.modules.remove(module);
+    machine.check_unsafe_call();
+    const auto loaded = machine.modules.remove(module);
     const std::scoped_lock lock(machine.mutex);
     for (const auto& entry : loaded->functions) machine.functions.remove(entry.second);
   });
@@ -93,7 +94,8 @@ RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups_x, unsi
                                       unsigned threads_z, unsigned shared_bytes, Stream stream,
                                       void** arguments, void** extra) {
   return entry_point([&](Machine& machine) {
-    const auto [kernel, card] = *machine.functions.at(function);
+    const auto loaded = machine.functions.at(function);
+    const auto [kernel, card] = *loaded;
     const auto queue = machine.stream_of(stream);
     require(card == machine.current_card(), Status::invalid_device);
     require(card == queue->card, Status::invalid_handle);
@@ -104,10 +106,15 @@ RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups_x, unsi
     require(threads <= kernel.max_threads, Status::launch_failure);
     require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
 
-    auto grid =
-        std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, kernel, card, groups,
-                                     threads, std::span(arguments, kernel.argument_bytes.size()));
-    machine.engine.enqueue(queue, [grid = std::move(grid)] { return grid->step(); });
+    const auto frozen = std::make_shared<vgpu::Arguments>(kernel, arguments);
+    machine.submit(queue, [&machine, frozen, groups, threads, weak = std::weak_ptr(loaded)] {
+      const auto code = weak.lock();
+      if (!code)
+        fail(ErrorCode::invalid_usage, "a graph was launched after its module had been unloaded");
+      auto grid = std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, code->kernel,
+                                               code->card, groups, threads, frozen);
+      return [grid = std::move(grid)] { return grid->step(); };
+    });
   });
 }
 

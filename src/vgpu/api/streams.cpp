@@ -18,83 +18,81 @@ void query(const Machine& machine, const std::vector<vgpu::StreamPoint>& points)
   require(!machine.hardware.faulted, Status::illegal_address);
 }
 
+std::vector<vgpu::StreamPoint> awaited(Machine& machine, Stream handle) {
+  const auto stream = machine.stream_of(handle);
+  machine.captures.check_waiting_for(*stream, vgpu::this_thread().capture_mode);
+  return machine.engine.pending_on(stream);
+}
+
+std::vector<vgpu::StreamPoint> awaited(Machine& machine, Event handle) {
+  const auto event = machine.events.at(handle);
+  machine.captures.check_not_captured(*event, machine.rig.hip_major < 7);
+  machine.check_unsafe_call();
+  return {event->last().point};
+}
+
+/// The function gets a thread of its own, so that it may block without stopping other queues.
+vgpu::Action calling(HostFunction function, void* argument) {
+  return [=, call = std::shared_future<void>()]() mutable {
+    if (!call.valid()) call = std::async(std::launch::async, vgpu::call_back, function, argument);
+    return call.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? Progress::done
+                                                                               : Progress::waiting;
+  };
+}
+
 }  // namespace
 
 RISER_HIP_ENTRY hipStreamCreateWithFlags(Stream* stream, unsigned flags) {
   return entry_point([&](Machine& machine) {
     require(stream != nullptr && (flags & ~kStreamNonBlocking) == 0);
     using Kind = vgpu::Stream::Kind;
-    *stream = machine.streams.add(std::make_shared<vgpu::Stream>(
-        vgpu::Stream{machine.current_card(), flags == 0 ? Kind::blocking : Kind::non_blocking}));
+    *stream = machine.streams.add(machine.engine.make_stream(
+        machine.current_card(), flags == 0 ? Kind::blocking : Kind::non_blocking));
   });
 }
 
 RISER_HIP_ENTRY hipStreamCreate(Stream* stream) { return hipStreamCreateWithFlags(stream, 0); }
 
 RISER_HIP_ENTRY hipStreamDestroy(Stream stream) {
-  return entry_point([&](Machine& machine) { machine.streams.remove(stream); });
+  return entry_point([&](Machine& machine) {
+    const auto gone = machine.streams.remove(stream);
+    gone->destroyed = true;
+    gone->lease.reset();
+    if (const auto graph = machine.captures.forget(*gone)) {
+      machine.graphs.remove(reinterpret_cast<Graph>(graph.get()));
+    }
+  });
 }
 
 RISER_HIP_ENTRY hipStreamSynchronize(Stream stream) {
-  return entry_point([&](Machine& machine) {
-    machine.synchronize(machine.engine.pending_on(machine.stream_of(stream)));
-  });
+  return entry_point([&](Machine& machine) { machine.synchronize(awaited(machine, stream)); });
 }
 
 RISER_HIP_ENTRY hipStreamQuery(Stream stream) {
-  return entry_point([&](Machine& machine) {
-    query(machine, machine.engine.pending_on(machine.stream_of(stream)));
-  });
+  return entry_point([&](Machine& machine) { query(machine, awaited(machine, stream)); });
 }
 
 RISER_HIP_ENTRY hipStreamWaitEvent(Stream stream, Event event, unsigned flags) {
   return entry_point([&](Machine& machine) {
     require(flags == 0);
-    machine.engine.enqueue(machine.stream_of(stream), [] { return Progress::done; },
-                           {machine.events.at(event)->last().point});
+    const auto waiter = machine.stream_of(stream);
+    const auto marker = machine.events.at(event);
+    if (machine.captures.take_wait(*waiter, *marker)) return;
+    const vgpu::StreamPoint point = marker->last().point;
+    if (point.stream == waiter || machine.engine.reached({point})) return;
+    // The real runtime takes an event for complete once the stream of its last hipEventRecord is
+    // gone, though a graph may have recorded it since.
+    const auto recorder = machine.captures.recorder_of(*marker);
+    if (recorder && recorder->destroyed && recorder != point.stream) return;
+    machine.engine.enqueue(waiter, vgpu::do_nothing, {point});
   });
 }
 
-/// The function gets a thread of its own, so that it may block without stopping the cards.
-RISER_HIP_ENTRY hipLaunchHostFunc(Stream stream, void (*function)(void*), void* argument) {
+RISER_HIP_ENTRY hipLaunchHostFunc(Stream stream, HostFunction function, void* argument) {
   return entry_point([&](Machine& machine) {
     require(function != nullptr);
-    machine.engine.enqueue(
-        machine.stream_of(stream), [=, call = std::shared_future<void>()]() mutable {
-          if (!call.valid()) call = std::async(std::launch::async, function, argument);
-          return call.wait_for(std::chrono::seconds(0)) == std::future_status::ready
-                     ? Progress::done
-                     : Progress::waiting;
-        });
+    machine.submit(machine.stream_of(stream), [=] { return calling(function, argument); });
   });
-}
-
-RISER_HIP_ENTRY hipThreadExchangeStreamCaptureMode(CaptureMode* mode) {
-  return entry_point([&](Machine&) {
-    require(out(mode) >= CaptureMode::global && *mode <= CaptureMode::relaxed);
-    std::swap(*mode, vgpu::this_thread().capture_mode);
-  });
-}
-
-RISER_HIP_ENTRY hipStreamGetCaptureInfo_v2(Stream stream, CaptureStatus* status,
-                                           unsigned long long*, Graph*, const GraphNode**,
-                                           std::size_t*) {
-  return entry_point([&](Machine& machine) {
-    machine.stream_of(stream);
-    out(status) = CaptureStatus::none;
-  });
-}
-
-// With no capture, there is no graph to add to.
-RISER_HIP_ENTRY hipStreamUpdateCaptureDependencies(Stream, GraphNode*, std::size_t, unsigned) {
-  return Status::illegal_state;
-}
-RISER_HIP_ENTRY hipGraphAddEventRecordNode(GraphNode*, Graph, const GraphNode*, std::size_t,
-                                           Event) {
-  return Status::invalid_value;
-}
-RISER_HIP_ENTRY hipGraphAddEventWaitNode(GraphNode*, Graph, const GraphNode*, std::size_t, Event) {
-  return Status::invalid_value;
 }
 
 RISER_HIP_ENTRY hipEventCreateWithFlags(Event* event, unsigned flags) {
@@ -108,7 +106,11 @@ RISER_HIP_ENTRY hipEventCreateWithFlags(Event* event, unsigned flags) {
 RISER_HIP_ENTRY hipEventCreate(Event* event) { return hipEventCreateWithFlags(event, 0); }
 
 RISER_HIP_ENTRY hipEventDestroy(Event event) {
-  return entry_point([&](Machine& machine) { machine.events.remove(event); });
+  return entry_point([&](Machine& machine) {
+    const auto gone = machine.events.remove(event);
+    gone->destroyed = true;
+    machine.captures.forget(*gone);
+  });
 }
 
 RISER_HIP_ENTRY hipEventRecord(Event event, Stream stream) {
@@ -116,24 +118,16 @@ RISER_HIP_ENTRY hipEventRecord(Event event, Stream stream) {
     const auto recorded = machine.events.at(event);
     const auto queue = machine.stream_of(stream);
     require(recorded->card == queue->card, Status::invalid_handle);
-    auto time = std::make_shared<vgpu::Event::Time>();
-    const vgpu::StreamPoint point = machine.engine.enqueue(queue, [time] {
-      *time = std::chrono::steady_clock::now();
-      return Progress::done;
-    });
-    const std::scoped_lock lock(recorded->mutex);
-    recorded->record = {point, std::move(time)};
+    if (!machine.captures.take_record(queue, *recorded)) recorded->record(machine.engine, queue);
   });
 }
 
 RISER_HIP_ENTRY hipEventQuery(Event event) {
-  return entry_point(
-      [&](Machine& machine) { query(machine, {machine.events.at(event)->last().point}); });
+  return entry_point([&](Machine& machine) { query(machine, awaited(machine, event)); });
 }
 
 RISER_HIP_ENTRY hipEventSynchronize(Event event) {
-  return entry_point(
-      [&](Machine& machine) { machine.synchronize({machine.events.at(event)->last().point}); });
+  return entry_point([&](Machine& machine) { machine.synchronize(awaited(machine, event)); });
 }
 
 RISER_HIP_ENTRY hipEventElapsedTime(float* milliseconds, Event start, Event stop) {

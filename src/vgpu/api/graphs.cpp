@@ -1,0 +1,191 @@
+// Entry points for stream capture, graphs and user objects.
+#include <algorithm>
+
+#include "vgpu/machine.hpp"
+
+namespace riser::hip {
+
+using vgpu::entry_point;
+using vgpu::Machine;
+using vgpu::out;
+using vgpu::require;
+
+namespace {
+
+template <class T>
+void give_if_asked(T* place, T value) {
+  if (place != nullptr) *place = value;
+}
+
+std::span<const GraphNode> nodes_at(const GraphNode* nodes, std::size_t count) {
+  require(nodes != nullptr || count == 0);
+  return {nodes, count};
+}
+
+template <class Task>
+Status add_event_node(GraphNode* node, Graph graph, const GraphNode* after, std::size_t count,
+                      Event event) {
+  return entry_point([&](Machine& machine) {
+    require(node != nullptr);
+    *node = machine.graphs.at(graph)->add(Task{machine.events.at(event)}, nodes_at(after, count));
+  });
+}
+
+/// Takes some of the caller's references to an object, and returns what graphs hold of it.
+vgpu::Keepsake take_references(Machine& machine, UserObject handle, unsigned count) {
+  const auto object = machine.user_objects.at(handle);
+  const std::scoped_lock lock(machine.mutex);
+  require(count <= object->references);
+  object->references -= count;
+  if (object->references == 0) machine.user_objects.remove(handle);
+  return object->keepsake;
+}
+
+}  // namespace
+
+RISER_HIP_ENTRY hipThreadExchangeStreamCaptureMode(CaptureMode* mode) {
+  return entry_point([&](Machine&) {
+    require(out(mode) >= CaptureMode::global && *mode <= CaptureMode::relaxed);
+    std::swap(*mode, vgpu::this_thread().capture_mode);
+  });
+}
+
+RISER_HIP_ENTRY hipStreamBeginCapture(Stream stream, CaptureMode mode) {
+  return entry_point([&](Machine& machine) {
+    const auto captured = machine.stream_of(stream);
+    require(captured->kind != vgpu::Stream::Kind::null, Status::capture_unsupported);
+    require(mode >= CaptureMode::global && mode <= CaptureMode::relaxed);
+    const auto graph = std::make_shared<vgpu::Graph>(captured->card);
+    machine.captures.begin(*captured, mode, graph);
+    machine.graphs.add(graph);
+  });
+}
+
+RISER_HIP_ENTRY hipStreamEndCapture(Stream stream, Graph* graph) {
+  return entry_point([&](Machine& machine) {
+    out(graph) = nullptr;
+    const auto outcome = machine.captures.end(*machine.stream_of(stream));
+    const auto handle = reinterpret_cast<Graph>(outcome.graph.get());
+    if (outcome.status != Status::success) machine.graphs.remove(handle);
+    require(outcome.status == Status::success, outcome.status);
+    *graph = handle;
+  });
+}
+
+RISER_HIP_ENTRY hipStreamGetCaptureInfo_v2(Stream stream, CaptureStatus* status,
+                                           unsigned long long* id, Graph* graph,
+                                           const GraphNode** dependencies, std::size_t* count) {
+  return entry_point([&](Machine& machine) {
+    const auto info = machine.captures.info(*machine.stream_of(stream));
+    out(status) = info.status;
+    if (info.status != CaptureStatus::active) return;
+    give_if_asked(id, info.id);
+    give_if_asked(graph, reinterpret_cast<Graph>(info.graph));
+    give_if_asked(dependencies, info.dependencies.data());
+    give_if_asked(count, info.dependencies.size());
+  });
+}
+
+RISER_HIP_ENTRY hipStreamGetCaptureInfo(Stream stream, CaptureStatus* status,
+                                        unsigned long long* id) {
+  return hipStreamGetCaptureInfo_v2(stream, status, id, nullptr, nullptr, nullptr);
+}
+
+RISER_HIP_ENTRY hipStreamIsCapturing(Stream stream, CaptureStatus* status) {
+  return hipStreamGetCaptureInfo(stream, status, nullptr);
+}
+
+RISER_HIP_ENTRY hipStreamUpdateCaptureDependencies(Stream stream, GraphNode* nodes,
+                                                   std::size_t count, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(flags == kAddCaptureDependencies || flags == kSetCaptureDependencies);
+    machine.captures.update_dependencies(*machine.stream_of(stream), nodes_at(nodes, count),
+                                         flags == kSetCaptureDependencies);
+  });
+}
+
+RISER_HIP_ENTRY hipGraphAddEventRecordNode(GraphNode* node, Graph graph, const GraphNode* after,
+                                           std::size_t count, Event event) {
+  return add_event_node<vgpu::RecordEvent>(node, graph, after, count, event);
+}
+
+RISER_HIP_ENTRY hipGraphAddEventWaitNode(GraphNode* node, Graph graph, const GraphNode* after,
+                                         std::size_t count, Event event) {
+  return add_event_node<vgpu::WaitForEvent>(node, graph, after, count, event);
+}
+
+RISER_HIP_ENTRY hipGraphGetNodes(Graph graph, GraphNode* nodes, std::size_t* count) {
+  return entry_point([&](Machine& machine) {
+    std::vector<GraphNode> all = machine.graphs.at(graph)->nodes();
+    if (nodes == nullptr) {
+      out(count) = all.size();
+      return;
+    }
+    const std::size_t given = std::min(out(count), all.size());
+    all.resize(*count);
+    std::ranges::copy(all, nodes);
+    *count = given;
+  });
+}
+
+RISER_HIP_ENTRY hipGraphDestroy(Graph graph) {
+  return entry_point([&](Machine& machine) { machine.graphs.remove(graph); });
+}
+
+RISER_HIP_ENTRY hipGraphInstantiateWithFlags(GraphExec* executable, Graph graph,
+                                             unsigned long long flags) {
+  return entry_point([&](Machine& machine) {
+    // These concern allocation nodes and priorities, and there are neither.
+    constexpr unsigned long long kAutoFreeOnLaunch = 1;
+    constexpr unsigned long long kUseNodePriority = 8;
+    require(executable != nullptr && (flags & ~(kAutoFreeOnLaunch | kUseNodePriority)) == 0);
+    *executable = machine.executables.add(
+        std::make_shared<vgpu::Executable>(machine.engine, *machine.graphs.at(graph),
+                                           machine.rig.hip_version() >= kFirstToKeepUserObjects));
+  });
+}
+
+RISER_HIP_ENTRY hipGraphInstantiate(GraphExec* executable, Graph graph, GraphNode* /*bad_node*/,
+                                    char* /*log*/, std::size_t /*log_bytes*/) {
+  return hipGraphInstantiateWithFlags(executable, graph, 0);
+}
+
+RISER_HIP_ENTRY hipGraphLaunch(GraphExec executable, Stream stream) {
+  return entry_point([&](Machine& machine) {
+    machine.executables.at(executable)->launch(machine.stream_of(stream));
+  });
+}
+
+RISER_HIP_ENTRY hipGraphExecDestroy(GraphExec executable) {
+  return entry_point([&](Machine& machine) { machine.executables.remove(executable); });
+}
+
+RISER_HIP_ENTRY hipUserObjectCreate(UserObject* object, void* data, HostFunction destroy,
+                                    unsigned references, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(object != nullptr && destroy != nullptr && references != 0 &&
+            flags == kUserObjectNoDestructorSync);
+    const vgpu::Keepsake keepsake(
+        data, [destroy](void* argument) { vgpu::call_back(destroy, argument); });
+    *object = machine.user_objects.add(
+        std::make_shared<vgpu::UserObject>(vgpu::UserObject{keepsake, references}));
+  });
+}
+
+RISER_HIP_ENTRY hipUserObjectRelease(UserObject object, unsigned count) {
+  return entry_point([&](Machine& machine) {
+    require(count != 0);
+    take_references(machine, object, count);
+  });
+}
+
+RISER_HIP_ENTRY hipGraphRetainUserObject(Graph graph, UserObject object, unsigned count,
+                                         unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(count != 0 && (flags & ~kGraphUserObjectMove) == 0);
+    const auto keeper = machine.graphs.at(graph);
+    keeper->keep(take_references(machine, object, flags == kGraphUserObjectMove ? count : 0));
+  });
+}
+
+}  // namespace riser::hip

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+
+#include "vgpu/engine.hpp"
+
+namespace riser::vgpu {
+
+class Event {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct Record {
+    StreamPoint point;
+    std::shared_ptr<Time> time;  ///< Set when the point is reached.
+  };
+
+  Event(int owner, bool with_timing) : card(owner), timed(with_timing) {}
+
+  StreamPoint record(Engine& engine, const std::shared_ptr<Stream>& stream,
+                     std::vector<StreamPoint> after = {}) {
+    auto time = std::make_shared<Time>();
+    const auto stamp = [time] {
+      *time = std::chrono::steady_clock::now();
+      return Progress::done;
+    };
+    const std::scoped_lock lock(mutex_);
+    last_ = {engine.enqueue(stream, stamp, std::move(after)), time};
+    return last_.point;
+  }
+
+  [[nodiscard]] Record last() const {
+    const std::scoped_lock lock(mutex_);
+    return last_;
+  }
+
+  const int card;
+  const bool timed;
+  std::atomic<bool> destroyed = false;
+
+ private:
+  mutable std::mutex mutex_;
+  Record last_;
+};
+
+}  // namespace riser::vgpu
