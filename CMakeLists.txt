@@ -40,6 +40,7 @@ add_subdirectory(src/comm)
 add_subdirectory(src/api)
 add_subdirectory(src/vgpu)
 add_subdirectory(perf)
+add_subdirectory(src/cli)
 if(RISER_TESTS)
   find_path(RISER_HIP_INCLUDE_DIR hip/hip_runtime_api.h
     HINTS $ENV{ROCM_PATH}/include /opt/rocm/include

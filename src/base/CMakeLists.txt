@@ -1,5 +1,5 @@
 riser_component(base
-  SOURCES environment.cpp error.cpp format.cpp log.cpp patience.cpp posix.cpp settings.cpp
+  SOURCES environment.cpp error.cpp files.cpp format.cpp log.cpp patience.cpp posix.cpp settings.cpp
           shared_library.cpp
   USES riser_options Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(riser_base SYSTEM PUBLIC

@@ -1,0 +1,17 @@
+// The subcommands of `riser`. Each has a file of its own, and a line in main.cpp.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+namespace riser::cli {
+
+struct Command {
+  CLI::App* options;
+  /// Runs once the options are parsed, and gives the exit status. Errors are thrown.
+  std::function<int()> run;
+};
+
+Command add_install(CLI::App& app);
+
+}  // namespace riser::cli

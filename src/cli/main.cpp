@@ -1,0 +1,42 @@
+// riser: see docs/riser-cli.md.
+#include <iostream>
+
+#include "base/error.hpp"
+#include "cli/command.hpp"
+
+namespace riser::cli {
+namespace {
+
+constexpr int kUsageStatus = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app("Looks after Riser and the machine that it runs on.", "riser");
+  app.set_version_flag("--version", "riser " RISER_VERSION);
+  app.require_subcommand(0, 1);
+  const std::array commands{
+      add_install(app),
+  };
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageStatus;
+  }
+  for (const Command& command : commands) {
+    if (!command.options->parsed()) continue;
+    const int status = command.run();
+    if (!std::cout.flush()) fail(ErrorCode::system, "cannot write to standard output");
+    return status;
+  }
+  std::cerr << app.help();
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace riser::cli
+
+int main(int argc, char** argv) try {
+  return riser::cli::run(argc, argv);
+} catch (const std::exception&) {
+  std::cerr << riser::formatted("riser: {}\n", riser::current_error().what());
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,12 @@
+# The program as its users run it.
+function(riser_cli_test name)
+  add_test(NAME riser-${name}
+    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py -v)
+  set_tests_properties(riser-${name} PROPERTIES TIMEOUT 600
+    ENVIRONMENT "RISER_CLI=$<TARGET_FILE:riser-cli>;CXX=${CMAKE_CXX_COMPILER}")
+endfunction()
+
+# Python cannot load a sanitized library.
+if(NOT RISER_SANITIZE)
+  riser_cli_test(install)
+endif()
