@@ -7,7 +7,14 @@
 
 namespace riser {
 
-/// A modelled time: `hops` latencies, plus `passes` messages over the busiest link.
+/// What the cost of an algorithm depends on.
+struct Terrain {
+  int ranks;
+  bool on_cards;
+  bool through_host;  ///< No pair has p2p.
+};
+
+/// A modelled time: `hops` latencies, plus `passes` blocks over the busiest link.
 struct Cost {
   double hops;
   double passes;
@@ -19,11 +26,13 @@ struct Recipe {
   Algorithm algorithm;
   int max_ranks;
   Plan (*build)(const Ring& ring, int rank, int root);
-  Cost (*cost)(int ranks);
+  Cost (*cost)(const Terrain& terrain);
 };
 
 std::span<const Recipe> ring_recipes();
 std::span<const Recipe> tree_recipes();
 std::span<const Recipe> direct_recipes();
+/// Send and Recv, whose root is the peer.
+std::span<const Recipe> message_recipes();
 
 }  // namespace riser

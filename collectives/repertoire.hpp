@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "base/names.hpp"
+#include "base/settings.hpp"
 #include "collectives/recipe.hpp"
 
 namespace riser {
@@ -13,32 +13,36 @@ namespace riser {
 /// Every algorithm of every collective.
 std::vector<Recipe> all_recipes();
 
-constexpr bool has_root(Collective collective) { return collective != Collective::all_reduce; }
-
 /// All the plans that one rank may run, and the choice among them. The choice depends only on
 /// values that all ranks share, since a disagreement would be a hang.
 class Repertoire {
  public:
   struct Choice {
     Algorithm algorithm;
+    Protocol protocol;
     std::size_t plan;  ///< An index into plans().
+    double modelled_seconds;
   };
 
-  /// `bytes_per_hop` is what a link moves in one hop's latency. A collective that has the `forced`
-  /// algorithm uses no other.
-  Repertoire(const Ring& ring, int rank, std::optional<Algorithm> forced, double bytes_per_hop);
+  /// A collective keeps to the algorithms and protocols that the settings name, if it has any.
+  Repertoire(const Ring& ring, int rank, const Terrain& terrain, const Settings& settings);
 
   [[nodiscard]] const std::vector<Plan>& plans() const { return plans_; }
+  /// For Send and Recv, `root` is the peer.
   [[nodiscard]] Choice choose(Collective collective, std::uint64_t block_bytes, int root) const;
 
  private:
   struct Candidate {
     Algorithm algorithm;
-    Cost cost;
+    Protocol protocol;
+    double fixed_seconds;
+    double seconds_per_byte;
+    std::uint64_t max_bytes;
     std::size_t first_plan;  ///< A rooted collective has one plan per root.
   };
 
-  double bytes_per_hop_;
+  void add(const Recipe& recipe, const Terrain& terrain, Selection<Protocol> protocols);
+
   std::vector<Plan> plans_;
   std::array<std::vector<Candidate>, kValueCount<Collective>> candidates_;
 };

@@ -48,13 +48,68 @@ Plan gather(const Ring& ring, int rank, int root) {
   return plan;
 }
 
+/// A chain that ends at the root.
+Plan reduce(const Ring& ring, int rank, int root) {
+  Step step{.sources = {},
+            .targets = {rank == root ? kBuffer : outgoing(ring, rank)},
+            .finishes = rank == root};
+  if (ring.previous(rank) != root) step.sources.emplace_back(incoming(ring, rank));
+  step.sources.push_back(kBuffer);
+  return {.steps = {step}};
+}
+
+/// Each block goes round for one lap from its rank.
+Plan all_gather(const Ring& ring, int rank, int /*root*/) {
+  Plan plan;
+  for (int hop = 0; hop < ring.size(); ++hop) {
+    Step& step = plan.steps.emplace_back();
+    step.output_block = ring.at(ring.position_of(rank) - hop);
+    step.sources.push_back(hop == 0 ? kBuffer : incoming(ring, rank));
+    if (hop + 1 < ring.size()) step.targets.emplace_back(outgoing(ring, rank));
+    step.targets.push_back(kBuffer);
+  }
+  return plan;
+}
+
+/// Each block collects contributions for one lap, which ends at its rank.
+Plan reduce_scatter(const Ring& ring, int rank, int /*root*/) {
+  Plan plan;
+  for (int hop = 0; hop < ring.size(); ++hop) {
+    Step& step = plan.steps.emplace_back();
+    step.input_block = ring.at(ring.position_of(rank) - 1 - hop);
+    step.finishes = step.input_block == rank;
+    if (hop > 0) step.sources.emplace_back(incoming(ring, rank));
+    step.sources.push_back(kBuffer);
+    step.targets.push_back(step.finishes ? kBuffer : outgoing(ring, rank));
+  }
+  return plan;
+}
+
+/// Through host memory every hop is written and read, where a direct plan writes a result once.
+double rewriting(const Terrain& terrain) {
+  const double n = terrain.ranks;
+  return terrain.through_host ? 4 * (n - 1) / (3 * n - 2) : 1;
+}
+
+Cost two_laps(const Terrain& terrain) {
+  const double others = terrain.ranks - 1;
+  return {2 * others, 2 * others / terrain.ranks * rewriting(terrain)};
+}
+
+Cost chain(const Terrain& terrain) { return {terrain.ranks - 1.0, rewriting(terrain)}; }
+
+Cost lap_of_blocks(const Terrain& terrain) {
+  const double others = terrain.ranks - 1;
+  return {others, others * rewriting(terrain)};
+}
+
 constexpr std::array kRecipes{
-    Recipe{Collective::all_reduce, Algorithm::ring, kMaxRanks, all_reduce,
-           [](int n) { return Cost{2.0 * (n - 1), 2.0 * (n - 1) / n}; }},
-    Recipe{Collective::broadcast, Algorithm::ring, kMaxRanks, broadcast,
-           [](int n) { return Cost{n - 1.0, 1}; }},
-    Recipe{Collective::gather, Algorithm::ring, kMaxRanks, gather,
-           [](int n) { return Cost{n - 1.0, n - 1.0}; }},
+    Recipe{Collective::all_reduce, Algorithm::ring, kMaxRanks, all_reduce, two_laps},
+    Recipe{Collective::broadcast, Algorithm::ring, kMaxRanks, broadcast, chain},
+    Recipe{Collective::reduce, Algorithm::ring, kMaxRanks, reduce, chain},
+    Recipe{Collective::gather, Algorithm::ring, kMaxRanks, gather, lap_of_blocks},
+    Recipe{Collective::all_gather, Algorithm::ring, kMaxRanks, all_gather, lap_of_blocks},
+    Recipe{Collective::reduce_scatter, Algorithm::ring, kMaxRanks, reduce_scatter, lap_of_blocks},
 };
 
 }  // namespace

@@ -25,28 +25,40 @@ Step spread(const Tree& tree, int rank, int part, int lag) {
   return step;
 }
 
+/// Adds this rank's input to what its children send, and hands it up, or at the root, keeps it.
+Step collect(const Tree& tree, int rank, int part) {
+  const int parent = tree.parent(rank);
+  Step step{.sources = {},
+            .targets = {parent == Tree::kNoParent ? kBuffer : QueueId{rank, parent}},
+            .part = part,
+            .lag = tree.height() - tree.depth(rank),
+            .finishes = parent == Tree::kNoParent};
+  for (const int child : tree.children(rank)) step.sources.emplace_back(QueueId{child, rank});
+  step.sources.push_back(kBuffer);
+  return step;
+}
+
 Plan all_reduce(const Ring& ring, int rank, int /*root*/) {
   const auto trees = double_binary_tree(ring);
   Plan plan{.parts = 2, .steps = {}};
   for (int part = 0; part < plan.parts; ++part) {
     const Tree& tree = trees[part];
-    std::vector<Operand> contributions;
-    for (const int child : tree.children(rank)) contributions.emplace_back(QueueId{child, rank});
-    contributions.push_back(kBuffer);
-
-    Step down = spread(tree, rank, part, tree.height() + tree.depth(rank));
-    if (tree.parent(rank) == Tree::kNoParent) {
-      down.sources = contributions;
-      down.finishes = true;
+    Step& up = plan.steps.emplace_back(collect(tree, rank, part));
+    const Step down = spread(tree, rank, part, tree.height() + tree.depth(rank));
+    if (up.finishes) {
+      up.targets = down.targets;
     } else {
-      plan.steps.push_back({.sources = contributions,
-                            .targets = {QueueId{rank, tree.parent(rank)}},
-                            .part = part,
-                            .lag = tree.height() - tree.depth(rank)});
+      plan.steps.push_back(down);
     }
-    plan.steps.push_back(down);
   }
   return plan;
+}
+
+Plan reduce(const Ring& ring, int rank, int root) {
+  const auto trees = double_binary_tree(ring);
+  return {.parts = 2,
+          .steps = {collect(trees[0].rooted_at(root), rank, 0),
+                    collect(trees[1].rooted_at(root), rank, 1)}};
 }
 
 Plan broadcast(const Ring& ring, int rank, int root) {
@@ -79,13 +91,17 @@ double levels(int ranks) { return std::bit_width(static_cast<unsigned>(ranks)) -
 /// From an arbitrary root, the farthest rank is up to twice the height away.
 double rooted_hops(int ranks) { return std::min(ranks - 1.0, 1.5 * levels(ranks)); }
 
+Cost one_way(const Terrain& terrain) { return {rooted_hops(terrain.ranks), 2}; }
+
 constexpr std::array kRecipes{
     Recipe{Collective::all_reduce, Algorithm::tree, kMaxRanks, all_reduce,
-           [](int n) { return Cost{2 * levels(n), 2}; }},
-    Recipe{Collective::broadcast, Algorithm::tree, kMaxRanks, broadcast,
-           [](int n) { return Cost{rooted_hops(n), 2}; }},
+           [](const Terrain& terrain) { return Cost{2 * levels(terrain.ranks), 2}; }},
+    Recipe{Collective::broadcast, Algorithm::tree, kMaxRanks, broadcast, one_way},
+    Recipe{Collective::reduce, Algorithm::tree, kMaxRanks, reduce, one_way},
     Recipe{Collective::gather, Algorithm::tree, kMaxRanks, gather,
-           [](int n) { return Cost{rooted_hops(n), n - 1.0}; }},
+           [](const Terrain& terrain) {
+             return Cost{rooted_hops(terrain.ranks), terrain.ranks - 1.0};
+           }},
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/names.hpp"
+#include "plan/shape.hpp"
 
 namespace riser::perf {
 namespace {
@@ -78,7 +79,12 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
 
   CLI::App app("Times one of Riser's collectives over a range of sizes, and checks its results.",
                "riser-perf");
-  app.add_option("collective", collective)->required()->transform(one_of<Collective>());
+  const auto& names = Names<Collective>::all;
+  const std::vector<std::string> timed(names.begin(),
+                                       names.begin() + static_cast<int>(Collective::all_to_all_v));
+  app.add_option("collective", collective)
+      ->required()
+      ->transform(CLI::IsMember(timed, CLI::ignore_case, CLI::ignore_underscore));
   app.add_option("--ranks", options.processes,
                  "Processes to start (default: one for each card, or 2 on the host)")
       ->check(CLI::Range(1, kMaxRanks));
@@ -109,7 +115,7 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
   }
   options.collective = named<Collective>(collective).at(0);
   options.types = named<DataType>(type);
-  options.ops = named<ReduceOp>(options.collective == Collective::all_reduce ? op : "sum");
+  options.ops = named<ReduceOp>(shape_of(options.collective).reduces ? op : "sum");
   if (!algorithm.empty()) options.algorithm = named<Algorithm>(algorithm).at(0);
   return options;
 }

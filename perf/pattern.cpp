@@ -10,16 +10,24 @@ namespace {
 
 /// A prime, so that a chunk in the wrong place never looks right.
 constexpr std::size_t kPeriod = 8191;
-/// Every type holds the whole numbers up to here.
-constexpr int kLargest = 127;
 
-int input_value(ReduceOp op, int rank, int ranks, std::size_t index) {
+bool is_float8(DataType type) {
+  return type == DataType::float8_e4m3 || type == DataType::float8_e5m2;
+}
+
+/// The type holds every whole number up to this.
+int largest(DataType type) { return is_float8(type) ? 8 : 127; }
+
+int input_value(DataType type, ReduceOp op, int rank, int ranks, std::size_t index) {
   const auto noise = static_cast<int>((index * kMaxRanks + rank + 1) * 0x9e37'79b9'7f4a'7c15 >> 40);
-  if (op == ReduceOp::min || op == ReduceOp::max) return noise % kLargest;
+  if (op == ReduceOp::min || op == ReduceOp::max) return noise % largest(type);
   // Only a few ranks, different ones for each element, may give more than the identity.
   const auto turn = static_cast<int>((index + rank) % ranks);
   if (op == ReduceOp::prod) return turn < 6 ? 1 + noise % 2 : 1;
-  return turn < kLargest ? 1 + noise % std::max(1, kLargest / ranks) : 0;
+  if (turn >= largest(type)) return 0;
+  // An 8-bit float has so few values that it needs both signs to tell elements apart.
+  const int sign = is_float8(type) && (noise & 0x100) != 0 ? -1 : 1;
+  return sign * (1 + noise % std::max(1, largest(type) / ranks));
 }
 
 int combine(ReduceOp op, int left, int right) {
@@ -44,16 +52,23 @@ Pattern::Pattern(DataType type, int divisor, ValueAt value_at)
 }
 
 Pattern Pattern::input(DataType type, ReduceOp op, int rank, int ranks) {
-  return {type, 1, [&](std::size_t index) { return input_value(op, rank, ranks, index); }};
+  return {type, 1, [&](std::size_t index) { return input_value(type, op, rank, ranks, index); }};
 }
 
 Pattern Pattern::reduced(DataType type, ReduceOp op, int ranks) {
   return {type, op == ReduceOp::avg ? ranks : 1, [&](std::size_t index) {
-            int result = input_value(op, 0, ranks, index);
+            int result = input_value(type, op, 0, ranks, index);
             for (int rank = 1; rank < ranks; ++rank)
-              result = combine(op, result, input_value(op, rank, ranks, index));
+              result = combine(op, result, input_value(type, op, rank, ranks, index));
             return result;
           }};
+}
+
+Pattern Pattern::from_element(std::uint64_t index) const {
+  Pattern rest = *this;
+  std::ranges::rotate(rest.period_, rest.period_.begin() + static_cast<std::ptrdiff_t>(
+                                                               index % kPeriod * element_bytes_));
+  return rest;
 }
 
 void Pattern::fill(std::span<std::byte> buffer) const {

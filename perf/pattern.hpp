@@ -15,6 +15,8 @@ class Pattern {
   static Pattern input(DataType type, ReduceOp op, int rank, int ranks);
   static Pattern reduced(DataType type, ReduceOp op, int ranks);
 
+  [[nodiscard]] Pattern from_element(std::uint64_t index) const;
+
   void fill(std::span<std::byte> buffer) const;
   /// In elements.
   [[nodiscard]] std::uint64_t count_wrong(std::span<const std::byte> buffer) const;

@@ -49,7 +49,7 @@ Report::Report(Job job) : job_(std::move(job)) {
 }
 
 std::uint64_t Report::bytes_of(const Row& row) const {
-  return row.call.block_bytes() * (job_.collective == Collective::gather ? job_.ranks.size() : 1);
+  return row.call.block_bytes() * shape_.most_blocks(static_cast<int>(job_.ranks.size()));
 }
 
 double Report::algorithm_gbs(const Row& row, const Measurement& measurement) const {
@@ -60,9 +60,9 @@ double Report::algorithm_gbs(const Row& row, const Measurement& measurement) con
 /// Scaled to what the busiest link carries at best, so that it can be held against the link's rate.
 double Report::bus_gbs(const Row& row, const Measurement& measurement) const {
   const double others = 1 - 1 / static_cast<double>(job_.ranks.size());
-  const double share = job_.collective == Collective::all_reduce ? 2 * others
-                       : job_.collective == Collective::gather   ? others
-                                                                 : 1;
+  const double share = job_.collective == Collective::all_reduce         ? 2 * others
+                       : shape_.splits_input() || shape_.splits_output() ? others
+                                                                         : 1;
   return share * algorithm_gbs(row, measurement);
 }
 
@@ -74,11 +74,13 @@ void Report::add(const Row& row) {
                      algorithm_gbs(row, measurement), bus_gbs(row, measurement),
                      job_.checked ? std::to_string(measurement.wrong) : "N/A");
   };
-  const bool reduces = job_.collective == Collective::all_reduce;
-  std::cout << formatted("{:12} {:12} {:>9} {:>6} {:5} {} {}  {}/{}\n", bytes_of(row),
+
+  std::cout << formatted("{:12} {:12} {:>9} {:>6} {:5} {} {}  {}{}/{}\n", bytes_of(row),
                          row.call.count, name_of(row.call.type),
-                         reduces ? name_of(row.call.op) : "none", reduces ? -1 : row.call.root,
-                         timing(row.out_of_place), timing(row.in_place), name_of(row.algorithm),
+                         shape_.reduces ? name_of(row.call.op) : "none",
+                         shape_.has_root() ? row.call.root : -1, timing(row.out_of_place),
+                         timing(row.in_place), name_of(row.algorithm),
+                         row.protocol == Protocol::flagged ? "-LL" : "",
                          row.transports.empty() ? "local" : join(names_of(row.transports), "+"))
             << std::flush;
 }
@@ -106,17 +108,17 @@ void Report::print_json() const {
       {"checked", job_.checked}};
   if (job_.backend == Backend::virtual_cards) report["note"] = virtual_note();
   for (const Row& row : rows_) {
-    report["rows"].push_back(
-        {{"bytes", bytes_of(row)},
-         {"count", row.call.count},
-         {"type", name_of(row.call.type)},
-         {"op", job_.collective == Collective::all_reduce ? name_of(row.call.op) : "none"},
-         {"algorithm", name_of(row.algorithm)},
-         {"transports", names_of(row.transports)},
-         {"time_us", row.out_of_place.time_us},
-         {"busbw_gbs", bus_gbs(row, row.out_of_place)},
-         {"in_place_time_us", row.in_place.time_us},
-         {"wrong", row.out_of_place.wrong + row.in_place.wrong}});
+    report["rows"].push_back({{"bytes", bytes_of(row)},
+                              {"count", row.call.count},
+                              {"type", name_of(row.call.type)},
+                              {"op", shape_.reduces ? name_of(row.call.op) : "none"},
+                              {"algorithm", name_of(row.algorithm)},
+                              {"protocol", name_of(row.protocol)},
+                              {"transports", names_of(row.transports)},
+                              {"time_us", row.out_of_place.time_us},
+                              {"busbw_gbs", bus_gbs(row, row.out_of_place)},
+                              {"in_place_time_us", row.in_place.time_us},
+                              {"wrong", row.out_of_place.wrong + row.in_place.wrong}});
   }
   std::cout << report.dump(2) << '\n' << std::flush;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "exec/call.hpp"
+#include "plan/shape.hpp"
 
 namespace riser::perf {
 
@@ -19,6 +20,7 @@ struct Measurement {
 struct Row {
   Call call;
   Algorithm algorithm;
+  Protocol protocol;
   std::set<Transport> transports;
   Measurement out_of_place;
   Measurement in_place;
@@ -47,6 +49,7 @@ class Report {
   void print_json() const;
 
   Job job_;
+  Shape shape_ = shape_of(job_.collective);
   std::vector<Row> rows_;
 };
 

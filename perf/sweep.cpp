@@ -25,14 +25,14 @@ class Buffer {
         stream_(stream) {}
 
   [[nodiscard]] std::byte* address() const { return card_ ? card_.get() : host_.data(); }
-  [[nodiscard]] std::span<std::byte> host(std::size_t bytes) const { return {host_.data(), bytes}; }
+  [[nodiscard]] std::span<std::byte> host() const { return {host_.data(), host_.size()}; }
 
-  void upload(std::size_t bytes) const {
-    if (card_) hip::copy_now(card_.get(), host_.data(), bytes, stream_);
+  void upload() const {
+    if (card_) hip::copy_now(card_.get(), host_.data(), host_.size(), stream_);
   }
 
-  void download(std::size_t bytes) const {
-    if (card_) hip::copy_now(host_.data(), card_.get(), bytes, stream_);
+  void download() const {
+    if (card_) hip::copy_now(host_.data(), card_.get(), host_.size(), stream_);
   }
 
  private:
@@ -82,26 +82,29 @@ class Sweep {
 
  private:
   [[nodiscard]] Bootstrap& channel() const { return rank_->control_channel(); }
-  [[nodiscard]] bool gathers() const { return options_.collective == Collective::gather; }
-  [[nodiscard]] std::size_t blocks() const { return gathers() ? rank_->size() : 1; }
+  [[nodiscard]] std::size_t input_bytes(const Call& call) const {
+    return call.block_bytes() * shape_.input_blocks(rank_->size(), rank_->rank() == call.root);
+  }
 
   Row measure_size(std::uint64_t size, DataType type, ReduceOp op) {
-    // As in nccl-tests, a gather's size is that of its output.
+    // As in nccl-tests, the size is that of the larger buffer.
+    const std::size_t blocks = shape_.most_blocks(rank_->size());
     const std::uint64_t count =
-        std::max<std::uint64_t>(size / blocks() / element_bytes(type), size != 0);
+        std::max<std::uint64_t>(size / blocks / element_bytes(type), size != 0);
     const Call call{options_.collective,
                     nullptr,
                     nullptr,
                     count,
                     type,
                     op,
-                    has_root(options_.collective) ? options_.root : 0};
-    const Buffer input(call.block_bytes(), stream_.get());
-    const Buffer output(call.block_bytes() * blocks(), stream_.get());
-    Row row{call, {}, {}, measure(call, input, output), measure(call, output, output)};
+                    shape_.has_root() ? options_.root : 0};
+    const Buffer input(input_bytes(call), stream_.get());
+    const Buffer output(call.block_bytes() * blocks, stream_.get());
+    Row row{call, {}, {}, {}, measure(call, input, output), measure(call, output, output)};
 
     const Dispatcher::Route route = rank_->dispatcher().route_of(call);
     row.algorithm = route.algorithm;
+    row.protocol = route.protocol;
     std::string used;
     for (const Transport transport : route.transports) used += static_cast<char>(transport);
     for (const char transport : join(channel().all_gather(used), ""))
@@ -113,9 +116,10 @@ class Sweep {
   /// other.
   Measurement measure(Call call, const Buffer& input, const Buffer& output) {
     const bool in_place = &input == &output;
-    const std::size_t offset = in_place && gathers() ? rank_->rank() * call.block_bytes() : 0;
+    const int shift = in_place ? shape_.in_place_shift(rank_->rank()) : 0;
+    const std::size_t offset = std::max(shift, 0) * call.block_bytes();
     call.input = input.address() + offset;
-    call.output = output.address();
+    call.output = output.address() + std::max(-shift, 0) * call.block_bytes();
     const bool slow = backend_ == Backend::virtual_cards;
     const int iterations = options_.iterations.value_or(slow ? 1 : 20);
 
@@ -135,12 +139,11 @@ class Sweep {
 
   void prepare(const Call& call, const Buffer& input, std::size_t offset,
                const Buffer& output) const {
-    const std::size_t bytes = call.block_bytes();
-    std::ranges::fill(output.host(bytes * blocks()), std::byte{0xfe});
+    std::ranges::fill(output.host(), std::byte{0xfe});
     Pattern::input(call.type, call.op, rank_->rank(), rank_->size())
-        .fill(input.host(offset + bytes).subspan(offset));
-    output.upload(bytes * blocks());
-    if (&input != &output) input.upload(bytes);
+        .fill(input.host().subspan(offset, input_bytes(call)));
+    output.upload();
+    if (&input != &output) input.upload();
   }
 
   /// Ranks leave the control channel far apart, and a tiny allreduce brings them together.
@@ -156,16 +159,20 @@ class Sweep {
   }
 
   [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const {
-    if (!options_.check || (gathers() && rank_->rank() != call.root)) return 0;
+    if (!options_.check) return 0;
+    output.download();
     const std::size_t bytes = call.block_bytes();
-    output.download(bytes * blocks());
+    const std::span results =
+        output.host().subspan(static_cast<std::byte*>(call.output) - output.address());
     std::uint64_t wrong = 0;
-    for (std::size_t block = 0; block < blocks(); ++block) {
-      const int origin = gathers() ? static_cast<int>(block) : call.root;
-      const Pattern expected = call.collective == Collective::all_reduce
-                                   ? Pattern::reduced(call.type, call.op, rank_->size())
-                                   : Pattern::input(call.type, call.op, origin, rank_->size());
-      wrong += expected.count_wrong(output.host(bytes * blocks()).subspan(block * bytes, bytes));
+    for (int block = 0; block < shape_.output_blocks(rank_->size(), rank_->rank() == call.root);
+         ++block) {
+      const int origin = shape_.splits_output() ? block : call.root;
+      const Pattern whole = shape_.reduces
+                                ? Pattern::reduced(call.type, call.op, rank_->size())
+                                : Pattern::input(call.type, call.op, origin, rank_->size());
+      wrong += whole.from_element(shape_.splits_input() ? rank_->rank() * call.count : 0)
+                   .count_wrong(results.subspan(block * bytes, bytes));
     }
     return wrong;
   }
@@ -183,6 +190,7 @@ class Sweep {
   }
 
   const Options& options_;
+  Shape shape_ = shape_of(options_.collective);
   std::shared_ptr<Rank> rank_;
   std::optional<int> card_;
   Backend backend_ = backend_of(card_);

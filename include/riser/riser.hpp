@@ -49,6 +49,10 @@ consteval DataType data_type_of() {
     return DataType::float16;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return DataType::bfloat16;
+  } else if constexpr (std::is_same_v<T, Float8E4M3>) {
+    return DataType::float8_e4m3;
+  } else if constexpr (std::is_same_v<T, Float8E5M2>) {
+    return DataType::float8_e5m2;
   } else if constexpr (std::is_same_v<T, float>) {
     return DataType::float32;
   } else if constexpr (std::is_same_v<T, double>) {
@@ -90,7 +94,7 @@ class Rank;
 class Region;
 
 /// One rank of a communicator. Calls on a card are ordered on their stream; calls on the host are
-/// complete on return. Pass one buffer as both input and output to work in place.
+/// complete on return. In place, the smaller buffer is the rank's own block of the larger.
 class RISER_EXPORT Communicator {
  public:
   /// Returns when all ranks have joined.
@@ -107,10 +111,25 @@ class RISER_EXPORT Communicator {
   [[nodiscard]] int size() const;
 
   void all_reduce(Input input, Output output, ReduceOp op = ReduceOp::sum, Stream stream = nullptr);
+  /// Only the root writes `output`.
+  void reduce(Input input, Output output, int root, ReduceOp op = ReduceOp::sum,
+              Stream stream = nullptr);
+  /// `input` has a block for each rank, and `output` gets the reduction of this rank's.
+  void reduce_scatter(Input input, Output output, ReduceOp op = ReduceOp::sum,
+                      Stream stream = nullptr);
   /// Only the root reads `input`.
   void broadcast(Input input, Output output, int root, Stream stream = nullptr);
   /// Only the root writes `output`, with every rank's input in rank order.
   void gather(Input input, Output output, int root, Stream stream = nullptr);
+  void all_gather(Input input, Output output, Stream stream = nullptr);
+  /// Only the root reads `input`, which has a block for each rank.
+  void scatter(Input input, Output output, int root, Stream stream = nullptr);
+  /// Block r of `input` goes to rank r, and block r of `output` comes from it.
+  void all_to_all(Input input, Output output, Stream stream = nullptr);
+
+  /// These may wait for the peer, so calls that depend on each other belong in one group.
+  void send(Input input, int peer, Stream stream = nullptr);
+  void recv(Output output, int peer, Stream stream = nullptr);
 
   /// Throws the error that broke this rank, if one has. This is how a kernel's errors arrive.
   void check() const;
@@ -126,7 +145,7 @@ class RISER_EXPORT Communicator {
   std::shared_ptr<Rank> rank_;
 };
 
-/// Starts together the collectives that `calls` makes, so that one thread can drive several ranks.
+/// Starts together the calls that `calls` makes, so that one thread can drive several ranks.
 /// If `calls` throws, none of them runs.
 RISER_EXPORT void group(const std::function<void()>& calls);
 

@@ -19,6 +19,8 @@ enum class DataType : std::uint8_t {
   float32,
   float64,
   bfloat16,
+  float8_e4m3,
+  float8_e5m2,
 };
 
 /// Numbered as in the NCCL ABI.
@@ -32,6 +34,16 @@ struct Float16 {
 /// The upper half of an IEEE 754 binary32 value.
 struct BFloat16 {
   std::uint16_t bits;
+};
+
+/// The OCP 8-bit float with four exponent bits. It has no infinity.
+struct Float8E4M3 {
+  std::uint8_t bits;
+};
+
+/// The upper half of an IEEE 754 binary16 value.
+struct Float8E5M2 {
+  std::uint8_t bits;
 };
 
 }  // namespace riser

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
@@ -24,25 +25,46 @@ std::optional<Number> read_number(const char* name, std::string_view meaning) {
   return value;
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  const auto first = text.find_first_not_of(kSpaces);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpaces) - first + 1);
+}
+
 }  // namespace
 
 std::optional<std::string> read_variable(const char* name) {
   const char* raw = secure_getenv(name);
-  if (raw == nullptr) return std::nullopt;
-  const std::string_view text = raw;
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const auto first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return std::nullopt;
-  return std::string(text.substr(first, text.find_last_not_of(kSpaces) - first + 1));
+  if (raw == nullptr || trimmed(raw).empty()) return std::nullopt;
+  return std::string(trimmed(raw));
+}
+
+std::vector<std::string> split_list(std::string_view text, char separator) {
+  std::vector<std::string> fields;
+  while (!text.empty()) {
+    const std::string_view field = text.substr(0, text.find(separator));
+    if (!trimmed(field).empty()) fields.emplace_back(trimmed(field));
+    text.remove_prefix(std::min(field.size() + 1, text.size()));
+  }
+  return fields;
+}
+
+std::optional<std::size_t> find_choice(std::string_view text,
+                                       std::span<const std::string_view> choices) {
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    if (text.size() == choices[i].size() &&
+        strncasecmp(text.data(), choices[i].data(), text.size()) == 0)
+      return i;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::size_t> read_choice(const char* name,
                                        std::span<const std::string_view> choices) {
   const auto text = read_variable(name);
   if (!text) return std::nullopt;
-  for (std::size_t i = 0; i < choices.size(); ++i) {
-    if (strcasecmp(text->c_str(), std::string(choices[i]).c_str()) == 0) return i;
-  }
+  if (const auto index = find_choice(*text, choices)) return index;
   fail(ErrorCode::invalid_usage, "{} is \"{}\", but it must be one of: {}", name, *text,
        join(choices, ", "));
 }

@@ -1,15 +1,29 @@
 #include "base/log.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
-#include <cstdio>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <system_error>
 
 #include "base/environment.hpp"
 #include "riser/error.hpp"
 
 namespace riser {
 namespace {
+
+std::atomic<LogLevel> chosen_level{LogLevel::warn};
+/// A file is never closed, since another thread may be writing to it.
+std::atomic<int> log_file{STDERR_FILENO};
+
+void write_line(LogLevel level, std::string_view message) {
+  const std::string line =
+      formatted("riser[{}] {} {}\n", getpid(), level == LogLevel::warn ? "WARN" : "INFO", message);
+  while (write(log_file.load(), line.data(), line.size()) < 0 && errno == EINTR) continue;
+}
 
 LogLevel read_level() {
   constexpr auto kNames =
@@ -20,22 +34,61 @@ LogLevel read_level() {
     const auto index = read_choice("NCCL_DEBUG", kNames);
     return index ? kLevels.at(*index) : LogLevel::warn;
   } catch (const Error& error) {
-    write_log(LogLevel::warn, error.what());
+    write_line(LogLevel::warn, error.what());
     return LogLevel::warn;
   }
 }
 
+/// %h is the host's name, and %p the process's id.
+std::string expand(std::string path) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  for (std::size_t at = 0; (at = path.find('%', at)) < path.size() - 1;) {
+    const char letter = path[at + 1];
+    const std::string text = letter == 'h'   ? host.data()
+                             : letter == 'p' ? std::to_string(getpid())
+                             : letter == '%' ? "%"
+                                             : path.substr(at, 2);
+    path.replace(at, 2, text);
+    at += text.size();
+  }
+  return path;
+}
+
+void open_file() {
+  log_file = STDERR_FILENO;
+  const auto pattern = read_variable("NCCL_DEBUG_FILE");
+  if (!pattern) return;
+  // Appending lets the ranks of a job share one file.
+  const int file = open(expand(*pattern).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (file >= 0) {
+    log_file = file;
+    return;
+  }
+  const std::string cause = std::generic_category().message(errno);
+  write_line(LogLevel::warn,
+             formatted("NCCL_DEBUG_FILE is \"{}\", which cannot be written: {}", *pattern, cause));
+}
+
+void read_settings_once() {
+  [[maybe_unused]] static const bool read = (reread_log_settings(), true);
+}
+
 }  // namespace
 
+void reread_log_settings() {
+  open_file();
+  chosen_level = read_level();
+}
+
 bool logs(LogLevel level) {
-  static const LogLevel chosen = read_level();
-  return level <= chosen;
+  read_settings_once();
+  return level <= chosen_level.load();
 }
 
 void write_log(LogLevel level, std::string_view message) {
-  const std::string line =
-      formatted("riser[{}] {} {}\n", getpid(), level == LogLevel::warn ? "WARN" : "INFO", message);
-  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
+  read_settings_once();
+  write_line(level, message);
 }
 
 }  // namespace riser

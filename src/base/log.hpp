@@ -12,7 +12,10 @@ enum class LogLevel : std::uint8_t { none, warn, info };
 /// Whether NCCL_DEBUG asks for this level. Warnings are on by default.
 bool logs(LogLevel level);
 
-/// Writes one whole line to standard error.
+/// NCCL_DEBUG and NCCL_DEBUG_FILE are read on first use, and by this.
+void reread_log_settings();
+
+/// Writes one whole line to standard error, or to the file.
 void write_log(LogLevel level, std::string_view message);
 
 template <class... Args>

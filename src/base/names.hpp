@@ -14,12 +14,20 @@ struct Names;
 
 template <>
 struct Names<Collective> {
-  static constexpr auto all = std::to_array<std::string_view>({"allreduce", "broadcast", "gather"});
+  static constexpr auto all = std::to_array<std::string_view>(
+      {"allreduce", "broadcast", "gather", "reduce", "allgather", "reducescatter", "scatter",
+       "alltoall", "alltoallv", "send", "recv"});
 };
 
 template <>
 struct Names<Algorithm> {
-  static constexpr auto all = std::to_array<std::string_view>({"ring", "tree", "oneshot"});
+  static constexpr auto all =
+      std::to_array<std::string_view>({"ring", "tree", "oneshot", "twoshot"});
+};
+
+template <>
+struct Names<Protocol> {
+  static constexpr auto all = std::to_array<std::string_view>({"Simple", "LL"});
 };
 
 template <>
@@ -34,9 +42,9 @@ struct Names<ReduceOp> {
 
 template <>
 struct Names<DataType> {
-  static constexpr auto all =
-      std::to_array<std::string_view>({"int8", "uint8", "int32", "uint32", "int64", "uint64",
-                                       "half", "float", "double", "bfloat16"});
+  static constexpr auto all = std::to_array<std::string_view>(
+      {"int8", "uint8", "int32", "uint32", "int64", "uint64", "half", "float", "double", "bfloat16",
+       "fp8_e4m3", "fp8_e5m2"});
 };
 
 template <class Enum>

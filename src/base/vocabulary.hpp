@@ -8,9 +8,27 @@
 
 namespace riser {
 
-enum class Collective : std::uint8_t { all_reduce, broadcast, gather };
-enum class Algorithm : std::uint8_t { ring, tree, oneshot };
+enum class Collective : std::uint8_t {
+  all_reduce,
+  broadcast,
+  gather,
+  reduce,
+  all_gather,
+  reduce_scatter,
+  scatter,
+  all_to_all,
+  all_to_all_v,  ///< Only keeps its place among the collectives. Its data goes by send and recv.
+  send,
+  recv,
+};
+enum class Algorithm : std::uint8_t { ring, tree, oneshot, twoshot };
 enum class Transport : std::uint8_t { p2p, host };
+
+/// How a reader learns that data has come: by a flag behind it, or by one in each 8-byte word.
+enum class Protocol : std::uint8_t { bulk, flagged };
+
+/// A sum of inputs that each rank has multiplied by a factor of its own. Callers never pass it.
+inline constexpr auto kPreMulSum = static_cast<ReduceOp>(5);
 
 /// The most ranks in one communicator.
 inline constexpr int kMaxRanks = 256;
@@ -19,6 +37,8 @@ constexpr std::size_t element_bytes(DataType type) {
   switch (type) {
     case DataType::int8:
     case DataType::uint8:
+    case DataType::float8_e4m3:
+    case DataType::float8_e5m2:
       return 1;
     case DataType::float16:
     case DataType::bfloat16:

@@ -13,7 +13,7 @@
 namespace riser {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, path, socket)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, process, pci_address, place, cpus, algorithm, transport,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, process, pci_address, place, cpus, agreed_settings,
                                    p2p_disabled)
 
 namespace {
@@ -30,11 +30,6 @@ std::vector<T> gather(Bootstrap& bootstrap, const std::function<T()>& make) {
   return values;
 }
 
-template <class Enum>
-std::string spell(const std::optional<Enum>& setting) {
-  return std::string(setting ? name_of(*setting) : "unset");
-}
-
 Member describe_self(std::optional<int> card, const Settings& settings) {
   Member self;
   self.process = process_identity();
@@ -42,8 +37,7 @@ Member describe_self(std::optional<int> card, const Settings& settings) {
   if (card) self.pci_address = hip::pci_address(*card);
   self.place = card ? Discovery::here().place_of_card(self.pci_address)
                     : Discovery::here().place_of_cpus(self.cpus);
-  self.algorithm = spell(settings.algorithm);
-  self.transport = spell(settings.transport);
+  self.agreed_settings = settings.agreed();
   self.p2p_disabled = settings.p2p_disabled;
   return self;
 }
@@ -51,13 +45,12 @@ Member describe_self(std::optional<int> card, const Settings& settings) {
 void require_agreement(const std::vector<Member>& members, std::size_t rank) {
   const Member& first = members.front();
   const Member& member = members[rank];
-  const auto require_same = [&](const char* variable, std::string Member::* setting) {
-    if (member.*setting == first.*setting) return;
-    fail(ErrorCode::invalid_usage, "{} is {} on rank 0 but {} on rank {}", variable, first.*setting,
-         member.*setting, rank);
-  };
-  require_same("RISER_ALGO", &Member::algorithm);
-  require_same("RISER_TRANSPORT", &Member::transport);
+  for (const auto& [variable, value] : first.agreed_settings) {
+    const std::string& other = member.agreed_settings.at(variable);
+    if (other == value) continue;
+    fail(ErrorCode::invalid_usage, "{} is {} on rank 0 but {} on rank {}", variable, value, other,
+         rank);
+  }
 
   if (member.pci_address.empty() != first.pci_address.empty()) {
     fail(ErrorCode::invalid_usage, "rank {} is on a card but rank {} is on the host",

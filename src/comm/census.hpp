@@ -1,6 +1,7 @@
 // What the ranks tell each other before they connect. Every choice follows from it alone.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,8 +17,7 @@ struct Member {
   std::string pci_address;  ///< Empty for a host rank.
   Place place;
   std::vector<int> cpus;
-  std::string algorithm;  ///< RISER_ALGO
-  std::string transport;  ///< RISER_TRANSPORT
+  std::map<std::string, std::string> agreed_settings;
   bool p2p_disabled = false;
 };
 

@@ -1,43 +1,15 @@
 #include "comm/dispatcher.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "comm/validation.hpp"
 
 namespace riser {
 namespace {
 
-/// What a link moves in one hop's latency. For cards it is modelled, as 5 us at 20 GB/s.
-constexpr double kCardBytesPerHop = 100e3;
-constexpr double kHostBytesPerHop = 4e3;
-
-/// Every queue of every rank's plans, in one order.
-std::vector<QueueId> gather_queues(Bootstrap& bootstrap, const Repertoire& repertoire) {
-  std::set<QueueId> written;
-  for (const Plan& plan : repertoire.plans()) {
-    for (const Step& step : plan.steps) {
-      for (const Operand& target : step.targets) {
-        if (target) written.insert(*target);
-      }
-    }
-  }
-  const auto lists = gather_lists(bootstrap, [&] {
-    std::vector<std::string> fields;
-    for (const QueueId& queue : written) {
-      fields.push_back(std::to_string(queue.reader));
-      fields.push_back(std::to_string(static_cast<int>(queue.traffic)));
-    }
-    return fields;
-  });
-  std::vector<QueueId> queues;
-  for (int writer = 0; writer < bootstrap.size(); ++writer) {
-    const auto& fields = lists[writer];
-    for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
-      queues.push_back(
-          {writer, std::stoi(fields[i]), static_cast<Traffic>(std::stoi(fields[i + 1]))});
-    }
-  }
-  return queues;
-}
+static_assert(std::min({kHostGeometry.slots, kBulkGeometry.slots, kFlaggedGeometry.slots}) >=
+              kMinQueueSlots);
 
 std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, int ranks) {
   std::vector<ccnuma::QueueSpec> specs;
@@ -45,40 +17,78 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, int ran
   return specs;
 }
 
+std::uint64_t agree_on_random_number(Bootstrap& bootstrap) {
+  const auto draw = [] {
+    std::uint64_t number = 0;
+    fill_random(std::as_writable_bytes(std::span(&number, 1)));
+    return std::to_string(number);
+  };
+  return std::stoull(bootstrap.gather_results(draw).front());
+}
+
+/// As in "oneshot (LL) from 1 B, twoshot from 65536 B".
+std::string describe_choices(const Repertoire& repertoire, Collective collective) {
+  std::vector<std::string> ranges;
+  std::string last;
+  for (std::uint64_t bytes = 1; bytes <= std::uint64_t{1} << 32; bytes *= 2) {
+    const Repertoire::Choice choice = repertoire.choose(collective, bytes, 0);
+    const std::string name = formatted("{}{}", name_of(choice.algorithm),
+                                       choice.protocol == Protocol::flagged ? " (LL)" : "");
+    if (name != last) ranges.push_back(formatted("{} from {} B", name, bytes));
+    last = name;
+  }
+  return join(ranges, ", ");
+}
+
 }  // namespace
 
-static_assert(kHostGeometry.slots >= kMinQueueSlots && kCardGeometry.slots >= kMinQueueSlots);
+Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings,
+                       Journal& journal)
+    : rank_(bootstrap.rank()), ranks_(bootstrap.size()), journal_(journal) {
+  const bool on_card = census.on_cards();
+  limits_ = {on_card ? kBulkChunks : kHostChunks, kFlaggedChunks};
+  for (ChunkLimits& limits : limits_) {
+    limits.max_lanes =
+        std::min<std::uint32_t>(limits.max_lanes, settings.max_lanes.value_or(kMaxLanes));
+  }
 
-Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings)
-    : rank_(bootstrap.rank()), ranks_(bootstrap.size()) {
-  const bool card = census.on_cards();
   hip::OwnedStream stream;
+  Journal* card_journal = nullptr;
   bootstrap.all_succeed([&] {
-    if (!card) return;
+    if (!on_card) return;
     kernels_ = std::make_unique<KernelModule>();
     stream = hip::create_stream();
+    pinned_journal_ =
+        hip::register_host_memory({reinterpret_cast<std::byte*>(&journal), Journal::bytes(ranks_)});
+    card_journal = reinterpret_cast<Journal*>(hip::device_address(pinned_journal_.get()));
   });
 
   Topology topology = census.survey(bootstrap);
   const Ring ring(ring_order(topology));
-  repertoire_ = std::make_unique<Repertoire>(ring, rank_, settings.algorithm,
-                                             card ? kCardBytesPerHop : kHostBytesPerHop);
-  const std::vector<QueueId> queues = gather_queues(bootstrap, *repertoire_);
+  const std::vector<QueueId> queues = all_queues(ranks_);
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
-      Fabric::Request{census, specs_of(queues, ranks_), card ? kCardGeometry : kHostGeometry,
-                      settings, kernels_.get(), stream.get()});
+      Fabric::Request{census, specs_of(queues, ranks_),
+                      on_card ? std::span<const ccnuma::Geometry>(kCardGeometries)
+                              : std::span(&kHostGeometry, 1),
+                      settings, kernels_.get(), stream.get(),
+                      on_card ? &card_journal->stop : nullptr});
 
+  const std::uint64_t communicator = agree_on_random_number(bootstrap);
   bootstrap.all_succeed([&] {
-    program_ = std::make_unique<Program>(ranks_, repertoire_->plans(), queues, fabric_->ends(),
-                                         card ? kCardChunks : kHostChunks);
-    if (card) {
-      device_ = std::make_unique<DeviceExecutor>(*program_, *kernels_, rank_,
-                                                 settings.timeout_seconds, stream.get());
+    repertoire_ = std::make_unique<Repertoire>(
+        ring, rank_, Terrain{ranks_, on_card, !fabric_->has_p2p()}, settings);
+    program_ = std::make_unique<Program>(ranks_, repertoire_->plans(), queues, fabric_->ends());
+    if (on_card) {
+      device_ = std::make_unique<DeviceExecutor>(
+          *program_, *kernels_,
+          DeviceExecutor::Options{rank_, communicator, card_journal, settings.timeout_seconds,
+                                  settings.graph_mixing},
+          stream.get());
     } else {
       host_ = std::make_unique<HostExecutor>(
           *program_, fabric_->windows(),
-          HostExecutor::Options{rank_, settings.timeout_seconds, census.crowded()});
+          HostExecutor::Options{rank_, &journal, settings.timeout_seconds, census.crowded()});
     }
   });
   if (logs(LogLevel::info)) log_route(ring);
@@ -92,6 +102,11 @@ void Dispatcher::log_route(const Ring& ring) const {
     log(LogLevel::info, "{} ranks on {}; ring {}", ranks_,
         device_ ? "cards" : formatted("the host ({})", simd_targets().front().name),
         join(order, " "));
+    for (const Collective collective : all_values<Collective>()) {
+      if (collective == Collective::all_to_all_v || collective == Collective::recv) continue;
+      log(LogLevel::info, "{} takes the least modelled time by {}", name_of(collective),
+          describe_choices(*repertoire_, collective));
+    }
   }
   for (int peer = 0; device_ && peer < ranks_; ++peer) {
     if (peer == rank_) continue;
@@ -101,16 +116,30 @@ void Dispatcher::log_route(const Ring& ring) const {
   }
 }
 
-std::optional<Job> Dispatcher::prepare(const Call& call) const {
+std::size_t Dispatcher::vram_bytes() const {
+  return device_ ? fabric_->vram_bytes() + device_->vram_bytes() : 0;
+}
+
+Program::Method Dispatcher::method_for(const Repertoire::Choice& choice) const {
+  return {choice.algorithm, choice.protocol, choice.plan,
+          limits_[static_cast<std::size_t>(choice.protocol)]};
+}
+
+Job Dispatcher::prepare(const Call& call) const {
   validate_call(call, rank_, ranks_, device_ != nullptr);
-  if (call.count == 0) return std::nullopt;
-  const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
-  return program_->prepare(call, choice.algorithm, choice.plan);
+  return program_->prepare(
+      call, method_for(repertoire_->choose(call.collective, call.block_bytes(), call.root)));
 }
 
 Dispatcher::Route Dispatcher::route_of(const Call& call) const {
   const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
-  return {choice.algorithm, program_->transports_of(choice.plan)};
+  return {choice.algorithm, choice.protocol,
+          program_->prepare(call, method_for(choice)).schedule.lanes,
+          program_->transports_of(choice.plan), choice.modelled_seconds};
+}
+
+void Dispatcher::finish() const {
+  if (device_) device_->finish();
 }
 
 }  // namespace riser

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <set>
@@ -19,11 +20,16 @@ class Dispatcher {
   /// How a call would run.
   struct Route {
     Algorithm algorithm;
+    Protocol protocol;
+    int lanes;
     std::set<Transport> transports;
+    double modelled_seconds;
   };
 
   /// Collective. For a rank on a card, that card is current while this is made and destroyed.
-  Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings);
+  /// The journal outlives it, and has whole pages to itself, since a card pins them.
+  Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings,
+             Journal& journal);
 
   /// Exactly one of these is not null.
   [[nodiscard]] HostExecutor* host_executor() const { return host_.get(); }
@@ -31,16 +37,27 @@ class Dispatcher {
 
   [[nodiscard]] const Fabric& fabric() const { return *fabric_; }
   [[nodiscard]] const KernelModule& kernels() const { return *kernels_; }
+  [[nodiscard]] std::size_t vram_bytes() const;
 
-  /// Checks a call and picks its plan. An empty call needs no job.
-  [[nodiscard]] std::optional<Job> prepare(const Call& call) const;
+  /// Checks a call and picks its plan.
+  [[nodiscard]] Job prepare(const Call& call) const;
   [[nodiscard]] Route route_of(const Call& call) const;
 
+  /// Waits for every call so far.
+  void finish() const;
+  /// What the executor itself found wrong, if it is the one that stopped the journal. Any thread
+  /// may ask.
+  [[nodiscard]] std::optional<Finding> fault() const { return program_->fault_in(journal_); }
+
  private:
+  [[nodiscard]] Program::Method method_for(const Repertoire::Choice& choice) const;
   void log_route(const Ring& ring) const;
 
   int rank_;
   int ranks_;
+  Journal& journal_;
+  std::array<ChunkLimits, kValueCount<Protocol>> limits_{};
+  hip::Registration pinned_journal_;
   std::unique_ptr<KernelModule> kernels_;
   std::unique_ptr<Repertoire> repertoire_;
   std::unique_ptr<Fabric> fabric_;

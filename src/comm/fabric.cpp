@@ -1,5 +1,7 @@
 #include "comm/fabric.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "comm/path_prover.hpp"
 #include "comm/sharing.hpp"
@@ -9,17 +11,19 @@ namespace riser {
 Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
     : rank_(bootstrap.rank()),
       ranks_(bootstrap.size()),
+      on_cards_(request.census.on_cards()),
       topology_(std::move(topology)),
-      forced_transport_(request.census.on_cards() ? request.settings.transport : std::nullopt),
+      forced_transport_(on_cards_ ? request.settings.transport : std::nullopt),
       windows_(ranks_) {
-  if (request.census.on_cards() && ranks_ > 1) connect_cards(bootstrap, request);
+  if (on_cards_ && ranks_ > 1) connect_cards(bootstrap, request);
 
   const ccnuma::Placement placement = place(request);
   std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
   owners.insert(rank_);
+  // Among many host ranks, most pairs never exchange anything.
   host_windows_ = share_host_windows(
       bootstrap, owners, [&](int owner) { return placement.window_bytes(owner, Transport::host); },
-      request.census.on_cards());
+      on_cards_, on_cards_ ? Backing::at_once : Backing::on_first_use);
 
   for (const auto& [owner, window] : peer_windows_) {
     windows_[owner].base[Transport::p2p] = window.address() + PathProver::area_bytes(ranks_);
@@ -28,10 +32,28 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   for (const auto& [owner, window] : host_windows_)
     windows_[owner].base[Transport::host] = window.address();
   ends_ = placement.ends_of(rank_, windows_);
+  bootstrap.all_succeed([&] { set_credits(placement, request.stream); });
+}
+
+void Fabric::set_credits(const ccnuma::Placement& placement, hip::Stream stream) const {
+  std::ranges::copy(placement.initial_words(rank_, Transport::host),
+                    reinterpret_cast<std::uint64_t*>(host_windows_.at(rank_).host_address()));
+  const std::vector<std::uint64_t> words = placement.initial_words(rank_, Transport::p2p);
+  if (!words.empty()) {
+    hip::copy_now(windows_[rank_].base[Transport::p2p], words.data(), std::span(words).size_bytes(),
+                  stream);
+  }
+}
+
+bool Fabric::has_p2p() const {
+  for (int reader = 0; on_cards_ && reader < ranks_; ++reader) {
+    if (p2p_writers(reader) > 0) return true;
+  }
+  return false;
 }
 
 bool Fabric::by_p2p(int writer, int reader) const {
-  return writer != reader && link(writer, reader).transport == Transport::p2p;
+  return on_cards_ && writer != reader && link(writer, reader).transport == Transport::p2p;
 }
 
 int Fabric::p2p_writers(int reader) const {
@@ -42,7 +64,10 @@ int Fabric::p2p_writers(int reader) const {
 
 ccnuma::Placement Fabric::place(const Request& request) const {
   return {request.queues, ranks_,
-          [&](int writer, int reader) { return link(writer, reader).transport; }, request.geometry};
+          [&](int writer, int reader) {
+            return by_p2p(writer, reader) ? Transport::p2p : Transport::host;
+          },
+          request.geometries};
 }
 
 /// The window is sized for every path that might work, so that it is exported only once, and so
@@ -67,6 +92,7 @@ void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   std::erase_if(peer_windows_, [&](const auto& entry) {
     return entry.first == rank_ ? p2p_writers(rank_) == 0 : !by_p2p(rank_, entry.first);
   });
+  vram_bytes_ = peer_windows_.contains(rank_) ? bytes : 0;
 }
 
 void Fabric::rule_out(const std::vector<std::vector<std::string>>& flaws) {

@@ -22,10 +22,11 @@ class Fabric {
   struct Request {
     const Census& census;
     std::span<const ccnuma::QueueSpec> queues;
-    ccnuma::Geometry geometry;
+    std::span<const ccnuma::Geometry> geometries;
     const Settings& settings;
     const KernelModule* kernels;  ///< Null for host ranks.
     hip::Stream stream;
+    const std::uint64_t* stop;  ///< The journal's, as the card sees it.
   };
 
   /// Collective. A pair whose p2p path cannot be set up, or fails its test, takes `host`.
@@ -36,6 +37,8 @@ class Fabric {
   }
   /// How many other ranks reach this one's VRAM.
   [[nodiscard]] int p2p_writers(int reader) const;
+  [[nodiscard]] bool has_p2p() const;
+  [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
   /// By rank.
   [[nodiscard]] const std::vector<ccnuma::Windows>& windows() const { return windows_; }
   [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
@@ -44,10 +47,13 @@ class Fabric {
   [[nodiscard]] bool by_p2p(int writer, int reader) const;
   [[nodiscard]] ccnuma::Placement place(const Request& request) const;
   void connect_cards(Bootstrap& bootstrap, const Request& request);
+  void set_credits(const ccnuma::Placement& placement, hip::Stream stream) const;
   void rule_out(const std::vector<std::vector<std::string>>& flaws);
 
   int rank_;
   int ranks_;
+  bool on_cards_;
+  std::size_t vram_bytes_ = 0;
   Topology topology_;
   std::optional<Transport> forced_transport_;
   std::map<int, PeerWindow> peer_windows_;

@@ -1,19 +1,23 @@
 #include "comm/group.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <future>
 #include <map>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/names.hpp"
 #include "comm/validation.hpp"
 #include "exec/host/drive.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
 
 struct Pending {
   std::shared_ptr<Rank> rank;
+  Call call;
   Job job;
   hip::Stream stream;
 };
@@ -43,30 +47,98 @@ void run_together(const std::vector<std::function<void()>>& tasks) {
   if (cause) throw Error(*cause);
 }
 
-void run_calls(const std::vector<Pending>& calls) {
+void require_working(const Rank& rank) {
+  if (const auto error = rank.failure()) throw Error(*error);
+}
+
+bool is_to_self(const Rank& rank, const Call& call) {
+  return is_message(call.collective) && call.root == rank.rank();
+}
+
+/// Gives each Send to self the buffer of its Recv, whose own plan is empty.
+void pair_messages_to_self(std::vector<Pending>& calls) {
+  const auto receives = [](const Pending& each) {
+    return each.call.collective == Collective::recv && is_to_self(*each.rank, each.call);
+  };
+  std::map<const Rank*, std::deque<const Pending*>> unpaired;
+  for (const Pending& each : calls) {
+    if (receives(each) && each.call.count != 0) unpaired[each.rank.get()].push_back(&each);
+  }
+  const auto refuse = [](const Pending& lone, const char* missing) {
+    fail(ErrorCode::invalid_usage,
+         "rank {} has a {}(count {}, {}) with itself, but no matching {} in the same group",
+         lone.rank->rank(), name_of(lone.call.collective), lone.call.count, name_of(lone.call.type),
+         missing);
+  };
+  for (Pending& send : calls) {
+    if (!is_to_self(*send.rank, send.call) || receives(send) || send.call.count == 0) continue;
+    auto& waiting = unpaired[send.rank.get()];
+    if (waiting.empty() || waiting.front()->job.signature != send.job.signature)
+      refuse(send, "recv");
+    send.job.output = waiting.front()->job.output;
+    waiting.pop_front();
+  }
+  for (const auto& entry : unpaired) {
+    if (!entry.second.empty()) refuse(*entry.second.front(), "send");
+  }
+}
+
+void launch_on_cards(const std::vector<Pending>& calls) {
   std::map<int, std::vector<DeviceExecutor::Submission>> by_card;
-  for (const Pending& call : calls) {
-    if (const auto error = call.rank->failure()) throw Error(*error);
-    if (DeviceExecutor* executor = call.rank->dispatcher().device_executor()) {
-      by_card[executor->card()].push_back({executor, call.job, call.stream});
+  for (const Pending& each : calls) {
+    if (DeviceExecutor* executor = each.rank->dispatcher().device_executor()) {
+      by_card[executor->card()].push_back({executor, each.rank, each.job, each.stream});
     }
   }
+  for (const auto& entry : by_card) DeviceExecutor::require_one_launch(entry.second);
   try {
     for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     // Some cards may have started. They would wait for the rest, or pair with their next calls.
-    for (const Pending& call : calls) call.rank->abort();
+    for (const Pending& each : calls) each.rank->abort();
     throw;
   }
+}
 
+void run_on_host(const std::vector<Pending>& calls) {
   std::vector<HostExecutor*> hosts;
-  for (const Pending& call : calls) {
-    HostExecutor* executor = call.rank->dispatcher().host_executor();
+  for (const Pending& each : calls) {
+    HostExecutor* executor = each.rank->dispatcher().host_executor();
     if (executor == nullptr) continue;
     if (executor->idle()) hosts.push_back(executor);
-    executor->enqueue(call.job);
+    executor->enqueue(each.job);
   }
-  drive(hosts);
+  if (drive(hosts)) return;
+  std::optional<Error> cause;
+  for (const Pending& each : calls) {
+    if (const auto error = each.rank->failure();
+        error && (!cause || cause->code() == ErrorCode::remote))
+      cause = error;
+  }
+  throw Error(cause.value());
+}
+
+void run_calls(std::vector<Pending> calls) {
+  for (const Pending& each : calls) require_working(*each.rank);
+  pair_messages_to_self(calls);
+  launch_on_cards(calls);
+  run_on_host(calls);
+}
+
+void abandon_group(const Error& cause) {
+  spoil_group(cause);
+  if (--open_group.depth == 0) open_group = {};
+}
+
+/// The group, if this was its outermost end.
+std::optional<Group> close_group() {
+  if (open_group.depth == 0) fail(ErrorCode::invalid_usage, "no group is open on this thread");
+  if (--open_group.depth > 0) return std::nullopt;
+  Group group = std::exchange(open_group, {});
+  if (group.refusal) {
+    fail(group.refusal->code(), "nothing in the group ran: {}", group.refusal->what());
+  }
+  return group;
 }
 
 }  // namespace
@@ -74,19 +146,35 @@ void run_calls(const std::vector<Pending>& calls) {
 void begin_group() { ++open_group.depth; }
 
 void end_group() {
-  if (open_group.depth == 0) fail(ErrorCode::invalid_usage, "no group is open on this thread");
-  if (--open_group.depth > 0) return;
-  const Group group = std::exchange(open_group, {});
-  if (group.refusal) {
-    fail(group.refusal->code(), "nothing in the group ran: {}", group.refusal->what());
-  }
-  run_together(group.initialisations);
-  run_calls(group.calls);
+  std::optional<Group> group = close_group();
+  if (!group) return;
+  run_together(group->initialisations);
+  run_calls(std::move(group->calls));
 }
 
-void abandon_group() {
-  spoil_group({ErrorCode::invalid_usage, "a group inside it was abandoned"});
-  if (--open_group.depth == 0) open_group = {};
+double simulate_group() {
+  double seconds = 0;
+  std::map<const Rank*, double> by_rank;
+  const Group group = close_group().value_or(Group{});
+  for (const Pending& each : group.calls) {
+    seconds = std::max(seconds, by_rank[each.rank.get()] +=
+                                each.rank->dispatcher().route_of(each.call).modelled_seconds);
+  }
+  return seconds;
+}
+
+void in_group(const std::function<void()>& calls) {
+  begin_group();
+  try {
+    calls();
+  } catch (const Error& error) {
+    abandon_group(error);
+    throw;
+  } catch (...) {
+    abandon_group({ErrorCode::invalid_usage, "a group inside it was abandoned"});
+    throw;
+  }
+  end_group();
 }
 
 void spoil_group(const Error& error) {
@@ -94,17 +182,19 @@ void spoil_group(const Error& error) {
 }
 
 void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream) {
-  const std::optional<Job> job = rank->dispatcher().prepare(call);
-  if (const auto error = rank->failure()) throw Error(*error);
-  if (!job) return;
+  const Dispatcher& dispatcher = rank->dispatcher();
+  const Job job = dispatcher.prepare(call);
+  require_working(*rank);
   stream = hip::plain_stream(stream);
   if (open_group.depth > 0) {
-    open_group.calls.push_back({rank, *job, stream});
-  } else if (HostExecutor* executor = rank->dispatcher().host_executor()) {
-    executor->enqueue(*job);
-    drive({&executor, 1});
+    open_group.calls.push_back({rank, call, job, stream});
+  } else if (is_to_self(*rank, call)) {
+    run_calls({{rank, call, job, stream}});
+  } else if (HostExecutor* executor = dispatcher.host_executor()) {
+    executor->enqueue(job);
+    if (!drive({&executor, 1})) require_working(*rank);
   } else {
-    const DeviceExecutor::Submission submission{rank->dispatcher().device_executor(), *job, stream};
+    const DeviceExecutor::Submission submission{dispatcher.device_executor(), rank, job, stream};
     DeviceExecutor::launch({&submission, 1});
   }
 }

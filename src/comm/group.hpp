@@ -16,8 +16,11 @@ void begin_group();
 /// host calls side by side. If anything in the group was refused, nothing runs and it throws that.
 void end_group();
 
-/// Ends a group so that neither it nor any group around it runs.
-void abandon_group();
+/// Ends a group as end_group() does, but runs nothing, and returns the modelled time in seconds.
+double simulate_group();
+
+/// Makes a group of `calls`. If that throws, neither this group nor any around it runs.
+void in_group(const std::function<void()>& calls);
 
 /// Makes the open group, if there is one, fail with this error.
 void spoil_group(const Error& error);

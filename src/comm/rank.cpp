@@ -11,15 +11,19 @@ namespace riser {
 Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings)
     : scope_(validated_card(card)), card_(card), timeout_seconds_(settings.timeout_seconds) {
   validate_membership(rank, size);
+  journal_ = Mapping::anonymous(Journal::bytes(size));
   bootstrap_ = join_locally(id, rank, size, settings.timeout_seconds);
   census_ = std::make_unique<Census>(*bootstrap_, card, settings);
-  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings);
+  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings, journal());
   scope_.leave();
 }
 
 std::optional<Error> Rank::failure() const {
-  const HostExecutor* host = dispatcher_->host_executor();
-  return host != nullptr ? host->failure() : dispatcher_->device_executor()->failure();
+  if (std::atomic_ref(journal().stop).load(std::memory_order_acquire) == 0) return std::nullopt;
+  const auto fault = dispatcher_->fault();
+  if (!fault) return aborted_error(rank());
+  return fault->kind == FaultKind::mismatch ? mismatch_error(rank(), *fault)
+                                            : timeout_error(rank(), *fault, timeout_seconds_);
 }
 
 void Rank::stop_on_abort(const std::shared_ptr<std::uint64_t>& word) {
@@ -35,12 +39,7 @@ void Rank::abort() {
     if (const auto word = known.lock())
       std::atomic_ref(*word).compare_exchange_strong(running, kStopped);
   }
-  if (HostExecutor* host = dispatcher_->host_executor()) return host->abort();
-  DeviceExecutor* device = dispatcher_->device_executor();
-  if (const auto call = device->unfinished_call()) {
-    log(LogLevel::info, "rank {} is aborted in {}", rank(), describe(*call));
-  }
-  device->abort();
+  std::atomic_ref(journal().stop).store(1);
 }
 
 std::optional<int> default_card(const Settings& settings) {

@@ -42,7 +42,10 @@ class Rank {
   static constexpr std::uint64_t kStopped = 1;
 
  private:
+  [[nodiscard]] Journal& journal() const { return *reinterpret_cast<Journal*>(journal_.data()); }
+
   hip::MemberScope scope_;
+  Mapping journal_;
   std::optional<int> card_;
   double timeout_seconds_;
   std::mutex stop_words_mutex_;

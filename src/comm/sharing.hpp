@@ -16,7 +16,7 @@ namespace riser {
 /// The windows of the `owners`, by owner.
 std::map<int, HostWindow> share_host_windows(Bootstrap& bootstrap, const std::set<int>& owners,
                                              const std::function<std::size_t(int owner)>& bytes_of,
-                                             bool for_card);
+                                             bool for_card, Backing backing = Backing::at_once);
 
 struct SharedVram {
   std::map<int, PeerWindow> windows;  ///< By owner.

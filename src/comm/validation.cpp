@@ -1,16 +1,36 @@
 #include "comm/validation.hpp"
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "hip/card.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
 
-/// No address space is larger, and offsets below it cannot overflow.
-constexpr std::uint64_t kMaxBufferBytes = std::uint64_t{1} << 56;
+/// No address space is so large, and offsets below it cannot overflow.
+constexpr std::uint64_t kMaxBufferBytes = std::uint64_t{1} << Signature::kCountBits;
+
+struct Range {
+  const void* first;
+  std::uint64_t bytes;
+  const char* name;
+};
+
+/// In place, `input` starts `shift` bytes after `output`.
+void validate_overlap(const Range& input, const Range& output, std::int64_t shift) {
+  const auto from = reinterpret_cast<std::uintptr_t>(input.first);
+  const auto to = reinterpret_cast<std::uintptr_t>(output.first);
+  if (from + input.bytes <= to || to + output.bytes <= from || from == to + shift) return;
+  fail(ErrorCode::invalid_argument, "{} overlaps {}; in place, {} must be {} bytes after {}",
+       input.name, output.name, shift < 0 ? output.name : input.name, std::abs(shift),
+       shift < 0 ? input.name : output.name);
+}
+
+}  // namespace
 
 void validate_buffer(const void* buffer, const char* name, bool on_card) {
   if (buffer == nullptr) fail(ErrorCode::invalid_argument, "{} is null", name);
@@ -19,21 +39,6 @@ void validate_buffer(const void* buffer, const char* name, bool on_card) {
          "{} ({}) is plain host memory, but the communicator is on a card", name, buffer);
   }
 }
-
-/// In place, the input is the whole output, or for a gather the rank's own block of it.
-void validate_overlap(const Call& call, int rank, std::uint64_t output_blocks) {
-  const auto input = reinterpret_cast<std::uintptr_t>(call.input);
-  const auto output = reinterpret_cast<std::uintptr_t>(call.output);
-  const std::uint64_t bytes = call.block_bytes();
-  const bool apart = input + bytes <= output || output + output_blocks * bytes <= input;
-  const std::uint64_t in_place_offset = call.collective == Collective::gather ? rank * bytes : 0;
-  if (apart || input == output + in_place_offset) return;
-  fail(ErrorCode::invalid_argument,
-       "sendbuff overlaps recvbuff; in place, sendbuff must be {} bytes after recvbuff",
-       in_place_offset);
-}
-
-}  // namespace
 
 void validate_membership(int rank, int ranks) {
   if (ranks < 1 || ranks > kMaxRanks) {
@@ -61,22 +66,30 @@ void validate_call(const Call& call, int rank, int ranks, bool on_card) {
     fail(ErrorCode::invalid_argument, "op {} is unknown", static_cast<int>(call.op));
   }
   if (call.root < 0 || call.root >= ranks) {
-    fail(ErrorCode::invalid_argument, "root is {}, but it must be from 0 to {}", call.root,
-         ranks - 1);
+    fail(ErrorCode::invalid_argument, "{} is {}, but it must be from 0 to {}",
+         is_message(call.collective) ? "peer" : "root", call.root, ranks - 1);
   }
-  const std::uint64_t output_blocks = call.collective == Collective::gather ? ranks : 1;
+  const Shape shape = shape_of(call.collective);
+
   std::uint64_t bytes = 0;
-  if (__builtin_mul_overflow(call.count, output_blocks * element_bytes(call.type), &bytes) ||
-      bytes > kMaxBufferBytes) {
+  if (__builtin_mul_overflow(call.count, shape.most_blocks(ranks) * element_bytes(call.type),
+                             &bytes) ||
+      bytes >= kMaxBufferBytes) {
     fail(ErrorCode::invalid_argument, "count {} is larger than any buffer", call.count);
   }
-  if (call.count == 0) return;
 
-  const bool reads = call.collective != Collective::broadcast || rank == call.root;
-  const bool writes = call.collective != Collective::gather || rank == call.root;
-  if (reads) validate_buffer(call.input, "sendbuff", on_card);
-  if (writes) validate_buffer(call.output, "recvbuff", on_card);
-  if (reads && writes) validate_overlap(call, rank, output_blocks);
+  const std::uint64_t block = call.block_bytes();
+  const Range input{call.input, block * shape.input_blocks(ranks, rank == call.root), "sendbuff"};
+  const Range output{call.output, block * shape.output_blocks(ranks, rank == call.root),
+                     "recvbuff"};
+  const Range bias{call.bias, call.bias != nullptr ? block : 0, "bias"};
+  for (const Range* range : {&input, &output, &bias}) {
+    if (range->bytes != 0) validate_buffer(range->first, range->name, on_card);
+  }
+  if (output.bytes == 0) return;
+  if (input.bytes != 0)
+    validate_overlap(input, output, shape.in_place_shift(rank) * static_cast<std::int64_t>(block));
+  if (bias.bytes != 0) validate_overlap(bias, output, 0);
 }
 
 }  // namespace riser

@@ -10,6 +10,8 @@ namespace riser {
 void validate_membership(int rank, int ranks);
 std::optional<int> validated_card(std::optional<int> card);
 
+void validate_buffer(const void* buffer, const char* name, bool on_card);
+
 /// A buffer that this rank ignores may be anything.
 void validate_call(const Call& call, int rank, int ranks, bool on_card);
 

@@ -5,101 +5,22 @@
 #include <type_traits>
 
 #include "base/vocabulary.hpp"
-
-#ifdef __HIP__
-#define RISER_ARITHMETIC __attribute__((host, device, always_inline)) inline
-#else
-#define RISER_ARITHMETIC inline
-#endif
+#include "exec/element.hpp"
 
 namespace riser {
 
 /// A floating-point average scales each input by a power of two, sums, and divides by what remains.
 /// Like NCCL's, it cannot overflow on the way; unlike it, the scaling is exact for normal numbers.
+/// With a divisor of one, that also serves a premultiplied sum.
 struct Reduction {
-  float scale;
+  std::uint64_t factor;  ///< The bits of an element.
   float divisor;
-  std::uint32_t ranks;
+  std::uint16_t ranks;
   DataType type;
   ReduceOp op;
-};
 
-constexpr Reduction make_reduction(DataType type, ReduceOp op, std::uint32_t ranks) {
-  if (op != ReduceOp::avg) return {1, 1, ranks, type, op};
-  std::uint32_t power = 1;
-  while (power < ranks) power *= 2;
-  const float scale = 1.0F / static_cast<float>(power);
-  return {scale, scale * static_cast<float>(ranks), ranks, type, op};
-}
-
-/// How an element is stored, and the type in which a step computes on it.
-template <class T>
-struct Element {
-  using Wide = T;
-  static RISER_ARITHMETIC Wide widen(T value) { return value; }
-  static RISER_ARITHMETIC T narrow(Wide value) { return value; }
-};
-
-template <>
-struct Element<BFloat16> {
-  using Wide = float;
-
-  static RISER_ARITHMETIC float widen(BFloat16 value) {
-    return __builtin_bit_cast(float, std::uint32_t{value.bits} << 16);
-  }
-
-  /// To nearest, ties to even. A NaN stays one, and becomes quiet.
-  static RISER_ARITHMETIC BFloat16 narrow(float value) {
-    const auto bits = __builtin_bit_cast(std::uint32_t, value);
-    const std::uint32_t rounded =
-        value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
-    return {static_cast<std::uint16_t>(rounded >> 16)};
-  }
-};
-
-template <>
-struct Element<Float16> {
-  using Wide = float;
-
-#ifdef __HIP__
-  static RISER_ARITHMETIC float widen(Float16 value) { return __builtin_bit_cast(_Float16, value); }
-  static RISER_ARITHMETIC Float16 narrow(float value) {
-#ifdef __HIP_DEVICE_COMPILE__
-    // Keeps a multiplication from merging into v_fma_mixlo_f16, whose added +0 loses the sign of
-    // -0.
-    asm("" : "+v"(value));
-#endif
-    return __builtin_bit_cast(Float16, static_cast<_Float16>(value));
-  }
-#else
-  // Not every host compiler has _Float16, and those that do call a slow library function.
-  static constexpr std::uint32_t kRebias = (127 - 15) << 23;
-  static constexpr std::uint32_t kDroppedBits = 23 - 10;
-
-  static float widen(Float16 value) {
-    const std::uint32_t sign = (value.bits & 0x8000U) << 16;
-    const std::uint32_t magnitude = value.bits & 0x7fffU;
-    std::uint32_t bits = (magnitude << kDroppedBits) + kRebias;
-    if (magnitude >= 0x7c00) bits += kRebias;  // Infinity or NaN.
-    if (magnitude < 0x400) {
-      bits = __builtin_bit_cast(std::uint32_t, static_cast<float>(magnitude) * 0x1p-24F);
-    }
-    return __builtin_bit_cast(float, sign | bits);
-  }
-
-  static Float16 narrow(float value) {
-    const auto bits = __builtin_bit_cast(std::uint32_t, value);
-    const std::uint32_t magnitude = bits & 0x7fffffff;
-    const auto absolute = __builtin_bit_cast(float, magnitude);
-    std::uint32_t result =
-        (magnitude - kRebias + 0xfff + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
-    // Floats from 0.5 to 1 are spaced as the subnormals are, so this addition does the rounding.
-    if (absolute < 0x1p-14F) result = __builtin_bit_cast(std::uint32_t, absolute + 0.5F) & 0x7ff;
-    if (absolute >= 65520.0F) result = 0x7c00;
-    if (value != value) result = 0x7e00 | (magnitude >> kDroppedBits & 0x3ff);
-    return {static_cast<std::uint16_t>((bits >> 16 & 0x8000) | result)};
-  }
-#endif
+  /// Whether a step with one source may still change the bytes.
+  [[nodiscard]] constexpr bool rescales() const { return op >= ReduceOp::avg; }
 };
 
 /// A step widens its sources, combines them in order, finishes if it is the last, and narrows once.
@@ -110,11 +31,18 @@ struct Arithmetic : Element<T> {
 
   static constexpr ReduceOp op = Op;
   static constexpr bool averages = Op == ReduceOp::avg;
-  static constexpr bool scales = averages && std::is_floating_point_v<Wide>;
+  static constexpr bool scales = Op == kPreMulSum || (averages && std::is_floating_point_v<Wide>);
+
+  static RISER_ARITHMETIC Wide factor(const Reduction& reduction) {
+    T element;
+    __builtin_memcpy(&element, &reduction.factor, sizeof element);
+    return Element<T>::widen(element);
+  }
 
   /// For a rank's own input. It rounds, so that the rank uses the very value that its peers get.
   static RISER_ARITHMETIC T scale(T value, const Reduction& reduction) {
-    return Element<T>::narrow(Element<T>::widen(value) * static_cast<Wide>(reduction.scale));
+    return Element<T>::narrow(
+        static_cast<Wide>(wrapping(Element<T>::widen(value)) * wrapping(factor(reduction))));
   }
 
   /// Integers wrap. As with fmin and fmax, a NaN loses to a number.
@@ -173,7 +101,9 @@ RISER_ARITHMETIC void visit_integer(bool is_signed, ReduceOp op, Visitor& visit)
   if (is_signed && op == ReduceOp::max) return visit(Arithmetic<Signed, ReduceOp::max>{});
   if (is_signed && op == ReduceOp::min) return visit(Arithmetic<Signed, ReduceOp::min>{});
   if (is_signed && op == ReduceOp::avg) return visit(Arithmetic<Signed, ReduceOp::avg>{});
-  visit_op<std::make_unsigned_t<Signed>>(op, visit);
+  using Unsigned = std::make_unsigned_t<Signed>;
+  if (op == kPreMulSum) return visit(Arithmetic<Unsigned, kPreMulSum>{});
+  visit_op<Unsigned>(op, visit);
 }
 
 }  // namespace detail
@@ -199,6 +129,10 @@ RISER_ARITHMETIC void visit_arithmetic(DataType type, ReduceOp op, Visitor visit
       return detail::visit_op<float>(op, visit);
     case DataType::float64:
       return detail::visit_op<double>(op, visit);
+    case DataType::float8_e4m3:
+      return detail::visit_op<Float8E4M3>(op, visit);
+    case DataType::float8_e5m2:
+      return detail::visit_op<Float8E5M2>(op, visit);
   }
 }
 

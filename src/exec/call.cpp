@@ -2,36 +2,39 @@
 
 #include "base/format.hpp"
 #include "base/names.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
-namespace {
 
-template <class Enum>
-Enum field(const ccnuma::Tag& tag, int shift) {
-  return static_cast<Enum>(tag.second >> shift & 0xf);
+std::string describe(const ccnuma::Tag& tag, Channel channel) {
+  const Signature call = Signature::unpack(tag);
+  const Shape shape = shape_of(call.collective);
+  std::string details(name_of(call.type));
+  if (call.collective != Collective::all_to_all_v)
+    details = formatted("count {}, {}", call.count, details);
+  if (!channel.is_collective()) {
+    return formatted("{}({}) {} rank {}, call {}", channel.sends() ? "send" : "recv", details,
+                     channel.sends() ? "to" : "from", channel.peer(), call.number);
+  }
+  if (shape.reduces)
+    details += formatted(", {}", call.op == kPreMulSum ? "premulsum" : name_of(call.op));
+  if (shape.has_root()) details += formatted(", root {}", call.root);
+  return formatted("{}({}){}, call {}", name_of(call.collective), details,
+                   call.count == 0 ? "" : formatted(" by {}", name_of(call.algorithm)),
+                   call.number);
 }
 
-}  // namespace
-
-std::string describe(const ccnuma::Tag& tag) {
-  const auto collective = field<Collective>(tag, 0);
-  const std::string detail = collective == Collective::all_reduce
-                                 ? std::string(name_of(field<ReduceOp>(tag, 12)))
-                                 : formatted("root {}", tag.second >> 16 & 0xffff);
-  return formatted("{}(count {}, {}, {}) by {}, call {}", name_of(collective), tag.first,
-                   name_of(field<DataType>(tag, 8)), detail, name_of(field<Algorithm>(tag, 4)),
-                   tag.second >> 32);
-}
-
-Error mismatch_error(int rank, const ccnuma::Tag& mine, int peer, const ccnuma::Tag& theirs) {
+Error mismatch_error(int rank, const Finding& finding) {
   return {ErrorCode::invalid_usage,
           formatted("the ranks disagree: rank {} is in {}, but rank {} is in {}", rank,
-                    describe(mine), peer, describe(theirs))};
+                    describe(finding.mine, finding.channel), finding.peer,
+                    describe(finding.theirs, finding.channel.counterpart(rank)))};
 }
 
-Error timeout_error(int rank, const ccnuma::Tag& mine, int peer, double seconds) {
-  return {ErrorCode::remote, formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} in {}",
-                                       rank, seconds, peer, describe(mine))};
+Error timeout_error(int rank, const Finding& finding, double seconds) {
+  return {ErrorCode::remote,
+          formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} in {}", rank, seconds,
+                    finding.peer, describe(finding.mine, finding.channel))};
 }
 
 Error aborted_error(int rank) {

@@ -1,41 +1,55 @@
-// A call, its signature, and the words for what can go wrong with it.
+// A call, and the words for what can go wrong with it.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
-#include "base/vocabulary.hpp"
+#include "exec/journal.hpp"
+#include "exec/signature.hpp"
 #include "riser/error.hpp"
-#include "transports/ccnuma/queue_format.hpp"
 
 namespace riser {
+
+/// What a premultiplied sum multiplies this rank's input by.
+struct Factor {
+  std::uint64_t bits = 0;
+  const void* address = nullptr;  ///< If not null, the element there when the call runs.
+};
 
 struct Call {
   Collective collective;
   const void* input;
   void* output;
-  std::uint64_t count;  ///< Elements in each rank's input.
+  std::uint64_t count;  ///< Elements in a block.
   DataType type;
   ReduceOp op = ReduceOp::sum;
-  int root = 0;
+  int root = 0;                    ///< For Send and Recv, the peer.
+  std::optional<Factor> factor{};  ///< For a sum.
+  const void* bias = nullptr;      ///< Combined with an allreduce's result, on this rank alone.
 
   [[nodiscard]] std::uint64_t block_bytes() const { return count * element_bytes(type); }
+  [[nodiscard]] Channel channel() const {
+    if (collective == Collective::send) return Channel::send_to(root);
+    return collective == Collective::recv ? Channel::receive_from(root) : Channel::collectives();
+  }
 };
 
-/// Everything that ranks must agree on, exactly and not hashed, so that it can be spelled out.
-inline ccnuma::Tag signature_of(const Call& call, Algorithm algorithm) {
-  const auto field = [](auto value, int shift) {
-    return static_cast<std::uint64_t>(value) << shift;
-  };
-  return {call.count, field(call.collective, 0) | field(algorithm, 4) | field(call.type, 8) |
-                          field(call.op, 12) | field(call.root, 16)};
-}
+/// As in "allreduce(count 8, float, sum) by ring, call 3" or "recv(count 8, half) from rank 1, call
+/// 2". Any bits give some text.
+std::string describe(const ccnuma::Tag& tag, Channel channel);
 
-/// As in "allreduce(count 8, float, sum) by ring, call 3".
-std::string describe(const ccnuma::Tag& tag);
+/// A fault that an executor recorded, in terms of ranks.
+struct Finding {
+  FaultKind kind;
+  Channel channel;
+  int peer;  ///< Who sent the differing message, or was waited for.
+  ccnuma::Tag mine;
+  ccnuma::Tag theirs;
+};
 
-Error mismatch_error(int rank, const ccnuma::Tag& mine, int peer, const ccnuma::Tag& theirs);
-Error timeout_error(int rank, const ccnuma::Tag& mine, int peer, double seconds);
+Error mismatch_error(int rank, const Finding& finding);
+Error timeout_error(int rank, const Finding& finding, double seconds);
 Error aborted_error(int rank);
 
 }  // namespace riser

@@ -5,22 +5,42 @@
 #include <cstdint>
 
 #include "exec/arithmetic.hpp"
+#include "exec/journal.hpp"
+#include "exec/signature.hpp"
 #include "plan/schedule.hpp"
-#include "transports/ccnuma/queue_format.hpp"
 
 namespace riser {
 
 /// The most sources of a step, and the most targets.
 inline constexpr std::uint32_t kMaxOperands = 8;
 
-/// In place of a queue end's index: the caller's buffer.
-inline constexpr std::uint32_t kBufferOperand = 0xff;
+// An operand is a queue end's index, or else one of these.
+/// The caller's input as a source, and its output as a target.
+inline constexpr std::uint32_t kBufferOperand = 0xffff;
+/// The lane's own memory for one chunk.
+inline constexpr std::uint32_t kScratchOperand = 0xfffe;
+inline constexpr std::uint32_t kBiasOperand = 0xfffd;
 
-/// A Step that names queue ends by index. They are packed a byte each, so that a kernel thread
-/// finds its own with a shift, where an array would go to scratch memory.
+constexpr bool is_queue(std::uint32_t operand) { return operand < kBiasOperand; }
+
+/// Packed, so that a kernel thread finds its own with a shift, where an array would go to scratch
+/// memory.
+struct OperandList {
+  std::uint64_t low, high;
+
+  constexpr std::uint32_t operator[](std::uint32_t i) const {
+    return (i < 4 ? +low : +high) >> 16 * (i % 4) & 0xffff;
+  }
+  constexpr void set_once(std::uint32_t i, std::uint32_t operand) {
+    (i < 4 ? low : high) |= std::uint64_t{operand} << 16 * (i % 4);
+  }
+};
+
+/// A Step that names queue ends by index.
 struct alignas(8) BoundStep {
-  std::uint64_t sources;
-  std::uint64_t targets;
+  OperandList sources;
+  OperandList targets;
+  std::uint16_t input_block;
   std::uint16_t output_block;
   std::uint16_t part;
   std::uint16_t lag;
@@ -28,17 +48,11 @@ struct alignas(8) BoundStep {
   std::uint8_t target_count;
   std::uint8_t input_source;  ///< Which source is the input, or kMaxOperands.
   bool finishes;
-
-  [[nodiscard]] constexpr std::uint32_t source(std::uint32_t i) const {
-    return sources >> 8 * i & 0xff;
-  }
-  [[nodiscard]] constexpr std::uint32_t target(std::uint32_t i) const {
-    return targets >> 8 * i & 0xff;
-  }
+  bool writes_output;
 
   /// Whether the bytes pass through unchanged.
-  [[nodiscard]] constexpr bool only_copies(ReduceOp op) const {
-    return source_count == 1 && (op != ReduceOp::avg || (input_source != 0 && !finishes));
+  [[nodiscard]] constexpr bool only_copies(const Reduction& reduction) const {
+    return source_count == 1 && (!reduction.rescales() || (input_source != 0 && !finishes));
   }
 };
 
@@ -51,22 +65,32 @@ struct Operands {
 struct Job {
   const std::byte* input;
   std::byte* output;
+  const std::byte* bias;
+  const std::byte* factor;  ///< Read as the job runs, in place of the reduction's own. May be null.
   Schedule schedule;
   Reduction reduction;
   ccnuma::Tag signature;  ///< Without the call's number, which the executor adds as it runs.
   std::uint32_t first_step;
   std::uint16_t step_count;
   std::uint16_t max_lag;
+  Channel channel;
+  Protocol protocol;
 
   [[nodiscard]] constexpr std::uint64_t iterations() const { return schedule.rounds + max_lag; }
 
-  [[nodiscard]] constexpr std::byte* output_at(const BoundStep& step, const Chunk& chunk) const {
-    return output + step.output_block * schedule.block_bytes + chunk.offset;
+  /// For a source that is no queue.
+  [[nodiscard]] constexpr const std::byte* source_at(std::uint32_t operand, const BoundStep& step,
+                                                     const Chunk& chunk, std::byte* scratch) const {
+    if (operand == kScratchOperand) return scratch;
+    if (operand == kBiasOperand) return bias + chunk.offset;
+    return input + step.input_block * schedule.block_bytes + chunk.offset;
   }
 
-  /// What every message of the job carries.
-  [[nodiscard]] constexpr ccnuma::Tag tag(std::uint32_t call_number) const {
-    return {signature.first, signature.second | std::uint64_t{call_number} << 32};
+  /// For a target that is no queue.
+  [[nodiscard]] constexpr std::byte* target_at(std::uint32_t operand, const BoundStep& step,
+                                               const Chunk& chunk, std::byte* scratch) const {
+    if (operand == kScratchOperand) return scratch;
+    return output + step.output_block * schedule.block_bytes + chunk.offset;
   }
 };
 

@@ -12,6 +12,9 @@ namespace riser {
 /// The most lanes that share a call.
 inline constexpr std::uint32_t kMaxLanes = 8;
 
+/// The most workgroups of one kernel. So many are resident at once on the smallest card.
+inline constexpr std::uint32_t kMaxGroups = 32;
+
 /// A sequence of calls, numbered from 1. Collectives are one, and so is each direction of Send and
 /// Recv with each peer. Every call takes a number, even an empty one.
 struct Channel {
@@ -49,7 +52,7 @@ struct alignas(ccnuma::kLineBytes) ChannelLog {
 
 enum class FaultKind : std::uint8_t { none, timeout, mismatch };
 
-/// The first thing that the executor itself found wrong.
+/// What the executor itself found wrong.
 struct Fault {
   std::uint64_t kind;  ///< Written last, and before the stop word.
   std::uint64_t channel;
@@ -63,13 +66,13 @@ struct Fault {
 struct alignas(ccnuma::kLineBytes) Journal {
   /// Anybody may set it to 1, and nobody clears it. Every call then ends soon, and fails.
   std::uint64_t stop;
-  alignas(ccnuma::kLineBytes) Fault fault;
+  alignas(ccnuma::kLineBytes) Fault faults[kMaxGroups];  ///< By workgroup.
 
   static constexpr std::size_t bytes(int ranks) {
     return sizeof(Journal) + Channel::count(ranks) * sizeof(ChannelLog);
   }
 
-  [[nodiscard]] ChannelLog* log(Channel channel) {
+  [[nodiscard]] RISER_DEVICE ChannelLog* log(Channel channel) {
     return reinterpret_cast<ChannelLog*>(this + 1) + channel.index;
   }
 };

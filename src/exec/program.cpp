@@ -1,20 +1,26 @@
 #include "exec/program.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
 #include <map>
 #include <utility>
 
 #include "base/error.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
 
+static_assert(kMaxDirectRanks <= kMaxOperands);
+
 /// A queue's ends on this rank. A writer has one for each copy of the queue.
 using EndsByQueue = std::map<QueueId, std::vector<std::uint32_t>>;
+using Indices = std::vector<std::uint32_t>;
 
-std::vector<std::uint32_t> bind_operands(const std::vector<Operand>& operands,
-                                         const EndsByQueue& ends) {
-  std::vector<std::uint32_t> indices;
+Indices bind_operands(const std::vector<Operand>& operands, const EndsByQueue& ends) {
+  Indices indices;
   for (const Operand& operand : operands) {
     const auto found = operand ? ends.at(*operand) : std::vector{kBufferOperand};
     indices.insert(indices.end(), found.begin(), found.end());
@@ -25,18 +31,18 @@ std::vector<std::uint32_t> bind_operands(const std::vector<Operand>& operands,
   return indices;
 }
 
-std::uint64_t pack(const std::vector<std::uint32_t>& indices) {
-  std::uint64_t packed = 0;
-  for (std::size_t i = 0; i < indices.size(); ++i) packed |= std::uint64_t{indices[i]} << 8 * i;
-  return packed;
+OperandList pack(const Indices& indices) {
+  OperandList list{};
+  for (std::uint32_t i = 0; i < indices.size(); ++i) list.set_once(i, indices[i]);
+  return list;
 }
 
-BoundStep bind_step(const Step& step, const EndsByQueue& ends) {
-  const auto sources = bind_operands(step.sources, ends);
-  const auto targets = bind_operands(step.targets, ends);
+BoundStep bind_step(const Step& step, const Indices& sources, const Indices& targets,
+                    bool finishes) {
   const auto input = std::ranges::find(sources, kBufferOperand);
   return {.sources = pack(sources),
           .targets = pack(targets),
+          .input_block = static_cast<std::uint16_t>(step.input_block),
           .output_block = static_cast<std::uint16_t>(step.output_block),
           .part = static_cast<std::uint16_t>(step.part),
           .lag = static_cast<std::uint16_t>(step.lag),
@@ -44,52 +50,124 @@ BoundStep bind_step(const Step& step, const EndsByQueue& ends) {
           .target_count = static_cast<std::uint8_t>(targets.size()),
           .input_source = static_cast<std::uint8_t>(input != sources.end() ? input - sources.begin()
                                                                            : kMaxOperands),
-          .finishes = step.finishes};
+          .finishes = finishes,
+          .writes_output = std::ranges::count(targets, kBufferOperand) != 0};
+}
+
+/// With a bias, a result reaches the output by way of scratch memory and one more step. So peers
+/// get it without the bias, and the bias may be the output itself.
+std::vector<BoundStep> bind_plan(const Plan& plan, const EndsByQueue& ends, bool biased) {
+  std::vector<BoundStep> steps;
+  for (const Step& step : plan.steps) {
+    Indices targets = bind_operands(step.targets, ends);
+    const auto output = std::ranges::find(targets, kBufferOperand);
+    const bool detours = biased && output != targets.end();
+    if (detours) *output = kScratchOperand;
+    steps.push_back(bind_step(step, bind_operands(step.sources, ends), targets, step.finishes));
+    if (detours)
+      steps.push_back(bind_step(step, {kScratchOperand, kBiasOperand}, {kBufferOperand}, false));
+  }
+  return steps;
+}
+
+std::uint64_t observe(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_acquire);
 }
 
 }  // namespace
 
+Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t factor) {
+  Reduction reduction{factor, 1, static_cast<std::uint16_t>(ranks), type, op};
+  if (!reduction.rescales()) return reduction;
+  visit_arithmetic(type, ReduceOp::sum, [&]<class A>(A) {
+    if constexpr (std::is_floating_point_v<typename A::Wide>) {
+      reduction.op = ReduceOp::avg;
+      if (op != ReduceOp::avg) return;
+      const float scale = 1.0F / static_cast<float>(std::bit_ceil(reduction.ranks));
+      const auto element = A::narrow(scale);
+      std::memcpy(&reduction.factor, &element, sizeof element);
+      reduction.divisor = scale * static_cast<float>(ranks);
+    }
+  });
+  return reduction;
+}
+
 Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId> queues,
-                 std::vector<ccnuma::QueueEnd> ends, ChunkLimits limits)
-    : ranks_(ranks), ends_(std::move(ends)), limits_(limits) {
-  if (ends_.size() > kBufferOperand) {
-    fail(ErrorCode::internal, "a rank has {} queue ends", ends_.size());
-  }
+                 std::vector<ccnuma::QueueEnd> ends)
+    : ranks_(ranks), ends_(std::move(ends)) {
+  if (!is_queue(ends_.size())) fail(ErrorCode::internal, "a rank has {} queue ends", ends_.size());
   EndsByQueue by_queue;
   for (std::uint32_t end = 0; end < ends_.size(); ++end) {
     by_queue[queues[ends_[end].queue]].push_back(end);
   }
   for (const Plan& plan : plans) {
-    routines_.push_back(
-        {static_cast<std::uint32_t>(steps_.size()), static_cast<std::uint16_t>(plan.steps.size()),
-         static_cast<std::uint16_t>(plan.max_lag()), static_cast<std::uint16_t>(plan.parts)});
-    for (const Step& step : plan.steps) steps_.push_back(bind_step(step, by_queue));
+    routines_.push_back({add_steps(bind_plan(plan, by_queue, false)),
+                         plan.takes_bias ? add_steps(bind_plan(plan, by_queue, true)) : StepRange{},
+                         static_cast<std::uint16_t>(plan.max_lag()),
+                         static_cast<std::uint16_t>(plan.parts)});
   }
 }
 
-Job Program::prepare(const Call& call, Algorithm algorithm, std::size_t plan) const {
-  const Routine& routine = routines_[plan];
+Program::StepRange Program::add_steps(const std::vector<BoundStep>& steps) {
+  const StepRange range{static_cast<std::uint32_t>(steps_.size()),
+                        static_cast<std::uint16_t>(steps.size())};
+  steps_.insert(steps_.end(), steps.begin(), steps.end());
+  return range;
+}
+
+Job Program::prepare(const Call& call, const Method& method) const {
+  const Routine& routine = routines_[method.plan];
+  const StepRange steps = call.bias != nullptr ? routine.biased : routine.plain;
+  const ReduceOp op = call.factor ? kPreMulSum : call.op;
+  const Factor factor = call.factor.value_or(Factor{});
+  const bool message = is_message(call.collective);
+  const Signature signature{call.count,
+                            message ? Collective::send : call.collective,
+                            method.algorithm,
+                            call.type,
+                            op,
+                            static_cast<std::uint16_t>(message ? 0 : call.root),
+                            0};
+  const bool empty = call.count == 0;
   return {.input = static_cast<const std::byte*>(call.input),
           .output = static_cast<std::byte*>(call.output),
-          .schedule = make_schedule(call.block_bytes(), routine.parts, limits_),
-          .reduction = make_reduction(call.type, call.op, ranks_),
-          .signature = signature_of(call, algorithm),
-          .first_step = routine.first_step,
-          .step_count = routine.step_count,
-          .max_lag = routine.max_lag};
+          .bias = static_cast<const std::byte*>(call.bias),
+          .factor = static_cast<const std::byte*>(factor.address),
+          .schedule =
+              empty ? Schedule{} : make_schedule(call.block_bytes(), routine.parts, method.limits),
+          .reduction = make_reduction(call.type, op, ranks_, factor.bits),
+          .signature = signature.pack(),
+          .first_step = steps.first,
+          .step_count = empty ? std::uint16_t{0} : steps.count,
+          .max_lag = routine.max_lag,
+          .channel = call.channel(),
+          .protocol = method.protocol};
 }
 
 std::set<Transport> Program::transports_of(std::size_t plan) const {
   std::set<Transport> transports;
-  const auto add = [&](std::uint32_t end) {
-    if (end != kBufferOperand) transports.insert(ends_[end].transport);
+  const auto add = [&](std::uint32_t operand) {
+    if (is_queue(operand)) transports.insert(ends_[operand].transport);
   };
-  const Routine& routine = routines_.at(plan);
-  for (const BoundStep& step : std::span(steps_).subspan(routine.first_step, routine.step_count)) {
-    for (std::uint32_t i = 0; i < step.source_count; ++i) add(step.source(i));
-    for (std::uint32_t i = 0; i < step.target_count; ++i) add(step.target(i));
+  const StepRange range = routines_.at(plan).plain;
+  for (const BoundStep& step : std::span(steps_).subspan(range.first, range.count)) {
+    for (std::uint32_t i = 0; i < step.source_count; ++i) add(step.sources[i]);
+    for (std::uint32_t i = 0; i < step.target_count; ++i) add(step.targets[i]);
   }
   return transports;
+}
+
+std::optional<Finding> Program::fault_in(Journal& journal) const {
+  for (Fault& fault : journal.faults) {
+    const auto kind = static_cast<FaultKind>(observe(fault.kind));
+    if (kind == FaultKind::none) continue;
+    return Finding{kind,
+                   {static_cast<std::uint32_t>(fault.channel)},
+                   ends_.at(fault.end).peers.at(fault.reader),
+                   fault.mine,
+                   fault.theirs};
+  }
+  return std::nullopt;
 }
 
 }  // namespace riser

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -10,33 +11,54 @@
 
 namespace riser {
 
+/// `factor` is for a premultiplied sum.
+Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t factor = 0);
+
 /// A rank's plans, bound to its queue ends. It is made once, and serves messages of every size.
 class Program {
  public:
+  /// How to run a call.
+  struct Method {
+    Algorithm algorithm;
+    Protocol protocol;
+    std::size_t plan;
+    ChunkLimits limits;
+  };
+
   /// `queues` is the list that the ends' indices refer to.
   Program(int ranks, std::span<const Plan> plans, std::span<const QueueId> queues,
-          std::vector<ccnuma::QueueEnd> ends, ChunkLimits limits);
+          std::vector<ccnuma::QueueEnd> ends);
 
+  [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] const std::vector<BoundStep>& steps() const { return steps_; }
   [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
 
-  /// For a call that is not empty.
-  [[nodiscard]] Job prepare(const Call& call, Algorithm algorithm, std::size_t plan) const;
+  /// The job of an empty call has no steps, and only takes its number.
+  [[nodiscard]] Job prepare(const Call& call, const Method& method) const;
 
   /// The transports that a plan uses on this rank.
   [[nodiscard]] std::set<Transport> transports_of(std::size_t plan) const;
 
+  /// The first fault in this rank's journal. Any thread may ask.
+  [[nodiscard]] std::optional<Finding> fault_in(Journal& journal) const;
+
  private:
+  struct StepRange {
+    std::uint32_t first;
+    std::uint16_t count;
+  };
+
   struct Routine {
-    std::uint32_t first_step;
-    std::uint16_t step_count;
+    StepRange plain;
+    StepRange biased;
     std::uint16_t max_lag;
     std::uint16_t parts;
   };
 
+  StepRange add_steps(const std::vector<BoundStep>& steps);
+
   int ranks_;
   std::vector<ccnuma::QueueEnd> ends_;
-  ChunkLimits limits_;
   std::vector<BoundStep> steps_;
   std::vector<Routine> routines_;
 };

@@ -151,6 +151,11 @@ constexpr Abi abi_of(int major) {
   X(hipGetLastError)                                                                             \
   X(hipGraphAddEventRecordNode, GraphNode*, Graph, const GraphNode*, std::size_t, Event)         \
   X(hipGraphAddEventWaitNode, GraphNode*, Graph, const GraphNode*, std::size_t, Event)           \
+  X(hipGraphCreate, Graph*, unsigned)                                                            \
+  X(hipGraphDestroy, Graph)                                                                      \
+  X(hipGraphExecDestroy, GraphExec)                                                              \
+  X(hipGraphInstantiate, GraphExec*, Graph, GraphNode*, char*, std::size_t)                      \
+  X(hipGraphLaunch, GraphExec, Stream)                                                           \
   X(hipHostFree, void*)                                                                          \
   X(hipHostGetDevicePointer, void**, void*, unsigned)                                            \
   X(hipHostMalloc, void**, std::size_t, unsigned)                                                \

@@ -5,6 +5,19 @@
 
 namespace riser {
 
+std::vector<QueueId> all_queues(int ranks) {
+  std::vector<QueueId> queues;
+  for (int writer = 0; writer < ranks; ++writer) {
+    if (ranks > 1 && ranks <= kMaxDirectRanks) queues.push_back({writer, kEveryone});
+    for (int reader = 0; reader < ranks; ++reader) {
+      if (reader == writer) continue;
+      queues.push_back({writer, reader, Traffic::collective});
+      queues.push_back({writer, reader, Traffic::point_to_point});
+    }
+  }
+  return queues;
+}
+
 std::vector<int> readers_of(const QueueId& queue, int ranks) {
   if (queue.reader != kEveryone) return {queue.reader};
   // Starting after the writer staggers the ranks, so that they do not all write to one card first.

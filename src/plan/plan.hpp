@@ -22,6 +22,12 @@ struct QueueId {
   friend auto operator<=>(const QueueId&, const QueueId&) = default;
 };
 
+/// A step has at most this many sources, and a queue for everyone exists only among so many ranks.
+inline constexpr int kMaxDirectRanks = 8;
+
+/// Every queue that a plan may use, in one order.
+std::vector<QueueId> all_queues(int ranks);
+
 std::vector<int> readers_of(const QueueId& queue, int ranks);
 
 /// A queue, or else the caller's buffer: its input as a source, its output as a target.
@@ -34,7 +40,8 @@ struct Step {
   std::vector<Operand> targets;
   int part = 0;           ///< Which of a round's chunks.
   int lag = 0;            ///< Iterations by which this step trails, which is what pipelines a plan.
-  int output_block = 0;   ///< Which `count` elements of the output.
+  int input_block = 0;    ///< Which `count` elements of the input,
+  int output_block = 0;   ///< and of the output.
   bool finishes = false;  ///< The result now holds every contribution, so an average divides here.
 };
 
@@ -42,6 +49,7 @@ struct Step {
 struct Plan {
   int parts = 1;
   std::vector<Step> steps;
+  bool takes_bias = false;  ///< A call may combine its output with one more local buffer.
 
   [[nodiscard]] int max_lag() const;
 };

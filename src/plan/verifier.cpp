@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "plan/schedule.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
@@ -80,11 +81,13 @@ struct Rank {
 class Simulation {
  public:
   Simulation(std::span<const Plan> plans, const Scenario& scenario)
-      : plans_(plans), scenario_(scenario), values_(size(), scenario.chunks), ranks_(size()) {
+      : plans_(plans),
+        scenario_(scenario),
+        values_(size(), shape_.input_blocks(size(), true) * scenario.chunks),
+        ranks_(size()) {
     for (int rank = 0; rank < size(); ++rank) {
       if (plans[rank].parts != plans[0].parts) flaw("rank {} cuts the message differently", rank);
-      const bool gathers = scenario.collective == Collective::gather;
-      const std::size_t blocks = !gathers ? 1 : rank == scenario.root ? plans.size() : 0;
+      const std::size_t blocks = shape_.output_blocks(size(), rank == scenario.root);
       ranks_[rank].output.assign(blocks * scenario.chunks, kNothing);
       iterations_ = std::max<std::uint64_t>(iterations_, schedule_.rounds + plans[rank].max_lag());
     }
@@ -156,17 +159,15 @@ class Simulation {
            std::ranges::all_of(step.targets, has_room);
   }
 
-  [[nodiscard]] Value read_input(int rank, int chunk) const {
-    if (scenario_.collective == Collective::broadcast && rank != scenario_.root) {
-      flaw("rank {} reads an input that only the root has", rank);
+  [[nodiscard]] Value read_input(int rank, int block, int chunk) const {
+    if (block >= shape_.input_blocks(size(), rank == scenario_.root)) {
+      flaw("rank {} reads outside its input", rank);
     }
     const auto& output = ranks_[rank].output;
-    if (scenario_.in_place && !output.empty()) {
-      const int block = scenario_.collective == Collective::gather ? rank : 0;
-      const Value overwritten = output[block * scenario_.chunks + chunk];
-      if (overwritten != kNothing) return overwritten;
-    }
-    return values_.input(rank, chunk);
+    const int alias = (block + shape_.in_place_shift(rank)) * scenario_.chunks + chunk;
+    const bool overwritten = scenario_.in_place && alias >= 0 &&
+                             std::cmp_less(alias, output.size()) && output[alias] != kNothing;
+    return overwritten ? output[alias] : values_.input(rank, block * scenario_.chunks + chunk);
   }
 
   void write_output(int rank, std::size_t index, Value value) {
@@ -180,7 +181,8 @@ class Simulation {
     operands_.clear();
     for (const Operand& source : step.sources) {
       Queue* from = source ? &queue(*source) : nullptr;
-      operands_.push_back(from ? from->messages[from->taken[rank]++] : read_input(rank, chunk));
+      operands_.push_back(from ? from->messages[from->taken[rank]++]
+                               : read_input(rank, step.input_block, chunk));
     }
     const Value result = values_.reduce(operands_, step.finishes);
     for (const Operand& target : step.targets) {
@@ -197,17 +199,19 @@ class Simulation {
     for (int index = 0; std::cmp_less(index, output.size()); ++index) {
       const Value value = output[index];
       if (value == kNothing) flaw("rank {} never writes output chunk {}", rank, index);
-      if (scenario_.collective == Collective::all_reduce) {
-        if (rank == 0) check_sum(value, index);
+      const int own_block = shape_.splits_input() ? rank : 0;
+      const int chunk = own_block * scenario_.chunks + index % scenario_.chunks;
+      if (scenario_.collective == Collective::all_reduce && rank != 0) {
         if (value != ranks_[0].output[index]) {
           flaw("rank {} and rank 0 compute chunk {} differently", rank, index);
         }
-        continue;
-      }
-      const bool gathers = scenario_.collective == Collective::gather;
-      const int origin = gathers ? index / scenario_.chunks : scenario_.root;
-      if (value != values_.input(origin, index % scenario_.chunks)) {
-        flaw("output chunk {} of rank {} is not rank {}'s input", index, rank, origin);
+      } else if (shape_.reduces) {
+        check_sum(value, chunk);
+      } else {
+        const int origin = shape_.splits_output() ? index / scenario_.chunks : scenario_.root;
+        if (value != values_.input(origin, chunk)) {
+          flaw("output chunk {} of rank {} is not rank {}'s input", index, rank, origin);
+        }
       }
     }
   }
@@ -224,6 +228,7 @@ class Simulation {
 
   std::span<const Plan> plans_;
   Scenario scenario_;
+  Shape shape_ = shape_of(scenario_.collective);
   Schedule schedule_ = make_schedule(std::uint64_t{kChunkAlignment} * scenario_.chunks,
                                      plans_[0].parts, {1, kChunkAlignment, kChunkAlignment});
   std::uint64_t iterations_ = 0;

@@ -35,7 +35,7 @@ TEST_P(Arguments, AreNamedWhenBadAndNothingIsTouched) {
     expect_refused(ncclAllReduce(in, nullptr, 4, ncclFloat, ncclSum, comm, nullptr),
                    "recvbuff is null");
     expect_refused(ncclAllReduce(in, out, 4, ncclNumTypes, ncclSum, comm, nullptr),
-                   "datatype is 10");
+                   "datatype is 12");
     expect_refused(ncclAllReduce(in, out, 4, ncclFloat, ncclMaxRedOp, comm, nullptr),
                    "op is 2147483647");
     expect_refused(ncclAllReduce(in, out, 4, ncclFloat, ncclSum, nullptr, nullptr), "comm is null");

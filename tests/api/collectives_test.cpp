@@ -10,13 +10,30 @@
 namespace riser::test {
 namespace {
 
-constexpr std::array kKinds{Kind::all_reduce, Kind::broadcast, Kind::gather};
+std::vector<Kind> all_kinds() {
+  std::vector<Kind> kinds(kKindCount);
+  for (int i = 0; i < kKindCount; ++i) kinds[i] = static_cast<Kind>(i);
+  return kinds;
+}
+
+/// Those that have the algorithm that the cluster forces. The others would only repeat their
+/// default.
+std::vector<Kind> kinds_of(const Cluster& cluster) {
+  using enum Kind;
+  const std::string algorithm = cluster.extra.at("RISER_ALGO");
+  if (algorithm == "ring")
+    return {all_reduce, all_reduce_with_bias, broadcast,     gather,
+            reduce,     all_gather,           reduce_scatter};
+  if (algorithm == "tree") return {all_reduce, all_reduce_with_bias, broadcast, gather, reduce};
+  if (algorithm == "twoshot") return {all_reduce, all_reduce_with_bias};
+  return all_kinds();
+}
 
 std::vector<Cluster> clusters(std::initializer_list<int> rank_counts,
                               std::initializer_list<Spread> spreads) {
   std::vector<Cluster> all;
   for (const char* rig : {kHostRanks, "p2p", "no-p2p"}) {
-    for (const char* algorithm : {"ring", "tree", "oneshot"}) {
+    for (const char* algorithm : {"ring", "tree", "oneshot", "twoshot"}) {
       for (const int ranks : rank_counts) {
         for (const Spread spread : spreads)
           all.push_back({rig, ranks, spread, {{"RISER_ALGO", algorithm}}});
@@ -26,26 +43,34 @@ std::vector<Cluster> clusters(std::initializer_list<int> rank_counts,
   return all;
 }
 
+bool has_root(Kind kind) {
+  using enum Kind;
+  return kind == broadcast || kind == gather || kind == reduce || kind == scatter || kind == shift;
+}
+
 class Sweep : public testing::TestWithParam<Cluster> {};
 
 TEST_P(Sweep, MatchesTheReference) {
   run_ranks(GetParam(), [](TestRank& self) {
     std::vector<Case> cases;
-    for (const Kind kind : kKinds) {
-      for (const std::size_t count : {0, 1, 7, 9, 1021, 20'011}) {
+    for (const Kind kind : kinds_of(GetParam())) {
+      const bool is_main = kind <= Kind::gather;
+      for (const std::size_t count : {0, 1, 7, 9, 1021, is_main ? 20'011 : 5003}) {
         for (const bool in_place : {false, true}) {
+          if (!is_main && count < 1021 && in_place != (count == 7)) continue;
           const auto turn = cases.size();
           cases.push_back({kind, count, ncclFloat32, ncclSum, static_cast<int>(turn % self.size),
                            in_place, turn % 3 == 0, turn});
         }
       }
-      for (int root = 0; kind != Kind::all_reduce && root < self.size; ++root) {
+      for (int root = 0; has_root(kind) && root < self.size; ++root) {
         cases.push_back({.kind = kind, .count = 333, .type = ncclUint8, .root = root});
       }
     }
     check_together(self, cases, false);
     // Several rounds on every lane, with a ragged end.
     check(self, {.kind = Kind::all_reduce, .count = 150'001, .type = ncclInt64, .in_place = true});
+    if (GetParam().extra.at("RISER_ALGO") == "twoshot") return;
     check(self,
           {.kind = Kind::broadcast, .count = 280'001, .type = ncclInt64, .root = self.size / 2});
     check(self, {.kind = Kind::gather, .count = 70'001, .type = ncclInt64, .root = self.size - 1});
@@ -69,6 +94,14 @@ TEST_P(Collectives, ServeEveryTypeAndOperation) {
         cases.push_back({Kind::all_reduce, 46'500 / size_of(datatype) | 1, datatype,
                          static_cast<ncclRedOp_t>(op), 0, (type + op) % 2 == 0, op % 2 == 1,
                          cases.size()});
+      }
+      for (const Scalar scalar : {Scalar::host, Scalar::device}) {
+        const auto datatype = static_cast<ncclDataType_t>(type);
+        cases.push_back({.kind = Kind::all_reduce,
+                         .count = 23'500 / size_of(datatype) | 1,
+                         .type = datatype,
+                         .seed = cases.size(),
+                         .scalar = scalar});
       }
     }
     check_together(self, cases, false);
@@ -114,6 +147,16 @@ TEST_P(Collectives, HandleSpecialValues) {
       const double tiny = decode(type, 1);
       EXPECT_EQ(reduce_values(self, type, ncclSum, {tiny, tiny, tiny}), decode(type, 3));
     }
+    for (const auto type : {ncclFloat8e4m3, ncclFloat8e5m2}) {
+      const double largest = type == ncclFloat8e4m3 ? 448 : 57'344;
+      EXPECT_EQ(reduce_values(self, type, ncclSum, {-largest, -largest, 0}), -largest)
+          << "it saturates";
+      EXPECT_TRUE(std::isnan(reduce_values(self, type, ncclSum, {1, NAN, 2})));
+      EXPECT_EQ(reduce_values(self, type, ncclMax, {NAN, -3, NAN}), -3);
+      const double tiny = decode(type, 1);
+      EXPECT_EQ(reduce_values(self, type, ncclSum, {tiny, tiny, tiny}), decode(type, 3));
+    }
+    EXPECT_EQ(reduce_values(self, ncclFloat8e5m2, ncclSum, {1, kInfinity, 2}), kInfinity);
     EXPECT_EQ(reduce_values(self, ncclFloat16, ncclAvg, {32768, 32768, 32768}), 32768)
         << "an average must not overflow";
   });
@@ -153,13 +196,63 @@ TEST_P(Collectives, GiveEveryRankTheSameBitsWhenSumsRound) {
 INSTANTIATE_TEST_SUITE_P(All, Collectives, testing::ValuesIn(clusters({3}, {Spread::threads})),
                          testing::PrintToStringParamName());
 
+class Protocols : public testing::TestWithParam<Cluster> {};
+
+TEST_P(Protocols, ServeEveryCollectiveTypeAndOperation) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    using enum Kind;
+    for (const Kind kind : all_kinds()) {
+      const bool reduces = kind == all_reduce || kind == all_reduce_with_bias || kind == reduce ||
+                           kind == reduce_scatter;
+      std::vector<Case> cases;
+      for (int type = 0; type < ncclNumTypes; ++type) {
+        for (int op = 0; op < (reduces ? ncclNumOps + 2 : 1); ++op) {
+          const auto turn = cases.size();
+          const bool premultiplies = op >= ncclNumOps;
+          cases.push_back({kind, 19 + turn % 5, static_cast<ncclDataType_t>(type),
+                           premultiplies ? ncclSum : static_cast<ncclRedOp_t>(op),
+                           static_cast<int>(turn % self.size), turn % 2 == 0, turn % 3 == 0,
+                           turn / 2, static_cast<Scalar>(premultiplies ? 1 + op - ncclNumOps : 0)});
+        }
+      }
+      check_together(self, cases, true);
+    }
+  });
+}
+
+TEST_P(Protocols, TakeSeveralRoundsOnFewLanes) {
+  Cluster cluster = GetParam();
+  cluster.extra["NCCL_MAX_NCHANNELS"] = "2";
+  const bool flagged = cluster.extra.at("NCCL_PROTO") == "LL";
+  run_ranks(cluster, [&](TestRank& self) {
+    for (const Kind kind : all_kinds()) {
+      check(self, {.kind = kind,
+                   .count = flagged ? 2503U : 42'001U,
+                   .type = ncclInt64,
+                   .root = 1,
+                   .in_place = true});
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    All, Protocols,
+    testing::Values(
+        Cluster{kHostRanks, 3, Spread::threads, {{"NCCL_PROTO", "Simple"}}},
+        Cluster{"p2p", 3, Spread::threads, {{"NCCL_PROTO", "Simple"}}},
+        Cluster{"p2p", 3, Spread::threads, {{"NCCL_PROTO", "LL"}, {"NCCL_ALGO", "Ring"}}},
+        Cluster{
+            "no-p2p", 3, Spread::threads, {{"NCCL_PROTO", "LL"}, {"RISER_VGPU_ARCH", "gfx1201"}}}),
+    testing::PrintToStringParamName());
+
 TEST(LargeCalls, WrapEveryQueueOfARingOfCards) {
-  run_ranks({"p2p", 3}, [](TestRank& self) { check(self, {Kind::all_reduce, 2'000'003}); });
+  run_ranks({"p2p", 3, Spread::threads, {{"RISER_ALGO", "ring"}}},
+            [](TestRank& self) { check(self, {Kind::all_reduce, 2'000'003}); });
 }
 
 TEST(LargeCalls, StreamToMisalignedHostBuffers) {
   run_ranks({kHostRanks, 3}, [](TestRank& self) {
-    for (const Kind kind : kKinds) {
+    for (const Kind kind : {Kind::all_reduce, Kind::broadcast, Kind::gather}) {
       for (const std::uint64_t seed : {3, 4}) {
         check(self, {.kind = kind, .count = 2'200'003, .misaligned = true, .seed = seed});
       }

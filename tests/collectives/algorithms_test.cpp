@@ -28,20 +28,44 @@ TEST(DoubleBinaryTree, IsBinaryShallowAndLetsNoRankForwardTwice) {
   }
 }
 
-TEST(Repertoire, CrossesOnceWhenSmallAndTakesTheRingWhenLarge) {
-  const Repertoire eight(plain_ring(8), 0, std::nullopt, 100e3);
-  EXPECT_EQ(eight.choose(Collective::all_reduce, 1000, 0).algorithm, Algorithm::oneshot);
-  EXPECT_EQ(eight.choose(Collective::all_reduce, 1 << 20, 0).algorithm, Algorithm::tree);
-  EXPECT_EQ(eight.choose(Collective::all_reduce, 1 << 26, 0).algorithm, Algorithm::ring);
-  EXPECT_EQ(eight.choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
-  EXPECT_EQ(eight.choose(Collective::broadcast, 1 << 26, 3).algorithm, Algorithm::ring);
-  const Repertoire nine(plain_ring(9), 0, std::nullopt, 100e3);
-  EXPECT_EQ(nine.choose(Collective::all_reduce, 1000, 0).algorithm, Algorithm::tree);
+Repertoire on_cards(int ranks, bool through_host, const Settings& settings = {}) {
+  return {plain_ring(ranks), 0, {ranks, true, through_host}, settings};
+}
+
+Algorithm for_all_reduce(const Repertoire& repertoire, std::uint64_t bytes) {
+  return repertoire.choose(Collective::all_reduce, bytes, 0).algorithm;
+}
+
+TEST(Repertoire, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
+  const Repertoire eight = on_cards(8, false);
+  EXPECT_EQ(for_all_reduce(eight, 1000), Algorithm::oneshot);
+  EXPECT_EQ(for_all_reduce(eight, 1 << 20), Algorithm::twoshot);
+  EXPECT_EQ(for_all_reduce(eight, 1 << 26), Algorithm::ring);
+  EXPECT_EQ(eight.choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::oneshot);
+  EXPECT_EQ(eight.choose(Collective::broadcast, 1 << 18, 3).algorithm, Algorithm::ring);
+  EXPECT_EQ(for_all_reduce(on_cards(8, true), 1 << 26), Algorithm::twoshot);
+  EXPECT_EQ(for_all_reduce(on_cards(4, false), 1 << 26), Algorithm::twoshot);
+  EXPECT_EQ(for_all_reduce(on_cards(2, false), 1 << 26), Algorithm::oneshot);
+  EXPECT_EQ(for_all_reduce(on_cards(9, false), 1000), Algorithm::tree);
+  EXPECT_EQ(on_cards(9, false).choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
+}
+
+TEST(Repertoire, FlagsEveryWordOnlyOfTheSmallestMessagesOnCards) {
+  const auto protocol = [](const Repertoire& repertoire, std::uint64_t bytes) {
+    return repertoire.choose(Collective::all_reduce, bytes, 0).protocol;
+  };
+  EXPECT_EQ(protocol(on_cards(8, false), 1000), Protocol::flagged);
+  EXPECT_EQ(protocol(on_cards(8, false), 10'000), Protocol::bulk);
+  EXPECT_EQ(protocol(on_cards(2, false), 10'000), Protocol::flagged);
+  EXPECT_EQ(protocol(on_cards(2, false), 20'000), Protocol::bulk);
+  EXPECT_EQ(protocol({plain_ring(2), 0, {2, false, true}, {}}, 8), Protocol::bulk);
 }
 
 TEST(Repertoire, ObeysAForcedAlgorithmWhereTheCollectiveHasIt) {
-  const Repertoire forced(plain_ring(8), 0, Algorithm::oneshot, 100e3);
-  EXPECT_EQ(forced.choose(Collective::all_reduce, 1 << 26, 0).algorithm, Algorithm::oneshot);
+  Settings settings;
+  settings.algorithm = Algorithm::twoshot;
+  const Repertoire forced = on_cards(8, false, settings);
+  EXPECT_EQ(for_all_reduce(forced, 1 << 26), Algorithm::twoshot);
   EXPECT_EQ(forced.choose(Collective::broadcast, 1 << 26, 0).algorithm, Algorithm::ring);
 }
 

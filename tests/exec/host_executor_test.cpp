@@ -13,10 +13,10 @@ class HostExecutors : public testing::Test {
     for (int rank = 0; rank < 2; ++rank) {
       buffers_[rank].assign(500'000, rank + 1);
       int* data = buffers_[rank].data();
-      const auto job = ranks_[rank]->dispatcher().prepare(
+      const Job job = ranks_[rank]->dispatcher().prepare(
           {Collective::all_reduce, data, data, 500'000, DataType::int32});
-      ASSERT_TRUE(job.has_value());
-      executor(rank).enqueue(job.value_or(Job{}));
+
+      executor(rank).enqueue(job);
     }
   }
 
@@ -43,8 +43,8 @@ TEST_F(HostExecutors, ReturnWhenTheyWouldHaveToWait) {
 }
 
 TEST_F(HostExecutors, LetAnIdleHookMakeTheProgressThatTheyWaitFor) {
-  drive(std::array{&executor(0)}, [&] { executor(1).advance(); });
-  drive(std::array{&executor(1)});
+  EXPECT_TRUE(drive(std::array{&executor(0)}, [&] { executor(1).advance(); }));
+  EXPECT_TRUE(drive(std::array{&executor(1)}));
 }
 
 }  // namespace

@@ -8,28 +8,29 @@
 #include <random>
 
 #include "base/names.hpp"
+#include "exec/program.hpp"
 #include "tests/support/reference.hpp"
 
 namespace riser::test {
 namespace {
 
-/// Every value of a 16-bit type, and the floats around each midpoint between two of them.
+/// Every value of a narrow type, and the floats around each midpoint between two of them.
 template <class T>
 void check_conversions(ncclDataType_t type) {
-  for (std::uint32_t bits = 0; bits <= 0xffff; ++bits) {
+  for (std::uint32_t bits = 0; bits < 1U << 8 * sizeof(T); ++bits) {
     const double exact = decode(type, bits);
-    const float wide = Element<T>::widen(T{static_cast<std::uint16_t>(bits)});
+    const float wide = Element<T>::widen(T{static_cast<decltype(T::bits)>(bits)});
     if (std::isnan(exact)) {
       ASSERT_TRUE(std::isnan(wide) && std::isnan(decode(type, Element<T>::narrow(wide).bits)))
           << bits;
       continue;
     }
     ASSERT_EQ(wide, exact) << bits;
-    const double gap =
-        (bits & 0x7fff) == 0 ? decode(type, bits + 1) : exact - decode(type, bits - 1);
+    const double gap = exact == 0 ? decode(type, bits + 1) : exact - decode(type, bits - 1);
     const auto midpoint = static_cast<float>(exact + gap / 2);
     for (const float value : {wide, midpoint, std::nextafter(midpoint, 0.0F),
                               std::nextafter(midpoint, 2 * midpoint), wide * 1e9F, wide * 1e-9F}) {
+      if (std::isnan(value)) continue;
       ASSERT_EQ(Element<T>::narrow(value).bits, encode(type, value)) << value;
     }
   }
@@ -38,6 +39,16 @@ void check_conversions(ncclDataType_t type) {
 TEST(Arithmetic, ConvertsHalfExactly) { check_conversions<Float16>(ncclFloat16); }
 
 TEST(Arithmetic, ConvertsBFloat16Exactly) { check_conversions<BFloat16>(ncclBfloat16); }
+
+TEST(Arithmetic, ConvertsBothEightBitFloatsExactly) {
+  check_conversions<Float8E4M3>(ncclFloat8e4m3);
+  check_conversions<Float8E5M2>(ncclFloat8e5m2);
+  // The OCP specification's own figures.
+  EXPECT_EQ(Element<Float8E4M3>::widen({0x7e}), 448);
+  EXPECT_EQ(Element<Float8E4M3>::widen({0x01}), 0x1p-9);
+  EXPECT_EQ(Element<Float8E5M2>::widen({0x7b}), 57'344);
+  EXPECT_EQ(Element<Float8E5M2>::widen({0x01}), 0x1p-16);
+}
 
 /// Checks a loop's result on arbitrary bits against the definition, element by element.
 struct DefinitionCheck {
@@ -93,10 +104,11 @@ void check_loop(const SimdTarget& simd, DataType type, ReduceOp op, std::mt19937
       below(2) == 0};
   const std::byte* after = transfer.operands.targets[transfer.target_count - 1] + transfer.bytes;
   const Bytes beyond(after, after + 64);
-  const Reduction reduction = make_reduction(type, op, 1 + below(8));
-  simd.loop_for(type, op)(transfer, reduction);
+  const Reduction reduction =
+      make_reduction(type, op, 1 + static_cast<int>(below(8)), random() * 0x1'0000'0001);
+  simd.loop_for(type, reduction.op)(transfer, reduction);
   finish_streaming();
-  visit_arithmetic(type, op, DefinitionCheck{transfer, reduction});
+  visit_arithmetic(type, reduction.op, DefinitionCheck{transfer, reduction});
   EXPECT_EQ(Bytes(after, after + 64), beyond);
 }
 
@@ -104,7 +116,8 @@ TEST(ReduceLoops, MatchTheDefinitionOnEveryInstructionSetOfThisCpu) {
   std::mt19937 random(1);
   for (const SimdTarget& simd : simd_targets()) {
     for (const DataType type : all_values<DataType>()) {
-      for (const ReduceOp op : all_values<ReduceOp>()) {
+      for (const ReduceOp op : {ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min,
+                                ReduceOp::avg, kPreMulSum}) {
         SCOPED_TRACE(testing::Message() << simd.name << " " << name_of(type) << " " << name_of(op));
         for (int trial = 0; trial < 40; ++trial) check_loop(simd, type, op, random);
       }

@@ -47,7 +47,10 @@ class RiserPerf(unittest.TestCase):
             self.assertAlmostEqual(row["busbw_gbs"], row["bytes"] / row["time_us"] / 1e3 * 4 / 3)
 
     def test_every_collective_type_and_operation(self):
-        for collective, rows in [("all_reduce", 100), ("broadcast", 20), ("gather", 20)]:
+        for collective, rows in [
+            *((name, 120) for name in ["all_reduce", "reduce", "reduce_scatter"]),
+            *((name, 24) for name in ["broadcast", "gather", "allgather", "scatter", "alltoall"]),
+        ]:
             report = self.report(
                 f"{collective} -g 5 -b 1000 -e 70K -i 69K -d all -o all -r 2", HOST
             )

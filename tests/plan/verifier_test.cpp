@@ -7,6 +7,7 @@
 
 #include "collectives/repertoire.hpp"
 #include "plan/schedule.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
@@ -33,7 +34,7 @@ TEST_P(Proof, HoldsForEveryRankCountAndRoot) {
   const Recipe recipe = all_recipes()[GetParam()];
   for (int ranks = 1; ranks <= std::min(64, recipe.max_ranks); ++ranks) {
     const Ring ring = shuffled_ring(ranks);
-    for (int root = 0; root < (has_root(recipe.collective) ? ranks : 1); ++root) {
+    for (int root = 0; root < (shape_of(recipe.collective).has_root() ? ranks : 1); ++root) {
       const std::vector<Plan> plans = plans_of(recipe, ring, root);
       const int parts = plans[0].parts;
       const int lag = std::ranges::max(plans, {}, &Plan::max_lag).max_lag();
@@ -86,6 +87,15 @@ TEST(Verifier, FindsDataInTheWrongPlace) {
   EXPECT_THAT(flaw_after({Collective::broadcast},
                          [](auto& plans) { plans[1].steps[0].targets.pop_back(); }),
               Optional(HasSubstr("rank 1 never writes")));
+}
+
+TEST(Verifier, FindsTheWrongBlockOfAnInput) {
+  EXPECT_THAT(flaw_after({Collective::reduce_scatter},
+                         [](auto& plans) { plans[1].steps[0].input_block = 2; }),
+              Optional(HasSubstr("rank 1's contribution 0 times")));
+  EXPECT_THAT(
+      flaw_after({Collective::reduce}, [](auto& plans) { plans[1].steps[0].input_block = 1; }),
+      Optional(HasSubstr("rank 1 reads outside its input")));
 }
 
 TEST(Verifier, FindsAnAverageThatIsNeverDivided) {

@@ -6,7 +6,23 @@
 
 namespace riser::test {
 
-enum class Kind : std::uint8_t { all_reduce, broadcast, gather };
+enum class Kind : std::uint8_t {
+  all_reduce,
+  broadcast,
+  gather,
+  reduce,
+  all_gather,
+  reduce_scatter,
+  scatter,
+  all_to_all,
+  all_reduce_with_bias,
+  /// Every rank sends to the one `root` places on, and receives from the one as far back.
+  shift,
+};
+inline constexpr int kKindCount = 10;
+
+/// For a sum: where each rank's factor lies.
+enum class Scalar : std::uint8_t { none, host, device };
 
 struct Case {
   Kind kind;
@@ -17,6 +33,7 @@ struct Case {
   bool in_place = false;
   bool misaligned = false;
   std::uint64_t seed = 0;
+  Scalar scalar = Scalar::none;
 };
 
 /// One rank's part in a collective, with its buffers and the result that it must give.
@@ -30,13 +47,21 @@ class CheckedCall {
   void verify() const;
 
  private:
+  void make_buffers(const Bytes& bias);
+  [[nodiscard]] ncclResult_t call(ncclRedOp_t op, hipStream_t stream) const;
+
   TestRank self_;
   Case spec_;
   Bytes input_;
   Bytes expected_;
   std::unique_ptr<Buffer> send_;
   std::unique_ptr<Buffer> receive_;
+  std::unique_ptr<Buffer> bias_;
+  std::unique_ptr<Buffer> factor_;
+  std::uint64_t factor_bits_ = 0;
   const void* sendbuff_ = nullptr;
+  void* recvbuff_ = nullptr;
+  const void* biasbuff_ = nullptr;
 };
 
 void check(const TestRank& self, const Case& spec);

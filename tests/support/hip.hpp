@@ -16,12 +16,8 @@ RISER_HIP_OPTIONAL_FUNCTIONS(RISER_HIP_DECLARE)
 Status hipDeviceSynchronize();
 Status hipEventQuery(Event);
 Status hipEventSynchronize(Event);
-Status hipGraphDestroy(Graph);
-Status hipGraphExecDestroy(GraphExec);
 Status hipGraphGetNodes(Graph, GraphNode*, std::size_t*);
-Status hipGraphInstantiate(GraphExec*, Graph, GraphNode*, char*, std::size_t);
 Status hipGraphInstantiateWithFlags(GraphExec*, Graph, unsigned long long);
-Status hipGraphLaunch(GraphExec, Stream);
 Status hipLaunchHostFunc(Stream, void (*)(void*), void*);
 Status hipMemcpy(void*, const void*, std::size_t, Copy);
 Status hipMemGetInfo(std::size_t*, std::size_t*);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "rccl/rccl.h"
@@ -14,7 +15,8 @@ using Bytes = std::vector<std::byte>;
 std::size_t size_of(ncclDataType_t type);
 bool is_float(ncclDataType_t type);
 
-/// For the floating-point types. Encoding rounds to nearest, ties to even.
+/// For the floating-point types. Encoding rounds to nearest, ties to even, and saturates 8-bit
+/// floats.
 std::uint64_t encode(ncclDataType_t type, double value);
 double decode(ncclDataType_t type, std::uint64_t bits);
 
@@ -25,9 +27,13 @@ struct Data {
   ncclRedOp_t op;
   std::size_t count;
   std::uint64_t seed;
+  bool premultiplied = false;  ///< For a sum.
 
   [[nodiscard]] Bytes input(int rank) const;
-  [[nodiscard]] Bytes reduced(int ranks) const;
+  [[nodiscard]] std::uint64_t factor(int rank) const;
+  [[nodiscard]] Data biases() const { return {type, op, count, seed + 1}; }
+  /// With `biased_rank`, combined with that rank's input from biases().
+  [[nodiscard]] Bytes reduced(int ranks, std::optional<int> biased_rank = {}) const;
 };
 
 }  // namespace riser::test

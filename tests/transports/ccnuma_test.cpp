@@ -20,11 +20,13 @@ class Machine {
  public:
   Machine(const std::vector<QueueSpec>& queues, int ranks,
           const Placement::TransportOf& transport_of)
-      : placement(queues, ranks, transport_of, kGeometry), windows(ranks), registers(ranks) {
+      : placement(queues, ranks, transport_of, {&kGeometry, 1}), windows(ranks), registers(ranks) {
     for (int rank = 0; rank < ranks; ++rank) {
       for (const Transport home : all_values<Transport>()) {
         memory_.push_back(Mapping::anonymous(placement.window_bytes(rank, home) + 1));
         windows[rank].base[home] = memory_.back().data();
+        std::ranges::copy(placement.initial_words(rank, home),
+                          reinterpret_cast<std::uint64_t*>(memory_.back().data()));
       }
       windows[rank].hdp_flush = &registers[rank];
     }
@@ -105,12 +107,9 @@ TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
 
 TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
   const Machine machine({{0, {1}}}, 2, through_host);
-  constexpr std::uint64_t kStart = -std::uint64_t{1000};
-  Endpoint writing = machine.ends(0)[0].lanes[0];
-  Endpoint reading = machine.ends(1)[0].lanes[0];
-  writing.position = writing.credit = reading.position = *writing.credits = kStart;
-  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot)
-    std::memcpy(writing.slots + kGeometry.slot_offset(slot), &kStart, 8);
+  const Endpoint writing = machine.ends(0)[0].lanes[0];
+  const Endpoint reading = machine.ends(1)[0].lanes[0];
+  ASSERT_GT(writing.position, -std::uint64_t{100});
 
   constexpr std::uint32_t kMessages = 5000;
   const std::jthread producer([&] {

@@ -1,6 +1,6 @@
 // A kernel's ends of a queue. One thread takes a turn on each, around the workgroup's transfer:
 //
-//   begin_read or begin_write, admit, move the payload, seal, end_turn
+//   claim_read and await_flag or else begin_write, admit, move the payload, seal, end_turn
 #pragma once
 
 #include <cstddef>
@@ -37,11 +37,16 @@ RISER_DEVICE std::uint64_t* flag_of(std::byte* slot) {
 
 }  // namespace detail
 
-RISER_DEVICE Turn begin_read(Endpoint* end, const Geometry& geometry, WaitLimits limits) {
+/// Takes the next slot, which may not have been written yet.
+RISER_DEVICE Turn claim_read(Endpoint* end, const Geometry& geometry) {
   Turn turn = detail::claim_slot(end, geometry);
   turn.counter = device::load<std::uint64_t*>(&end->credits);
-  turn.outcome = wait(detail::flag_of(turn.slot), turn.value, limits).outcome;
   return turn;
+}
+
+RISER_DEVICE WaitOutcome await_flag(const Turn& turn, WaitLimits limits) {
+  return poll_until(limits,
+                    [&] { return device::load_system(detail::flag_of(turn.slot)) == turn.value; });
 }
 
 /// After admit.

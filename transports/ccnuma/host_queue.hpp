@@ -21,7 +21,7 @@ class HostQueue {
   }
 
   [[nodiscard]] bool has_message() const {
-    return reached(flag().load(std::memory_order_acquire), end_.position + 1);
+    return flag().load(std::memory_order_acquire) == end_.position + 1;
   }
 
   [[nodiscard]] Tag tag() const {

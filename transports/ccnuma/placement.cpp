@@ -6,8 +6,13 @@
 namespace riser::ccnuma {
 
 Placement::Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
-                     Geometry geometry)
-    : geometry_(geometry), sizes_(ranks) {
+                     std::span<const Geometry> geometries)
+    : sizes_(ranks) {
+  std::size_t slot_bytes = 0;
+  for (const Geometry& geometry : geometries) {
+    lanes_.insert(lanes_.end(), geometry.lanes, geometry);
+    slot_bytes += geometry.lanes * geometry.lane_bytes();
+  }
   for (auto& size : sizes_) size[Transport::host] = kWindowHeaderBytes;
   for (std::size_t queue = 0; queue < queues.size(); ++queue) {
     const int writer = queues[queue].writer;
@@ -24,6 +29,15 @@ Placement::Placement(std::span<const QueueSpec> queues, int ranks, const Transpo
       add_copy(queue, writer, std::move(through_host), Transport::host, Transport::host);
     }
   }
+  credits_end_ = sizes_;
+  for (Copy& copy : copies_) copy.slots = reserve(copy.slots.rank, copy.slots.home, slot_bytes);
+}
+
+std::vector<std::uint64_t> Placement::initial_words(int rank, Transport home) const {
+  constexpr std::size_t kWord = sizeof(std::uint64_t);
+  std::vector<std::uint64_t> words(home == Transport::host ? kWindowHeaderBytes / kWord : 0);
+  words.resize(credits_end_.at(rank)[home] / kWord, kFirstMessage);
+  return words;
 }
 
 Placement::Location Placement::reserve(int rank, Transport home, std::size_t bytes) {
@@ -34,10 +48,10 @@ Placement::Location Placement::reserve(int rank, Transport home, std::size_t byt
 void Placement::add_copy(std::size_t queue, int writer, std::vector<int> readers,
                          Transport slot_home, Transport credit_home) {
   const int holder = readers.size() == 1 ? readers[0] : writer;
-  const Location slots = reserve(holder, slot_home, geometry_.lanes * geometry_.lane_bytes());
+
   const Location credits =
-      reserve(writer, credit_home, geometry_.lanes * readers.size() * kLineBytes);
-  copies_.push_back({queue, writer, std::move(readers), slots, credits});
+      reserve(writer, credit_home, lanes_.size() * readers.size() * kLineBytes);
+  copies_.push_back({queue, writer, std::move(readers), {holder, slot_home, 0}, credits});
 }
 
 bool Placement::Copy::involves(int rank) const {
@@ -74,13 +88,14 @@ std::vector<QueueEnd> Placement::ends_of(int rank, std::span<const Windows> wind
 
     QueueEnd& end = ends.emplace_back(QueueEnd{
         copy.queue, writes, copy.slots.home, writes ? copy.readers : std::vector{copy.writer}, {}});
-    for (std::size_t lane = 0; lane < geometry_.lanes; ++lane) {
-      end.lanes.push_back({.slots = address(copy.slots) + lane * geometry_.lane_bytes(),
+    std::byte* slots = address(copy.slots);
+    for (std::size_t lane = 0; lane < lanes_.size(); slots += lanes_[lane++].lane_bytes()) {
+      end.lanes.push_back({.slots = slots,
                            .credits = credit_word(credits, lane * readers + reader),
                            .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
                            .readers = readers,
-                           .position = 0,
-                           .credit = 0});
+                           .position = kFirstMessage,
+                           .credit = kFirstMessage});
     }
   }
   return ends;

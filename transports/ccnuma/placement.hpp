@@ -41,8 +41,8 @@ struct QueueEnd {
   std::size_t queue;  ///< An index into the specs.
   bool writes;
   Transport transport;
-  std::vector<int> peers;  ///< The readers in the order of their credits, or else the writer.
-  std::vector<Endpoint> lanes;
+  std::vector<int> peers;       ///< The readers in the order of their credits, or else the writer.
+  std::vector<Endpoint> lanes;  ///< Of each geometry in turn.
 };
 
 /// A pure function of its arguments, so that ranks agree on it without talking.
@@ -53,12 +53,16 @@ class Placement {
  public:
   using TransportOf = std::function<Transport(int writer, int reader)>;
 
+  /// Every queue gets the lanes of each geometry.
   Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
-            Geometry geometry);
+            std::span<const Geometry> geometries);
 
   [[nodiscard]] std::size_t window_bytes(int rank, Transport home) const {
     return sizes_.at(rank)[home];
   }
+
+  /// What the window's owner writes at its start, before any peer uses it. The rest is zeros.
+  [[nodiscard]] std::vector<std::uint64_t> initial_words(int rank, Transport home) const;
 
   /// The ranks whose window at `home` this rank has to map.
   [[nodiscard]] std::set<int> windows_used_by(int rank, Transport home) const;
@@ -87,8 +91,9 @@ class Placement {
   void add_copy(std::size_t queue, int writer, std::vector<int> readers, Transport slot_home,
                 Transport credit_home);
 
-  Geometry geometry_;
+  std::vector<Geometry> lanes_;
   std::vector<PerHome<std::size_t>> sizes_;
+  std::vector<PerHome<std::size_t>> credits_end_;
   std::vector<Copy> copies_;
 };
 

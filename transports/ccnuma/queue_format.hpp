@@ -24,6 +24,9 @@ struct Tag {
   friend constexpr bool operator==(const Tag&, const Tag&) = default;
 };
 
+/// Counters start just below their wrap, so that every run crosses it. Credits must be set to this.
+inline constexpr std::uint64_t kFirstMessage = -std::uint64_t{16};
+
 inline constexpr std::uint32_t kFlagOffset = 0;
 inline constexpr std::uint32_t kTagOffset = 16;
 inline constexpr std::uint32_t kInlineOffset = 32;

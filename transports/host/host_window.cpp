@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -32,9 +33,11 @@ void require_host_memory(std::size_t bytes) {
   }
 }
 
-Descriptor create_host_window(std::size_t bytes) {
+Descriptor create_host_window(std::size_t bytes, Backing backing) {
   Descriptor file(memfd_create("riser-window", MFD_CLOEXEC), "create shared memory");
-  while (fallocate(file.get(), 0, 0, static_cast<off_t>(round_up(bytes, kGranule))) != 0) {
+  const auto length = static_cast<off_t>(round_up(bytes, kGranule));
+  while ((backing == Backing::at_once ? fallocate(file.get(), 0, 0, length)
+                                      : ftruncate(file.get(), length)) != 0) {
     if (errno != EINTR) fail_with_errno(formatted("allocate {} bytes of shared memory", bytes));
   }
   return file;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "base/posix.hpp"
 #include "hip/resources.hpp"
@@ -12,8 +13,11 @@ namespace riser {
 /// kernel would end some process.
 void require_host_memory(std::size_t bytes);
 
-/// Zeroed memory to share. Its pages are taken now, so that they lie on the caller's NUMA node.
-Descriptor create_host_window(std::size_t bytes);
+/// When a window takes its pages. Taken at once, they lie on the caller's NUMA node.
+enum class Backing : std::uint8_t { at_once, on_first_use };
+
+/// Zeroed memory to share.
+Descriptor create_host_window(std::size_t bytes, Backing backing = Backing::at_once);
 
 /// One rank's view of a host window, its own or a peer's.
 class HostWindow {

@@ -3,19 +3,33 @@
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "comm/group.hpp"
+#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
 
-void require_fit(Input input, Output output, std::size_t blocks) {
-  if (input.type != output.type) {
-    fail(ErrorCode::invalid_argument, "input holds {}, but output holds {}", name_of(input.type),
+/// A buffer that this rank ignores is not looked at. The other gives the count and the type.
+void run(const std::shared_ptr<Rank>& rank, Collective collective, Input input, Output output,
+         ReduceOp op, int root, Stream stream) {
+  const Shape shape = shape_of(collective);
+  const std::size_t input_blocks = shape.input_blocks(rank->size(), rank->rank() == root);
+  const std::size_t output_blocks = shape.output_blocks(rank->size(), rank->rank() == root);
+  if (input_blocks != 0 && input.count % input_blocks != 0) {
+    fail(ErrorCode::invalid_argument, "input has {} elements, which {} ranks cannot share equally",
+         input.count, input_blocks);
+  }
+  const std::size_t count = input_blocks != 0 ? input.count / input_blocks : output.count;
+  const DataType type = input_blocks != 0 ? input.type : output.type;
+  if (output_blocks != 0 && output.type != type) {
+    fail(ErrorCode::invalid_argument, "input holds {}, but output holds {}", name_of(type),
          name_of(output.type));
   }
-  if (output.count / blocks != input.count || output.count % blocks != 0) {
+  if (output_blocks != 0 &&
+      (output.count / output_blocks != count || output.count % output_blocks != 0)) {
     fail(ErrorCode::invalid_argument, "output has {} elements, but it needs {}", output.count,
-         input.count * blocks);
+         count * output_blocks);
   }
+  submit(rank, {collective, input.data, output.data, count, type, op, root}, stream);
 }
 
 }  // namespace
@@ -49,25 +63,43 @@ int Communicator::rank() const { return self()->rank(); }
 int Communicator::size() const { return self()->size(); }
 
 void Communicator::all_reduce(Input input, Output output, ReduceOp op, Stream stream) {
-  require_fit(input, output, 1);
-  submit(self(), {Collective::all_reduce, input.data, output.data, input.count, input.type, op},
-         stream);
+  run(self(), Collective::all_reduce, input, output, op, 0, stream);
+}
+
+void Communicator::reduce(Input input, Output output, int root, ReduceOp op, Stream stream) {
+  run(self(), Collective::reduce, input, output, op, root, stream);
+}
+
+void Communicator::reduce_scatter(Input input, Output output, ReduceOp op, Stream stream) {
+  run(self(), Collective::reduce_scatter, input, output, op, 0, stream);
 }
 
 void Communicator::broadcast(Input input, Output output, int root, Stream stream) {
-  if (root == rank()) require_fit(input, output, 1);
-  submit(self(),
-         {Collective::broadcast, input.data, output.data, output.count, output.type, ReduceOp::sum,
-          root},
-         stream);
+  run(self(), Collective::broadcast, input, output, ReduceOp::sum, root, stream);
 }
 
 void Communicator::gather(Input input, Output output, int root, Stream stream) {
-  if (root == rank()) require_fit(input, output, size());
-  submit(
-      self(),
-      {Collective::gather, input.data, output.data, input.count, input.type, ReduceOp::sum, root},
-      stream);
+  run(self(), Collective::gather, input, output, ReduceOp::sum, root, stream);
+}
+
+void Communicator::scatter(Input input, Output output, int root, Stream stream) {
+  run(self(), Collective::scatter, input, output, ReduceOp::sum, root, stream);
+}
+
+void Communicator::all_gather(Input input, Output output, Stream stream) {
+  run(self(), Collective::all_gather, input, output, ReduceOp::sum, 0, stream);
+}
+
+void Communicator::all_to_all(Input input, Output output, Stream stream) {
+  run(self(), Collective::all_to_all, input, output, ReduceOp::sum, 0, stream);
+}
+
+void Communicator::send(Input input, int peer, Stream stream) {
+  run(self(), Collective::send, input, {}, ReduceOp::sum, peer, stream);
+}
+
+void Communicator::recv(Output output, int peer, Stream stream) {
+  run(self(), Collective::recv, {}, output, ReduceOp::sum, peer, stream);
 }
 
 void Communicator::check() const {
@@ -76,15 +108,6 @@ void Communicator::check() const {
 
 void Communicator::abort() { self()->abort(); }
 
-void group(const std::function<void()>& calls) {
-  begin_group();
-  try {
-    calls();
-  } catch (...) {
-    abandon_group();
-    throw;
-  }
-  end_group();
-}
+void group(const std::function<void()>& calls) { in_group(calls); }
 
 }  // namespace riser

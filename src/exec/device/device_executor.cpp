@@ -1,148 +1,165 @@
 #include "exec/device/device_executor.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <vector>
+#include <bit>
+#include <cstring>
 
+#include "base/error.hpp"
 #include "hip/card.hpp"
 
 namespace riser {
 namespace {
 
-template <class T>
-hip::DeviceMemory upload(const std::vector<T>& table, hip::Stream stream) {
-  return hip::upload(std::as_bytes(std::span(table)), stream);
-}
+using Submission = DeviceExecutor::Submission;
 
-std::vector<ccnuma::Endpoint> endpoints_by_lane(const Program& program) {
+constexpr std::size_t kFirstListCapacity = 2048;
+
+std::vector<ccnuma::Endpoint> endpoints_of(const Program& program) {
   std::vector<ccnuma::Endpoint> endpoints;
-  for (std::size_t lane = 0; lane < kCardGeometry.lanes; ++lane) {
-    for (const ccnuma::QueueEnd& end : program.ends()) endpoints.push_back(end.lanes[lane]);
-  }
+  for (const ccnuma::QueueEnd& end : program.ends())
+    endpoints.insert(endpoints.end(), end.lanes.begin(), end.lanes.end());
   return endpoints;
 }
 
-std::uint64_t observe(std::uint64_t& word) {
-  return std::atomic_ref(word).load(std::memory_order_acquire);
-}
+LaunchSite site_of(hip::Stream stream) { return {stream, hip::Capture::of(stream)}; }
 
-void record(const hip::OwnedEvent& event, hip::Stream stream) {
-  hip::check(hip::runtime().hipEventRecord(event.get(), stream), "record an event on the stream");
-}
-
-void follow(hip::Stream stream, const hip::OwnedEvent& event) {
-  hip::check(hip::runtime().hipStreamWaitEvent(stream, event.get(), 0), "order the stream");
-}
-
-/// Visits each value of a member once, in the order of first appearance.
+/// Visits the first submission with each value of a member.
 template <class Member, class Visit>
-void for_each_distinct(std::span<const DeviceExecutor::Submission> submissions, Member member,
-                       Visit visit) {
+void for_each_distinct(std::span<const Submission> submissions, Member member, Visit visit) {
   for (auto at = submissions.begin(); at != submissions.end(); ++at) {
-    if (std::ranges::find(submissions, (*at).*member, member) == at) visit((*at).*member);
+    if (std::ranges::find(submissions, (*at).*member, member) == at) visit(*at);
   }
+}
+
+template <class Visit>
+void for_each_other_stream(std::span<const Submission> submissions, Visit visit) {
+  for_each_distinct(submissions, &Submission::stream, [&](const Submission& each) {
+    if (each.stream != submissions.front().stream) visit(site_of(each.stream));
+  });
 }
 
 }  // namespace
 
-DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kernels, int rank,
-                               double timeout_seconds, hip::Stream stream)
-    : program_(program),
-      rank_(rank),
-      timeout_seconds_(timeout_seconds),
-      card_(hip::current_card()),
-      kernel_(kernels.function("riser_collectives")),
-      control_(hip::allocate_pinned(sizeof(Control))),
-      steps_(upload(program.steps(), stream)),
-      endpoints_(upload(endpoints_by_lane(program), stream)),
-      attendants_(upload(
-          std::vector<AttendantState>(std::size_t{kCardGeometry.lanes} * kAttendants), stream)) {
-  common_.steps = reinterpret_cast<const BoundStep*>(steps_.get());
-  common_.endpoints = reinterpret_cast<ccnuma::Endpoint*>(endpoints_.get());
-  common_.attendants = reinterpret_cast<AttendantState*>(attendants_.get());
-  common_.control = reinterpret_cast<Control*>(hip::device_address(control_.get()));
-  common_.timeout_ticks = hip::to_ticks(timeout_seconds, card_);
-  common_.ends_per_lane = program.ends().size();
+template <class T>
+T* DeviceExecutor::upload(const std::vector<T>& table, hip::Stream stream) {
+  const auto bytes = std::as_bytes(std::span(table));
+  vram_bytes_ += bytes.size();
+  return reinterpret_cast<T*>(memory_.emplace_back(hip::upload(bytes, stream)).get());
 }
 
-// Freeing waits for the card's kernels. Waiting for the event would not do: the runtime then reads
-// the stream that recorded it, which the caller may have destroyed.
-DeviceExecutor::~DeviceExecutor() { steps_.reset(); }
+std::byte* DeviceExecutor::allocate(std::size_t bytes) {
+  std::byte* memory = memory_.emplace_back(hip::allocate(bytes)).get();
+  vram_bytes_ += bytes;
+  return memory;
+}
 
-Work DeviceExecutor::work_for(const Job& job) const {
-  Work work = common_;
-  work.job = job;
-  return work;
+DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kernels,
+                               const Options& options, hip::Stream stream)
+    : options_(options),
+      card_(hip::current_card()),
+      kernel_(kernels.function("riser_collectives")),
+      delivery_kernel_(kernels.function("riser_deliver_work")),
+      order_(options.mixes_graphs) {
+  common_.steps = upload(program.steps(), stream);
+  common_.endpoints = upload(endpoints_of(program), stream);
+  common_.state = reinterpret_cast<CardState*>(allocate(CardState::bytes(program.ranks())));
+  hip::zero_now(common_.state, CardState::bytes(program.ranks()), stream);
+  common_.journal = options.journal;
+  common_.timeout_ticks = hip::to_ticks(options.timeout_seconds, card_);
+  long_list_ = {reinterpret_cast<Work*>(allocate(kFirstListCapacity * sizeof(Work))),
+                kFirstListCapacity};
+}
+
+// Freeing waits for the card's kernels. Waiting for an event would not do: the runtime then reads
+// the stream that recorded it, which the caller may have destroyed.
+DeviceExecutor::~DeviceExecutor() { memory_.clear(); }
+
+void DeviceExecutor::finish() const {
+  const hip::CardScope scope(card_);
+  const hip::RelaxedCaptureScope relaxed;
+  const hip::OwnedStream stream = hip::create_stream();
+  order_.follow(stream.get());
+  hip::check(hip::runtime().hipStreamSynchronize(stream.get()), "finish the communicator's calls");
+}
+
+KeyedWork DeviceExecutor::work_for(const Job& job) const {
+  KeyedWork keyed{ChannelKey::of(options_.communicator, options_.rank, job.channel), common_};
+  keyed.work.job = job;
+  return keyed;
+}
+
+void DeviceExecutor::require_one_launch(std::span<const Submission> submissions) {
+  const hip::CardScope scope(submissions.front().executor->card_);
+  const auto id_of = [](const LaunchSite& site) {
+    return site.capture ? std::optional(site.capture->id()) : std::nullopt;
+  };
+  const auto first = id_of(site_of(submissions.front().stream));
+  for_each_other_stream(submissions, [&](const LaunchSite& other) {
+    if (id_of(other) == first) return;
+    fail(ErrorCode::invalid_usage,
+         "a group's streams on one card must all be in one capture, or all in none");
+  });
+}
+
+void DeviceExecutor::chain(const LaunchSite& first, const LaunchSite& second) const {
+  if (first.capture && second.capture) return second.capture->follow(first.capture->tail());
+  hip::check(hip::runtime().hipEventRecord(handover_.get(), first.stream),
+             "record an event on the stream");
+  hip::await(second.stream, handover_.get());
 }
 
 void DeviceExecutor::launch(std::span<const Submission> submissions) {
   DeviceExecutor& leader = *submissions.front().executor;
-  const hip::Stream stream = submissions.front().stream;
   const hip::CardScope scope(leader.card_);
+  const LaunchSite site = site_of(submissions.front().stream);
 
-  for_each_distinct(submissions, &Submission::stream, [&](hip::Stream other) {
-    if (other == stream) return;
-    record(leader.other_stream_, other);
-    follow(stream, leader.other_stream_);
+  for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(other, site); });
+  for_each_distinct(submissions, &Submission::executor, [&](const Submission& each) {
+    each.executor->order_.before_kernel(site, each.owner);
   });
-  // Two kernels must never use one queue at once. On an unchanged stream this enqueues nothing.
+  if (submissions.size() == 1) {
+    KeyedWork work = leader.work_for(submissions.front().job);
+    leader.start_kernel({&work, 1}, site.stream);
+  } else {
+    std::vector<KeyedWork> works;
+    works.reserve(submissions.size());
+    for (const Submission& each : submissions) works.push_back(each.executor->work_for(each.job));
+    leader.start_kernel(works, site.stream);
+  }
   for_each_distinct(submissions, &Submission::executor,
-                    [&](DeviceExecutor* executor) { follow(stream, executor->last_kernel_); });
-
-  leader.start_kernel(submissions, stream);
-
-  for_each_distinct(submissions, &Submission::executor,
-                    [&](DeviceExecutor* executor) { record(executor->last_kernel_, stream); });
-  for_each_distinct(submissions, &Submission::stream, [&](hip::Stream other) {
-    if (other != stream) follow(other, leader.last_kernel_);
-  });
+                    [&](const Submission& each) { each.executor->order_.after_kernel(site); });
+  for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(site, other); });
 }
 
-void DeviceExecutor::start_kernel(std::span<const Submission> submissions, hip::Stream stream) {
-  unsigned lanes = 1;
-  for (const Submission& each : submissions)
-    lanes = std::max<unsigned>(lanes, each.job.schedule.lanes);
-  const auto to_work = [](const Submission& each) { return each.executor->work_for(each.job); };
-
-  WorkList list{.long_list = nullptr, .count = submissions.size(), .short_list = {}};
-  if (submissions.size() <= WorkList::kInlineCapacity) {
-    std::ranges::transform(submissions, list.short_list, to_work);
-    launch_kernel(kernel_, lanes, kGroupThreads, &list, stream);
-    return;
+void DeviceExecutor::start_kernel(std::span<KeyedWork> works, hip::Stream stream) {
+  const std::uint32_t groups = assign_tracks(works);
+  WorkList list{.long_list = nullptr, .count = works.size(), .short_list = {}};
+  if (works.size() <= WorkList::kInlineCapacity) {
+    std::ranges::transform(works, list.short_list, &KeyedWork::work);
+  } else {
+    list.long_list = deliver(works, stream);
   }
-  std::vector<Work> works(submissions.size());
-  std::ranges::transform(submissions, works.begin(), to_work);
-  const WorkListPool::Block& block = long_lists_.upload(works, stream);
-  list.long_list = reinterpret_cast<const Work*>(block.list.get());
-  launch_kernel(kernel_, lanes, kGroupThreads, &list, stream);
-  WorkListPool::give_back(block, stream);
+  launch_kernel(kernel_, groups, kGroupThreads, &list, stream);
 }
 
-void DeviceExecutor::abort() { std::atomic_ref(control().stop).store(1); }
-
-Error DeviceExecutor::explain(const Fault& fault) const {
-  const int peer = program_.ends().at(fault.end).peers.at(fault.reader);
-  return fault.kind == static_cast<std::uint64_t>(FaultKind::mismatch)
-             ? mismatch_error(rank_, fault.mine, peer, fault.theirs)
-             : timeout_error(rank_, fault.mine, peer, timeout_seconds_);
-}
-
-std::optional<Error> DeviceExecutor::failure() const {
-  if (observe(control().stop) == 0) return std::nullopt;
-  for (auto& lane : control().faults) {
-    for (Fault& fault : lane) {
-      if (observe(fault.kind) != 0) return explain(fault);
-    }
+/// One place serves every list, as this executor's kernels run one after another.
+const Work* DeviceExecutor::deliver(std::span<const KeyedWork> works, hip::Stream stream) {
+  if (works.size() > long_list_.size()) {
+    // The smaller place stays, since a graph may use it.
+    const hip::RelaxedCaptureScope relaxed;
+    const std::size_t capacity = std::bit_ceil(works.size());
+    long_list_ = {reinterpret_cast<Work*>(allocate(capacity * sizeof(Work))), capacity};
   }
-  return aborted_error(rank_);
-}
-
-std::optional<ccnuma::Tag> DeviceExecutor::unfinished_call() const {
-  for (LaneProgress& lane : control().progress) {
-    const ccnuma::Tag started{observe(lane.started.first), observe(lane.started.second)};
-    if (started.second >> 32 != observe(lane.finished_calls)) return started;
+  constexpr std::size_t kWordsPerWork = WorkDelivery::kWords / WorkDelivery::kCapacity;
+  for (std::size_t first = 0; first < works.size(); first += WorkDelivery::kCapacity) {
+    const std::size_t count = std::min<std::size_t>(WorkDelivery::kCapacity, works.size() - first);
+    WorkDelivery delivery{
+        reinterpret_cast<std::uint64_t*>(long_list_.data() + first), count * kWordsPerWork, {}};
+    for (std::size_t i = 0; i < count; ++i)
+      std::memcpy(&delivery.words[i * kWordsPerWork], &works[first + i].work, sizeof(Work));
+    launch_kernel(delivery_kernel_, 1, kGroupThreads, &delivery, stream);
   }
-  return std::nullopt;
+  return long_list_.data();
 }
 
 }  // namespace riser

@@ -1,65 +1,75 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "exec/device/kernel_module.hpp"
-#include "exec/device/work.hpp"
-#include "exec/device/work_list_pool.hpp"
+#include "exec/device/kernel_order.hpp"
+#include "exec/device/tracks.hpp"
 #include "exec/program.hpp"
 
 namespace riser {
 
-/// Runs one rank's jobs on its card.
-/// One thread uses it at a time, but any may call abort(), failure() and unfinished_call().
+/// Runs one rank's jobs on its card. One thread uses it at a time.
 class DeviceExecutor {
  public:
+  struct Options {
+    int rank;
+    std::uint64_t communicator;  ///< A number that all its ranks share, and no other communicator.
+    Journal* journal;            ///< As the card sees it.
+    double timeout_seconds;
+    bool mixes_graphs;
+  };
+
   struct Submission {
     DeviceExecutor* executor;
+    std::shared_ptr<void> owner;  ///< Of the executor, for a graph to hold.
     Job job;
     hip::Stream stream;
   };
 
-  /// Uploads the program to the current card, using `stream`. The program and the kernels outlive
-  /// the executor.
-  DeviceExecutor(const Program& program, const KernelModule& kernels, int rank,
-                 double timeout_seconds, hip::Stream stream);
+  /// Uploads the program to the current card, using `stream`. The kernels outlive the executor.
+  DeviceExecutor(const Program& program, const KernelModule& kernels, const Options& options,
+                 hip::Stream stream);
   DeviceExecutor(const DeviceExecutor&) = delete;
   DeviceExecutor& operator=(const DeviceExecutor&) = delete;
   /// Waits for the last kernel, which uses this memory.
   ~DeviceExecutor();
 
-  /// Starts one kernel, each of whose workgroups runs its share of the jobs in order. All are for
-  /// one card. It follows what their streams and their executors already hold, and what comes later
-  /// on those follows it.
+  /// Fails unless the jobs' streams are all eager, or all in one capture.
+  static void require_one_launch(std::span<const Submission> submissions);
+
+  /// Starts or captures one kernel for jobs that are all on one card. It follows what their streams
+  /// and their executors already hold, and what comes later on those follows it.
   static void launch(std::span<const Submission> submissions);
 
-  [[nodiscard]] int card() const { return card_; }
+  /// Waits for every kernel so far.
+  void finish() const;
 
-  void abort();
-  [[nodiscard]] std::optional<Error> failure() const;
-  /// The call that a kernel has begun and not completed, by its own record.
-  [[nodiscard]] std::optional<ccnuma::Tag> unfinished_call() const;
+  [[nodiscard]] int card() const { return card_; }
+  [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
 
  private:
-  [[nodiscard]] Control& control() const { return *reinterpret_cast<Control*>(control_.get()); }
-  [[nodiscard]] Work work_for(const Job& job) const;
-  [[nodiscard]] Error explain(const Fault& fault) const;
-  void start_kernel(std::span<const Submission> submissions, hip::Stream stream);
+  template <class T>
+  T* upload(const std::vector<T>& table, hip::Stream stream);
+  std::byte* allocate(std::size_t bytes);
 
-  const Program& program_;
-  int rank_;
-  double timeout_seconds_;
+  [[nodiscard]] KeyedWork work_for(const Job& job) const;
+  void start_kernel(std::span<KeyedWork> works, hip::Stream stream);
+  const Work* deliver(std::span<const KeyedWork> works, hip::Stream stream);
+  void chain(const LaunchSite& first, const LaunchSite& second) const;
+
+  Options options_;
   int card_;
   hip::Function kernel_;
-  hip::PinnedMemory control_;
-  hip::DeviceMemory steps_;
-  hip::DeviceMemory endpoints_;
-  hip::DeviceMemory attendants_;
-  Work common_{};  ///< Everything but the job.
-  WorkListPool long_lists_;
-  hip::OwnedEvent last_kernel_ = hip::create_event();
-  hip::OwnedEvent other_stream_ = hip::create_event();
+  hip::Function delivery_kernel_;
+  KernelOrder order_;
+  hip::OwnedEvent handover_ = hip::create_event();
+  std::vector<hip::DeviceMemory> memory_;
+  std::size_t vram_bytes_ = 0;
+  Work common_{};  ///< What all jobs share.
+  std::span<Work> long_list_;
 };
 
 }  // namespace riser

@@ -1,160 +1,229 @@
-// One workgroup's run through one job.
+// One workgroup's run through one lane of one job.
 #pragma once
 
 #include <cstdint>
 
+#include "exec/device/flagged_mover.hpp"
 #include "exec/device/mover.hpp"
 #include "exec/device/work.hpp"
-#include "transports/ccnuma/device_queue.hpp"
 
 namespace riser::kernel {
 
-/// A byte from each attendant, which every thread reads after the next barrier.
-struct alignas(16) Votes {
-  std::uint8_t raised[kAttendants];
-
-  [[nodiscard]] RISER_DEVICE bool any() const {
-    const auto words = __builtin_bit_cast(device::Pack, *this);
-    return (words[0] | words[1] | words[2] | words[3]) != 0;
-  }
-};
-
-/// In LDS. Each part is written and read between different pairs of a step's two barriers.
+/// In LDS. A thread that cannot go on writes its index plus one to a vote, which every thread reads
+/// after the next barrier. Each part is written and read between different pairs of barriers.
 struct Board {
   Operands operands;
-  Votes stalled;
-  Votes mismatched;
+  SlotFlags flags;
+  std::uint32_t early_vote;
+  std::uint32_t late_vote;
+};
+
+/// Why a thread voted. Without a kind, somebody else had failed or aborted first.
+struct Trouble {
+  FaultKind kind = FaultKind::none;
+  std::uint32_t end = 0;
+  std::uint32_t reader = 0;
+  ccnuma::Tag theirs{};
+};
+
+/// What a thread knows of the call. Only attendants have a number, and know if it is broken.
+struct CallState {
+  Reduction reduction;
+  std::uint64_t number = 0;
+  bool broken = false;
+  Trouble trouble{};
 };
 
 class Lane {
  public:
-  RISER_DEVICE Lane(const Work& work, std::uint32_t lane)
-      : work_(work), lane_(lane), thread_(device::thread_index()) {}
+  RISER_DEVICE Lane(const Work& work, std::uint32_t lane, CallState& call)
+      : work_(work), lane_(lane), thread_(device::thread_index()), call_(call) {}
 
-  RISER_DEVICE void run() {
-    if (attends()) begin_call();
-    const bool completed = run_steps();
-    if (attends()) end_call(completed);
-    // A failed step leaves early, while slower threads may still be reading the votes.
-    if (!completed) device::barrier();
+  /// All threads get the same answer. After false, the board holds a vote.
+  RISER_DEVICE bool run() {
+    return for_each_step([&](const BoundStep& step, const Chunk& chunk) RISER_INLINE {
+      const ccnuma::Turn turn = attends() ? begin_turn(step, chunk) : ccnuma::Turn{};
+      const Move move{board().operands, step, call_.reduction, thread_};
+      return flagged() ? run_flagged(move, chunk, turn) : run_bulk(move, chunk, turn);
+    });
+  }
+
+  /// Only this lane's chunks, since in place, other lanes may still be reading theirs.
+  RISER_DEVICE void spoil_output() const {
+    for_each_step([&](const BoundStep& step, const Chunk& chunk) RISER_INLINE {
+      if (step.writes_output) {
+        spoil_chunk(work_.job.target_at(kBufferOperand, step, chunk, nullptr), chunk.bytes,
+                    thread_);
+      }
+      return true;
+    });
   }
 
  private:
+  static RISER_DEVICE Board& board() { return device::shared<Board>(); }
   [[nodiscard]] RISER_DEVICE bool attends() const { return thread_ < kAttendants; }
   [[nodiscard]] RISER_DEVICE bool attends_source() const { return thread_ < kMaxOperands; }
-  [[nodiscard]] RISER_DEVICE ccnuma::Tag tag() const { return work_.job.tag(state_.calls); }
-  [[nodiscard]] RISER_DEVICE AttendantState* state_address() const {
-    return work_.attendants + (lane_ * kAttendants + thread_);
+  [[nodiscard]] RISER_DEVICE bool flagged() const {
+    return work_.job.protocol == Protocol::flagged;
+  }
+  [[nodiscard]] RISER_DEVICE ccnuma::Tag tag() const {
+    return numbered(work_.job.signature, call_.number);
+  }
+  [[nodiscard]] RISER_DEVICE ccnuma::WaitLimits limits() const {
+    return {&work_.journal->stop, work_.timeout_ticks};
   }
 
-  RISER_DEVICE void begin_call() {
-    state_ = device::load<AttendantState>(state_address());
-    ++state_.calls;
-    if (thread_ == 0 && state_.broken == 0) report(&work_.control->progress[lane_].started, tag());
-  }
-
-  RISER_DEVICE void end_call(bool completed) {
-    if (!completed) state_.broken = 1;
-    device::store(state_address(), state_);
-    if (thread_ == 0 && state_.broken == 0) {
-      device::store_system(&work_.control->progress[lane_].finished_calls,
-                           std::uint64_t{state_.calls});
-    }
-  }
-
-  RISER_DEVICE bool run_steps() {
+  template <class Visit>
+  RISER_DEVICE bool for_each_step(Visit visit) const {
     const Job& job = work_.job;
     for (std::uint64_t iteration = 0; iteration < job.iterations(); ++iteration) {
       for (std::uint32_t index = 0; index < job.step_count; ++index) {
         const BoundStep step = device::load_constant(work_.steps + job.first_step + index);
         const Chunk chunk = job.schedule.chunk(lane_, iteration, step.part, step.lag);
-        if (chunk.bytes != 0 && !run_step(step, chunk)) return false;
+        if (chunk.bytes != 0 && !visit(step, chunk)) return false;
       }
     }
     return true;
   }
 
-  RISER_DEVICE bool run_step(const BoundStep& step, const Chunk& chunk) {
-    Board& board = device::shared<Board>();
-    const std::uint32_t end = my_end(step);
-    ccnuma::Turn turn{};
-    if (attends()) {
-      if (end != kBufferOperand && state_.broken == 0) turn = begin_turn(end);
-      post_address(board.operands, step, chunk, turn.slot);
-      board.stalled.raised[thread_] =
-          state_.broken != 0 || turn.outcome != ccnuma::WaitOutcome::arrived;
-    }
+  RISER_DEVICE bool run_bulk(const Move& move, const Chunk& chunk, const ccnuma::Turn& turn) {
     ccnuma::admit();
-    if (board.stalled.any()) return false;
+    if (board().early_vote != 0) return false;
 
-    // The tag travels with the payload and is judged afterwards, so it costs no round trip.
+    // These loads travel with the payload and are judged afterwards, so they cost no round trip.
     const bool reads = turn.slot != nullptr && attends_source();
     const ccnuma::Tag theirs = reads ? ccnuma::read_tag(turn) : ccnuma::Tag{};
+    const std::uint64_t stop = look_at_stop(move.step);
     if (turn.slot != nullptr && !reads) ccnuma::write_tag(turn, tag());
-    move_chunk({board.operands, step, work_.job.reduction, thread_}, chunk.bytes);
-    const bool differs = reads && theirs != tag();
-    if (differs) record_fault(FaultKind::mismatch, end, 0, theirs);
-    if (attends()) board.mismatched.raised[thread_] = differs;
+    move_chunk(move, chunk.bytes);
+    if (stop != 0) vote(board().late_vote, {});
+    if (reads) judge(move.step, theirs);
 
     ccnuma::seal();
-    if (board.mismatched.any()) return false;
+    if (board().late_vote != 0) return false;
     if (turn.slot != nullptr) ccnuma::end_turn(turn);
     return true;
   }
 
-  /// The queue end that this thread attends to. Without one, it points at the caller's buffer.
-  [[nodiscard]] RISER_DEVICE std::uint32_t my_end(const BoundStep& step) const {
-    if (thread_ < step.source_count) return step.source(thread_);
-    const std::uint32_t target = thread_ - kMaxOperands;
-    return target < step.target_count ? step.target(target) : kBufferOperand;
+  /// Nothing is sent on before the tags have been judged, since a word is public once it is stored.
+  RISER_DEVICE bool run_flagged(const Move& move, const Chunk& chunk, const ccnuma::Turn& turn) {
+    device::barrier();
+    if (board().early_vote != 0) return false;
+
+    const ccnuma::FlaggedSlot slot(turn.slot, ccnuma::FlaggedSlot::flag_of(turn));
+    const bool reads = turn.slot != nullptr && attends_source();
+    const bool carries = thread_ >= kWaveThreads;
+    const std::uint64_t stop = look_at_stop(move.step);
+    FlaggedMover mover(move, board().flags, chunk.bytes);
+    if (carries) {
+      mover.begin();
+      // After a mismatch, the words that this thread expects may never come.
+      const volatile std::uint32_t& late_vote = board().late_vote;
+      const auto outcome = ccnuma::poll_until(
+          limits(), [&]() RISER_INLINE { return mover.poll() || late_vote != 0; });
+      if (outcome != ccnuma::WaitOutcome::arrived)
+        give_up(board().late_vote, outcome, mover.missing_end(), 0);
+    } else if (reads) {
+      ccnuma::Tag theirs{};
+      const auto outcome =
+          ccnuma::poll_until(limits(), [&]() RISER_INLINE { return slot.load_tag(theirs); });
+      if (outcome == ccnuma::WaitOutcome::arrived) {
+        judge(move.step, theirs);
+      } else {
+        give_up(board().late_vote, outcome, my_operand(move.step), 0);
+      }
+    }
+    if (stop != 0) vote(board().late_vote, {});
+    device::barrier();
+    if (board().late_vote != 0) return false;
+
+    // Every load has been looked at, so the credit needs no fence.
+    if (reads) ccnuma::end_turn(turn);
+    if (turn.slot != nullptr && !reads) slot.put_tag(tag());
+    if (carries) mover.give();
+    device::barrier();
+    return true;
   }
 
-  [[nodiscard]] RISER_DEVICE ccnuma::Turn begin_turn(std::uint32_t end) const {
-    ccnuma::Endpoint* endpoint = work_.endpoints + (lane_ * work_.ends_per_lane + end);
-    const ccnuma::WaitLimits limits{&work_.control->stop, work_.timeout_ticks};
-    constexpr ccnuma::Geometry kGeometry = kCardGeometry;
-    const ccnuma::Turn turn = attends_source() ? ccnuma::begin_read(endpoint, kGeometry, limits)
-                                               : ccnuma::begin_write(endpoint, kGeometry, limits);
-    if (turn.outcome == ccnuma::WaitOutcome::timed_out) {
-      record_fault(FaultKind::timeout, end, turn.late_reader, {});
+  /// Once a lane, so that even a replay that never has to wait gives no result after an abort.
+  RISER_DEVICE std::uint64_t look_at_stop(const BoundStep& step) {
+    if (has_looked_ || !step.writes_output) return 0;
+    has_looked_ = true;
+    return thread_ == 0 ? device::load_system(limits().stop) : 0;
+  }
+
+  RISER_DEVICE void judge(const BoundStep& step, ccnuma::Tag theirs) {
+    if (theirs != tag())
+      vote(board().late_vote, {FaultKind::mismatch, my_operand(step), 0, theirs});
+  }
+
+  RISER_DEVICE void give_up(std::uint32_t& ballot, ccnuma::WaitOutcome outcome, std::uint32_t end,
+                            std::uint32_t reader) {
+    const bool timed_out = outcome == ccnuma::WaitOutcome::timed_out;
+    vote(ballot, {timed_out ? FaultKind::timeout : FaultKind::none, end, reader, {}});
+  }
+
+  RISER_DEVICE void vote(std::uint32_t& ballot, const Trouble& trouble) {
+    call_.trouble = trouble;
+    ballot = thread_ + 1;
+  }
+
+  /// The operand that this attendant attends to. One with none gets the caller's buffer.
+  [[nodiscard]] RISER_DEVICE std::uint32_t my_operand(const BoundStep& step) const {
+    if (thread_ < step.source_count) return step.sources[thread_];
+    const std::uint32_t target = thread_ - kMaxOperands;
+    return target < step.target_count ? step.targets[target] : kBufferOperand;
+  }
+
+  /// Waits for the operand's slot, if it has one, and posts its address on the board.
+  RISER_DEVICE ccnuma::Turn begin_turn(const BoundStep& step, const Chunk& chunk) {
+    const std::uint32_t operand = my_operand(step);
+    ccnuma::Turn turn{};
+    if (call_.broken) {
+      vote(board().early_vote, {});
+    } else if (is_queue(operand)) {
+      turn = await_slot(operand);
+      if (turn.outcome != ccnuma::WaitOutcome::arrived)
+        give_up(board().early_vote, turn.outcome, operand, turn.late_reader);
+    }
+
+    const Job& job = work_.job;
+    std::byte* scratch = work_.state->scratch[lane_];
+    const bool queued = turn.slot != nullptr;
+    std::byte* payload =
+        queued && !flagged() ? turn.slot + ccnuma::payload_offset(chunk.bytes) : turn.slot;
+    const std::uint32_t index = thread_ % kMaxOperands;
+    if (attends_source()) {
+      board().operands.sources[index] =
+          queued ? payload : job.source_at(operand, step, chunk, scratch);
+      board().flags.sources[index] = ccnuma::FlaggedSlot::flag_of(turn);
+    } else {
+      board().operands.targets[index] =
+          queued ? payload : job.target_at(operand, step, chunk, scratch);
+      board().flags.targets[index] = ccnuma::FlaggedSlot::flag_of(turn);
     }
     return turn;
   }
 
-  RISER_DEVICE void post_address(Operands& operands, const BoundStep& step, const Chunk& chunk,
-                                 std::byte* slot) const {
-    const Job& job = work_.job;
-    std::byte* payload = slot != nullptr ? slot + ccnuma::payload_offset(chunk.bytes) : nullptr;
-    if (thread_ < step.source_count) {
-      operands.sources[thread_] = payload != nullptr ? payload : job.input + chunk.offset;
-    } else if (const std::uint32_t target = thread_ - kMaxOperands; target < step.target_count) {
-      operands.targets[target] = payload != nullptr ? payload : job.output_at(step, chunk);
-    }
-  }
-
-  static RISER_DEVICE void report(ccnuma::Tag* record, ccnuma::Tag tag) {
-    device::store_system(&record->first, tag.first);
-    device::store_system(&record->second, tag.second);
-  }
-
-  /// Tells the host, and stops the other lanes.
-  RISER_DEVICE void record_fault(FaultKind kind, std::uint64_t end, std::uint64_t reader,
-                                 ccnuma::Tag theirs) const {
-    Fault* fault = &work_.control->faults[lane_][thread_];
-    device::store_system(&fault->end, end);
-    device::store_system(&fault->reader, reader);
-    report(&fault->mine, tag());
-    report(&fault->theirs, theirs);
-    device::release();
-    device::store_system(&fault->kind, static_cast<std::uint64_t>(kind));
-    device::release();
-    device::store_system(&work_.control->stop, std::uint64_t{1});
+  [[nodiscard]] RISER_DEVICE ccnuma::Turn await_slot(std::uint32_t end) const {
+    constexpr ccnuma::Geometry kBulk = kBulkGeometry;
+    constexpr ccnuma::Geometry kFlagged = kFlaggedGeometry;
+    static_assert(kBulk.slots == kFlagged.slots);
+    const ccnuma::Geometry geometry{kMaxLanes, kBulk.slots,
+                                    flagged() ? +kFlagged.slot_bytes : +kBulk.slot_bytes};
+    ccnuma::Endpoint* endpoint =
+        work_.endpoints + (end * kEndpointsPerEnd + (flagged() ? kMaxLanes : 0) + lane_);
+    if (!attends_source()) return ccnuma::begin_write(endpoint, geometry, limits());
+    ccnuma::Turn turn = ccnuma::claim_read(endpoint, geometry);
+    if (!flagged()) turn.outcome = ccnuma::await_flag(turn, limits());
+    return turn;
   }
 
   const Work& work_;
   std::uint32_t lane_;
   std::uint32_t thread_;
-  AttendantState state_{};
+  CallState& call_;
+  bool has_looked_ = false;
 };
 
 }  // namespace riser::kernel

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <chrono>
 
 namespace riser {
@@ -56,9 +57,7 @@ class Driver {
     for (const auto start = Clock::now();;) {
       if (idle_hook_) idle_hook_();
       const std::chrono::duration<double> waited = Clock::now() - start;
-      for (const HostExecutor* executor : executors_) {
-        if (!executor->idle()) executor->check_stall(waited.count());
-      }
+      for (HostExecutor* executor : executors_) executor->check_stall(waited.count());
       if (waited < kYieldTime ? yield() : sleep()) return;
     }
   }
@@ -86,15 +85,9 @@ class Driver {
 
 }  // namespace
 
-void drive(std::span<HostExecutor* const> executors, const IdleHook& idle_hook) {
-  try {
-    Driver(executors, idle_hook).run();
-  } catch (const Error& error) {
-    for (HostExecutor* executor : executors) {
-      if (!executor->idle()) executor->fail(error);
-    }
-    throw;
-  }
+bool drive(std::span<HostExecutor* const> executors, const IdleHook& idle_hook) {
+  Driver(executors, idle_hook).run();
+  return std::ranges::none_of(executors, &HostExecutor::broken);
 }
 
 }  // namespace riser

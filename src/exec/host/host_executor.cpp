@@ -1,5 +1,6 @@
 #include "exec/host/host_executor.hpp"
 
+#include <atomic>
 #include <cstring>
 
 namespace riser {
@@ -7,6 +8,10 @@ namespace {
 
 /// From this size, a rank's input and output overflow its share of a typical last-level cache.
 constexpr std::uint64_t kStreamingBytes = std::uint64_t{8} << 20;
+
+void publish(std::uint64_t& word, std::uint64_t value) {
+  std::atomic_ref(word).store(value, std::memory_order_release);
+}
 
 }  // namespace
 
@@ -18,84 +23,122 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
     for (const int peer : end.peers) added.peers.emplace_back(windows[peer].base[Transport::host]);
   }
   touched_.reserve(ends_.size());
-  jobs_.reserve(1);
+  tracks_.resize(Channel::count(program.ranks()));
+  for (std::uint32_t index = 0; index < tracks_.size(); ++index)
+    tracks_[index].log = options.journal->log({index});
+  busy_.reserve(tracks_.size());
+}
+
+void HostExecutor::enqueue(const Job& job) {
+  Track& track = tracks_[job.channel.index];
+  track.jobs.push_back(job);
+  if (track.jobs.size() > 1) return;
+  busy_.push_back(&track);
+  if (!broken_) begin_job(track);
+}
+
+bool HostExecutor::stopped() const {
+  return std::atomic_ref(options_.journal->stop).load(std::memory_order_relaxed) != 0;
+}
+
+void HostExecutor::begin_job(Track& track) {
+  Job& job = track.jobs[track.job];
+  if (job.factor != nullptr)
+    std::memcpy(&job.reduction.factor, job.factor, element_bytes(job.reduction.type));
+  track.tag = numbered(job.signature, ++track.calls);
+  ccnuma::Tag& record = track.log->recent[track.calls % ChannelLog::kRecent];
+  publish(record.first, track.tag.first);
+  publish(record.second, track.tag.second);
+  publish(track.log->started, track.calls);
+}
+
+void HostExecutor::end_job(Track& track) {
+  if (track.jobs[track.job].schedule.block_bytes >= kStreamingBytes) finish_streaming();
+  for (std::uint64_t& lane : track.log->finished) publish(lane, track.calls);
+  track.iteration = 0;
+  if (++track.job < track.jobs.size()) return begin_job(track);
+  track.jobs.clear();
+  track.job = 0;
 }
 
 bool HostExecutor::advance() {
   bool moved = false;
-  while (job_ < jobs_.size() && advance_job(jobs_[job_], moved)) {
-    if (jobs_[job_].schedule.block_bytes >= kStreamingBytes) finish_streaming();
-    ++job_;
-    ++call_number_;
-    iteration_ = 0;
+  for (Track* track : busy_) {
+    for (; !track->jobs.empty() && advance_job(*track, moved); moved = true) end_job(*track);
   }
-  if (job_ == jobs_.size()) {
-    jobs_.clear();
-    job_ = 0;
-    notify_for_certain();
+  if (moved) std::erase_if(busy_, [](const Track* track) { return track->jobs.empty(); });
+  if (!busy_.empty() && stopped()) {
+    for (Track* track : busy_) {
+      track->jobs.clear();
+      track->job = 0;
+    }
+    busy_.clear();
+    broken_ = moved = true;
   }
+  if (busy_.empty()) notify_for_certain();
   return moved;
 }
 
-bool HostExecutor::advance_job(const Job& job, bool& moved) {
-  const BoundStep* steps = &program_.steps()[job.first_step];
-  for (; iteration_ < job.iterations(); ++iteration_) {
-    for (; step_ < job.step_count; ++step_) {
-      const BoundStep& step = steps[step_];
-      const Chunk chunk = job.schedule.chunk(0, iteration_, step.part, step.lag);
+bool HostExecutor::advance_job(Track& track, bool& moved) {
+  const Job& job = track.jobs[track.job];
+  const BoundStep* steps = program_.steps().data() + job.first_step;
+  for (; !stopped(); ++track.iteration, track.step = 0) {
+    if (track.iteration == job.iterations()) return true;
+    for (; track.step < job.step_count; ++track.step) {
+      const BoundStep& step = steps[track.step];
+      const Chunk chunk = job.schedule.chunk(0, track.iteration, step.part, step.lag);
       if (chunk.bytes == 0) continue;
-      if (!ready(step)) return false;
-      run(job, step, chunk);
+      if (!ready(track, step) || !run(track, step, chunk)) return false;
       moved = true;
     }
-    step_ = 0;
   }
-  return true;
+  return false;
 }
 
-bool HostExecutor::ready(const BoundStep& step) {
+bool HostExecutor::ready(Track& track, const BoundStep& step) {
   for (std::uint32_t i = 0; i < step.source_count; ++i) {
-    awaited_end_ = step.source(i);
-    if (awaited_end_ != kBufferOperand && !ends_[awaited_end_].queue.has_message()) return false;
+    const std::uint32_t end = track.awaited_end = step.sources[i];
+    if (is_queue(end) && !ends_[end].queue.has_message()) return false;
   }
   for (std::uint32_t i = 0; i < step.target_count; ++i) {
-    awaited_end_ = step.target(i);
-    if (awaited_end_ != kBufferOperand && !ends_[awaited_end_].queue.has_room()) return false;
+    const std::uint32_t end = track.awaited_end = step.targets[i];
+    if (is_queue(end) && !ends_[end].queue.has_room()) return false;
   }
   return true;
 }
 
-void HostExecutor::run(const Job& job, const BoundStep& step, const Chunk& chunk) {
-  const ccnuma::Tag tag = job.tag(call_number_);
+bool HostExecutor::run(const Track& track, const BoundStep& step, const Chunk& chunk) {
+  const Job& job = track.jobs[track.job];
   Transfer transfer;
   transfer.bytes = chunk.bytes;
   for (std::uint32_t i = 0; i < step.source_count; ++i) {
-    const std::uint32_t end = step.source(i);
-    if (end != kBufferOperand && ends_[end].queue.tag() != tag) {
-      throw mismatch_error(options_.rank, tag, program_.ends()[end].peers[0],
-                           ends_[end].queue.tag());
+    const std::uint32_t end = step.sources[i];
+    if (is_queue(end) && ends_[end].queue.tag() != track.tag) {
+      record_fault(FaultKind::mismatch, track, end);
+      return false;
     }
-    transfer.operands.sources[i] =
-        end == kBufferOperand ? job.input + chunk.offset : ends_[end].queue.payload(chunk.bytes);
+    transfer.operands.sources[i] = is_queue(end) ? ends_[end].queue.payload(chunk.bytes)
+                                                 : job.source_at(end, step, chunk, scratch_.data());
   }
   for (std::uint32_t i = 0; i < step.target_count; ++i) {
-    const std::uint32_t end = step.target(i);
-    transfer.operands.targets[i] =
-        end == kBufferOperand ? job.output_at(step, chunk) : ends_[end].queue.payload(chunk.bytes);
+    const std::uint32_t end = step.targets[i];
+    transfer.operands.targets[i] = is_queue(end) ? ends_[end].queue.payload(chunk.bytes)
+                                                 : job.target_at(end, step, chunk, scratch_.data());
   }
 
   move_bytes(job, step, transfer);
 
   for (std::uint32_t i = 0; i < step.target_count; ++i) {
-    if (step.target(i) == kBufferOperand) continue;
-    ends_[step.target(i)].queue.push(tag);
-    notify(ends_[step.target(i)]);
+    if (!is_queue(step.targets[i])) continue;
+    ends_[step.targets[i]].queue.push(track.tag);
+    notify(ends_[step.targets[i]]);
   }
   for (std::uint32_t i = 0; i < step.source_count; ++i) {
-    if (step.source(i) == kBufferOperand) continue;
-    ends_[step.source(i)].queue.pop();
-    notify(ends_[step.source(i)]);
+    if (!is_queue(step.sources[i])) continue;
+    ends_[step.sources[i]].queue.pop();
+    notify(ends_[step.sources[i]]);
   }
+  return true;
 }
 
 void HostExecutor::move_bytes(const Job& job, const BoundStep& step, Transfer& transfer) const {
@@ -106,9 +149,9 @@ void HostExecutor::move_bytes(const Job& job, const BoundStep& step, Transfer& t
   transfer.finishes = step.finishes;
   // In place, the line is in the cache already, and streaming would only evict it early.
   transfer.streams_last_target = job.schedule.block_bytes >= kStreamingBytes &&
-                                 step.target(last) == kBufferOperand && job.input != job.output;
+                                 step.targets[last] == kBufferOperand && job.input != job.output;
 
-  if (!step.only_copies(job.reduction.op)) {
+  if (!step.only_copies(job.reduction)) {
     simd_.loop_for(job.reduction.type, job.reduction.op)(transfer, job.reduction);
   } else if (transfer.streams_last_target) {
     simd_.loop_for(DataType::uint8, ReduceOp::sum)(transfer, job.reduction);
@@ -138,33 +181,23 @@ void HostExecutor::notify_for_certain() {
   touched_.clear();
 }
 
-void HostExecutor::check_stall(double waited_seconds) const {
-  if (aborted_.load()) throw aborted_error(options_.rank);
-  if (options_.timeout_seconds == 0 || waited_seconds <= options_.timeout_seconds) return;
-  const ccnuma::QueueEnd& end = program_.ends()[awaited_end_];
-  const int peer = end.peers[end.writes ? ends_[awaited_end_].queue.slowest().reader : 0];
-  throw timeout_error(options_.rank, jobs_[job_].tag(call_number_), peer, options_.timeout_seconds);
+void HostExecutor::check_stall(double waited_seconds) {
+  if (idle() || stopped() || options_.timeout_seconds == 0 ||
+      waited_seconds <= options_.timeout_seconds)
+    return;
+  record_fault(FaultKind::timeout, *busy_.front(), busy_.front()->awaited_end);
 }
 
-void HostExecutor::fail(const Error& error) {
-  jobs_.clear();
-  job_ = 0;
-  if (failed_.load()) return;
-  failure_.emplace(error.code(), error.what());
-  failed_.store(true);
-}
-
-void HostExecutor::abort() {
-  aborted_.store(true);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  doorbell_.ring();
-}
-
-std::optional<Error> HostExecutor::failure() const {
-  // The text is copied, since ThreadSanitizer cannot follow how exceptions share theirs.
-  if (failed_.load(std::memory_order_acquire)) return Error(failure_->code(), failure_->what());
-  if (aborted_.load(std::memory_order_relaxed)) return aborted_error(options_.rank);
-  return std::nullopt;
+void HostExecutor::record_fault(FaultKind kind, const Track& track, std::uint32_t end) const {
+  const ccnuma::HostQueue& queue = ends_[end].queue;
+  Fault& fault = options_.journal->faults[0];
+  fault.channel = track.jobs[track.job].channel.index;
+  fault.end = end;
+  fault.reader = program_.ends()[end].writes ? queue.slowest().reader : 0;
+  fault.mine = track.tag;
+  fault.theirs = kind == FaultKind::mismatch ? queue.tag() : ccnuma::Tag{};
+  publish(fault.kind, static_cast<std::uint64_t>(kind));
+  publish(options_.journal->stop, 1);
 }
 
 }  // namespace riser

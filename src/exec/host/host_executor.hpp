@@ -1,8 +1,6 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -17,36 +15,34 @@ namespace riser {
 inline constexpr ccnuma::Geometry kHostGeometry{.lanes = 1, .slots = 8, .slot_bytes = 32 << 10};
 inline constexpr ChunkLimits kHostChunks{1, kHostGeometry.slot_bytes, kHostGeometry.slot_bytes};
 
-/// Runs one rank's jobs on the CPU, in order. It never blocks: see drive().
-/// One thread uses it at a time, but any may call abort() and failure().
+/// Runs one rank's jobs on the CPU: those of a channel in order, and channels side by side. It
+/// never blocks: see drive(). One thread uses it at a time.
 class HostExecutor {
  public:
   struct Options {
     int rank;
+    Journal* journal;
     double timeout_seconds;
     bool crowded;  ///< There are more ranks than cores, so spinning would hold up a peer.
   };
 
-  /// `windows` is by rank. The program and the windows outlive the executor.
+  /// `windows` is by rank. The program, the windows and the journal outlive the executor.
   HostExecutor(const Program& program, std::span<const ccnuma::Windows> windows, Options options);
 
-  void enqueue(const Job& job) { jobs_.push_back(job); }
-  [[nodiscard]] bool idle() const { return jobs_.empty(); }
+  void enqueue(const Job& job);
+  [[nodiscard]] bool idle() const { return busy_.empty(); }
+  /// Whether it has dropped a job, after a fault or because the journal said stop.
+  [[nodiscard]] bool broken() const { return broken_; }
 
-  /// Runs steps until one would have to wait, and says whether any ran.
+  /// Runs steps until all would have to wait, and says whether anything changed.
   bool advance();
 
   /// Wakes any peer that advance() may have missed. Call it before leaving the executor busy for
   /// long; becoming idle does so by itself.
   void notify_for_certain();
 
-  /// Throws if the executor was aborted, or if `waited_seconds` without progress is too long.
-  void check_stall(double waited_seconds) const;
-
-  /// Drops all jobs for good: the queues no longer match the peers'.
-  void fail(const Error& error);
-  void abort();
-  [[nodiscard]] std::optional<Error> failure() const;
+  /// Records a fault if `waited_seconds` without progress is too long.
+  void check_stall(double waited_seconds);
 
   [[nodiscard]] const ccnuma::Doorbell& doorbell() const { return doorbell_; }
   [[nodiscard]] bool crowded() const { return options_.crowded; }
@@ -58,11 +54,27 @@ class HostExecutor {
     bool touched = false;
   };
 
-  bool advance_job(const Job& job, bool& moved);
-  bool ready(const BoundStep& step);
-  void run(const Job& job, const BoundStep& step, const Chunk& chunk);
+  /// A channel's jobs, and how far they have come.
+  struct Track {
+    ChannelLog* log = nullptr;
+    std::vector<Job> jobs;
+    std::size_t job = 0;
+    std::uint64_t calls = 0;
+    ccnuma::Tag tag{};
+    std::uint64_t iteration = 0;
+    std::uint32_t step = 0;
+    std::uint32_t awaited_end = 0;
+  };
+
+  [[nodiscard]] bool stopped() const;
+  static void begin_job(Track& track);
+  static void end_job(Track& track);
+  bool advance_job(Track& track, bool& moved);
+  bool ready(Track& track, const BoundStep& step);
+  bool run(const Track& track, const BoundStep& step, const Chunk& chunk);
   void move_bytes(const Job& job, const BoundStep& step, Transfer& transfer) const;
   void notify(End& end);
+  void record_fault(FaultKind kind, const Track& track, std::uint32_t end) const;
 
   const Program& program_;
   Options options_;
@@ -70,17 +82,10 @@ class HostExecutor {
   std::vector<End> ends_;
   std::vector<End*> touched_;
   const SimdTarget& simd_ = simd_targets().front();
-
-  std::vector<Job> jobs_;
-  std::size_t job_ = 0;
-  std::uint64_t iteration_ = 0;
-  std::uint32_t step_ = 0;
-  std::uint32_t call_number_ = 1;
-  std::uint32_t awaited_end_ = 0;
-
-  std::atomic<bool> aborted_{false};
-  std::atomic<bool> failed_{false};
-  std::optional<Error> failure_;  ///< Written once, before failed_.
+  std::vector<std::byte> scratch_ = std::vector<std::byte>(kHostGeometry.slot_bytes);
+  std::vector<Track> tracks_;  ///< By channel.
+  std::vector<Track*> busy_;
+  bool broken_ = false;
 };
 
 }  // namespace riser

@@ -121,7 +121,7 @@ struct VectorArithmetic {
   }
 
   static HWY_INLINE Vector scale(Vector vector, const Reduction& reduction) {
-    return widen(narrow(hn::Mul(vector, hn::Set(WideTag{}, reduction.scale))));
+    return widen(narrow(hn::Mul(vector, hn::Set(WideTag{}, A::factor(reduction)))));
   }
 
   static HWY_INLINE Vector combine(Vector left, Vector right) {
@@ -151,11 +151,12 @@ struct VectorArithmetic {
   }
 };
 
-/// x86 vectors cannot divide integers, and multiply only 32-bit ones.
+/// x86 vectors cannot convert 8-bit floats or divide integers, and multiply only 32-bit ones.
 template <class A>
 inline constexpr bool kHasVectorForm =
-    std::is_floating_point_v<typename A::Wide> ||
-    (!A::averages && (A::op != ReduceOp::prod || sizeof(typename A::Wide) == 4));
+    std::is_floating_point_v<typename A::Wide>
+        ? sizeof(typename A::Stored) > 1
+        : !A::averages && !A::scales && (A::op != ReduceOp::prod || sizeof(typename A::Wide) == 4);
 
 template <class A>
 using BulkArithmetic = std::conditional_t<kHasVectorForm<A>, VectorArithmetic<A>,

@@ -128,6 +128,13 @@ RISER_HIP_ENTRY hipGraphGetNodes(Graph graph, GraphNode* nodes, std::size_t* cou
   });
 }
 
+RISER_HIP_ENTRY hipGraphCreate(Graph* graph, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    require(graph != nullptr && flags == 0);
+    *graph = machine.graphs.add(std::make_shared<vgpu::Graph>(machine.current_card()));
+  });
+}
+
 RISER_HIP_ENTRY hipGraphDestroy(Graph graph) {
   return entry_point([&](Machine& machine) { machine.graphs.remove(graph); });
 }

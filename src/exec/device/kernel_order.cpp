@@ -1,0 +1,53 @@
+#include "exec/device/kernel_order.hpp"
+
+#include <algorithm>
+
+namespace riser {
+namespace {
+
+/// More captures than this are not open at once.
+constexpr std::size_t kRememberedGraphs = 16;
+
+/// hipStreamPerThread is another stream on each thread.
+bool names_one_stream(hip::Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) != 2; }
+
+}  // namespace
+
+KernelOrder::Graph* KernelOrder::find(const hip::Capture& capture) {
+  const auto graph = std::ranges::find(graphs_, capture.id(), &Graph::capture_id);
+  return graph != graphs_.end() ? &*graph : nullptr;
+}
+
+void KernelOrder::follow(hip::Stream stream) const {
+  if (last_stream_ && (*last_stream_ != stream || !names_one_stream(stream)))
+    hip::await(stream, launched_.get());
+  if (mixes_graphs_ && !graphs_.empty()) hip::await(stream, replayed_.get());
+}
+
+void KernelOrder::before_kernel(const LaunchSite& site, const std::shared_ptr<void>& owner) {
+  if (!site.capture) return follow(site.stream);
+  const hip::Capture& capture = *site.capture;
+  if (const Graph* graph = find(capture)) return capture.follow(graph->tail);
+
+  if (!capture.keep_alive(owner)) kept_for_ever_ = owner;
+  if (mixes_graphs_) {
+    capture.await(launched_.get());
+    capture.await(replayed_.get());
+  }
+  if (graphs_.size() == kRememberedGraphs) graphs_.pop_front();
+  graphs_.push_back({capture.id(), {}});
+}
+
+void KernelOrder::after_kernel(const LaunchSite& site) {
+  if (!site.capture) {
+    hip::check(hip::runtime().hipEventRecord(launched_.get(), site.stream),
+               "record an event on the stream");
+    last_stream_ = site.stream;
+    return;
+  }
+  // Any call may be the graph's last. The node stays in the chain, as branches slow a replay down.
+  if (mixes_graphs_) site.capture->record(replayed_.get());
+  find(*site.capture)->tail = site.capture->tail();
+}
+
+}  // namespace riser

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "hip/capture.hpp"
+#include "hip/resources.hpp"
+
+namespace riser {
+
+/// A stream that a kernel is launched on, or captured from.
+struct LaunchSite {
+  hip::Stream stream;
+  std::optional<hip::Capture> capture;
+};
+
+/// Keeps one rank's kernels in the order in which they were launched or replayed, on whichever
+/// streams, since two must never use one queue at once.
+class KernelOrder {
+ public:
+  /// On the current card. Without `mixes_graphs`, the caller orders each replay with all else.
+  explicit KernelOrder(bool mixes_graphs) : mixes_graphs_(mixes_graphs) {}
+
+  /// A graph holds `owner`, which owns all that the kernel uses, for as long as it may be replayed.
+  void before_kernel(const LaunchSite& site, const std::shared_ptr<void>& owner);
+  void after_kernel(const LaunchSite& site);
+
+  /// Makes a stream that is not capturing wait for every kernel so far.
+  void follow(hip::Stream stream) const;
+
+ private:
+  struct Graph {
+    std::uint64_t capture_id;
+    std::vector<hip::GraphNode> tail;
+  };
+
+  Graph* find(const hip::Capture& capture);
+
+  bool mixes_graphs_;
+  /// Two events, since the runtime skips a wait once the stream of an event's last hipEventRecord
+  /// is destroyed, even if a graph has recorded it since.
+  hip::OwnedEvent launched_ = hip::create_event();
+  hip::OwnedEvent replayed_ = hip::create_event();
+  std::optional<hip::Stream> last_stream_;
+  std::deque<Graph> graphs_;  ///< The latest, since some may still be under capture.
+  std::shared_ptr<void> kept_for_ever_;
+};
+
+}  // namespace riser

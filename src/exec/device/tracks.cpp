@@ -1,0 +1,68 @@
+#include "exec/device/tracks.hpp"
+
+#include <algorithm>
+
+namespace riser {
+namespace {
+
+struct Track {
+  std::uint32_t end;
+  std::uint16_t groups;
+};
+
+std::uint16_t groups_wanted(const Work& work) {
+  return std::max<std::uint16_t>(1, work.job.schedule.lanes);
+}
+
+std::vector<Track> track_per_channel(std::span<const KeyedWork> works) {
+  std::vector<Track> tracks;
+  for (std::uint32_t i = 0; i < works.size(); ++i) {
+    if (i == 0 || works[i].key != works[i - 1].key) tracks.push_back({});
+    tracks.back() = {i + 1, std::max(tracks.back().groups, groups_wanted(works[i].work))};
+  }
+  return tracks;
+}
+
+void fit_into_one_kernel(std::vector<Track>& tracks) {
+  if (const std::size_t channels = tracks.size(); channels > kMaxGroups) {
+    for (std::size_t i = 0; i < kMaxGroups; ++i)
+      tracks[i] = {tracks[(i + 1) * channels / kMaxGroups - 1].end, 1};
+    tracks.resize(kMaxGroups);
+  }
+  std::uint32_t groups = 0;
+  for (const Track& track : tracks) groups += track.groups;
+  for (; groups > kMaxGroups; --groups)
+    --std::ranges::max_element(tracks, {}, &Track::groups)->groups;
+}
+
+}  // namespace
+
+ChannelKey ChannelKey::of(std::uint64_t communicator, int rank, Channel channel) {
+  if (channel.is_collective()) return {communicator, -1, -1};
+  return channel.sends() ? ChannelKey{communicator, rank, channel.peer()}
+                         : ChannelKey{communicator, channel.peer(), rank};
+}
+
+std::uint32_t assign_tracks(std::span<KeyedWork> works) {
+  std::uint32_t next = 0;
+  std::uint16_t groups = 0;
+  const auto assign = [&](const Track& track) {
+    for (; next < track.end; ++next) {
+      works[next].work.track_end = track.end;
+      works[next].work.first_group = groups;
+      works[next].work.groups = track.groups;
+    }
+    groups += track.groups;
+  };
+  if (works.size() == 1) {  // The usual case allocates nothing.
+    assign({1, groups_wanted(works[0].work)});
+    return groups;
+  }
+  std::ranges::stable_sort(works, {}, &KeyedWork::key);
+  std::vector<Track> tracks = track_per_channel(works);
+  fit_into_one_kernel(tracks);
+  std::ranges::for_each(tracks, assign);
+  return groups;
+}
+
+}  // namespace riser

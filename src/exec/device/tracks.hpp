@@ -1,0 +1,36 @@
+// Deals a kernel's workgroups out among the jobs of a group.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "exec/device/work.hpp"
+
+namespace riser {
+
+/// Names a channel alike on every rank that has a part in it.
+struct ChannelKey {
+  std::uint64_t communicator;
+  int sender;  ///< Both are -1 for collectives.
+  int receiver;
+
+  static ChannelKey of(std::uint64_t communicator, int rank, Channel channel);
+
+  friend auto operator<=>(const ChannelKey&, const ChannelKey&) = default;
+};
+
+struct KeyedWork {
+  ChannelKey key;
+  Work work;
+};
+
+/// Sorts the jobs into tracks, and returns the number of workgroups.
+///
+/// Each channel gets a track, so that none waits behind another. Beyond kMaxGroups channels,
+/// several share one, in the order of their keys. The least unfinished key is then running on all
+/// its ranks, so groups that match each other still cannot deadlock.
+std::uint32_t assign_tracks(std::span<KeyedWork> works);
+
+}  // namespace riser

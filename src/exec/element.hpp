@@ -1,0 +1,138 @@
+// How each element type is stored, widened and rounded. Usable in kernels.
+#pragma once
+
+#include <cstdint>
+
+#include "riser/types.hpp"
+
+#ifdef __HIP__
+#define RISER_ARITHMETIC __attribute__((host, device, always_inline)) inline
+#else
+#define RISER_ARITHMETIC inline
+#endif
+
+namespace riser {
+
+RISER_ARITHMETIC float as_float(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
+RISER_ARITHMETIC std::uint32_t as_bits(float value) {
+  return __builtin_bit_cast(std::uint32_t, value);
+}
+
+inline constexpr std::uint32_t kFloatInfinity = 0x7f80'0000;
+inline constexpr std::uint32_t kFloatNan = 0x7fc0'0000;
+
+/// The finite magnitudes of a format with fewer bits than float in both fields, in software.
+template <std::uint32_t ExponentBits, std::uint32_t FractionBits>
+struct Minifloat {
+  static constexpr std::uint32_t kBias = (1U << (ExponentBits - 1)) - 1;
+  static constexpr std::uint32_t kRebias = (127 - kBias) << 23;
+  static constexpr std::uint32_t kDroppedBits = 23 - FractionBits;
+  static constexpr std::uint32_t kSmallestNormal = kRebias + (1U << 23);
+  /// From this float up, floats are spaced as the format's subnormals are.
+  static constexpr std::uint32_t kSubnormalBase = kSmallestNormal + (kDroppedBits << 23);
+
+  static RISER_ARITHMETIC std::uint32_t widen(std::uint32_t magnitude) {
+    const float subnormal = as_float(kSubnormalBase + magnitude) - as_float(kSubnormalBase);
+    return magnitude >> FractionBits == 0 ? as_bits(subnormal)
+                                          : (magnitude << kDroppedBits) + kRebias;
+  }
+
+  /// To nearest, ties to even. The result may lie beyond the format's range.
+  static RISER_ARITHMETIC std::uint32_t round(std::uint32_t magnitude) {
+    constexpr std::uint32_t kBelowHalf = (1U << (kDroppedBits - 1)) - 1;
+    const std::uint32_t normal =
+        (magnitude - kRebias + kBelowHalf + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
+    const float subnormal = as_float(magnitude) + as_float(kSubnormalBase);
+    return magnitude < kSmallestNormal ? as_bits(subnormal) - kSubnormalBase : normal;
+  }
+};
+
+/// How an element is stored, and the type in which a step computes on it.
+template <class T>
+struct Element {
+  using Wide = T;
+  static RISER_ARITHMETIC Wide widen(T value) { return value; }
+  static RISER_ARITHMETIC T narrow(Wide value) { return value; }
+};
+
+template <>
+struct Element<BFloat16> {
+  using Wide = float;
+
+  static RISER_ARITHMETIC float widen(BFloat16 value) {
+    return as_float(std::uint32_t{value.bits} << 16);
+  }
+
+  /// To nearest, ties to even. A NaN stays one, and becomes quiet.
+  static RISER_ARITHMETIC BFloat16 narrow(float value) {
+    const std::uint32_t bits = as_bits(value);
+    const std::uint32_t rounded =
+        value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+    return {static_cast<std::uint16_t>(rounded >> 16)};
+  }
+};
+
+template <>
+struct Element<Float16> {
+  using Wide = float;
+
+#ifdef __HIP__
+  static RISER_ARITHMETIC float widen(Float16 value) { return __builtin_bit_cast(_Float16, value); }
+  static RISER_ARITHMETIC Float16 narrow(float value) {
+#ifdef __HIP_DEVICE_COMPILE__
+    // Keeps a multiplication from merging into v_fma_mixlo_f16, whose added +0 loses the sign of
+    // -0.
+    asm("" : "+v"(value));
+#endif
+    return __builtin_bit_cast(Float16, static_cast<_Float16>(value));
+  }
+#else
+  // Not every host compiler has _Float16, and those that do call a slow library function.
+  using Format = Minifloat<5, 10>;
+
+  static float widen(Float16 value) {
+    const std::uint32_t magnitude = value.bits & 0x7fffU;
+    const std::uint32_t beyond = magnitude >= 0x7c00 ? Format::kRebias : 0;  // Infinity or NaN.
+    return as_float((value.bits & 0x8000U) << 16 | (Format::widen(magnitude) + beyond));
+  }
+
+  static Float16 narrow(float value) {
+    const std::uint32_t magnitude = as_bits(value) & 0x7fffffff;
+    std::uint32_t result = Format::round(magnitude);
+    if (result > 0x7c00) result = 0x7c00;
+    if (value != value) result = 0x7e00 | (magnitude >> Format::kDroppedBits & 0x3ff);
+    return {static_cast<std::uint16_t>((as_bits(value) >> 16 & 0x8000) | result)};
+  }
+#endif
+};
+
+/// The codes above `Largest` are NaN, but for an infinity that may come first. As in NCCL, a finite
+/// result that is too large saturates.
+template <class T, class Format, std::uint32_t Largest, bool HasInfinity>
+struct Float8Element {
+  using Wide = float;
+
+  static RISER_ARITHMETIC float widen(T value) {
+    const std::uint32_t magnitude = value.bits & 0x7fU;
+    const std::uint32_t special =
+        HasInfinity && magnitude == Largest + 1 ? kFloatInfinity : kFloatNan;
+    return as_float((value.bits & 0x80U) << 24 |
+                    (magnitude > Largest ? special : Format::widen(magnitude)));
+  }
+
+  static RISER_ARITHMETIC T narrow(float value) {
+    const std::uint32_t magnitude = as_bits(value) & 0x7fffffff;
+    std::uint32_t result = Format::round(magnitude);
+    result = result > Largest ? Largest : result;
+    result = HasInfinity && magnitude == kFloatInfinity ? Largest + 1 : result;
+    result = magnitude > kFloatInfinity ? 0x7f : result;
+    return {static_cast<std::uint8_t>((as_bits(value) >> 24 & 0x80) | result)};
+  }
+};
+
+template <>
+struct Element<Float8E4M3> : Float8Element<Float8E4M3, Minifloat<4, 3>, 0x7e, false> {};
+template <>
+struct Element<Float8E5M2> : Float8Element<Float8E5M2, Minifloat<5, 2>, 0x7b, true> {};
+
+}  // namespace riser

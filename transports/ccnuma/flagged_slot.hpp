@@ -1,0 +1,85 @@
+// Slots whose every 8-byte word holds 4 bytes of data and the message's flag. Such a word cannot
+// tear, so the writer needs no fence and no HDP flush, and the reader polls the data itself.
+// Turns and credits are those of any queue.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transports/ccnuma/device_queue.hpp"
+
+namespace riser::ccnuma {
+
+/// Data travels in units of 8 bytes, each as two words.
+inline constexpr std::uint32_t kUnitBytes = 8;
+
+class FlaggedSlot {
+ public:
+  struct Words {
+    std::uint64_t low, high;
+  };
+
+  /// Never zero, as a word that nobody has written is.
+  static RISER_DEVICE std::uint32_t flag_of(const Turn& turn) {
+    return static_cast<std::uint32_t>(turn.value - 1) | 0x8000'0000;
+  }
+
+  RISER_DEVICE FlaggedSlot(const std::byte* slot, std::uint32_t flag)
+      : words_(reinterpret_cast<std::uint64_t*>(const_cast<std::byte*>(slot))), flag_(flag) {}
+
+  /// Flags repeat after 2^31 messages. Twice in that time, one lap writes every word of its slots,
+  /// so that no old word can pass for a new one.
+  [[nodiscard]] RISER_DEVICE bool must_be_filled(const Geometry& geometry) const {
+    return (flag_ & 0x3fff'ffff) < geometry.slots;
+  }
+
+  RISER_DEVICE void put_unit(std::uint32_t unit, std::uint64_t data) const {
+    put(unit_at(unit), kRowWords, data);
+  }
+  [[nodiscard]] RISER_DEVICE Words load_unit(std::uint32_t unit) const {
+    return load(unit_at(unit), kRowWords);
+  }
+
+  [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const {
+    return !device::guard(words.low >> 32 != flag_ || words.high >> 32 != flag_);
+  }
+  static RISER_DEVICE std::uint64_t data_of(Words words) {
+    return (words.low & 0xffff'ffff) | words.high << 32;
+  }
+
+  RISER_DEVICE void put_tag(Tag tag) const {
+    put(words_, 1, tag.first);
+    put(words_ + 2, 1, tag.second);
+  }
+
+  /// False until the whole tag has arrived.
+  RISER_DEVICE bool load_tag(Tag& tag) const {
+    const Words first = load(words_, 1);
+    const Words second = load(words_ + 2, 1);
+    tag = {data_of(first), data_of(second)};
+    return has_arrived(first) && has_arrived(second);
+  }
+
+ private:
+  /// A wave's low words fill one line and its high words the next, so that each access coalesces.
+  static constexpr std::uint32_t kRowWords = kLineBytes / sizeof(std::uint64_t);
+
+  [[nodiscard]] RISER_DEVICE std::uint64_t* unit_at(std::uint32_t unit) const {
+    return words_ + (kRowWords + unit / kRowWords * 2 * kRowWords + unit % kRowWords);
+  }
+
+  RISER_DEVICE void put(std::uint64_t* low, std::uint32_t stride, std::uint64_t data) const {
+    const std::uint64_t flag = std::uint64_t{flag_} << 32;
+    device::store_system(low, flag | (data & 0xffff'ffff));
+    device::store_system(low + stride, flag | data >> 32);
+  }
+
+  static RISER_DEVICE Words load(const std::uint64_t* low, std::uint32_t stride) {
+    return {device::load_system(low), device::load_system(low + stride)};
+  }
+
+  std::uint64_t* words_;
+  std::uint32_t flag_;
+};
+
+}  // namespace riser::ccnuma
