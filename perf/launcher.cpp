@@ -85,7 +85,7 @@ std::optional<Process> process_from_launcher() {
 }
 
 int run_processes(int count, const std::function<int(const Process&)>& body) {
-  const JobId id = JobId::create();
+  const JobId id = JobId::without_creator();
   std::set<pid_t> children;
   for (int index = 0; index < count; ++index) {
     children.insert(start([&] { return body({id, index, count}); }));

@@ -7,6 +7,7 @@ set_target_properties(riser PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PR
 riser_shared_library(rccl
   FOLDER lib/riser/rccl EXPORTS nccl/exports.map
   SOURCES nccl/boundary.cpp nccl/collectives.cpp nccl/communicators.cpp nccl/handles.cpp
+          nccl/config.cpp nccl/handle.cpp nccl/errand.cpp
           nccl/operators.cpp nccl/services.cpp
   USES riser_comm)
 set_target_properties(rccl PROPERTIES SOVERSION 1)

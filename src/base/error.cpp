@@ -5,6 +5,12 @@
 #include <system_error>
 
 namespace riser {
+namespace {
+
+/// Made beforehand, and copied without allocating.
+const Error& kOutOfMemory = *new Error(ErrorCode::system, "out of host memory");
+
+}  // namespace
 
 void fail_with_errno(std::string_view action) {
   const int cause = errno;
@@ -17,7 +23,7 @@ Error current_error() {
   } catch (const Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {ErrorCode::system, "out of host memory"};
+    return kOutOfMemory;
   } catch (const std::system_error& error) {
     return {ErrorCode::system, error.what()};
   } catch (const std::exception& error) {

@@ -5,18 +5,25 @@
 #include <cstdlib>
 #include <future>
 #include <memory>
-#include <system_error>
 #include <thread>
+
+#include "base/error.hpp"
+#include "base/fork.hpp"
+#include "base/threads.hpp"
 
 namespace riser {
 namespace {
 
 constexpr std::chrono::milliseconds kPatience(200);
 
-std::atomic<int> unfinished{0};
+struct Stragglers {
+  std::atomic<int> count{0};
+};
+
+std::atomic<int>& unfinished() { return process_wide<Stragglers>().count; }
 
 void await_stragglers() {
-  for (int tries = 0; unfinished > 0 && tries < 10; ++tries)
+  for (int tries = 0; unfinished() > 0 && tries < 10; ++tries)
     std::this_thread::sleep_for(kPatience / 2);
 }
 
@@ -28,13 +35,13 @@ void clean_up_without_blocking(std::function<void()> clean_up) {
   const auto task = std::make_shared<std::packaged_task<void()>>(std::move(clean_up));
   const auto run = [task] {
     (*task)();
-    --unfinished;
+    --unfinished();
   };
   const std::future<void> done = task->get_future();
-  ++unfinished;
+  ++unfinished();
   try {
-    std::thread(run).detach();
-  } catch (const std::system_error&) {
+    start_thread("riser-clean-up", run).detach();
+  } catch (const Error&) {
     run();
   }
   done.wait_for(kPatience);

@@ -1,10 +1,52 @@
 #include "bootstrap/bootstrap.hpp"
 
 #include "base/error.hpp"
+#include "bootstrap/connection.hpp"
+#include "watch/watchdog.hpp"
 
 namespace riser {
+namespace {
+
+/// A connection may close a little before the board says why, and the peer may only be a relay.
+void await_explanation(Watchdog& watchdog) {
+  for (const Deadline deadline(5); !deadline.passed() && !watchdog.failure();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+}  // namespace
+
+Bootstrap::Bootstrap(std::shared_ptr<Watchdog> watchdog)
+    : watchdog_(std::move(watchdog)), rank_(watchdog_->rank()), size_(watchdog_->board().size()) {}
+
+void Bootstrap::meet(const std::function<void()>& talk) {
+  watchdog_->begin_meeting();
+  try {
+    talk();
+    return watchdog_->end_meeting();
+  } catch (const HungUp& error) {
+    await_explanation(*watchdog_);
+    watchdog_->fail(error);
+  } catch (const std::exception&) {
+    watchdog_->fail(current_error());
+  }
+  throw Error(watchdog_->failure().value());
+}
+
+std::vector<std::string> Bootstrap::all_gather(const std::string& message) {
+  std::vector<std::string> messages;
+  meet([&] { messages = pass_messages(message); });
+  return messages;
+}
+
+std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std::set<int>& wanted) {
+  std::map<int, Descriptor> descriptors;
+  meet([&] { descriptors = pass_descriptors(mine, wanted); });
+  return descriptors;
+}
 
 std::vector<std::string> Bootstrap::gather_results(const std::function<std::string()>& step) {
+  // The step may itself wait for the other ranks, as the path test does.
+  watchdog_->begin_meeting();
   // The first byte is an error code, or zero.
   std::string outcome;
   try {
@@ -15,9 +57,10 @@ std::vector<std::string> Bootstrap::gather_results(const std::function<std::stri
   }
   std::vector<std::string> results = all_gather(outcome);
   for (int peer = 0; peer < size_; ++peer) {
-    const char code = results[peer].at(0);
+    if (results[peer].empty()) fail(ErrorCode::invalid_usage, "rank {} is out of step", peer);
+    const auto code = static_cast<unsigned char>(results[peer].front());
     results[peer].erase(0, 1);
-    if (code != 0) fail(static_cast<ErrorCode>(code), "rank {}: {}", peer, results[peer]);
+    if (code != 0) fail(error_code_of(code), "rank {}: {}", peer, results[peer]);
   }
   return results;
 }

@@ -1,35 +1,40 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <set>
+#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "base/posix.hpp"
 #include "bootstrap/job_id.hpp"
+#include "riser/error.hpp"
 
 namespace riser {
 
-/// How ranks talk outside their queues. A communicator keeps it as its control channel.
-/// Every call is collective, and fails rather than wait past the timeout.
+class Watchdog;
+
+/// How ranks talk outside their queues. A communicator keeps it as its control channel. Every call
+/// is collective, and ends when the watchdog finds a failure or the wait too long.
 class Bootstrap {
  public:
-  Bootstrap(int rank, int size) : rank_(rank), size_(size) {}
+  explicit Bootstrap(std::shared_ptr<Watchdog> watchdog);
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
   virtual ~Bootstrap() = default;
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
   /// Every rank's message, by rank.
-  virtual std::vector<std::string> all_gather(const std::string& message) = 0;
+  std::vector<std::string> all_gather(const std::string& message);
 
   /// Offers a descriptor to all ranks, and gets those of the `wanted` ones.
-  virtual std::map<int, Descriptor> exchange(const Descriptor& mine,
-                                             const std::set<int>& wanted) = 0;
+  std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted);
 
   /// Gathers the results of a local step. If it throws on any rank, it throws on all, with the
   /// cause, so that nobody is left waiting.
@@ -38,13 +43,45 @@ class Bootstrap {
   /// As gather_results, for a step that has no result.
   void all_succeed(const std::function<void()>& step);
 
+ protected:
+  /// Runs an exchange as one meeting. If it throws, the ranks are out of step, so this one fails.
+  void meet(const std::function<void()>& talk);
+
  private:
+  virtual std::vector<std::string> pass_messages(const std::string& message) = 0;
+  virtual std::map<int, Descriptor> pass_descriptors(const Descriptor& mine,
+                                                     const std::set<int>& wanted) = 0;
+
+  std::shared_ptr<Watchdog> watchdog_;
   int rank_;
   int size_;
 };
 
-/// Joins the ranks of one machine over an abstract Unix socket: no address and no file.
-std::unique_ptr<Bootstrap> join_locally(const JobId& id, int rank, int size,
-                                        double timeout_seconds);
+/// Tells this thread from every other on the machine.
+std::uint64_t calling_thread();
+
+/// What a rank brings along from the call that asked for it.
+struct Origin {
+  std::string name = {};  ///< Of the communicator, for messages.
+  std::stop_token aborted = {};
+  std::uint64_t caller = calling_thread();
+  /// Throws if the communicator that this one is made from shows that a rank will never come.
+  std::function<void()> check_parent = [] {};
+};
+
+struct Applicant {
+  int rank;
+  int size;
+  double timeout_seconds;
+  std::string device = {};
+  Origin origin = {};
+};
+
+/// Joins the ranks of one machine.
+std::unique_ptr<Bootstrap> join_locally(const JobId& id, const Applicant& applicant);
+
+/// Says why a caller cannot join. The ranks that wait then fail with that cause. After a bad
+/// argument or setting they first give the same caller, or rank, two seconds to join after all.
+void renounce(const JobId& id, int rank, std::uint64_t caller, const Error& error) noexcept;
 
 }  // namespace riser

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <cstring>
 
-#include "base/deadline.hpp"
 #include "base/error.hpp"
 
 namespace riser {
@@ -27,20 +26,20 @@ struct Envelope {
 
 template <class Attempt>
 std::size_t Connection::transfer(short event, Attempt attempt) const {
-  for (const Deadline deadline(timeout_seconds_);;) {
+  for (;;) {
     const ssize_t moved = attempt();
     if (moved > 0) return static_cast<std::size_t>(moved);
-    if (moved == 0 || errno == EPIPE || errno == ECONNRESET) {
-      fail(ErrorCode::remote, "rank {} closed its connection: it has failed or exited", peer_);
-    }
-    if (errno != EAGAIN && errno != EINTR) fail_with_errno(formatted("talk to rank {}", peer_));
-    if (deadline.passed()) {
-      fail(ErrorCode::remote, "rank {} did not answer within {} s (RISER_TIMEOUT)", peer_,
-           deadline.seconds());
-    }
+    if (moved == 0 || errno == EPIPE || errno == ECONNRESET)
+      throw HungUp(ErrorCode::remote, formatted("{} closed its connection", peer_));
+    if (errno != EAGAIN && errno != EINTR) fail_with_errno(formatted("talk to {}", peer_));
     pollfd wanted{socket_.get(), event, 0};
-    poll(&wanted, 1, kPollMilliseconds);
+    if (poll(&wanted, 1, kPollMilliseconds) <= 0) vigil_();
   }
+}
+
+bool Connection::has_news() const {
+  pollfd wanted{socket_.get(), POLLIN, 0};
+  return poll(&wanted, 1, 0) > 0;
 }
 
 void Connection::send_raw(std::span<const std::byte> bytes) const {
@@ -67,8 +66,8 @@ std::string Connection::receive() const {
   std::uint64_t length = 0;
   receive_raw(std::as_writable_bytes(std::span(&length, 1)));
   if (length > kMaxMessageBytes) {
-    fail(ErrorCode::remote, "rank {} sent a message of {} bytes, above the limit of {}", peer_,
-         length, kMaxMessageBytes);
+    fail(ErrorCode::remote, "{} sent a message of {} bytes, above the limit of {}", peer_, length,
+         kMaxMessageBytes);
   }
   std::string message(length, '\0');
   receive_raw(std::as_writable_bytes(std::span(message)));
@@ -93,8 +92,7 @@ Descriptor Connection::receive_descriptor() const {
   });
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
   if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
-    fail(ErrorCode::system, "cannot receive shared memory from rank {}: too many open files",
-         peer_);
+    fail(ErrorCode::system, "cannot receive shared memory from {}: too many open files", peer_);
   }
   int fd = -1;
   std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);

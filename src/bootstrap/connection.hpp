@@ -1,24 +1,45 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "base/posix.hpp"
+#include "base/fork.hpp"
+#include "riser/error.hpp"
 
 namespace riser {
 
-/// Whole messages and descriptors over a Unix stream socket to one rank.
+/// Called again and again during a wait, and ends it by throwing.
+using Vigil = std::function<void()>;
+
+/// How often a wait on a socket calls its vigil.
+inline constexpr int kPollMilliseconds = 50;
+
+/// The other end has closed a connection. Why is for the board to say.
+class HungUp : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Whole messages and descriptors over a Unix stream socket.
 class Connection {
  public:
   static constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 20;
 
   Connection() = default;
-  Connection(Descriptor socket, int peer, double timeout_seconds)
-      : socket_(std::move(socket)), peer_(peer), timeout_seconds_(timeout_seconds) {}
+  /// `peer` names the other end in messages.
+  Connection(PrivateDescriptor socket, std::string peer, Vigil vigil)
+      : socket_(std::move(socket)), peer_(std::move(peer)), vigil_(std::move(vigil)) {}
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
+  [[nodiscard]] const Descriptor& socket() const { return *socket_; }
+  [[nodiscard]] const std::string& peer() const { return peer_; }
+  void set_vigil(Vigil vigil) { vigil_ = std::move(vigil); }
+
+  /// Whether receiving would not wait, which includes that the other end has hung up.
+  [[nodiscard]] bool has_news() const;
 
   void send(std::string_view message) const;
   [[nodiscard]] std::string receive() const;
@@ -36,12 +57,9 @@ class Connection {
   template <class Attempt>
   std::size_t transfer(short event, Attempt attempt) const;
 
-  Descriptor socket_;
-  int peer_ = 0;
-  double timeout_seconds_ = 0;
+  PrivateDescriptor socket_;
+  std::string peer_;
+  Vigil vigil_;
 };
-
-/// How often a wait on a socket looks at its deadline.
-inline constexpr int kPollMilliseconds = 50;
 
 }  // namespace riser

@@ -10,14 +10,20 @@
 
 #include "base/error.hpp"
 #include "base/posix.hpp"
+#include "bootstrap/registrar.hpp"
 
 namespace riser {
 namespace {
 
-constexpr std::uint64_t kMagic = 0x3164'6972'6573'6972;  // "riserid1"
+constexpr std::uint64_t kMagic = 0x3264'6972'6573'6972;  // "riserid2"
 constexpr std::uint64_t kUnknownMachine = 0;
 
-static_assert(sizeof(JobId) <= JobId::kEncodedBytes);
+struct Encoded {
+  JobId id;
+  std::uint64_t checksum;
+};
+
+static_assert(sizeof(Encoded) <= JobId::kEncodedBytes);
 
 std::uint64_t this_machine() {
   std::string boot;
@@ -29,27 +35,46 @@ std::uint64_t this_machine() {
   return std::hash<std::string>{}(formatted("{} {}", boot, network.st_ino));
 }
 
+std::uint64_t checksum_of(const JobId& id) {
+  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&id), sizeof id});
+}
+
 }  // namespace
 
-JobId JobId::create() {
-  JobId id{};
-  fill_random(std::as_writable_bytes(std::span(&id, 1)));
-  id.magic = kMagic;
-  id.machine = this_machine();
-  return id;
+JobId::Token random_token() {
+  JobId::Token token{};
+  fill_random(std::as_writable_bytes(std::span(token)));
+  return token;
+}
+
+std::string spell(const JobId::Token& token) {
+  return formatted("{:016x}{:016x}", token[0], token[1]);
+}
+
+JobId JobId::create() { return Registrar::adopt(without_creator()); }
+
+JobId JobId::without_creator() {
+  const Token name = random_token();
+  return {kMagic, this_machine(), name, name, random_token(), random_token()};
 }
 
 JobId JobId::derive(std::string_view key) {
   const Token token{std::hash<std::string_view>{}(key), geteuid()};
-  return {kMagic, this_machine(), token, token, token};
+  return {kMagic, this_machine(), token, token, token, token};
+}
+
+JobId JobId::child(std::string_view key) const {
+  const Token token{std::hash<std::string>{}(formatted("{} {}", spell(name), key)), name[1]};
+  return {kMagic, machine, token, token, join_secret, root_secret};
 }
 
 JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
-  JobId id{};
-  std::memcpy(&id, bytes.data(), sizeof id);
-  if (id.magic != kMagic) {
+  Encoded encoded{};
+  std::memcpy(&encoded, bytes.data(), sizeof encoded);
+  const JobId& id = encoded.id;
+  if (id.magic != kMagic || encoded.checksum != checksum_of(id)) {
     fail(ErrorCode::invalid_argument,
-         "the unique id (commId) was not made by Riser, or is damaged");
+         "the unique id (commId) is damaged, or was not made by this version of Riser");
   }
   const std::uint64_t machine = this_machine();
   if (id.machine != machine && id.machine != kUnknownMachine && machine != kUnknownMachine) {
@@ -62,7 +87,8 @@ JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
 
 void JobId::encode(std::span<std::byte, kEncodedBytes> bytes) const {
   std::ranges::fill(bytes, std::byte{0});
-  std::memcpy(bytes.data(), this, sizeof *this);
+  const Encoded encoded{*this, checksum_of(*this)};
+  std::memcpy(bytes.data(), &encoded, sizeof encoded);
 }
 
 }  // namespace riser

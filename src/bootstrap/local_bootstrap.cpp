@@ -3,9 +3,9 @@
 
 #include <sstream>
 
-#include "base/format.hpp"
-#include "bootstrap/bootstrap.hpp"
-#include "bootstrap/rendezvous.hpp"
+#include "base/error.hpp"
+#include "bootstrap/admission.hpp"
+#include "watch/watchdog.hpp"
 
 namespace riser {
 namespace {
@@ -16,10 +16,29 @@ Descriptor duplicate(const Descriptor& descriptor) {
 
 class Hub final : public Bootstrap {
  public:
-  Hub(const JobId& id, int size, double timeout_seconds)
-      : Bootstrap(0, size), spokes_(admit_ranks(id, size, timeout_seconds)) {}
+  Hub(const JobId& id, const Admission& admission)
+      : Bootstrap(admission.watchdog()), spokes_(size()) {
+    meet([&] {
+      Doorway doorway(root_socket(id));
+      for (int missing = size() - 1; missing > 0;) {
+        admission.check();
+        for (Doorway::Caller& caller : doorway.await()) missing -= connect(id, caller) ? 1 : 0;
+      }
+      for (int peer = 1; peer < size(); ++peer) send_answer(spokes_[peer], id, std::nullopt);
+    });
+  }
 
-  std::vector<std::string> all_gather(const std::string& message) override {
+ private:
+  /// The registrar has checked every real rank, so anything else is a stranger.
+  bool connect(const JobId& id, Doorway::Caller& caller) {
+    const int peer = caller.greeting.rank;
+    if (!caller.greeting.opens(id) || peer < 1 || peer >= size() || spokes_[peer]) return false;
+    spokes_[peer] = Connection(std::move(caller.socket), formatted("rank {}", peer),
+                               [this] { watchdog().check_meeting(); });
+    return true;
+  }
+
+  std::vector<std::string> pass_messages(const std::string& message) override {
     std::vector<std::string> messages{message};
     for (int peer = 1; peer < size(); ++peer) messages.push_back(spokes_[peer].receive());
     for (int peer = 1; peer < size(); ++peer) {
@@ -28,7 +47,8 @@ class Hub final : public Bootstrap {
     return messages;
   }
 
-  std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted) override {
+  std::map<int, Descriptor> pass_descriptors(const Descriptor& mine,
+                                             const std::set<int>& wanted) override {
     std::map<int, Descriptor> offered;
     offered[0] = duplicate(mine);
     for (int peer = 1; peer < size(); ++peer) offered[peer] = spokes_[peer].receive_descriptor();
@@ -40,23 +60,31 @@ class Hub final : public Bootstrap {
     return offered;
   }
 
- private:
   std::vector<Connection> spokes_;
 };
 
 class Spoke final : public Bootstrap {
  public:
-  Spoke(const JobId& id, int rank, int size, double timeout_seconds)
-      : Bootstrap(rank, size), hub_(reach_root(id, rank, size, timeout_seconds)) {}
+  Spoke(const JobId& id, const Admission& admission) : Bootstrap(admission.watchdog()) {
+    meet([&] {
+      const Vigil vigil = [&] { admission.check(); };
+      hub_ = Connection(PrivateDescriptor(dial_patiently(root_socket(id), vigil)), "rank 0", vigil);
+      Greeting::to(id, rank(), size(), 0).send(hub_);
+      receive_answer(hub_, id);
+    });
+    hub_.set_vigil([this] { watchdog().check_meeting(); });
+  }
 
-  std::vector<std::string> all_gather(const std::string& message) override {
+ private:
+  std::vector<std::string> pass_messages(const std::string& message) override {
     hub_.send(message);
     std::vector<std::string> messages(size());
     for (std::string& gathered : messages) gathered = hub_.receive();
     return messages;
   }
 
-  std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted) override {
+  std::map<int, Descriptor> pass_descriptors(const Descriptor& mine,
+                                             const std::set<int>& wanted) override {
     hub_.send_descriptor(mine);
     std::string request;
     for (const int owner : wanted) request += formatted("{} ", owner);
@@ -66,16 +94,15 @@ class Spoke final : public Bootstrap {
     return received;
   }
 
- private:
   Connection hub_;
 };
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> join_locally(const JobId& id, int rank, int size,
-                                        double timeout_seconds) {
-  if (rank == 0) return std::make_unique<Hub>(id, size, timeout_seconds);
-  return std::make_unique<Spoke>(id, rank, size, timeout_seconds);
+std::unique_ptr<Bootstrap> join_locally(const JobId& id, const Applicant& applicant) {
+  const Admission admission(id, applicant);
+  if (applicant.rank == 0) return std::make_unique<Hub>(id, admission);
+  return std::make_unique<Spoke>(id, admission);
 }
 
 }  // namespace riser

@@ -6,12 +6,14 @@ riser_component(cli
     install/pytorch.cpp
     install/swap.cpp
     prefix.cpp
-  USES riser_base)
+    status.cpp
+  USES riser_watch nlohmann_json::nlohmann_json)
 
 # The library has the target name "riser".
 add_executable(riser-cli
   install_command.cpp
-  main.cpp)
+  main.cpp
+  status_command.cpp)
 set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
 target_compile_definitions(riser-cli PRIVATE RISER_VERSION="${PROJECT_VERSION}")
 # These files only read options, and CLI11 takes long to optimise.

@@ -13,5 +13,6 @@ struct Command {
 };
 
 Command add_install(CLI::App& app);
+Command add_status(CLI::App& app);
 
 }  // namespace riser::cli

@@ -15,6 +15,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   const std::array commands{
       add_install(app),
+      add_status(app),
   };
   try {
     app.parse(argc, argv);

@@ -5,6 +5,7 @@ riser_component(comm
     fabric.cpp
     group.cpp
     memory.cpp
+    offspring.cpp
     path_prover.cpp
     rank.cpp
     rank_region.cpp

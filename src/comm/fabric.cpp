@@ -76,7 +76,7 @@ void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   const std::size_t bytes =
       PathProver::area_bytes(ranks_) + place(request).window_bytes(rank_, Transport::p2p);
   const PathProver prover(bootstrap, *request.kernels, request.stream,
-                          request.settings.timeout_seconds);
+                          request.settings.timeout_seconds, request.stop);
 
   std::set<int> owners;
   for (int peer = 0; peer < ranks_; ++peer) {

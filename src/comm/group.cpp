@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <deque>
-#include <future>
+#include <latch>
 #include <map>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/names.hpp"
+#include "base/threads.hpp"
 #include "comm/validation.hpp"
 #include "exec/host/drive.hpp"
 #include "plan/shape.hpp"
@@ -26,23 +27,38 @@ struct Group {
   int depth = 0;
   std::optional<Error> refusal;
   std::vector<std::function<void()>> initialisations;
+  bool goes_on = false;
   std::vector<Pending> calls;
 };
 
 thread_local Group open_group;
 
-/// Returns when all have ended, and then throws the first error that is a cause and not an echo.
+/// Runs all or none, since each waits for the others. Returns when all have ended, and then throws
+/// the first error that is a cause and not an echo.
 void run_together(const std::vector<std::function<void()>>& tasks) {
-  std::vector<std::future<void>> results;
-  results.reserve(tasks.size());
-  for (const auto& task : tasks) results.push_back(std::async(std::launch::async, task));
+  std::vector<std::optional<Error>> errors(tasks.size());
+  std::vector<std::thread> threads;
+  threads.reserve(tasks.size());
   std::optional<Error> cause;
-  for (auto& result : results) {
+  std::latch all_started(1);
+  const auto run = [&](std::size_t index) {
+    all_started.wait();
     try {
-      result.get();
+      if (!cause) tasks[index]();
     } catch (const std::exception&) {
-      if (!cause || cause->code() == ErrorCode::remote) cause = current_error();
+      errors[index] = current_error();
     }
+  };
+  try {
+    for (std::size_t index = 0; index < tasks.size(); ++index)
+      threads.push_back(start_thread("riser-start", [&run, index] { run(index); }));
+  } catch (const std::exception&) {
+    cause = current_error();
+  }
+  all_started.count_down();
+  for (std::thread& thread : threads) thread.join();
+  for (const auto& error : errors) {
+    if (error && (!cause || cause->code() == ErrorCode::remote)) cause = error;
   }
   if (cause) throw Error(*cause);
 }
@@ -145,11 +161,14 @@ std::optional<Group> close_group() {
 
 void begin_group() { ++open_group.depth; }
 
-void end_group() {
+bool group_is_open() { return open_group.depth > 0; }
+
+bool end_group() {
   std::optional<Group> group = close_group();
-  if (!group) return;
+  if (!group) return false;
   run_together(group->initialisations);
   run_calls(std::move(group->calls));
+  return group->goes_on;
 }
 
 double simulate_group() {
@@ -199,9 +218,10 @@ void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream str
   }
 }
 
-void submit_initialisation(std::function<void()> initialise) {
+void submit_initialisation(std::function<void()> initialise, bool goes_on) {
   if (open_group.depth > 0) {
     open_group.initialisations.push_back(std::move(initialise));
+    open_group.goes_on = open_group.goes_on || goes_on;
   } else {
     initialise();
   }

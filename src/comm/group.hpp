@@ -11,10 +11,12 @@
 namespace riser {
 
 void begin_group();
+bool group_is_open();
 
 /// The outermost end runs everything: first initialisations, then one kernel for each card, then
 /// host calls side by side. If anything in the group was refused, nothing runs and it throws that.
-void end_group();
+/// Says whether an initialisation goes on in the background.
+bool end_group();
 
 /// Ends a group as end_group() does, but runs nothing, and returns the modelled time in seconds.
 double simulate_group();
@@ -28,7 +30,8 @@ void spoil_group(const Error& error);
 void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream);
 
 /// For work that waits for other ranks, which this same thread may be about to start.
-void submit_initialisation(std::function<void()> initialise);
+/// `goes_on` says that it only starts such work, in the background.
+void submit_initialisation(std::function<void()> initialise, bool goes_on);
 
 /// A whole communicator in this process, one rank for each entry.
 std::vector<std::shared_ptr<Rank>> create_all_ranks(std::span<const std::optional<int>> cards,

@@ -40,12 +40,13 @@ std::string explain(PathFinding finding) {
 std::size_t PathProver::area_bytes(int ranks) { return ranks * sizeof(PathArea); }
 
 PathProver::PathProver(Bootstrap& bootstrap, const KernelModule& kernels, hip::Stream stream,
-                       double timeout_seconds)
+                       double timeout_seconds, const std::uint64_t* stop)
     : bootstrap_(bootstrap),
       kernels_(kernels),
       stream_(stream),
       patience_seconds_(timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds)
-                                            : kPatienceSeconds) {
+                                            : kPatienceSeconds),
+      stop_(stop) {
   const int ranks = bootstrap.size();
   std::set<int> everyone;
   for (int rank = 0; rank < ranks; ++rank) everyone.insert(rank);
@@ -93,7 +94,8 @@ PathProver::Flaws PathProver::test(int phase, const std::function<Memory(int)>& 
     ends.push_back(end_of((rank + ranks - shift) % ranks, rank));
 
   hip::DeviceMemory table;
-  ccnuma::PathTests tests{nullptr, 0, hip::to_ticks(patience_seconds_, hip::current_card())};
+  ccnuma::PathTests tests{
+      nullptr, 0, {stop_, hip::to_ticks(patience_seconds_, hip::current_card())}};
   const auto run = [&] {
     launch_kernel(kernels_.function("riser_test_paths"), 2, ccnuma::kPathTestThreads, &tests,
                   stream_);

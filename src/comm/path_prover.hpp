@@ -23,9 +23,10 @@ class PathProver {
   /// What the test uses at the start of each window in VRAM.
   static std::size_t area_bytes(int ranks);
 
-  /// Fails on every rank unless host memory is coherent between every pair.
+  /// Fails on every rank unless host memory is coherent between every pair. The kernels give up
+  /// when `stop`, an address for the card, is set.
   PathProver(Bootstrap& bootstrap, const KernelModule& kernels, hip::Stream stream,
-             double timeout_seconds);
+             double timeout_seconds, const std::uint64_t* stop);
 
   /// `windows` is by owner.
   [[nodiscard]] Flaws test_p2p(const std::map<int, PeerWindow>& windows,
@@ -44,6 +45,7 @@ class PathProver {
   const KernelModule& kernels_;
   hip::Stream stream_;
   double patience_seconds_;
+  const std::uint64_t* stop_;
   std::map<int, HostWindow> host_windows_;
 };
 

@@ -1,45 +1,87 @@
 #include "comm/rank.hpp"
 
-#include <atomic>
+#include <tuple>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
+#include "base/fork.hpp"
 #include "comm/validation.hpp"
+#include "watch/watchdog.hpp"
 
 namespace riser {
 
-Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings)
-    : scope_(validated_card(card)), card_(card), timeout_seconds_(settings.timeout_seconds) {
+Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
+           const Origin& origin) try
+    : scope_(validated_card(card)),
+      id_(id),
+      card_(card),
+      timeout_seconds_(settings.timeout_seconds),
+      generation_(fork_generation()) {
   validate_membership(rank, size);
-  journal_ = Mapping::anonymous(Journal::bytes(size));
-  bootstrap_ = join_locally(id, rank, size, settings.timeout_seconds);
-  census_ = std::make_unique<Census>(*bootstrap_, card, settings);
-  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings, journal());
+  bootstrap_ = join_locally(
+      id, {rank, size, settings.timeout_seconds, card ? hip::pci_address(*card) : "host", origin});
+  try {
+    start(settings);
+  } catch (const std::exception&) {
+    bootstrap_->watchdog().fail(current_error());
+    throw;
+  }
   scope_.leave();
+} catch (const std::exception&) {
+  // For a rank that never had a seat, this is all that the others hear.
+  renounce(id, rank, origin.caller, current_error());
 }
+
+void Rank::start(const Settings& settings) {
+  census_ = std::make_unique<Census>(*bootstrap_, card_, settings);
+  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings,
+                                             bootstrap_->watchdog().journal());
+  bootstrap_->watchdog().start_running([this] { return dispatcher_->fault(); });
+}
+
+Rank::~Rank() {
+  if (is_inherited()) {
+    // The threads, mappings and cards that these would release are the parent's.
+    std::ignore = dispatcher_.release();
+    std::ignore = bootstrap_.release();
+    return;
+  }
+  scope_.reenter();
+  try {
+    close();
+  } catch (const std::exception&) {
+    bootstrap_->watchdog().leave();
+  }
+}
+
+JobId Rank::next_child_id(const std::string& purpose) {
+  return id_.child(formatted("{} {}", purpose, ++children_[purpose]));
+}
+
+bool Rank::is_inherited() const { return generation_ != fork_generation(); }
 
 std::optional<Error> Rank::failure() const {
-  if (std::atomic_ref(journal().stop).load(std::memory_order_acquire) == 0) return std::nullopt;
-  const auto fault = dispatcher_->fault();
-  if (!fault) return aborted_error(rank());
-  return fault->kind == FaultKind::mismatch ? mismatch_error(rank(), *fault)
-                                            : timeout_error(rank(), *fault, timeout_seconds_);
-}
-
-void Rank::stop_on_abort(const std::shared_ptr<std::uint64_t>& word) {
-  const std::scoped_lock lock(stop_words_mutex_);
-  std::erase_if(stop_words_, [](const auto& known) { return known.expired(); });
-  stop_words_.push_back(word);
+  if (is_inherited()) {
+    return Error(ErrorCode::invalid_usage,
+                 "the communicator belongs to the process that this one was forked from");
+  }
+  return bootstrap_->watchdog().failure();
 }
 
 void Rank::abort() {
-  const std::scoped_lock lock(stop_words_mutex_);
-  for (const auto& known : stop_words_) {
-    std::uint64_t running = 0;
-    if (const auto word = known.lock())
-      std::atomic_ref(*word).compare_exchange_strong(running, kStopped);
+  if (!is_inherited()) bootstrap_->watchdog().abort();
+}
+
+std::optional<Error> Rank::close() {
+  if (is_inherited()) return failure();
+  Watchdog& watchdog = bootstrap_->watchdog();
+  try {
+    if (!failure()) dispatcher_->finish();
+  } catch (const Error& error) {
+    watchdog.fail(error);
   }
-  std::atomic_ref(journal().stop).store(1);
+  std::optional<Error> outcome = watchdog.examine();
+  watchdog.leave();
+  return outcome;
 }
 
 std::optional<int> default_card(const Settings& settings) {

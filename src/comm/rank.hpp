@@ -1,10 +1,9 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
-
-#include <vector>
+#include <string>
 
 #include "base/settings.hpp"
 #include "bootstrap/bootstrap.hpp"
@@ -16,40 +15,48 @@ namespace riser {
 /// One rank of a communicator, behind both APIs.
 class Rank {
  public:
-  /// Collective. Without a card, the rank is on the host.
-  Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings);
+  /// Collective. Without a card, the rank is on the host. If it fails, so do the other ranks.
+  Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
+       const Origin& origin = {});
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
-  ~Rank() { scope_.reenter(); }
+  ~Rank();
 
   [[nodiscard]] int rank() const { return bootstrap_->rank(); }
   [[nodiscard]] int size() const { return bootstrap_->size(); }
 
   [[nodiscard]] Dispatcher& dispatcher() const { return *dispatcher_; }
 
-  // What regions are built from.
+  // What regions and other communicators are built from.
   [[nodiscard]] Bootstrap& control_channel() const { return *bootstrap_; }
   [[nodiscard]] std::optional<int> card() const { return card_; }
   [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
   [[nodiscard]] const Census& census() const { return *census_; }
+  /// A new id, equal on the ranks that have asked for this purpose equally often.
+  [[nodiscard]] JobId next_child_id(const std::string& purpose);
 
-  /// The first error that broke this rank. Any thread may ask.
+  /// Whether this is a forked child's copy, which can do nothing and is never freed.
+  [[nodiscard]] bool is_inherited() const;
+
+  // Any thread may call the rest.
+
+  /// The first error that broke this rank.
   [[nodiscard]] std::optional<Error> failure() const;
-  /// Ends running and future calls without the peers. Any thread may call it.
+  /// Ends running and future calls without the peers.
   void abort();
-  /// Has abort() set this word to kStopped, unless it is set already.
-  void stop_on_abort(const std::shared_ptr<std::uint64_t>& word);
-  static constexpr std::uint64_t kStopped = 1;
+  /// Waits for the calls that have been made, refuses later ones, and tells the peers that this
+  /// rank has left. Returns the error that broke it before then.
+  std::optional<Error> close();
 
  private:
-  [[nodiscard]] Journal& journal() const { return *reinterpret_cast<Journal*>(journal_.data()); }
+  void start(const Settings& settings);
 
   hip::MemberScope scope_;
-  Mapping journal_;
+  JobId id_;
   std::optional<int> card_;
   double timeout_seconds_;
-  std::mutex stop_words_mutex_;
-  std::vector<std::weak_ptr<std::uint64_t>> stop_words_;
+  std::uint32_t generation_;
+  std::map<std::string, std::uint64_t> children_;
   std::unique_ptr<Bootstrap> bootstrap_;
   std::unique_ptr<Census> census_;
   std::unique_ptr<Dispatcher> dispatcher_;

@@ -30,12 +30,11 @@ ccnuma::RegionLayout agree_on_layout(Bootstrap& bootstrap, const RegionOptions& 
   return std::move(layout).value();
 }
 
-Error explain(detail::RegionStatus status, const detail::RegionTables& region,
-              double timeout_seconds) {
+Error explain(detail::RegionStatus status, const detail::RegionTables& region, const Rank& rank) {
   const auto late = [&](const char* what) -> Error {
     return {ErrorCode::remote,
             formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} at {} {} of a region",
-                      region.rank, timeout_seconds, status.rank(), what, status.number())};
+                      region.rank, rank.timeout_seconds(), status.rank(), what, status.number())};
   };
   switch (status.fault()) {
     case RegionFault::bad_access:
@@ -61,13 +60,13 @@ Error explain(detail::RegionStatus status, const detail::RegionTables& region,
                         "or the kernel has more workgroups than run at once",
                         region.rank)};
     default:
-      return aborted_error(static_cast<int>(region.rank));
+      return rank.failure().value_or(Error(ErrorCode::invalid_usage, "the region was stopped"));
   }
 }
 
 }  // namespace
 
-static_assert(static_cast<std::uint64_t>(RegionFault::aborted) == Rank::kStopped);
+static_assert(static_cast<std::uint64_t>(RegionFault::aborted) == Watchdog::kStopped);
 
 RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
     : rank_(std::move(rank)),
@@ -80,8 +79,7 @@ RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
   });
   connect_homes(stream.get());
   rank_->control_channel().all_succeed([&] { make_tables(options, stream.get()); });
-  rank_->stop_on_abort(status_);
-  if (rank_->failure()) std::atomic_ref(*status_).store(Rank::kStopped);
+  stop_ = rank_->control_channel().watchdog().stop_on_failure(*status_);
   scope_.leave();
 }
 
@@ -211,8 +209,9 @@ void RankRegion::barrier(hip::Stream stream) {
 }
 
 void RankRegion::check() const {
+  if (rank_->is_inherited()) throw Error(rank_->failure().value());
   const detail::RegionStatus status{std::atomic_ref(*status_).load()};
-  if (status.word != 0) throw explain(status, view_.tables, rank_->timeout_seconds());
+  if (status.word != 0) throw explain(status, view_.tables, *rank_);
 }
 
 }  // namespace riser

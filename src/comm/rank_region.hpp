@@ -8,6 +8,7 @@
 #include "comm/rank.hpp"
 #include "transports/ccnuma/region_calls.hpp"
 #include "transports/ccnuma/region_layout.hpp"
+#include "watch/watchdog.hpp"
 
 namespace riser {
 
@@ -22,6 +23,8 @@ class RankRegion {
 
   [[nodiscard]] const RegionView& view() const { return view_; }
   [[nodiscard]] const ccnuma::RegionLayout& layout() const { return layout_; }
+
+  [[nodiscard]] bool is_inherited() const { return rank_->is_inherited(); }
 
   void copy(ccnuma::RegionCall::Kind kind, std::size_t offset, std::byte* data, std::size_t bytes,
             hip::Stream stream);
@@ -41,6 +44,7 @@ class RankRegion {
   std::map<int, PeerWindow> vram_homes_;
   std::map<int, HostWindow> host_homes_;
   std::shared_ptr<std::uint64_t> status_;
+  Watchdog::StopWord stop_;
   std::mutex staging_mutex_;
   hip::PinnedMemory staging_;
   std::vector<Mapping> host_tables_;

@@ -50,7 +50,8 @@ TEST_P(Faults, AWaitEndsAtItsDeadlineAndNamesThePeer) {
       const CheckedCall call(ranks[0], {.kind = Kind::broadcast, .count = 1'000'000, .root = root});
       EXPECT_EQ(outcome_of(ranks[0], call), ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(nullptr),
-                  HasSubstr("rank 0 waited 2 s (RISER_TIMEOUT) for rank 1 in broadcast"));
+                  AllOf(HasSubstr("rank 0 waited 2 s (RISER_TIMEOUT) in broadcast"),
+                        HasSubstr(": rank 1 (process")));
     });
   }
 }

@@ -1,9 +1,13 @@
 #include "bootstrap/bootstrap.hpp"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <random>
+
 #include "base/error.hpp"
+#include "bootstrap/doorway.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 
@@ -12,10 +16,23 @@ namespace {
 
 using testing::ElementsAre;
 
+constexpr double kTimeout = 120;
+
+std::unique_ptr<Bootstrap> join(const JobId& id, int rank, int size, double timeout = kTimeout) {
+  return join_locally(id, {rank, size, timeout});
+}
+
+Connection call(const std::string& socket) {
+  const Vigil vigil = [deadline = Deadline(kTimeout)] {
+    if (deadline.passed()) fail(ErrorCode::internal, "no answer");
+  };
+  return {PrivateDescriptor(dial_patiently(socket, vigil)), "the listener", vigil};
+}
+
 TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
-  const JobId id = JobId::create();
+  const JobId id = JobId::without_creator();
   EXPECT_TRUE(children_pass(3, {}, [&](int rank) {
-    const auto bootstrap = join_locally(id, rank, 3, 60);
+    const auto bootstrap = join(id, rank, 3);
     const std::string large(700'000, '\0');
     EXPECT_THAT(bootstrap->all_gather(rank == 1 ? large : std::string(rank, 'x')),
                 ElementsAre("", large, "xx"));
@@ -28,66 +45,136 @@ TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
   }));
 }
 
+/// Each test runs in a child, so that this process can still fork after the registrar has started.
+void with_id(const std::function<void(const JobId&)>& body) {
+  in_child({{"NCCL_DEBUG", "none"}}, [&] { body(JobId::create()); });
+}
+
 TEST(Bootstrap, SharesOneRanksFailureWithAll) {
-  const JobId id = JobId::create();
-  on_threads(3, [&](int rank) {
-    const auto step = [&] {
-      if (rank == 2) fail(ErrorCode::hip, "no VRAM");
-    };
-    EXPECT_THAT([&] { join_locally(id, rank, 3, 60)->all_succeed(step); },
-                FailsWith(ErrorCode::hip, "rank 2: no VRAM"));
+  with_id([](const JobId& id) {
+    on_threads(3, [&](int rank) {
+      const auto step = [&] {
+        if (rank == 2) fail(ErrorCode::hip, "no VRAM");
+      };
+      EXPECT_THAT([&] { join(id, rank, 3)->all_succeed(step); },
+                  FailsWith(ErrorCode::hip, "rank 2: no VRAM"));
+    });
   });
 }
 
-TEST(Bootstrap, NamesARankThatHasLeft) {
-  const JobId id = JobId::create();
-  on_threads(2, [&](int rank) {
-    const auto bootstrap = join_locally(id, rank, 2, 60);
-    if (rank == 1) return;
-    EXPECT_THAT([&] { bootstrap->all_gather("hello"); },
-                FailsWith(ErrorCode::remote, "rank 1 closed its connection"));
+TEST(Bootstrap, NamesTheRankThatLeftAndNotTheRelay) {
+  with_id([](const JobId& id) {
+    on_threads(3, [&](int rank) {
+      const auto bootstrap = join(id, rank, 3);
+      if (rank == 2) return;
+      EXPECT_THAT(
+          [&] { bootstrap->all_gather("hello"); },
+          FailsWith(ErrorCode::remote, formatted("rank 2 (process {}) has left", getpid())));
+    });
+  });
+}
+
+TEST(Bootstrap, RefusesAMessageAboveTheLimit) {
+  with_id([](const JobId& id) {
+    on_threads(2, [&](int rank) {
+      const std::string message(rank * (Connection::kMaxMessageBytes + 1), 'x');
+      EXPECT_THAT([&] { join(id, rank, 2)->all_gather(message); },
+                  FailsWith(ErrorCode::remote, "rank 1 sent a message of 1048577 bytes"));
+    });
   });
 }
 
 TEST(Bootstrap, NamesTheRanksThatNeverCame) {
-  EXPECT_THAT([] { join_locally(JobId::create(), 0, 3, 0.05); },
-              FailsWith(ErrorCode::remote, "rank 1, rank 2 did not join"));
-  EXPECT_THAT([] { join_locally(JobId::create(), 1, 3, 0.05); },
-              FailsWith(ErrorCode::remote, "rank 0 did not join"));
-}
-
-TEST(Bootstrap, RefusesDuplicateRanksAndDifferingSizes) {
-  const JobId first = JobId::create();
-  on_threads(3, [&](int caller) {
-    EXPECT_THAT([&] { join_locally(first, std::min(caller, 1), 3, 60); },
-                FailsWith(ErrorCode::invalid_usage, "both claim to be rank 1"));
-  });
-  const JobId second = JobId::create();
-  on_threads(2, [&](int rank) {
-    EXPECT_THAT(
-        [&] { join_locally(second, rank, 2 + rank, 60); },
-        FailsWith(ErrorCode::invalid_usage, "rank 1 expects 3 ranks, but rank 0 expects 2"));
+  with_id([](const JobId& id) {
+    EXPECT_THAT([&] { join(id, 1, 3, 2); },
+                FailsWith(ErrorCode::remote, "rank 0 has not joined; rank 2 has not joined"));
+    EXPECT_THAT([&] { join(id, 0, 3); }, FailsWith(ErrorCode::remote, "rank 1 waited 2 s"));
+    EXPECT_THAT([] { join(JobId::without_creator(), 1, 3, 0.05); },
+                FailsWith(ErrorCode::remote, "in initialisation for rank 0"));
   });
 }
 
-TEST(Bootstrap, DropsACallerWithoutTheSecretAndGoesOn) {
-  const JobId id = JobId::create();
-  on_threads(2, [&](int rank) {
-    JobId guess = id;
-    ++guess.join_secret[0];
-    if (rank == 1) {
-      EXPECT_THAT([&] { join_locally(guess, 1, 2, 60); },
-                  FailsWith(ErrorCode::remote, "closed its connection"));
+TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
+  with_id([](const JobId& id) {
+    Greeting greeting = Greeting::to(id, 1, 2, 0);
+    greeting.version.set("0.0.7");
+    const Connection connection = call(registrar_socket(id));
+    connection.send_raw(std::as_bytes(std::span(&greeting, 1)).first(offsetof(Greeting, size)));
+    const auto refused = FailsWith(ErrorCode::invalid_usage, "rank 1 uses Riser 0.0.7, but");
+    EXPECT_THAT([&] { receive_answer(connection, id); }, refused);
+    EXPECT_THAT([&] { join(id, 0, 2); }, refused);
+  });
+}
+
+TEST(Bootstrap, FailsAllWhenACallerDiesBeforeItIsSeated) {
+  with_id([](const JobId& id) {
+    {
+      const Connection connection = call(registrar_socket(id));
+      Greeting::to(id, 1, 3, 0).send(connection);
+      receive_answer(connection, id);
     }
-    EXPECT_THAT(join_locally(id, rank, 2, 60)->all_gather("in"), ElementsAre("in", "in"));
+    EXPECT_THAT([&] { join(id, 0, 3); }, FailsWith(ErrorCode::remote, "rank 1 died"));
   });
 }
 
-TEST(JobId, IsRefusedOnAnotherMachine) {
-  JobId id = JobId::create();
+void pester(const std::string& socket, const JobId& id, std::vector<Connection>& silent) {
+  const auto expect_dropped = [&](std::span<const std::byte> bytes) {
+    const Connection connection = call(socket);
+    connection.send_raw(bytes);
+    EXPECT_THROW(static_cast<void>(connection.receive_descriptor()), HungUp);
+  };
+  std::vector<std::byte> garbage(4096);
+  std::mt19937 random(1);
+  for (std::byte& byte : garbage) byte = static_cast<std::byte>(random());
+  const std::uint64_t huge_length = UINT64_MAX;
+  Greeting guess = Greeting::to(id, 1, 2, 0);
+  ++guess.secret[1];
+  const Greeting false_complaint = guess.with_complaint({ErrorCode::system, "no"});
+
+  for (int i = 0; i < 300; ++i) silent.push_back(call(socket));
+  expect_dropped(garbage);
+  expect_dropped(std::as_bytes(std::span(&huge_length, 1)));
+  expect_dropped(std::as_bytes(std::span(&guess, 1)));
+  expect_dropped(std::as_bytes(std::span(&false_complaint, 1)));
+  call(socket);  // And hangs up.
+  // Closing the dropped ones keeps this process within the usual limit on descriptors.
+  std::erase_if(silent, [](const Connection& connection) { return connection.has_news(); });
+  EXPECT_LE(silent.size(), 256);
+  silent.resize(8);
+}
+
+TEST(Bootstrap, DropsStrangersOnBothSocketsAndGoesOn) {
+  with_id([](const JobId& id) {
+    on_threads(2, [&](int rank) {
+      std::array<std::vector<Connection>, 2> silent;
+      if (rank == 1) {
+        pester(registrar_socket(id), id, silent[0]);
+        pester(root_socket(id), id, silent[1]);
+      }
+      EXPECT_THAT(join(id, rank, 2)->all_gather("in"), ElementsAre("in", "in"));
+    });
+  });
+}
+
+TEST(Bootstrap, DistrustsAListenerWithoutTheSecret) {
+  with_id([](const JobId& id) {
+    JobId other = id;
+    ++other.root_secret[0];
+    EXPECT_THAT([&] { join(other, 0, 1); },
+                FailsWith(ErrorCode::remote, "does not hold the unique id"));
+  });
+}
+
+TEST(JobId, IsRefusedOnAnotherMachineOrWithAnyByteChanged) {
+  JobId id = JobId::without_creator();
   std::array<std::byte, JobId::kEncodedBytes> bytes{};
   id.encode(bytes);
   EXPECT_EQ(JobId::decode(bytes).name, id.name);
+  for (std::size_t i = 0; i < sizeof id; ++i) {
+    auto damaged = bytes;
+    damaged[i] ^= std::byte{4};
+    EXPECT_THAT([&] { JobId::decode(damaged); }, FailsWith(ErrorCode::invalid_argument, "damaged"));
+  }
   ++id.machine;
   id.encode(bytes);
   EXPECT_THAT([&] { JobId::decode(bytes); },

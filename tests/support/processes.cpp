@@ -2,29 +2,34 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
-#include <set>
 #include <thread>
 #include <vector>
 
 namespace riser::test {
 namespace {
 
+std::atomic<bool>* own_excuse = nullptr;
+
 // NOLINTBEGIN(concurrency-mt-unsafe): a new child has one thread.
 void adopt(const Environment& environment) {
   std::vector<std::string> inherited;
   for (char** entry = environ; *entry != nullptr; ++entry) inherited.emplace_back(*entry);
   for (const std::string& entry : inherited) {
-    for (const char* prefix : {"RISER_", "NCCL_", "HIP_", "HSA_", "HWLOC_"}) {
+    for (const char* prefix : {"RISER_", "NCCL_", "HIP_", "HSA_", "HWLOC_", "GPU_MAX_HW_QUEUES"}) {
       if (entry.starts_with(prefix)) unsetenv(entry.substr(0, entry.find('=')).c_str());
     }
   }
   setenv("RISER_TIMEOUT", "120", 1);
+  setenv("RISER_PROFILE", "none", 1);
   for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
 }
 // NOLINTEND(concurrency-mt-unsafe)
@@ -51,30 +56,56 @@ class EndOnFailure : public testing::EmptyTestEventListener {
 
 }  // namespace
 
+std::shared_ptr<void> shared_zeros(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {memory, [bytes](void* mapped) { munmap(mapped, bytes); }};
+}
+
 bool children_pass(int count, const Environment& environment,
                    const std::function<void(int)>& body) {
   static_cast<void>(std::fflush(nullptr));
-  std::set<pid_t> children;
+  const auto excuses = std::static_pointer_cast<std::atomic<bool>>(shared_zeros(count));
+  std::map<pid_t, const std::atomic<bool>*> children;
   for (int index = 0; index < count; ++index) {
     const pid_t child = fork();
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      own_excuse = excuses.get() + index;
       testing::UnitTest::GetInstance()->listeners().Append(new EndOnFailure);
       adopt(environment);
       report_exceptions(body, index);
       leave(true);
     }
     EXPECT_GT(child, 0);
-    if (child > 0) children.insert(child);
+    if (child > 0) children[child] = excuses.get() + index;
   }
+  const auto is_excused = [](const auto& child) { return child.second->load(); };
   bool passed = true;
   while (!children.empty()) {
     int status = 0;
-    if (children.erase(wait(&status)) == 0 || status == 0) continue;
-    passed = false;
-    for (const pid_t other : children) kill(other, SIGKILL);
+    const auto child = children.find(wait(&status));
+    if (child == children.end()) continue;
+    if (status != 0 && !is_excused(*child)) {
+      if (passed && WIFSIGNALED(status)) std::printf("a child got signal %d\n", WTERMSIG(status));
+      passed = false;
+    }
+    children.erase(child);
+    if (passed && !std::ranges::all_of(children, is_excused)) continue;
+    for (const auto& other : children) kill(other.first, SIGKILL);
   }
   return passed;
+}
+
+void excuse_this_child() { *own_excuse = true; }
+
+bool eventually(const std::function<bool()>& condition) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
 }
 
 void in_child(const Environment& environment, const std::function<void()>& body) {

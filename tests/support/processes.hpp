@@ -3,11 +3,14 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 namespace riser::test {
 
 using Environment = std::map<std::string, std::string>;
+
+std::shared_ptr<void> shared_zeros(std::size_t bytes);
 
 /// Runs `body` in `count` new processes, and says whether all their assertions held. The first
 /// failure ends the rest. Settings of Riser's that `environment` lacks are cleared.
@@ -16,6 +19,18 @@ using Environment = std::map<std::string, std::string>;
 
 /// As above for one process, and fails the test if that fails.
 void in_child(const Environment& environment, const std::function<void()>& body);
+
+/// For one of those children: it may end in any way, and is killed once the others have ended.
+void excuse_this_child();
+
+/// A T that this process shares with the children that it forks later. It starts as zeros.
+template <class T>
+std::shared_ptr<T> shared_with_children() {
+  return std::static_pointer_cast<T>(shared_zeros(sizeof(T)));
+}
+
+/// Polls until `condition` holds, and says whether it did within a minute.
+[[nodiscard]] bool eventually(const std::function<bool()>& condition);
 
 void on_threads(int count, const std::function<void(int index)>& body);
 

@@ -1,6 +1,11 @@
 #include "tests/support/ranks.hpp"
 
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 
 namespace riser::test {
@@ -15,6 +20,8 @@ const std::string kRound = [] {
   return round != nullptr ? round : "";
 }();
 
+}  // namespace
+
 TestRank take_card(const Cluster& cluster, int rank) {
   TestRank self{rank, cluster.ranks, cluster.on_cards()};
   if (self.on_card) {
@@ -24,7 +31,25 @@ TestRank take_card(const Cluster& cluster, int rank) {
   return self;
 }
 
-}  // namespace
+IdSource::IdSource() {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(pipe(ends.data()), 0);
+  process_ = fork();
+  if (process_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (ncclGetUniqueId(&id_) != ncclSuccess || write(ends[1], &id_, sizeof id_) < 0) _exit(1);
+    for (;;) pause();
+  }
+  close(ends[1]);
+  EXPECT_EQ(read(ends[0], &id_, sizeof id_), sizeof id_);
+  close(ends[0]);
+}
+
+IdSource::~IdSource() {
+  // A test may have ended it, and children_pass() have reaped it.
+  if (process_ > 0 && waitpid(process_, nullptr, WNOHANG) == 0 && kill(process_, SIGKILL) == 0)
+    waitpid(process_, nullptr, 0);
+}
 
 std::uint64_t seed_of_this_test() {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
@@ -36,6 +61,8 @@ Environment Cluster::environment() const {
   if (!on_cards()) return variables;
   variables.try_emplace("RISER_VGPU", rig + ":" + std::to_string(ranks));
   variables.try_emplace("RISER_VGPU_SEED", std::to_string(seed_of_this_test()));
+  // Only this one keeps an error until it is asked for, so that a stray one shows.
+  variables.try_emplace("RISER_VGPU_ABI", "7");
   return variables;
 }
 
@@ -59,11 +86,10 @@ ncclResult_t TestRank::finish() const {
 
 bool unjoined_ranks_pass(const Cluster& cluster,
                          const std::function<void(TestRank&, const ncclUniqueId&)>& body) {
-  ncclUniqueId id;
-  EXPECT_NCCL(ncclGetUniqueId(&id));
+  const IdSource source;
   const auto run = [&](int rank) {
     TestRank self = take_card(cluster, rank);
-    body(self, id);
+    body(self, source.id());
     EXPECT_NCCL(ncclCommDestroy(self.comm));
   };
   if (cluster.spread == Spread::processes)

@@ -45,6 +45,26 @@ struct TestRank {
   [[nodiscard]] ncclResult_t finish() const;
 };
 
+/// A unique id that a child process makes and serves. Making one starts a thread, and sanitizers
+/// cannot follow a process that forks after that.
+class IdSource {
+ public:
+  IdSource();
+  IdSource(const IdSource&) = delete;
+  IdSource& operator=(const IdSource&) = delete;
+  ~IdSource();
+
+  [[nodiscard]] const ncclUniqueId& id() const { return id_; }
+  [[nodiscard]] int process() const { return process_; }
+
+ private:
+  ncclUniqueId id_{};
+  int process_;
+};
+
+/// Makes the rank's card current, and gives it a stream.
+TestRank take_card(const Cluster& cluster, int rank);
+
 /// Gives each rank its card and stream, and leaves joining to the body.
 [[nodiscard]] bool unjoined_ranks_pass(
     const Cluster& cluster, const std::function<void(TestRank&, const ncclUniqueId&)>& body);

@@ -30,7 +30,6 @@ struct PathArea {
 struct PathTalk {
   alignas(kLineBytes) std::uint64_t ready;  ///< By the reader: the round that it awaits.
   alignas(kLineBytes) std::uint64_t sent;   ///< By the writer: the round that has landed.
-  alignas(kLineBytes) std::uint64_t zero;   ///< A stop word that nobody sets.
 };
 
 /// Ordered, so that the greatest finding of a path is the most telling.
@@ -49,7 +48,7 @@ struct PathEnd {
 struct PathTests {
   PathEnd* ends;  ///< The writing ends, then as many reading ends.
   std::uint64_t count;
-  std::uint64_t patience_ticks;  ///< For the peer's kernel.
+  WaitLimits limits;  ///< For the peer's kernel.
 };
 
 class PathTester {
@@ -129,9 +128,7 @@ class PathTester {
     return device::load_system(&end_.area->echoed) == round;
   }
 
-  [[nodiscard]] RISER_DEVICE WaitLimits limits() const {
-    return {&end_.talk->zero, tests_.patience_ticks};
-  }
+  [[nodiscard]] RISER_DEVICE WaitLimits limits() const { return tests_.limits; }
 
   static RISER_DEVICE bool leads() { return device::thread_index() == 0; }
 

@@ -1,5 +1,7 @@
 #include "riser/region.hpp"
 
+#include <tuple>
+
 #include "base/error.hpp"
 #include "comm/rank_region.hpp"
 
@@ -10,7 +12,10 @@ Region::Region(Communicator& communicator, const RegionOptions& options)
 
 Region::Region(Region&& other) noexcept = default;
 Region& Region::operator=(Region&& other) noexcept = default;
-Region::~Region() = default;
+Region::~Region() {
+  // A forked child has neither the memory nor the cards.
+  if (region_ && region_->is_inherited()) std::ignore = region_.release();
+}
 
 RankRegion& Region::self() const {
   if (!region_) fail(ErrorCode::invalid_argument, "the region has been moved from");

@@ -26,6 +26,14 @@ ncclResult_t guarded(const char* function, Body body) noexcept {
   }
 }
 
+/// For a body that returns ncclSuccess or ncclInProgress.
+template <class Body>
+ncclResult_t guarded_with_progress(const char* function, Body body) noexcept {
+  ncclResult_t progress = ncclSuccess;
+  const ncclResult_t result = guarded(function, [&] { progress = body(); });
+  return result != ncclSuccess ? result : progress;
+}
+
 /// What a pointer argument points at.
 template <class T>
 T& required(T* pointer, const char* name) {

@@ -82,7 +82,9 @@ ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const B
 
 ncclResult_t ncclGroupStart() { return guarded(__func__, begin_group); }
 
-ncclResult_t ncclGroupEnd() { return guarded(__func__, end_group); }
+ncclResult_t ncclGroupEnd() {
+  return guarded_with_progress(__func__, [] { return end_group() ? ncclInProgress : ncclSuccess; });
+}
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simInfo) {
   return guarded(__func__, [&] {

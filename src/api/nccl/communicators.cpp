@@ -1,31 +1,113 @@
 // The entry points that make, query and end communicators.
+#include <set>
 #include <span>
 
 #include "api/nccl/boundary.hpp"
+#include "api/nccl/errand.hpp"
 #include "api/nccl/handles.hpp"
 #include "base/patience.hpp"
 #include "comm/group.hpp"
+#include "comm/offspring.hpp"
 #include "comm/validation.hpp"
 
 using namespace riser;
 using namespace riser::nccl;
 
+namespace {
+
+/// The handle is there from the start, so that another thread can abort the wait.
+ncclResult_t submit_start(ncclComm_t& comm, Errand errand) {
+  ncclComm_t added = comm = add_handle(errand.child);
+  try {
+    return submit_errand(std::move(errand));
+  } catch (const std::exception&) {
+    remove_handle(added);
+    comm = nullptr;
+    throw;
+  }
+}
+
+/// Without `may_return_early` the start blocks, whatever the communicator does later.
+ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_id, int rank,
+                       const ncclConfig_t* config, bool may_return_early) {
+  if (comm != nullptr) *comm = nullptr;
+  const JobId id = JobId::decode(std::as_bytes(std::span(unique_id.internal)));
+  Errand errand{};
+  try {
+    required(comm, "comm");
+    validate_membership(rank, nranks);
+    const auto child = std::make_shared<Handle>(Config::read(config));
+    const Settings settings = child->config().settings();
+    const std::optional<int> card = default_card(settings);
+    errand = {child->config().blocking || !may_return_early, card.has_value(), nullptr, child,
+              [=, origin = child->origin()] {
+                return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
+              }};
+  } catch (const std::exception&) {
+    renounce(id, rank, calling_thread(), current_error());
+    throw;
+  }
+  return submit_start(*comm, std::move(errand));
+}
+
+/// As in NCCL, the parent says whether the call blocks, and a null config means the parent's.
+template <class Make>
+Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config, Make make) {
+  const std::shared_ptr<Rank> rank = parent->rank();
+  const auto child =
+      std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
+  return {parent->config().blocking, rank->card().has_value(), parent, child,
+          [=, settings = child->config().settings(), origin = child->origin()] {
+            return make(*rank, settings, origin);
+          }};
+}
+
+std::set<int> read_exclusions(const int* list, int count, const Rank& parent) {
+  required(list, "excludeRanksList");
+  if (count < 1)
+    fail(ErrorCode::invalid_argument, "excludeRanksCount is {}, but it must be 1 or more", count);
+  const std::set<int> excluded(list, list + count);
+  for (const int rank : excluded) {
+    if (rank < 0 || rank >= parent.size()) {
+      fail(ErrorCode::invalid_argument, "excludeRanksList has {}, but ranks are from 0 to {}", rank,
+           parent.size() - 1);
+    }
+  }
+  if (excluded.contains(parent.rank())) {
+    fail(ErrorCode::invalid_argument,
+         "excludeRanksList has the caller, rank {}, but only the ranks that stay make this call",
+         parent.rank());
+  }
+  return excluded;
+}
+
+}  // namespace
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   return guarded(__func__, [&] {
-    JobId::create().encode(
-        std::as_writable_bytes(std::span(required(uniqueId, "uniqueId").internal)));
+    const std::span bytes(required(uniqueId, "uniqueId").internal);
+    JobId::create().encode(std::as_writable_bytes(bytes));
   });
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank) {
-  return guarded(__func__, [&] {
-    required(comm, "comm") = nullptr;
-    const Settings settings = Settings::from_environment();
-    const std::optional<int> card = default_card(settings);
-    validate_membership(rank, nranks);
-    const JobId id = JobId::decode(std::as_bytes(std::span(commId.internal)));
-    submit_initialisation(
-        [=] { *comm = add_handle(std::make_shared<Rank>(id, rank, nranks, card, settings)); });
+  return guarded_with_progress(
+      __func__, [&] { return init_rank(comm, nranks, commId, rank, nullptr, false); });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t* config) {
+  return guarded_with_progress(__func__,
+                               [&] { return init_rank(comm, nranks, commId, rank, config, true); });
+}
+
+// More ids spread the load of thousands of ranks. One machine needs only the first.
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId* commIds, ncclConfig_t* config) {
+  return guarded_with_progress(__func__, [&] {
+    if (newcomm != nullptr) *newcomm = nullptr;
+    if (nId < 1) fail(ErrorCode::invalid_argument, "nId is {}, but it must be 1 or more", nId);
+    return init_rank(newcomm, nranks, required(commIds, "commIds"), myrank, config, true);
   });
 }
 
@@ -35,30 +117,97 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
     if (ndev < 1 || ndev > kMaxRanks) {
       fail(ErrorCode::invalid_argument, "ndev is {}, but it must be from 1 to {}", ndev, kMaxRanks);
     }
-    const Settings settings = Settings::from_environment();
+    const Config config = Config::read(nullptr);
+    const Settings settings = config.settings();
     std::vector<std::optional<int>> cards(ndev);
     if (default_card(settings)) {
       for (int rank = 0; rank < ndev; ++rank)
         cards[rank] = devlist != nullptr ? devlist[rank] : rank;
     }
     auto ranks = create_all_ranks(cards, settings);
-    for (int rank = 0; rank < ndev; ++rank) comms[rank] = add_handle(std::move(ranks[rank]));
+    int added = 0;
+    try {
+      for (; added < ndev; ++added) {
+        const auto handle = std::make_shared<Handle>(config);
+        handle->start_as(std::move(ranks[added]));
+        comms[added] = add_handle(handle);
+      }
+    } catch (const std::exception&) {
+      while (added-- > 0) remove_handle(std::exchange(comms[added], nullptr));
+      throw;
+    }
+  });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
+                           ncclConfig_t* config) {
+  return guarded_with_progress(__func__, [&] {
+    required(newcomm, "newcomm") = nullptr;
+    if (color < NCCL_SPLIT_NOCOLOR) {
+      fail(ErrorCode::invalid_argument,
+           "color is {}, but it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
+    }
+    const std::optional<int> wish =
+        color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
+    Errand errand = child_errand(find_handle(comm), wish ? config : nullptr,
+                                 [=](Rank& parent, const Settings& settings, const Origin& origin) {
+                                   return split(parent, wish, key, settings, origin);
+                                 });
+    if (wish) return submit_start(*newcomm, std::move(errand));
+    errand.child = nullptr;
+    return submit_errand(std::move(errand));
+  });
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
+                            ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags) {
+  return guarded_with_progress(__func__, [&] {
+    required(newcomm, "newcomm") = nullptr;
+    if (shrinkFlags != NCCL_SHRINK_DEFAULT && shrinkFlags != NCCL_SHRINK_ABORT) {
+      fail(ErrorCode::invalid_argument,
+           "shrinkFlags is {}, but it must be NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT",
+           shrinkFlags);
+    }
+    const std::shared_ptr<Handle> handle = find_handle(comm);
+    const std::set<int> excluded =
+        read_exclusions(excludeRanksList, excludeRanksCount, *handle->rank());
+    Errand errand = child_errand(handle, config,
+                                 [=](Rank& parent, const Settings& settings, const Origin& origin) {
+                                   return shrink(parent, excluded, settings, origin);
+                                 });
+    if (shrinkFlags == NCCL_SHRINK_ABORT) handle->abandon();
+    return submit_start(*newcomm, std::move(errand));
+  });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return guarded_with_progress(__func__, [&] {
+    if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
+    const std::shared_ptr<Handle> handle = find_handle(comm);
+    return submit_errand(
+        {handle->config().blocking, handle->rank()->card().has_value(), handle, nullptr, [=] {
+           handle->finalise();
+           return nullptr;
+         }});
   });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return guarded(__func__, [&] {
-    if (comm != nullptr) remove_handle(comm);
+    if (comm == nullptr || is_inherited(comm)) return;
+    find_handle(comm)->close();  // While this waits, another thread can still abort.
+    remove_handle(comm);
   });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return guarded(__func__, [&] {
-    if (comm == nullptr) return;
-    std::shared_ptr<Rank> rank = remove_handle(comm);
-    rank->abort();
-    clean_up_without_blocking([last = std::move(rank)]() mutable {
-      if (last->card()) hip::ignore_captures_on_this_thread();
+    if (comm == nullptr || is_inherited(comm)) return;
+    std::shared_ptr<Handle> handle = find_handle(comm);
+    remove_handle(comm);
+    const bool on_card = handle->abort();
+    clean_up_without_blocking([on_card, last = std::move(handle)]() mutable {
+      if (on_card) hip::ignore_captures_on_this_thread();
       last.reset();
     });
   });
@@ -72,10 +221,20 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
   return guarded(__func__, [&] { required(rank, "rank") = rank_of(comm)->rank(); });
 }
 
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
+  return guarded(__func__,
+                 [&] { required(device, "device") = rank_of(comm)->card().value_or(-1); });
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   return guarded(__func__, [&] {
     ncclResult_t& result = required(asyncError, "asyncError");
-    const auto error = rank_of(comm)->failure();
-    result = error ? report("ncclCommGetAsyncError", *error) : ncclSuccess;
+    const std::shared_ptr<Handle> handle = find_handle(comm);
+    if (handle->in_progress()) {
+      result = ncclInProgress;
+    } else {
+      const auto error = handle->failure();
+      result = error ? report("ncclCommGetAsyncError", *error) : ncclSuccess;
+    }
   });
 }

@@ -6,60 +6,76 @@
 #include <mutex>
 #include <utility>
 
+#include "api/nccl/handle.hpp"
 #include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace riser::nccl {
 namespace {
 
 constexpr std::size_t kSlots = 4096;
 
+/// From the top, a number holds a mark, the fork generation and a count.
+constexpr int kGenerationShift = 40;
+constexpr std::uintptr_t kMark = 0x5215'00;
+
 /// A lock and a cache line each, so that ranks on different threads never meet here.
 struct alignas(64) Slot {
   std::mutex mutex;
-  std::uintptr_t handle = 0;
-  std::shared_ptr<Rank> rank;
+  std::uintptr_t number = 0;
+  std::shared_ptr<Handle> handle;
 };
 
-/// Never destroyed: at exit the HIP runtime may be gone, and kernels may still wait for peers.
-std::array<Slot, kSlots>& slots() {
-  static auto* table = new std::array<Slot, kSlots>;
-  return *table;
-}
+/// It outlasts exit, when the HIP runtime may be gone and kernels may still wait for peers.
+struct Table {
+  std::atomic<std::uintptr_t> next{(kMark + fork_generation()) << kGenerationShift};
+  std::array<Slot, kSlots> slots;
+};
 
-template <class Use>
-std::shared_ptr<Rank> with_slot(ncclComm_t comm, Use use) {
+Slot& slot_of(std::uintptr_t number) { return process_wide<Table>().slots[number % kSlots]; }
+
+[[noreturn]] void refuse_unknown(ncclComm_t comm) {
   if (comm == nullptr) fail(ErrorCode::invalid_argument, "comm is null");
-  const auto handle = reinterpret_cast<std::uintptr_t>(comm);
-  Slot& slot = slots()[handle % kSlots];
-  const std::scoped_lock lock(slot.mutex);
-  if (slot.handle != handle || !slot.rank) {
-    fail(ErrorCode::invalid_argument, "comm has been destroyed, or is not one of Riser's");
-  }
-  return use(slot.rank);
+  if (is_inherited(comm))
+    fail(ErrorCode::invalid_usage, "comm belongs to the process that this one was forked from");
+  fail(ErrorCode::invalid_argument, "comm has been destroyed, or is not one of Riser's");
 }
 
 }  // namespace
 
-ncclComm_t add_handle(std::shared_ptr<Rank> rank) {
-  static std::atomic<std::uintptr_t> next{0x5215'0000'0000'0000};
+ncclComm_t add_handle(std::shared_ptr<Handle> handle) {
   for (std::size_t tries = 0; tries < kSlots; ++tries) {
-    const std::uintptr_t handle = next++;
-    Slot& slot = slots()[handle % kSlots];
+    const std::uintptr_t number = process_wide<Table>().next++;
+    Slot& slot = slot_of(number);
     const std::scoped_lock lock(slot.mutex);
-    if (slot.rank) continue;
-    slot.handle = handle;
-    slot.rank = std::move(rank);
-    return reinterpret_cast<ncclComm_t>(handle);  // NOLINT(performance-no-int-to-ptr)
+    if (slot.handle) continue;
+    slot.number = number;
+    slot.handle = std::move(handle);
+    return reinterpret_cast<ncclComm_t>(number);  // NOLINT(performance-no-int-to-ptr)
   }
   fail(ErrorCode::invalid_usage, "this process already has {} communicators, the limit", kSlots);
 }
 
-std::shared_ptr<Rank> rank_of(ncclComm_t comm) {
-  return with_slot(comm, [](const std::shared_ptr<Rank>& rank) { return rank; });
+std::shared_ptr<Handle> find_handle(ncclComm_t comm) {
+  const auto number = reinterpret_cast<std::uintptr_t>(comm);
+  Slot& slot = slot_of(number);
+  const std::scoped_lock lock(slot.mutex);
+  if (slot.number != number || !slot.handle) refuse_unknown(comm);
+  return slot.handle;
 }
 
-std::shared_ptr<Rank> remove_handle(ncclComm_t comm) {
-  return with_slot(comm, [](std::shared_ptr<Rank>& rank) { return std::exchange(rank, nullptr); });
+void remove_handle(ncclComm_t comm) {
+  const auto number = reinterpret_cast<std::uintptr_t>(comm);
+  Slot& slot = slot_of(number);
+  std::shared_ptr<Handle> removed;  // Freeing may be slow, so it comes after the lock.
+  const std::scoped_lock lock(slot.mutex);
+  if (slot.number == number) removed = std::move(slot.handle);
+}
+
+std::shared_ptr<Rank> rank_of(ncclComm_t comm) { return find_handle(comm)->rank(); }
+
+bool is_inherited(ncclComm_t comm) {
+  return (reinterpret_cast<std::uintptr_t>(comm) >> kGenerationShift) - kMark < fork_generation();
 }
 
 }  // namespace riser::nccl

@@ -9,8 +9,17 @@
 
 namespace riser::nccl {
 
-ncclComm_t add_handle(std::shared_ptr<Rank> rank);
+class Handle;
+
+ncclComm_t add_handle(std::shared_ptr<Handle> handle);
+std::shared_ptr<Handle> find_handle(ncclComm_t comm);
+/// Does nothing if another thread was first.
+void remove_handle(ncclComm_t comm);
+
+/// Waits for a communicator that is still starting.
 std::shared_ptr<Rank> rank_of(ncclComm_t comm);
-std::shared_ptr<Rank> remove_handle(ncclComm_t comm);
+
+/// Whether a process that this one was forked from made the communicator.
+bool is_inherited(ncclComm_t comm);
 
 }  // namespace riser::nccl

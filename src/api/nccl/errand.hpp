@@ -1,0 +1,25 @@
+// The slow steps in a communicator's life: now, at the end of the open group, or in the background.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "api/nccl/handle.hpp"
+
+namespace riser::nccl {
+
+struct Errand {
+  bool blocking;
+  bool on_card;
+  /// The communicator that the errand acts on, and the one that it starts. Either may be null.
+  std::shared_ptr<Handle> subject;
+  std::shared_ptr<Handle> child;
+  /// Returns the child's rank.
+  std::function<std::shared_ptr<Rank>()> work;
+};
+
+/// Returns ncclInProgress if the errand has begun in the background. Its error is then left with
+/// the handles, and else thrown.
+ncclResult_t submit_errand(Errand errand);
+
+}  // namespace riser::nccl

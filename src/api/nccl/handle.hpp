@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+
+#include "api/nccl/config.hpp"
+#include "comm/rank.hpp"
+
+namespace riser::nccl {
+
+/// What an ncclComm_t stands for: a rank, which may still be starting or may have failed to start.
+/// Any thread may call it.
+class Handle {
+ public:
+  /// A place in the order of a handle's slow steps: its start, splits, shrinks and finalisation.
+  /// The handle is in progress while any exists.
+  class Turn {
+   public:
+    explicit Turn(std::shared_ptr<Handle> handle);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    /// Says that the step no longer waits for the end of a group.
+    void release();
+    /// Returns when the turns before this one are over.
+    void await() const;
+
+   private:
+    std::shared_ptr<Handle> handle_;
+    bool held_ = true;
+  };
+
+  explicit Handle(Config config) : config_(std::move(config)) {}
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] Origin origin() const { return {config_.name, aborted_.get_token()}; }
+
+  /// The outcome of the start, which one of these gives once.
+  void start_as(std::shared_ptr<Rank> rank);
+  void fail_to_start(const Error& error);
+
+  /// Waits for the start, and throws its error.
+  [[nodiscard]] const std::shared_ptr<Rank>& rank();
+
+  [[nodiscard]] bool in_progress();
+  /// What ncclCommGetAsyncError reports, once nothing is in progress.
+  [[nodiscard]] std::optional<Error> failure();
+
+  /// For a rank that has started. Fails the second time.
+  void finalise();
+  /// Waits for every turn, and closes the rank if there is one.
+  void close();
+  /// Ends the rank's calls, for a shrink. A non-blocking handle then reports no failure, since its
+  /// caller polls it to learn when the child is ready.
+  void abandon();
+  /// Waits for nothing. Says whether there is a rank on a card to be freed.
+  bool abort();
+
+ private:
+  void await_turns(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough);
+
+  const Config config_;
+  std::stop_source aborted_;
+  std::atomic<bool> started_{false};
+  std::shared_ptr<Rank> rank_;  ///< Written once, before started_.
+
+  std::mutex mutex_;  ///< Guards what follows.
+  std::condition_variable changed_;
+  std::deque<const Turn*> turns_;
+  int held_turns_ = 0;
+  std::optional<Error> error_;  ///< Of the start, or of the rank before it was finalised.
+  bool finalising_ = false;
+  bool forgiven_ = false;
+};
+
+}  // namespace riser::nccl

@@ -1,0 +1,49 @@
+// What keeps a forked child apart from the ranks of its parent, whose threads it lacks.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "base/posix.hpp"
+
+namespace riser {
+
+/// How many forks lie between the process that loaded Riser and this one.
+std::uint32_t fork_generation();
+
+/// This process's one T. A forked child gets a new one, since its parent's may be locked for ever.
+/// None is destroyed, since threads and callers may use it during exit.
+template <class T>
+T& process_wide() {
+  struct Instance {
+    std::uint32_t generation = fork_generation();
+    Instance* inherited = nullptr;  ///< Stays reachable, for leak checkers.
+    T value{};
+  };
+  static std::atomic<Instance*> newest{nullptr};
+  Instance* known = newest.load(std::memory_order_acquire);
+  if (known != nullptr && known->generation == fork_generation()) return known->value;
+  auto made = std::make_unique<Instance>();
+  made->inherited = known;
+  return newest.compare_exchange_strong(known, made.get()) ? made.release()->value : known->value;
+}
+
+/// A descriptor that fork closes in the child, which must then never destroy this object.
+class PrivateDescriptor {
+ public:
+  PrivateDescriptor() = default;
+  explicit PrivateDescriptor(Descriptor descriptor);
+  PrivateDescriptor(PrivateDescriptor&&) noexcept = default;
+  PrivateDescriptor& operator=(PrivateDescriptor&&) noexcept = default;
+  ~PrivateDescriptor();
+
+  [[nodiscard]] const Descriptor& operator*() const { return descriptor_; }
+  [[nodiscard]] int get() const { return descriptor_.get(); }
+  explicit operator bool() const { return static_cast<bool>(descriptor_); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace riser

@@ -1,0 +1,121 @@
+#include "bootstrap/doorway.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/vocabulary.hpp"
+
+namespace riser {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double kSilenceSeconds = 60;
+
+class Address {
+ public:
+  explicit Address(const std::string& name) {
+    address_.sun_family = AF_UNIX;
+    // The leading zero makes it abstract.
+    const std::size_t letters = name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
+    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + letters);
+  }
+
+  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  [[nodiscard]] socklen_t length() const { return length_; }
+
+ private:
+  sockaddr_un address_{};
+  socklen_t length_;
+};
+
+Descriptor open_socket() {
+  return {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"};
+}
+
+bool is_own_user(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+         peer.uid == geteuid();
+}
+
+}  // namespace
+
+std::string registrar_socket(const JobId& id) { return "riser-registrar-" + spell(id.registrar); }
+
+std::string root_socket(const JobId& id) { return "riser-root-" + spell(id.name); }
+
+Descriptor dial(const std::string& name, const Vigil& vigil) {
+  const Address address(name);
+  Descriptor socket = open_socket();
+  while (connect(socket.get(), address.get(), address.length()) != 0) {
+    if (errno == ECONNREFUSED) return {};
+    if (errno != EAGAIN && errno != EINTR) fail_with_errno("connect to the other ranks");
+    vigil();
+    std::this_thread::sleep_for(10ms);
+  }
+  if (!is_own_user(socket)) {
+    fail(ErrorCode::invalid_usage,
+         "the unique id belongs to another user, but all ranks must run as one");
+  }
+  return socket;
+}
+
+Descriptor dial_patiently(const std::string& name, const Vigil& vigil) {
+  for (std::chrono::microseconds pause = 100us;; pause = std::min(2 * pause, 20'000us)) {
+    if (Descriptor socket = dial(name, vigil)) return socket;
+    vigil();
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+Doorway::Doorway(const std::string& name) : listener_(open_socket()) {
+  const Address address(name);
+  if (bind(listener_.get(), address.get(), address.length()) != 0) {
+    if (errno != EADDRINUSE) fail_with_errno("bind the bootstrap socket");
+    fail(ErrorCode::invalid_usage, "two callers with one unique id both claim to be rank 0");
+  }
+  if (listen(listener_.get(), kMaxRanks) != 0) fail_with_errno("listen for the other ranks");
+}
+
+std::vector<Doorway::Caller> Doorway::await(bool patient, std::span<const int> also_watched) {
+  std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}};
+  for (const Stranger& stranger : silent_) watched.push_back({stranger.socket.get(), POLLIN, 0});
+  for (const int socket : also_watched) watched.push_back({socket, POLLIN, 0});
+  const int limit = patient && silent_.empty() ? -1 : kPollMilliseconds;
+  if (poll(watched.data(), watched.size(), limit) < 0 && errno != EINTR)
+    fail_with_errno("wait for the other ranks");
+
+  std::vector<Caller> callers;
+  for (std::size_t i = 0; i < silent_.size(); ++i) {
+    if (watched[i + 1].revents == 0 && !silent_[i].deadline.passed()) continue;
+    PrivateDescriptor socket = std::move(silent_[i].socket);
+    if (const auto greeting = Greeting::read(*socket))
+      callers.push_back({std::move(socket), *greeting});
+  }
+  std::erase_if(silent_, [](const Stranger& stranger) { return !stranger.socket; });
+  // Accepting may fail, which must not lose those that have greeted.
+  if (callers.empty() && watched[0].revents == POLLIN) accept_caller();
+  return callers;
+}
+
+void Doorway::shut() { shutdown(listener_.get(), SHUT_RDWR); }
+
+void Doorway::accept_caller() {
+  const int result = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
+  if (result < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return;
+  PrivateDescriptor caller({result, "accept a rank's connection"});
+  if (!is_own_user(*caller)) return;
+  if (silent_.size() == kMaxRanks) silent_.erase(silent_.begin());
+  silent_.push_back({std::move(caller), Deadline(kSilenceSeconds)});
+}
+
+}  // namespace riser

@@ -1,0 +1,52 @@
+// Abstract Unix sockets, which need no address and leave no file.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "bootstrap/greeting.hpp"
+
+namespace riser {
+
+std::string registrar_socket(const JobId& id);
+std::string root_socket(const JobId& id);
+
+/// Empty if nobody listens there. `vigil` runs while the listener is too busy.
+Descriptor dial(const std::string& name, const Vigil& vigil);
+/// Tries until somebody listens.
+Descriptor dial_patiently(const std::string& name, const Vigil& vigil);
+
+/// A listener that nobody can hold up. It drops callers of another user, those whose first bytes
+/// are no greeting, and those that stay silent.
+class Doorway {
+ public:
+  struct Caller {
+    PrivateDescriptor socket;
+    Greeting greeting;  ///< Its secret is yet to be checked.
+  };
+
+  /// Fails with invalid_usage if the name is taken.
+  explicit Doorway(const std::string& name);
+
+  /// Returns the callers that have greeted: when there is any, when one of `also_watched` has news,
+  /// after a moment unless `patient`, or sooner.
+  std::vector<Caller> await(bool patient = false, std::span<const int> also_watched = {});
+
+  /// Ends this and every later await() at once. Any thread may call it.
+  void shut();
+
+ private:
+  struct Stranger {
+    PrivateDescriptor socket;
+    Deadline deadline;
+  };
+
+  void accept_caller();
+
+  PrivateDescriptor listener_;
+  std::vector<Stranger> silent_;
+};
+
+}  // namespace riser

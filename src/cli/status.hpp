@@ -1,0 +1,19 @@
+// `riser status`: see docs/faults.md.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "watch/report.hpp"
+
+namespace riser::cli {
+
+/// The communicators of these processes, or with none, of all that this user may look into. It
+/// asks nothing of them, so it works on frozen ones.
+std::vector<JobReport> find_jobs(const std::vector<int>& processes, std::uint32_t calls);
+
+std::string status_as_text(const std::vector<JobReport>& jobs);
+std::string status_as_json(const std::vector<JobReport>& jobs);
+
+}  // namespace riser::cli

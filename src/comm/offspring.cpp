@@ -1,0 +1,84 @@
+#include "comm/offspring.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "watch/watchdog.hpp"
+
+namespace riser {
+namespace {
+
+/// Until a rank has a seat on the child's board, only the parent's shows what becomes of it.
+void require_coming(const Board& parent, int member, const JobId& child) {
+  const Seat& seat = parent.seat(member);
+  if (const auto cause = seat.child == child.name[0] ? seat.child_failure.read() : std::nullopt)
+    throw Error(*cause);
+  if (const Standing standing = seat.standing; !standing.attends()) {
+    fail(ErrorCode::remote, "rank {} (process {}) of the parent communicator {}", member,
+         seat.process.pid, describe_departure(standing));
+  }
+}
+
+/// `members` are the parent's ranks, in their new order.
+std::shared_ptr<Rank> make_child(const Rank& parent, const JobId& id,
+                                 const std::vector<int>& members, const Settings& settings,
+                                 Origin origin) {
+  const Watchdog& watchdog = parent.control_channel().watchdog();
+  origin.check_parent = [&] {
+    for (const int member : members) require_coming(watchdog.board(), member, id);
+  };
+  const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
+  try {
+    return std::make_shared<Rank>(id, rank, static_cast<int>(members.size()), parent.card(),
+                                  settings, origin);
+  } catch (const std::exception&) {
+    const Error error = current_error();
+    const bool aborted = origin.aborted.stop_requested();
+    watchdog.seat().child = 0;
+    watchdog.seat().child_failure.post(
+        error.code() == ErrorCode::remote && !aborted
+            ? error
+            : Error(aborted ? ErrorCode::remote : error.code(),
+                    formatted("rank {} of the parent communicator: {}", parent.rank(),
+                              error.what())));
+    watchdog.seat().child = id.name[0];
+    throw;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
+                            const Settings& settings, Origin origin) {
+  const JobId family = parent.next_child_id("split");
+  const std::vector<std::string> wishes =
+      parent.control_channel().all_gather(color ? formatted("{} {}", *color, key) : "");
+  if (!color) return nullptr;
+
+  std::multimap<int, int> by_key;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    int their_color = 0;
+    int their_key = 0;
+    if (std::istringstream(wishes[rank]) >> their_color >> their_key && their_color == *color)
+      by_key.emplace(their_key, rank);
+  }
+  std::vector<int> members;
+  for (const auto& entry : by_key) members.push_back(entry.second);
+  return make_child(parent, family.child(std::to_string(*color)), members, settings,
+                    std::move(origin));
+}
+
+std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
+                             Origin origin) {
+  std::vector<int> members;
+  std::string purpose = "shrink to";
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    if (excluded.contains(rank)) continue;
+    members.push_back(rank);
+    purpose += formatted(" {}", rank);
+  }
+  return make_child(parent, parent.next_child_id(purpose), members, settings, std::move(origin));
+}
+
+}  // namespace riser

@@ -1,0 +1,22 @@
+// Communicators made from another. One thread at a time makes them from a rank.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "comm/rank.hpp"
+
+namespace riser {
+
+/// Collective. The ranks of one colour form a communicator, in the order of their keys and then of
+/// their old ranks. A rank without a colour gets null.
+std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
+                            const Settings& settings, Origin origin);
+
+/// Collective among the ranks that stay, which keep their order. It needs nothing of the excluded
+/// ones, and the parent may be broken.
+std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
+                             Origin origin);
+
+}  // namespace riser

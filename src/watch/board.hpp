@@ -1,0 +1,142 @@
+// The memory in which the ranks of a job tell each other, and `riser status`, how they fare.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/fork.hpp"
+#include "exec/journal.hpp"
+#include "riser/error.hpp"
+
+namespace riser {
+
+/// Nanoseconds on a clock that all processes of the machine share.
+std::uint64_t board_time();
+double seconds_since(std::uint64_t time);
+
+/// The characters before the first zero, with any that a terminal would obey replaced.
+std::string printable(std::span<const char> characters);
+
+/// A string that another process may have written. A longer one is cut short.
+template <std::size_t Bytes>
+class Text {
+ public:
+  void set(std::string_view text) {
+    characters_ = {};
+    text.copy(characters_.data(), Bytes);
+  }
+  [[nodiscard]] std::string get() const { return printable(characters_); }
+
+ private:
+  std::array<char, Bytes> characters_;
+};
+
+/// The code that a number from another process stands for, or `remote` if it is none.
+ErrorCode error_code_of(std::uint64_t number);
+
+/// An error for other processes to read. Only one thread at a time may post it.
+class Notice {
+ public:
+  static constexpr std::size_t kTextBytes = 1024;
+
+  void post(const Error& error);
+  [[nodiscard]] std::optional<Error> read() const;
+  [[nodiscard]] std::uint64_t time() const { return time_.load(); }
+
+ private:
+  std::atomic<std::uint64_t> code_;  ///< Written last.
+  std::atomic<std::uint64_t> time_;
+  Text<kTextBytes> text_;
+};
+
+/// `lost` is a process that is gone, of which nobody can tell whether it exited or was killed.
+enum class Presence : std::uint8_t { vacant, joining, running, left, exited, killed, lost };
+
+struct Standing {
+  Presence presence;
+  std::uint8_t detail;  ///< The exit status, or the signal.
+
+  [[nodiscard]] bool attends() const {
+    return presence == Presence::joining || presence == Presence::running;
+  }
+};
+
+/// Tells a process from a later one with its number.
+struct ProcessId {
+  std::uint64_t pid;
+  std::uint64_t pid_namespace;  ///< Zero if unknown,
+  std::uint64_t start_time;     ///< and so is this.
+
+  friend bool operator==(const ProcessId&, const ProcessId&) = default;
+};
+
+/// One rank's entry. Only that rank writes it, except that whoever finds it dead says so.
+struct alignas(64) Seat {
+  std::atomic<Standing> standing;  ///< Leaves `vacant` after the next four are written.
+  std::atomic<std::uint32_t> lifeline;
+  ProcessId process;
+  Text<64> name;  ///< Of the communicator.
+  Text<16> device;
+  std::atomic<std::uint64_t> heartbeat;
+
+  /// Steps that all ranks take together over the control channel. Joining is the first.
+  std::atomic<std::uint64_t> meetings_started;
+  std::atomic<std::uint64_t> meetings_finished;
+
+  /// What broke the rank, as the ranks that need it should report it: the root cause.
+  Notice failure;
+
+  /// Why it last failed to join a communicator made from this one, and which that was.
+  Notice child_failure;
+  std::atomic<std::uint64_t> child;
+};
+
+/// A view of a board: a header, a seat for each rank, and then each rank's journal on pages of its
+/// own. Whatever the bytes hold, reading through it is safe.
+class Board {
+ public:
+  /// The name of every board's memfd.
+  static constexpr std::string_view kFileName = "riser-board";
+
+  static std::size_t bytes(int ranks);
+  /// Makes a board of bytes(ranks) zeros.
+  static void format(std::span<std::byte> memory, int ranks);
+
+  /// Fails unless this version of Riser formatted the memory, which starts on a page.
+  explicit Board(std::span<std::byte> memory);
+
+  [[nodiscard]] int size() const { return ranks_; }
+  /// Why the job as a whole cannot start.
+  [[nodiscard]] Notice& refusal() const;
+  [[nodiscard]] Seat& seat(int rank) const;
+  [[nodiscard]] Journal& journal(int rank) const;
+
+ private:
+  std::byte* memory_;
+  int ranks_;
+};
+
+/// A board in a memfd. A forked child inherits none of it.
+class SharedBoard {
+ public:
+  static SharedBoard create(int ranks);
+  explicit SharedBoard(Descriptor file);
+
+  [[nodiscard]] const Board& operator*() const { return board_; }
+  [[nodiscard]] const Board* operator->() const { return &board_; }
+  [[nodiscard]] const Descriptor& file() const { return *file_; }
+
+ private:
+  PrivateDescriptor file_;  ///< Stays open, since that is how `riser status` finds the board.
+  Mapping mapping_;
+  Board board_;
+};
+
+}  // namespace riser

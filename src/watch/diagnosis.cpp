@@ -1,0 +1,182 @@
+#include "watch/diagnosis.hpp"
+
+#include <set>
+
+#include "base/format.hpp"
+
+namespace riser {
+namespace {
+
+/// Keeps a message about hundreds of ranks readable, and within a Notice.
+std::string first_few(std::vector<std::string> items, std::size_t limit, const char* separator) {
+  if (items.size() > limit) {
+    const std::size_t rest = items.size() - limit;
+    items.resize(limit);
+    items.push_back(formatted("and {} more", rest));
+  }
+  return join(items, separator);
+}
+
+/// The earliest of the calls that both journals still hold, in which they differ.
+std::optional<Diagnosis> compare(const Board& board, Engagement mine, Engagement theirs) {
+  const std::uint64_t last = mine.number;
+  for (std::uint64_t back = ChannelLog::kRecent; back-- > 0;) {
+    mine.number = theirs.number = last - back;
+    const auto my_call = signature(board, mine);
+    const auto their_call = my_call ? signature(board, theirs) : std::nullopt;
+    if (their_call && *my_call != *their_call)
+      return mismatch(mine.rank,
+                      {FaultKind::mismatch, *mine.channel, theirs.rank, *my_call, *their_call});
+  }
+  return std::nullopt;
+}
+
+std::uint64_t time_of_absence(const Seat& seat) {
+  return seat.failure.read() ? seat.failure.time() : seat.heartbeat.load();
+}
+
+/// On the channel in question if it has used that, and else among its collectives or on any.
+std::optional<Engagement> last_call(const Board& board, const Engagement& wanted) {
+  std::optional<Engagement> last;
+  for (const Engagement& latest : latest_engagements(board, wanted.rank)) {
+    if (latest.channel && (!last || latest.channel == wanted.channel)) last = latest;
+  }
+  return last;
+}
+
+/// Nothing if the rank is only held up in its turn.
+std::optional<std::string> accuse(const Board& board, const Engagement& wanted) {
+  const Seat& seat = board.seat(wanted.rank);
+  const Presence presence = seat.standing.load().presence;
+  if (presence == Presence::vacant) return formatted("rank {} has not joined", wanted.rank);
+  if (const auto reason = reason_for_absence(board, wanted.rank)) return reason->what();
+  const bool frozen = is_frozen(seat);
+  if (!frozen && !open_engagements(board, wanted.rank).empty()) return std::nullopt;
+  const std::optional<Engagement> last = last_call(board, wanted);
+  std::string text = formatted("rank {} (process {}) ", wanted.rank, seat.process.pid);
+  if (frozen) {
+    text += formatted("has been frozen for {:.0f} s, and ", seconds_since(seat.heartbeat));
+  } else if (last) {
+    text += "has not made the call, and ";
+  }
+  return text + (last ? "its last call was " + describe(board, *last) : "has made no call yet");
+}
+
+}  // namespace
+
+Diagnosis mismatch(int rank, const Finding& finding) {
+  const Error error = mismatch_error(rank, finding);
+  return {error, {ErrorCode::remote, error.what()}};
+}
+
+std::optional<Diagnosis> find_mismatch(const Board& board, int rank) {
+  for (const Engagement& mine : latest_engagements(board, rank)) {
+    if (!mine.channel) continue;
+    for (const Engagement& theirs : counterparts(board, mine)) {
+      if (auto diagnosis = compare(board, mine, theirs)) return diagnosis;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Diagnosis> find_killing(const Board& board) {
+  std::optional<int> first;
+  for (int rank = 0; rank < board.size(); ++rank) {
+    const Seat& seat = board.seat(rank);
+    const Presence presence = seat.standing.load().presence;
+    // No program means to exit in the middle of a call.
+    const bool killed = presence == Presence::killed ||
+                        (presence == Presence::lost && !open_engagements(board, rank).empty());
+    if (killed && (!first || time_of_absence(seat) < time_of_absence(board.seat(*first))))
+      first = rank;
+  }
+  if (!first) return std::nullopt;
+  const auto reason = reason_for_absence(board, *first);
+  if (!reason) return std::nullopt;
+  const Error error(ErrorCode::remote, reason->what());
+  return Diagnosis{error, error};
+}
+
+std::optional<Diagnosis> find_desertion(const Board& board, int rank) {
+  std::optional<std::pair<Engagement, int>> first;
+  for (const Engagement& mine : latest_engagements(board, rank)) {
+    // Its signature is about to land, and may show a mismatch.
+    if (mine.channel && !signature(board, mine)) continue;
+    for (const Engagement& theirs : counterparts(board, mine)) {
+      const Seat& seat = board.seat(theirs.rank);
+      // In this order, since a rank finishes before it leaves.
+      if (!is_out(seat) || is_finished(board, theirs)) continue;
+      if (!first || time_of_absence(seat) < time_of_absence(board.seat(first->second)))
+        first = {mine, theirs.rank};
+    }
+  }
+  const auto reason = first ? reason_for_absence(board, first->second) : std::nullopt;
+  if (!reason) return std::nullopt;
+  return Diagnosis{{reason->code(), formatted("{}; so rank {} cannot complete {}", reason->what(),
+                                              rank, describe(board, first->first))},
+                   *reason};
+}
+
+std::optional<Error> reason_for_absence(const Board& board, int rank) {
+  const Seat& seat = board.seat(rank);
+  if (!is_out(seat)) return std::nullopt;
+  if (auto failure = seat.failure.read()) return failure;
+  return Error(ErrorCode::remote, formatted("rank {} (process {}) {}", rank, seat.process.pid,
+                                            describe_departure(seat.standing)));
+}
+
+std::string describe_departure(Standing standing) {
+  switch (standing.presence) {
+    case Presence::left:
+      return "has left the communicator";
+    case Presence::exited:
+      return formatted("has exited with status {}", standing.detail);
+    case Presence::killed:
+      return formatted("was killed by signal {}", standing.detail);
+    default:
+      return "has exited or was killed";
+  }
+}
+
+std::string blame(const Board& board, const Engagement& stalled) {
+  std::vector<std::string> culprits;
+  std::vector<std::string> waits;
+  std::set<int> visited{stalled.rank};
+  std::vector<Engagement> trail{stalled};
+  for (std::size_t next = 0; next < trail.size(); ++next) {
+    const Engagement waiter = trail[next];
+    const std::vector<Engagement> late = awaited(board, waiter);
+    if (late.empty()) {
+      if (waiter != stalled)
+        culprits.push_back(
+            formatted("rank {} is still in {}", waiter.rank, describe(board, waiter)));
+      continue;
+    }
+    waits.push_back(formatted("rank {} waits in {} for {}", waiter.rank, describe(board, waiter),
+                              name_ranks(late)));
+    for (const Engagement& wanted : late) {
+      if (!visited.insert(wanted.rank).second) continue;
+      if (auto accusation = accuse(board, wanted)) {
+        culprits.push_back(std::move(*accusation));
+      } else {
+        std::ranges::copy(open_engagements(board, wanted.rank), std::back_inserter(trail));
+      }
+    }
+  }
+  if (!culprits.empty()) return first_few(culprits, 4, "; ");
+  if (!waits.empty()) return "the ranks are deadlocked: " + first_few(waits, 4, "; ");
+
+  std::vector<Engagement> unfinished = counterparts(board, stalled);
+  std::erase_if(unfinished, [&](const Engagement& theirs) { return is_finished(board, theirs); });
+  if (unfinished.empty()) return "every other rank has finished it";
+  return formatted("all ranks have started it, but {} did not finish", name_ranks(unfinished));
+}
+
+std::string name_ranks(std::span<const Engagement> engagements) {
+  std::vector<std::string> names;
+  for (const Engagement& engagement : engagements)
+    names.push_back(formatted("rank {}", engagement.rank));
+  return first_few(names, 8, ", ");
+}
+
+}  // namespace riser

@@ -1,0 +1,40 @@
+// Finds on a board what is wrong with a job, and puts it in words.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "exec/call.hpp"
+#include "watch/progress.hpp"
+
+namespace riser {
+
+/// What breaks a rank.
+struct Diagnosis {
+  Error own;        ///< For the rank's caller.
+  Error for_peers;  ///< For the ranks that need this one. It names the rank at the root.
+};
+
+/// A call of this rank that differs from a peer's of the same number.
+std::optional<Diagnosis> find_mismatch(const Board& board, int rank);
+Diagnosis mismatch(int rank, const Finding& finding);
+
+/// A rank that was killed, which breaks every other.
+std::optional<Diagnosis> find_killing(const Board& board);
+
+/// A rank that is out, and has not done its part in something that this one has started.
+std::optional<Diagnosis> find_desertion(const Board& board, int rank);
+
+/// Why a rank is out, or nothing if it is not.
+std::optional<Error> reason_for_absence(const Board& board, int rank);
+
+/// How a rank that no longer attends went, as in "was killed by signal 9".
+std::string describe_departure(Standing standing);
+
+/// Follows who waits for whom from this engagement, and names the ranks at the end of that.
+std::string blame(const Board& board, const Engagement& stalled);
+
+/// As in "rank 1, rank 3", with a limit on how many are named.
+std::string name_ranks(std::span<const Engagement> engagements);
+
+}  // namespace riser

@@ -1,0 +1,47 @@
+// How ranks learn that a process has ended, and how it ended.
+#pragma once
+
+#include <linux/futex.h>
+
+#include <optional>
+
+#include "watch/board.hpp"
+
+namespace riser {
+
+/// Holds a seat's lifeline on this thread. It is a robust futex: the kernel marks it the moment
+/// that the thread dies, however that happens, and forked children have no part in it.
+class Lifeline {
+ public:
+  explicit Lifeline(Seat& seat);
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+  ~Lifeline();
+
+ private:
+  robust_list_head list_{};
+  robust_list entry_{};
+  robust_list_head* previous_ = nullptr;
+};
+
+/// Whether the rank has died, and nobody has yet said how.
+bool died_unexplained(const Seat& seat);
+
+ProcessId this_process();
+
+/// Made while a process lives, so as to learn later how it ended.
+class Coroner {
+ public:
+  Coroner(const ProcessId& subject, const ProcessId& self);
+
+  /// For a process that has died: killed, exited, or lost. Nothing while it is too early to tell.
+  std::optional<Standing> verdict();
+
+ private:
+  ProcessId subject_;
+  bool visible_;
+  PrivateDescriptor handle_;
+  std::optional<std::uint64_t> first_asked_;
+};
+
+}  // namespace riser

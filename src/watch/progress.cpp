@@ -1,0 +1,122 @@
+#include "watch/progress.hpp"
+
+#include "base/format.hpp"
+#include "exec/call.hpp"
+
+namespace riser {
+namespace {
+
+/// Twenty heartbeats.
+constexpr double kFrozenSeconds = 1;
+
+std::uint64_t observe(std::uint64_t& word) {
+  return std::atomic_ref(word).load(std::memory_order_acquire);
+}
+
+/// Counters may wrap.
+bool at_least(std::uint64_t count, std::uint64_t number) {
+  return static_cast<std::int64_t>(count - number) >= 0;
+}
+
+std::uint64_t started(const Board& board, int rank, std::optional<Channel> channel) {
+  return channel ? observe(board.journal(rank).log(*channel)->started)
+                 : board.seat(rank).meetings_started.load();
+}
+
+std::uint64_t finished(const Board& board, int rank, std::optional<Channel> channel) {
+  if (!channel) return board.seat(rank).meetings_finished;
+  ChannelLog& log = *board.journal(rank).log(*channel);
+  std::uint64_t least = observe(log.finished[0]);
+  for (std::uint64_t& word : log.finished) {
+    const std::uint64_t lane = observe(word);
+    if (at_least(least, lane)) least = lane;
+  }
+  return least;
+}
+
+}  // namespace
+
+std::vector<Engagement> latest_engagements(const Board& board, int rank) {
+  std::vector<Engagement> latest;
+  const auto add = [&](std::optional<Channel> channel) {
+    if (const std::uint64_t number = started(board, rank, channel); number != 0)
+      latest.push_back({rank, channel, number});
+  };
+  add(std::nullopt);
+  for (std::uint32_t index = 0; index < Channel::count(board.size()); ++index) add(Channel{index});
+  return latest;
+}
+
+std::vector<Engagement> open_engagements(const Board& board, int rank) {
+  std::vector<Engagement> open;
+  for (const Engagement& latest : latest_engagements(board, rank)) {
+    const std::uint64_t done = finished(board, rank, latest.channel);
+    if (!at_least(done, latest.number)) open.push_back({rank, latest.channel, done + 1});
+  }
+  return open;
+}
+
+std::vector<Engagement> counterparts(const Board& board, const Engagement& engagement) {
+  const auto& [rank, channel, number] = engagement;
+  std::vector<Engagement> all;
+  if (channel && !channel->is_collective()) {
+    if (channel->peer() != rank)
+      all.push_back({channel->peer(), channel->counterpart(rank), number});
+    return all;
+  }
+  for (int peer = 0; peer < board.size(); ++peer) {
+    if (peer != rank) all.push_back({peer, channel, number});
+  }
+  return all;
+}
+
+bool is_started(const Board& board, const Engagement& engagement) {
+  return at_least(started(board, engagement.rank, engagement.channel), engagement.number);
+}
+
+bool is_finished(const Board& board, const Engagement& engagement) {
+  return at_least(finished(board, engagement.rank, engagement.channel), engagement.number);
+}
+
+std::optional<ccnuma::Tag> signature(const Board& board, const Engagement& engagement) {
+  if (!engagement.channel) return std::nullopt;
+  ChannelLog& log = *board.journal(engagement.rank).log(*engagement.channel);
+  ccnuma::Tag& slot = log.recent[engagement.number % ChannelLog::kRecent];
+  const ccnuma::Tag tag{observe(slot.first), observe(slot.second)};
+  if (!belongs_to(tag, engagement.number)) return std::nullopt;
+  return tag;
+}
+
+std::string describe(const Board& board, const Engagement& engagement) {
+  const auto& [rank, channel, number] = engagement;
+  if (!channel) {
+    return board.seat(rank).standing.load().presence == Presence::joining
+               ? "initialisation"
+               : "the making of a communicator or region";
+  }
+  if (const auto tag = signature(board, engagement)) return describe(*tag, *channel);
+  if (channel->is_collective()) return formatted("collective call {}", number);
+  return formatted("{} rank {}, call {}", channel->sends() ? "send to" : "recv from",
+                   channel->peer(), number);
+}
+
+bool is_frozen(const Seat& seat) {
+  return seat.standing.load().attends() && seconds_since(seat.heartbeat) > kFrozenSeconds;
+}
+
+bool is_out(const Seat& seat) {
+  const Standing standing = seat.standing;
+  return standing.presence != Presence::vacant && (!standing.attends() || seat.failure.read());
+}
+
+std::vector<Engagement> awaited(const Board& board, const Engagement& engagement) {
+  std::vector<Engagement> late = counterparts(board, engagement);
+  std::erase_if(late, [&](const Engagement& theirs) {
+    const Seat& seat = board.seat(theirs.rank);
+    return is_started(board, theirs) &&
+           (is_finished(board, theirs) || !(is_frozen(seat) || is_out(seat)));
+  });
+  return late;
+}
+
+}  // namespace riser

@@ -1,0 +1,59 @@
+#include "watch/report.hpp"
+
+#include "watch/diagnosis.hpp"
+#include "watch/lifeline.hpp"
+
+namespace riser {
+namespace {
+
+const char* state_of(const Seat& seat) {
+  if (died_unexplained(seat)) return "gone";
+  if (is_frozen(seat)) return "frozen";
+  const Standing standing = seat.standing;
+  if (standing.attends() && seat.failure.read()) return "failed";
+  constexpr std::array kNames{"absent", "joining", "running", "left", "exited", "killed", "gone"};
+  return kNames[std::min(static_cast<std::size_t>(standing.presence), kNames.size() - 1)];
+}
+
+std::vector<RankReport::Recent> recent_calls(const Board& board, int rank, std::uint32_t count) {
+  std::vector<RankReport::Recent> calls;
+  for (const Engagement& latest : latest_engagements(board, rank)) {
+    for (std::uint32_t back = std::min(count, ChannelLog::kRecent); back-- > 0;) {
+      const Engagement call{rank, latest.channel, latest.number - back};
+      if (signature(board, call))
+        calls.push_back({describe(board, call), is_finished(board, call)});
+    }
+  }
+  return calls;
+}
+
+std::vector<RankReport::Wait> waits_of(const Board& board, int rank) {
+  std::vector<RankReport::Wait> waits;
+  if (is_out(board.seat(rank))) return waits;
+  for (const Engagement& open : open_engagements(board, rank)) {
+    std::vector<int> ranks;
+    for (const Engagement& late : awaited(board, open)) ranks.push_back(late.rank);
+    if (!ranks.empty()) waits.push_back({describe(board, open), ranks, blame(board, open)});
+  }
+  return waits;
+}
+
+std::optional<std::string> text_of(const std::optional<Error>& error) {
+  return error ? std::optional<std::string>(error->what()) : std::nullopt;
+}
+
+}  // namespace
+
+JobReport report_on(const Board& board, std::uint32_t calls) {
+  JobReport job{{}, text_of(board.refusal().read()), {}};
+  for (int rank = 0; rank < board.size(); ++rank) {
+    const Seat& seat = board.seat(rank);
+    if (job.name.empty()) job.name = seat.name.get();
+    job.ranks.push_back({rank, seat.process.pid, seat.device.get(), state_of(seat),
+                         text_of(reason_for_absence(board, rank)), recent_calls(board, rank, calls),
+                         waits_of(board, rank)});
+  }
+  return job;
+}
+
+}  // namespace riser

@@ -1,0 +1,247 @@
+#include "watch/watchdog.hpp"
+
+#include "base/error.hpp"
+#include "base/last_error.hpp"
+#include "base/log.hpp"
+#include "base/threads.hpp"
+#include "exec/call.hpp"
+
+namespace riser {
+namespace {
+
+constexpr std::chrono::duration<double> kTick(0.05);
+constexpr double kFirstWarningSeconds = 60;
+
+void set_stopped(std::uint64_t& word) {
+  std::uint64_t running = 0;
+  std::atomic_ref(word).compare_exchange_strong(running, Watchdog::kStopped);
+}
+
+/// The text is copied, since ThreadSanitizer cannot follow how exceptions share theirs.
+Error copy_of(const Error& error) { return {error.code(), error.what()}; }
+
+}  // namespace
+
+Watchdog::Watchdog(SharedBoard board, Options options)
+    : board_(std::move(board)), options_(std::move(options)), journal_(board_->journal(rank())) {
+  seat().process = this_process();
+  seat().name.set(options_.name);
+  seat().device.set(options_.device);
+  seat().heartbeat = board_time();
+  seat().meetings_started = 1;
+  thread_ = start_thread("riser-watchdog", [this] { watch(); });
+  {
+    std::unique_lock lock(mutex_);
+    wakeup_.wait(lock, [&] { return seat().standing.load().presence != Presence::vacant; });
+  }
+  on_abort_.emplace(options_.aborted, [this] { abort(); });
+}
+
+Watchdog::~Watchdog() {
+  on_abort_.reset();
+  leave();
+}
+
+void Watchdog::start_running(std::function<std::optional<Finding>()> fault) {
+  const std::scoped_lock lock(mutex_);
+  fault_ = std::move(fault);
+  seat().standing = {Presence::running, 0};
+}
+
+std::optional<Error> Watchdog::failure() {
+  if (std::atomic_ref(journal_.stop).load(std::memory_order_acquire) == 0) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  if (!failure_) {
+    const Error stopped(ErrorCode::remote, formatted("rank {} was stopped", rank()));
+    settle(diagnose().value_or(Diagnosis{stopped, stopped}));
+  }
+  return copy_of(*failure_);
+}
+
+Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
+  const std::scoped_lock lock(mutex_);
+  stop_words_.push_back(&word);
+  if (failure_) set_stopped(word);
+  return {&word, [this](std::uint64_t* known) {
+            const std::scoped_lock again(mutex_);
+            std::erase(stop_words_, known);
+          }};
+}
+
+void Watchdog::fail(const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  // Ranks that cannot start share one cause. To one that runs, another's trouble is remote.
+  const bool joining = seat().standing.load().presence == Presence::joining;
+  settle({error,
+          {joining ? error.code() : ErrorCode::remote,
+           error.code() == ErrorCode::remote ? error.what()
+                                             : formatted("rank {}: {}", rank(), error.what())}});
+}
+
+void Watchdog::abort() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) return;
+  for (const Engagement& open : open_engagements(board(), rank()))
+    log(LogLevel::info, "rank {} is aborted in {}", rank(), describe(board(), open));
+  seat().failure.post({ErrorCode::remote, formatted("rank {} (process {}) aborted the communicator",
+                                                    rank(), seat().process.pid)});
+  stop_calls(aborted_error(rank()));
+}
+
+std::optional<Error> Watchdog::examine() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto diagnosis = failure_ ? std::nullopt : diagnose()) settle(*diagnosis);
+  }
+  return failure();
+}
+
+void Watchdog::leave() noexcept {
+  std::thread thread;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(leaving_, true)) return;
+    try {
+      stop_calls({ErrorCode::invalid_usage,
+                  formatted("the communicator of rank {} was finalised or destroyed", rank())});
+    } catch (const std::bad_alloc&) {
+      set_stopped(journal_.stop);
+    }
+    fault_ = nullptr;
+    seat().heartbeat = board_time();
+    seat().standing = {Presence::left, 0};
+    coroners_.clear();
+    thread = std::move(thread_);
+  }
+  wakeup_.notify_all();
+  thread.join();
+}
+
+void Watchdog::begin_meeting() {
+  if (const auto error = failure()) throw Error(*error);
+  seat().meetings_started = seat().meetings_finished + 1;
+}
+
+void Watchdog::check_meeting() {
+  if (!meeting_deadline_) meeting_deadline_.emplace(options_.timeout_seconds);
+  if (meeting_deadline_->passed()) {
+    const std::scoped_lock lock(mutex_);
+    const Engagement meeting{rank(), std::nullopt, seat().meetings_started};
+    settle(diagnose().value_or(time_out(meeting)));
+  }
+  if (const auto error = failure()) throw Error(*error);
+}
+
+void Watchdog::end_meeting() {
+  meeting_deadline_.reset();
+  if (seat().meetings_finished == 0) {
+    // All are seated now, and none can finish initialising before this is done.
+    const std::scoped_lock lock(mutex_);
+    for (int peer = 0; peer < board().size(); ++peer) coroner_of(peer);
+  }
+  seat().meetings_finished = seat().meetings_started.load();
+}
+
+void Watchdog::watch() {
+  const Lifeline lifeline(seat());
+  std::unique_lock lock(mutex_);
+  seat().standing = {Presence::joining, 0};
+  wakeup_.notify_all();
+  do {
+    try {
+      tick();
+    } catch (const std::bad_alloc&) {
+      continue;  // The next tick finds the same.
+    }
+  } while (!wakeup_.wait_for(lock, kTick, [&] { return leaving_; }));
+}
+
+void Watchdog::tick() {
+  seat().heartbeat = board_time();
+  record_deaths();  // Even after a failure, for the survivors that shrink.
+  if (failure_) return;
+  if (const auto diagnosis = diagnose()) return settle(*diagnosis);
+  warn_of_stalls();
+}
+
+Coroner& Watchdog::coroner_of(int peer) {
+  return coroners_.try_emplace(peer, board().seat(peer).process, seat().process).first->second;
+}
+
+void Watchdog::record_deaths() {
+  for (int peer = 0; peer < board().size(); ++peer) {
+    Seat& other = board().seat(peer);
+    if (!died_unexplained(other)) continue;
+    Standing alive = other.standing;
+    if (const auto verdict = coroner_of(peer).verdict(); verdict && alive.attends())
+      other.standing.compare_exchange_strong(alive, *verdict);
+  }
+}
+
+/// Causes win over what may be their effects, and are looked for after them.
+std::optional<Diagnosis> Watchdog::diagnose() const {
+  const std::optional<Finding> fault = fault_ ? fault_() : std::nullopt;
+  std::optional<Diagnosis> desertion = find_desertion(board(), rank());
+  for (int peer = 0; peer < board().size(); ++peer) {
+    if (died_unexplained(board().seat(peer))) desertion.reset();
+  }
+
+  if (const auto refusal = board().refusal().read()) return Diagnosis{*refusal, *refusal};
+  if (auto diagnosis = find_mismatch(board(), rank())) return diagnosis;
+  if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
+  if (auto diagnosis = find_killing(board())) return diagnosis;
+  if (!fault) return desertion;
+  for (const Engagement& open : open_engagements(board(), rank())) {
+    if (open.channel == fault->channel) return time_out(open);
+  }
+  const Error error = timeout_error(rank(), *fault, options_.timeout_seconds);
+  return Diagnosis{error, error};
+}
+
+Diagnosis Watchdog::time_out(const Engagement& stalled) const {
+  const Error error(
+      ErrorCode::remote,
+      formatted("rank {} waited {} s (RISER_TIMEOUT) in {}: {}", rank(), options_.timeout_seconds,
+                describe(board(), stalled), blame(board(), stalled)));
+  return {error, error};
+}
+
+/// Time is counted in ticks, so that a rank that was itself frozen accuses nobody.
+void Watchdog::warn_of_stalls() {
+  const double timeout = options_.timeout_seconds;
+  const double first =
+      timeout > 0 ? std::min(timeout / 4, kFirstWarningSeconds) : kFirstWarningSeconds;
+  std::vector<Stall> stalls;
+  for (const Engagement& open : open_engagements(board(), rank())) {
+    const auto known = std::ranges::find(stalls_, open, &Stall::engagement);
+    Stall& stall = stalls.emplace_back(known != stalls_.end() ? *known : Stall{open, 0, first});
+    if (known != stalls_.end()) stall.seconds += kTick.count();
+    if (stall.seconds < stall.next_warning_seconds || awaited(board(), open).empty()) continue;
+    stall.next_warning_seconds = 4 * stall.seconds;
+    log(LogLevel::warn, "{}",
+        with_name(formatted("rank {} is still waiting after {:.1f} s in {}: {}", rank(),
+                            stall.seconds, describe(board(), open), blame(board(), open))));
+  }
+  stalls_ = std::move(stalls);
+}
+
+void Watchdog::settle(const Diagnosis& diagnosis) {
+  if (failure_) return;
+  seat().failure.post(diagnosis.for_peers);
+  // No call may ever return a running rank's error. A joining one's always does.
+  if (fault_) announce_error(with_name(diagnosis.own.what()));
+  stop_calls(diagnosis.own);
+}
+
+void Watchdog::stop_calls(const Error& error) {
+  if (!failure_) failure_.emplace(error.code(), with_name(error.what()));
+  set_stopped(journal_.stop);
+  for (std::uint64_t* word : stop_words_) set_stopped(*word);
+}
+
+std::string Watchdog::with_name(std::string_view text) const {
+  return options_.name.empty() ? std::string(text)
+                               : formatted("communicator \"{}\": {}", options_.name, text);
+}
+
+}  // namespace riser

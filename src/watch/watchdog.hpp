@@ -1,0 +1,105 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "watch/diagnosis.hpp"
+#include "watch/lifeline.hpp"
+
+namespace riser {
+
+/// Keeps one rank's seat on the board, watches the others from a thread, and holds the first error
+/// that broke the rank. Any thread may call it, but only one at a time holds a meeting.
+class Watchdog {
+ public:
+  struct Options {
+    int rank = 0;
+    double timeout_seconds = 0;
+    std::string name = {};    ///< Of the communicator, for messages.
+    std::string device = {};  ///< For `riser status`.
+    std::stop_token aborted = {};
+  };
+
+  /// While it lives, a failure sets a word to kStopped, unless that is set already.
+  using StopWord = std::unique_ptr<std::uint64_t, std::function<void(std::uint64_t*)>>;
+  static constexpr std::uint64_t kStopped = 1;
+
+  /// Returns once the seat is taken, in the first meeting.
+  Watchdog(SharedBoard board, Options options);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
+
+  [[nodiscard]] const Board& board() const { return *board_; }
+  [[nodiscard]] int rank() const { return options_.rank; }
+  [[nodiscard]] Seat& seat() const { return board_->seat(rank()); }
+  [[nodiscard]] Journal& journal() const { return journal_; }
+
+  /// Ends initialisation. `fault`, the executor's own finding, is asked until the rank fails or
+  /// leaves.
+  void start_running(std::function<std::optional<Finding>()> fault);
+
+  /// Costs one load while all is well.
+  [[nodiscard]] std::optional<Error> failure();
+  [[nodiscard]] StopWord stop_on_failure(std::uint64_t& word);
+
+  /// These end the rank's calls for good. The first failure is the one that stays.
+  void fail(const Error& error);
+  void abort();
+  /// For a rank whose calls are over. It also ends the watching.
+  void leave() noexcept;
+  /// Looks for a failure now, and not at the next tick.
+  [[nodiscard]] std::optional<Error> examine();
+
+  /// Does nothing in a meeting that has begun, except to throw the rank's failure.
+  void begin_meeting();
+  /// For a meeting that has to wait: throws the failure, which after too long is a timeout.
+  void check_meeting();
+  void end_meeting();
+
+ private:
+  struct Stall {
+    Engagement engagement;
+    double seconds;
+    double next_warning_seconds;
+  };
+
+  void watch();
+  void tick();
+  void record_deaths();
+  Coroner& coroner_of(int peer);
+  [[nodiscard]] std::optional<Diagnosis> diagnose() const;
+  [[nodiscard]] Diagnosis time_out(const Engagement& stalled) const;
+  void warn_of_stalls();
+  void settle(const Diagnosis& diagnosis);
+  void stop_calls(const Error& error);
+  [[nodiscard]] std::string with_name(std::string_view text) const;
+
+  SharedBoard board_;
+  Options options_;
+  Journal& journal_;
+  std::optional<Deadline> meeting_deadline_;
+
+  std::mutex mutex_;  ///< Guards what follows.
+  std::condition_variable wakeup_;
+  std::optional<Error> failure_;
+  std::function<std::optional<Finding>()> fault_;
+  std::vector<std::uint64_t*> stop_words_;
+  std::map<int, Coroner> coroners_;
+  std::vector<Stall> stalls_;
+  bool leaving_ = false;
+
+  std::thread thread_;
+  std::optional<std::stop_callback<std::function<void()>>> on_abort_;
+};
+
+}  // namespace riser

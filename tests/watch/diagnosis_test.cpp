@@ -1,0 +1,99 @@
+// Boards filled in by the test, for states that real ranks cannot be made to hold.
+#include "watch/diagnosis.hpp"
+
+#include <gmock/gmock.h>
+
+#include "watch/lifeline.hpp"
+#include "watch/report.hpp"
+
+namespace riser::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+class Diagnosing : public testing::Test {
+ protected:
+  static constexpr int kRanks = 12;
+
+  Diagnosing() {
+    for (int rank = 0; rank < kRanks; ++rank) {
+      board_->seat(rank).standing = {Presence::running, 0};
+      board_->seat(rank).heartbeat = UINT64_MAX;  // Never stale.
+    }
+  }
+
+  ChannelLog& log_of(int rank) { return *board_->journal(rank).log(Channel::collectives()); }
+
+  void start(int rank, std::uint64_t number, std::uint64_t count = 8) {
+    const Signature call{
+        count, Collective::all_reduce, Algorithm::ring, DataType::int8, ReduceOp::sum, 0, 0};
+    log_of(rank).recent[number % ChannelLog::kRecent] = numbered(call.pack(), number);
+    log_of(rank).started = number;
+    finish(rank, number - 1);
+  }
+
+  void finish(int rank, std::uint64_t number) { std::ranges::fill(log_of(rank).finished, number); }
+
+  SharedBoard board_ = SharedBoard::create(kRanks);
+};
+
+TEST_F(Diagnosing, ComparesCallsByNumberAcrossAWrap) {
+  for (const std::uint64_t wrap : {std::uint64_t{1} << 32, std::uint64_t{0}}) {
+    for (std::uint64_t number = wrap - 3; number != wrap + 3; ++number)
+      start(0, number, number % 7);
+    for (std::uint64_t number = wrap - 3; number != wrap; ++number) start(1, number, number % 7);
+    EXPECT_FALSE(find_mismatch(*board_, 0));
+    EXPECT_FALSE(find_mismatch(*board_, 1));
+    EXPECT_FALSE(is_started(*board_, {1, Channel::collectives(), wrap + 1}));
+    EXPECT_TRUE(is_finished(*board_, {0, Channel::collectives(), wrap - 1}));
+    start(1, wrap + 1, 99);
+    EXPECT_THAT(find_mismatch(*board_, 0).value().own.what(), HasSubstr("count 99"));
+    log_of(0) = log_of(1) = {};
+  }
+}
+
+TEST_F(Diagnosing, IgnoresASignatureThatIsHalfWritten) {
+  start(0, 33, 5);
+  start(1, 1, 6);
+  log_of(1).recent[1].second = log_of(0).recent[1].second;
+  log_of(1).started = 33;
+  EXPECT_FALSE(find_mismatch(*board_, 0));
+}
+
+TEST_F(Diagnosing, NeedsEveryLaneOfAPeerThatHasLeft) {
+  start(0, 5);
+  finish(1, 5);
+  board_->seat(1).standing = {Presence::left, 0};
+  EXPECT_FALSE(find_desertion(*board_, 0));
+  log_of(1).finished[kMaxLanes - 1] = 4;
+  EXPECT_THAT(find_desertion(*board_, 0).value().own.what(),
+              HasSubstr("rank 1 (process 0) has left"));
+}
+
+TEST_F(Diagnosing, TakesAnUnknownEndForAKillingOnlyInsideACall) {
+  Coroner coroner({.pid = 1, .pid_namespace = 7, .start_time = 0}, this_process());
+  board_->seat(3).standing = coroner.verdict().value();
+  start(3, 1);
+  EXPECT_THAT(find_killing(*board_).value().own.what(),
+              HasSubstr("rank 3 (process 0) has exited or was killed"));
+  finish(3, 1);
+  EXPECT_FALSE(find_killing(*board_));
+}
+
+TEST_F(Diagnosing, NamesOnlyTheFirstFewOfManyLateRanks) {
+  start(0, 1);
+  start(1, 1);
+  EXPECT_THAT(blame(*board_, {0, Channel::collectives(), 1}),
+              AllOf(HasSubstr("rank 2 (process 0) has made no call yet"), HasSubstr("and 6 more"),
+                    Not(HasSubstr("rank 1 "))));
+}
+
+TEST_F(Diagnosing, KeepsControlCharactersOffTheTerminal) {
+  board_->seat(0).name.set("\x1b[2J" + std::string(100, 'x'));
+  EXPECT_EQ(report_on(*board_, 1).name, "?[2J" + std::string(60, 'x'));
+}
+
+}  // namespace
+}  // namespace riser::test
