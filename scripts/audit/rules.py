@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from code_object import Kernel
 
 _LONG_BRANCH_INSTRUCTIONS = 8
+# With these, three workgroups fit on each of the smallest card's 14 processors, and a kernel has 32.
+_MOST_REGISTERS = 160
 
 
 def _calls(kernel: Kernel) -> Iterator[str]:
@@ -54,6 +56,8 @@ def launch_flaws(kernel: Kernel) -> Iterator[str]:
 
 
 def collective_flaws(kernel: Kernel) -> Iterator[str]:
+    if (registers := kernel.number("vgpr_count")) > _MOST_REGISTERS:
+        yield f"takes {registers} registers, so its workgroups might not all run at once"
     if any(re.match(r"v_fma_mix(lo|hi)_", instruction) for instruction in kernel.instructions):
         yield "fuses arithmetic into a conversion, and so departs from the defined results"
     for instruction in kernel.instructions:

@@ -77,63 +77,53 @@ struct Arithmetic : Element<T> {
   }
 };
 
-namespace detail {
-
-template <class T, class Visitor>
-RISER_ARITHMETIC void visit_op(ReduceOp op, Visitor& visit) {
-  switch (op) {
-    case ReduceOp::sum:
-      return visit(Arithmetic<T, ReduceOp::sum>{});
-    case ReduceOp::prod:
-      return visit(Arithmetic<T, ReduceOp::prod>{});
-    case ReduceOp::max:
-      return visit(Arithmetic<T, ReduceOp::max>{});
-    case ReduceOp::min:
-      return visit(Arithmetic<T, ReduceOp::min>{});
-    case ReduceOp::avg:
-      return visit(Arithmetic<T, ReduceOp::avg>{});
+/// Calls `visit` with a value of the element type.
+template <class Visitor>
+RISER_ARITHMETIC void visit_type(DataType type, Visitor visit) {
+  switch (type) {
+    case DataType::int8:
+      return visit(std::int8_t{});
+    case DataType::uint8:
+      return visit(std::uint8_t{});
+    case DataType::int32:
+      return visit(std::int32_t{});
+    case DataType::uint32:
+      return visit(std::uint32_t{});
+    case DataType::int64:
+      return visit(std::int64_t{});
+    case DataType::uint64:
+      return visit(std::uint64_t{});
+    case DataType::float16:
+      return visit(Float16{});
+    case DataType::float32:
+      return visit(float{});
+    case DataType::float64:
+      return visit(double{});
+    case DataType::bfloat16:
+      return visit(BFloat16{});
+    case DataType::float8_e4m3:
+      return visit(Float8E4M3{});
+    case DataType::float8_e5m2:
+      return visit(Float8E5M2{});
   }
 }
-
-/// A sum or product has the same bits whether or not it is signed, so one copy serves both.
-template <class Signed, class Visitor>
-RISER_ARITHMETIC void visit_integer(bool is_signed, ReduceOp op, Visitor& visit) {
-  if (is_signed && op == ReduceOp::max) return visit(Arithmetic<Signed, ReduceOp::max>{});
-  if (is_signed && op == ReduceOp::min) return visit(Arithmetic<Signed, ReduceOp::min>{});
-  if (is_signed && op == ReduceOp::avg) return visit(Arithmetic<Signed, ReduceOp::avg>{});
-  using Unsigned = std::make_unsigned_t<Signed>;
-  if (op == kPreMulSum) return visit(Arithmetic<Unsigned, kPreMulSum>{});
-  visit_op<Unsigned>(op, visit);
-}
-
-}  // namespace detail
 
 /// Calls `visit` with the Arithmetic for a type and an operation.
 template <class Visitor>
-RISER_ARITHMETIC void visit_arithmetic(DataType type, ReduceOp op, Visitor visit) {
-  switch (type) {
-    case DataType::int8:
-    case DataType::uint8:
-      return detail::visit_integer<std::int8_t>(type == DataType::int8, op, visit);
-    case DataType::int32:
-    case DataType::uint32:
-      return detail::visit_integer<std::int32_t>(type == DataType::int32, op, visit);
-    case DataType::int64:
-    case DataType::uint64:
-      return detail::visit_integer<std::int64_t>(type == DataType::int64, op, visit);
-    case DataType::float16:
-      return detail::visit_op<Float16>(op, visit);
-    case DataType::bfloat16:
-      return detail::visit_op<BFloat16>(op, visit);
-    case DataType::float32:
-      return detail::visit_op<float>(op, visit);
-    case DataType::float64:
-      return detail::visit_op<double>(op, visit);
-    case DataType::float8_e4m3:
-      return detail::visit_op<Float8E4M3>(op, visit);
-    case DataType::float8_e5m2:
-      return detail::visit_op<Float8E5M2>(op, visit);
-  }
+void visit_arithmetic(DataType type, ReduceOp op, Visitor visit) {
+  visit_type(type, [&]<class T>(T) {
+    if (op == ReduceOp::max) return visit(Arithmetic<T, ReduceOp::max>{});
+    if (op == ReduceOp::min) return visit(Arithmetic<T, ReduceOp::min>{});
+    if (op == ReduceOp::avg) return visit(Arithmetic<T, ReduceOp::avg>{});
+    // A sum or product has the same bits whether or not it is signed, so one copy serves both.
+    using Signless = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                                 std::type_identity<T>>::type;
+    if constexpr (std::is_integral_v<T>) {
+      if (op == kPreMulSum) return visit(Arithmetic<Signless, kPreMulSum>{});
+    }
+    if (op == ReduceOp::prod) return visit(Arithmetic<Signless, ReduceOp::prod>{});
+    return visit(Arithmetic<Signless, ReduceOp::sum>{});
+  });
 }
 
 }  // namespace riser

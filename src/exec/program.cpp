@@ -79,12 +79,12 @@ std::uint64_t observe(std::uint64_t& word) {
 Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t factor) {
   Reduction reduction{factor, 1, static_cast<std::uint16_t>(ranks), type, op};
   if (!reduction.rescales()) return reduction;
-  visit_arithmetic(type, ReduceOp::sum, [&]<class A>(A) {
-    if constexpr (std::is_floating_point_v<typename A::Wide>) {
+  visit_type(type, [&]<class T>(T) {
+    if constexpr (!std::is_integral_v<T>) {
       reduction.op = ReduceOp::avg;
       if (op != ReduceOp::avg) return;
       const float scale = 1.0F / static_cast<float>(std::bit_ceil(reduction.ranks));
-      const auto element = A::narrow(scale);
+      const auto element = Element<T>::narrow(scale);
       std::memcpy(&reduction.factor, &element, sizeof element);
       reduction.divisor = scale * static_cast<float>(ranks);
     }

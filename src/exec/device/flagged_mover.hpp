@@ -12,6 +12,7 @@ namespace riser::kernel {
 RISER_DEVICE std::uint64_t load_bytes(const std::byte* from, std::uint32_t bytes) {
   if (bytes == sizeof(std::uint64_t)) return device::load<std::uint64_t>(from);
   std::uint64_t value = 0;
+  RISER_NO_UNROLL
   for (std::uint32_t i = 0; i < bytes; ++i)
     value |= std::uint64_t{device::load<std::uint8_t>(from + i)} << 8 * i;
   return value;
@@ -19,6 +20,7 @@ RISER_DEVICE std::uint64_t load_bytes(const std::byte* from, std::uint32_t bytes
 
 RISER_DEVICE void store_bytes(std::byte* to, std::uint64_t value, std::uint32_t bytes) {
   if (bytes == sizeof value) return device::store(to, value);
+  RISER_NO_UNROLL
   for (std::uint32_t i = 0; i < bytes; ++i)
     device::store(to + i, static_cast<std::uint8_t>(value >> 8 * i));
 }
@@ -33,7 +35,7 @@ class FlaggedMover {
  public:
   /// For a thread beyond the first wave.
   RISER_DEVICE FlaggedMover(const Move& move, const SlotFlags& flags, std::uint32_t chunk_bytes)
-      : move_(move), flags_(flags), unit_(move.thread - kWaveThreads) {
+      : move_(move), flags_(flags), unit_(unhoisted(move.thread) - kWaveThreads) {
     const std::uint32_t rest = offset() < chunk_bytes ? chunk_bytes - offset() : 0;
     bytes_ = rest < ccnuma::kUnitBytes ? rest : ccnuma::kUnitBytes;
   }
@@ -74,8 +76,9 @@ class FlaggedMover {
 
   RISER_DEVICE void give() {
     if (bytes_ != 0 && !move_.step.only_copies(move_.reduction)) {
-      visit_arithmetic(move_.reduction.type, move_.reduction.op, Reducer{move_, units_});
+      visit_type(move_.reduction.type, [&]<class T>(T) RISER_INLINE { reduce<T>(); });
     }
+    RISER_NO_UNROLL
     for (std::uint32_t i = 0; i < move_.step.target_count; ++i) {
       std::byte* to = move_.operands.targets[i];
       if (!is_queue(move_.step.targets[i])) {
@@ -90,23 +93,18 @@ class FlaggedMover {
 
  private:
   /// Leaves the result in the first unit.
-  struct Reducer {
-    const Move& move;
-    std::uint64_t (&units)[kMaxOperands];
-
-    template <class A>
-    RISER_DEVICE void operator()(A /*arithmetic*/) const {
-      Accumulator<A, ccnuma::kUnitBytes / sizeof(typename A::Stored), std::uint64_t> sums;
-      sums.template take<true>(move, 0, units[0]);
-      for (std::uint32_t source = 1; source < move.step.source_count; ++source) {
-        sums.template take<false>(move, source, units[1]);
-        // Registers cannot be indexed, so the units move up instead.
-        RISER_UNROLL
-        for (std::uint32_t i = 1; i + 1 < kMaxOperands; ++i) units[i] = units[i + 1];
-      }
-      units[0] = sums.result(move);
+  template <class T>
+  RISER_DEVICE void reduce() {
+    Accumulator<T, std::uint64_t> sums;
+    RISER_NO_UNROLL
+    for (std::uint32_t source = 0; source < move_.step.source_count; ++source) {
+      sums.take(move_, source, units_[0]);
+      // Registers cannot be indexed, so the units move up instead.
+      RISER_UNROLL
+      for (std::uint32_t i = 0; i + 1 < kMaxOperands; ++i) units_[i] = units_[i + 1];
     }
-  };
+    units_[0] = sums.result(move_);
+  }
 
   [[nodiscard]] RISER_DEVICE std::uint32_t offset() const { return unit_ * ccnuma::kUnitBytes; }
   [[nodiscard]] RISER_DEVICE ccnuma::FlaggedSlot source(std::uint32_t i) const {

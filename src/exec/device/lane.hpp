@@ -9,21 +9,24 @@
 
 namespace riser::kernel {
 
-/// In LDS. A thread that cannot go on writes its index plus one to a vote, which every thread reads
-/// after the next barrier. Each part is written and read between different pairs of barriers.
+/// Why a thread voted. Without a kind, somebody else had failed or aborted first.
+struct alignas(8) Trouble {
+  FaultKind kind;
+  std::uint8_t reader;
+  std::uint32_t end;
+  ccnuma::Tag theirs;
+};
+
+/// In LDS. A thread that cannot go on posts its trouble, and votes with that one's index plus one.
+/// Every thread reads the vote after the next barrier. Each part is written and read between
+/// different pairs of barriers.
 struct Board {
   Operands operands;
   SlotFlags flags;
+  ccnuma::Turn turns[kAttendants];    ///< Kept here during a transfer, which needs the registers.
+  Trouble troubles[kAttendants + 1];  ///< All other threads share the last.
   std::uint32_t early_vote;
   std::uint32_t late_vote;
-};
-
-/// Why a thread voted. Without a kind, somebody else had failed or aborted first.
-struct Trouble {
-  FaultKind kind = FaultKind::none;
-  std::uint32_t end = 0;
-  std::uint32_t reader = 0;
-  ccnuma::Tag theirs{};
 };
 
 /// What a thread knows of the call. Only attendants have a number, and know if it is broken.
@@ -31,20 +34,20 @@ struct CallState {
   Reduction reduction;
   std::uint64_t number = 0;
   bool broken = false;
-  Trouble trouble{};
 };
 
 class Lane {
  public:
-  RISER_DEVICE Lane(const Work& work, std::uint32_t lane, CallState& call)
+  RISER_DEVICE Lane(const Work& work, std::uint32_t lane, const CallState& call)
       : work_(work), lane_(lane), thread_(device::thread_index()), call_(call) {}
 
   /// All threads get the same answer. After false, the board holds a vote.
   RISER_DEVICE bool run() {
     return for_each_step([&](const BoundStep& step, const Chunk& chunk) RISER_INLINE {
-      const ccnuma::Turn turn = attends() ? begin_turn(step, chunk) : ccnuma::Turn{};
+      thread_ = unhoisted(thread_);
+      if (attends()) begin_turn(step, chunk);
       const Move move{board().operands, step, call_.reduction, thread_};
-      return flagged() ? run_flagged(move, chunk, turn) : run_bulk(move, chunk, turn);
+      return flagged() ? run_flagged(move, chunk) : run_bulk(move, chunk);
     });
   }
 
@@ -73,6 +76,12 @@ class Lane {
     return {&work_.journal->stop, work_.timeout_ticks};
   }
 
+  [[nodiscard]] RISER_DEVICE ccnuma::Turn& turn() const { return board().turns[thread_]; }
+  [[nodiscard]] RISER_DEVICE bool has_turn() const { return attends() && turn().slot != nullptr; }
+  [[nodiscard]] RISER_DEVICE ccnuma::FlaggedSlot flagged_slot() const {
+    return {turn().slot, ccnuma::FlaggedSlot::flag_of(turn())};
+  }
+
   template <class Visit>
   RISER_DEVICE bool for_each_step(Visit visit) const {
     const Job& job = work_.job;
@@ -86,32 +95,33 @@ class Lane {
     return true;
   }
 
-  RISER_DEVICE bool run_bulk(const Move& move, const Chunk& chunk, const ccnuma::Turn& turn) {
+  RISER_DEVICE bool run_bulk(const Move& move, const Chunk& chunk) {
     ccnuma::admit();
     if (board().early_vote != 0) return false;
 
     // These loads travel with the payload and are judged afterwards, so they cost no round trip.
-    const bool reads = turn.slot != nullptr && attends_source();
-    const ccnuma::Tag theirs = reads ? ccnuma::read_tag(turn) : ccnuma::Tag{};
+    const bool queued = has_turn();
+    const bool reads = queued && attends_source();
+    const ccnuma::Tag theirs = reads ? ccnuma::read_tag(turn()) : ccnuma::Tag{};
     const std::uint64_t stop = look_at_stop(move.step);
-    if (turn.slot != nullptr && !reads) ccnuma::write_tag(turn, tag());
+    if (queued && !reads) ccnuma::write_tag(turn(), tag());
     move_chunk(move, chunk.bytes);
     if (stop != 0) vote(board().late_vote, {});
     if (reads) judge(move.step, theirs);
 
     ccnuma::seal();
     if (board().late_vote != 0) return false;
-    if (turn.slot != nullptr) ccnuma::end_turn(turn);
+    if (queued) ccnuma::end_turn(turn());
     return true;
   }
 
   /// Nothing is sent on before the tags have been judged, since a word is public once it is stored.
-  RISER_DEVICE bool run_flagged(const Move& move, const Chunk& chunk, const ccnuma::Turn& turn) {
+  RISER_DEVICE bool run_flagged(const Move& move, const Chunk& chunk) {
     device::barrier();
     if (board().early_vote != 0) return false;
 
-    const ccnuma::FlaggedSlot slot(turn.slot, ccnuma::FlaggedSlot::flag_of(turn));
-    const bool reads = turn.slot != nullptr && attends_source();
+    const bool queued = has_turn();
+    const bool reads = queued && attends_source();
     const bool carries = thread_ >= kWaveThreads;
     const std::uint64_t stop = look_at_stop(move.step);
     FlaggedMover mover(move, board().flags, chunk.bytes);
@@ -125,8 +135,8 @@ class Lane {
         give_up(board().late_vote, outcome, mover.missing_end(), 0);
     } else if (reads) {
       ccnuma::Tag theirs{};
-      const auto outcome =
-          ccnuma::poll_until(limits(), [&]() RISER_INLINE { return slot.load_tag(theirs); });
+      const auto outcome = ccnuma::poll_until(
+          limits(), [&]() RISER_INLINE { return flagged_slot().load_tag(theirs); });
       if (outcome == ccnuma::WaitOutcome::arrived) {
         judge(move.step, theirs);
       } else {
@@ -138,8 +148,8 @@ class Lane {
     if (board().late_vote != 0) return false;
 
     // Every load has been looked at, so the credit needs no fence.
-    if (reads) ccnuma::end_turn(turn);
-    if (turn.slot != nullptr && !reads) slot.put_tag(tag());
+    if (reads) ccnuma::end_turn(turn());
+    if (queued && !reads) flagged_slot().put_tag(tag());
     if (carries) mover.give();
     device::barrier();
     return true;
@@ -154,18 +164,22 @@ class Lane {
 
   RISER_DEVICE void judge(const BoundStep& step, ccnuma::Tag theirs) {
     if (theirs != tag())
-      vote(board().late_vote, {FaultKind::mismatch, my_operand(step), 0, theirs});
+      vote(board().late_vote, {FaultKind::mismatch, 0, my_operand(step), theirs});
   }
 
   RISER_DEVICE void give_up(std::uint32_t& ballot, ccnuma::WaitOutcome outcome, std::uint32_t end,
                             std::uint32_t reader) {
     const bool timed_out = outcome == ccnuma::WaitOutcome::timed_out;
-    vote(ballot, {timed_out ? FaultKind::timeout : FaultKind::none, end, reader, {}});
+    vote(ballot, {timed_out ? FaultKind::timeout : FaultKind::none,
+                  static_cast<std::uint8_t>(reader),
+                  end,
+                  {}});
   }
 
   RISER_DEVICE void vote(std::uint32_t& ballot, const Trouble& trouble) {
-    call_.trouble = trouble;
-    ballot = thread_ + 1;
+    const std::uint32_t index = attends() ? thread_ : +kAttendants;
+    board().troubles[index] = trouble;
+    ballot = index + 1;
   }
 
   /// The operand that this attendant attends to. One with none gets the caller's buffer.
@@ -176,7 +190,7 @@ class Lane {
   }
 
   /// Waits for the operand's slot, if it has one, and posts its address on the board.
-  RISER_DEVICE ccnuma::Turn begin_turn(const BoundStep& step, const Chunk& chunk) {
+  RISER_DEVICE void begin_turn(const BoundStep& step, const Chunk& chunk) {
     const std::uint32_t operand = my_operand(step);
     ccnuma::Turn turn{};
     if (call_.broken) {
@@ -202,7 +216,7 @@ class Lane {
           queued ? payload : job.target_at(operand, step, chunk, scratch);
       board().flags.targets[index] = ccnuma::FlaggedSlot::flag_of(turn);
     }
-    return turn;
+    this->turn() = turn;
   }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Turn await_slot(std::uint32_t end) const {
@@ -222,7 +236,7 @@ class Lane {
   const Work& work_;
   std::uint32_t lane_;
   std::uint32_t thread_;
-  CallState& call_;
+  const CallState& call_;
   bool has_looked_ = false;
 };
 

@@ -13,7 +13,7 @@ class Share {
   RISER_DEVICE Share(const Work& work, std::uint32_t first_lane)
       : work_(work),
         first_lane_(first_lane),
-        thread_(device::thread_index()),
+        thread_(unhoisted(device::thread_index())),
         call_{work.job.reduction} {}
 
   RISER_DEVICE void run() {
@@ -67,9 +67,10 @@ class Share {
 
   RISER_DEVICE void fail() {
     const Board& board = device::shared<Board>();
-    if (thread_ + 1 == (board.early_vote | board.late_vote)) {
+    if (thread_ == 0) {
       device::store_system(&work_.state->broken, std::uint64_t{1});
-      if (call_.trouble.kind != FaultKind::none) record_fault();
+      const Trouble& trouble = board.troubles[(board.early_vote | board.late_vote) - 1];
+      if (trouble.kind != FaultKind::none) record_fault(trouble);
     }
     device::barrier();
     clear_votes();
@@ -84,16 +85,12 @@ class Share {
   }
 
   /// Tells the host, and stops the other workgroups.
-  RISER_DEVICE void record_fault() const {
+  RISER_DEVICE void record_fault(const Trouble& trouble) const {
     Fault* fault = &work_.journal->faults[device::group_index()];
-    const Trouble& trouble = call_.trouble;
-    // The thread that found it need not be an attendant.
-    const auto number =
-        device::load<std::uint64_t>(work_.state->calls(work_.job.channel, first_lane_, 0)) + 1;
     device::store_system(&fault->channel, std::uint64_t{work_.job.channel.index});
     device::store_system(&fault->end, std::uint64_t{trouble.end});
     device::store_system(&fault->reader, std::uint64_t{trouble.reader});
-    report(&fault->mine, numbered(work_.job.signature, number));
+    report(&fault->mine, numbered(work_.job.signature, call_.number));
     report(&fault->theirs, trouble.theirs);
     device::release();
     device::store_system(&fault->kind, static_cast<std::uint64_t>(trouble.kind));
