@@ -40,6 +40,35 @@ TEST(CppApi, RunsTheCollectivesOnHostRanks) {
   }));
 }
 
+TEST(CppApi, SplitsAndJoinsBlocks) {
+  in_child({}, [] {
+    auto comms = Communicator::create_all(std::array{Device::host(), Device::host()});
+    on_threads(2, [&](int rank) {
+      Communicator& comm = comms[rank];
+      const std::array<int, 2> both{1 + rank, 10 + rank};
+      std::array<int, 2> two{};
+      std::array<int, 1> one{};
+      comm.reduce_scatter(both, one);
+      EXPECT_EQ(one[0], rank == 0 ? 3 : 21);
+      comm.all_gather(one, two);
+      EXPECT_THAT(two, ElementsAre(3, 21));
+      comm.all_to_all(both, two);
+      EXPECT_THAT(two, rank == 0 ? ElementsAre(1, 2) : ElementsAre(10, 11));
+      comm.scatter(rank == 1 ? Input(both) : Input(), one, 1);
+      EXPECT_EQ(one[0], rank == 0 ? 2 : 11);
+      comm.reduce(both, rank == 0 ? Output(two) : Output(), 0, ReduceOp::prod);
+      EXPECT_THAT(two, rank == 0 ? ElementsAre(2, 110) : ElementsAre(10, 11));
+      group([&] {
+        comm.recv(two, 1 - rank);
+        comm.send(both, 1 - rank);
+      });
+      EXPECT_THAT(two, ElementsAre(2 - rank, 11 - rank));
+      EXPECT_THAT([&] { comm.reduce_scatter(one, one); },
+                  FailsWith(ErrorCode::invalid_argument, "2 ranks cannot share"));
+    });
+  });
+}
+
 TEST(CppApi, DrivesCardsFromOneThreadInAGroup) {
   in_child({{"RISER_VGPU", "p2p:2"}}, [] {
     auto comms = Communicator::create_all(std::array{Device::card(1), Device::card(0)});

@@ -1,44 +1,12 @@
 #include <gmock/gmock.h>
 
 #include <deque>
-#include <future>
+#include <thread>
 
 #include "tests/support/checked_call.hpp"
 
 namespace riser::test {
 namespace {
-
-void select(const TestRank& rank) {
-  if (rank.on_card) {
-    EXPECT_HIP(hipSetDevice(rank.rank));
-  }
-}
-
-/// Runs the cases on every rank of every communicator, from this one thread, in one group.
-void check_from_one_thread(const std::vector<std::vector<TestRank>>& communicators,
-                           const std::vector<Case>& cases) {
-  std::deque<CheckedCall> calls;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    for (const TestRank& rank : communicators[i % communicators.size()]) {
-      select(rank);
-      calls.emplace_back(rank, cases[i]);
-    }
-  }
-  EXPECT_NCCL(ncclGroupStart());
-  for (const CheckedCall& call : calls) {
-    EXPECT_NCCL(ncclGroupStart());
-    EXPECT_NCCL(call.start());
-    EXPECT_NCCL(ncclGroupEnd());
-  }
-  EXPECT_NCCL(ncclGroupEnd());
-  for (const auto& ranks : communicators) {
-    for (const TestRank& rank : ranks) {
-      select(rank);
-      EXPECT_NCCL(rank.finish());
-    }
-  }
-  for (const CheckedCall& call : calls) call.verify();
-}
 
 class Groups : public testing::TestWithParam<Cluster> {};
 
@@ -94,24 +62,47 @@ TEST_P(Groups, RunNothingWhenOneCallIsRefused) {
   });
 }
 
+TEST_P(Groups, MayHoldThousandsOfCalls) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    constexpr std::size_t kCalls = 2100;
+    const Buffer buffer(self, Bytes(kCalls, std::byte{1}));
+    EXPECT_NCCL(ncclGroupStart());
+    for (std::byte* element = buffer.data(); element < buffer.data() + kCalls; ++element) {
+      const std::size_t count = (element - buffer.data()) % 50 == 49 ? 1 : 0;
+      EXPECT_NCCL(
+          ncclAllReduce(element, element, count, ncclInt8, ncclSum, self.comm, self.stream));
+    }
+    EXPECT_NCCL(ncclGroupEnd());
+    EXPECT_NCCL(self.finish());
+    Bytes expected(kCalls, std::byte{1});
+    for (std::size_t i = 49; i < kCalls; i += 50) expected[i] = static_cast<std::byte>(self.size);
+    EXPECT_TRUE(same_bytes(buffer.read(), expected));
+  });
+}
+
+TEST_P(Groups, CanBeSimulatedWithoutRunning) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    const Bytes contents(1 << 20, std::byte{1});
+    const Buffer buffer(self, contents);
+    const auto estimate = [&](std::size_t count) {
+      ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+      EXPECT_NCCL(ncclGroupStart());
+      EXPECT_NCCL(ncclAllReduce(buffer.data(), buffer.data(), count, ncclInt8, ncclSum, self.comm,
+                                self.stream));
+      EXPECT_NCCL(ncclGroupSimulateEnd(&info));
+      return info.estimatedTime;
+    };
+    EXPECT_GT(estimate(1), 0);
+    EXPECT_GT(estimate(contents.size()), 10 * estimate(1));
+    check(self, {Kind::all_reduce, 10});
+    EXPECT_TRUE(same_bytes(buffer.read(), contents));
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Groups,
                          testing::Values(Cluster{kHostRanks, 3}, Cluster{"p2p", 3},
                                          Cluster{"no-p2p", 3}),
                          testing::PrintToStringParamName());
-
-/// Holds a stream until it is opened.
-class Gate {
- public:
-  explicit Gate(hipStream_t stream) {
-    EXPECT_HIP(hipLaunchHostFunc(
-        stream, [](void* opened) { static_cast<std::future<void>*>(opened)->wait(); }, &opened_));
-  }
-  void open() { promise_.set_value(); }
-
- private:
-  std::promise<void> promise_;
-  std::future<void> opened_ = promise_.get_future();
-};
 
 TEST(Streams, CallsReturnBeforeTheyRunAndLongListsOutliveThem) {
   run_ranks({"p2p", 2}, [](TestRank& self) {

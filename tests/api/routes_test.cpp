@@ -74,6 +74,122 @@ TEST(Routes, AQueueWithSeveralReadersIsWrittenToHostMemoryOnce) {
   });
 }
 
+/// By card, then home: what one allreduce with the default settings moves.
+using Matrix = std::vector<std::map<int, RiserVgpuTraffic>>;
+
+Matrix traffic_of_all_reduce(const std::vector<TestRank>& ranks, std::size_t bytes) {
+  const auto snapshot = [&] {
+    Matrix matrix(ranks.size());
+    for (const TestRank& self : ranks) {
+      for (int home = kHost; home < self.size; ++home)
+        matrix[self.rank][home] = riser_vgpu_traffic(self.rank, home);
+    }
+    return matrix;
+  };
+  const Matrix before = snapshot();
+  check_from_one_thread({ranks}, {{Kind::all_reduce, bytes / 8, ncclInt64}});
+  Matrix moved = snapshot();
+  for (std::size_t card = 0; card < moved.size(); ++card) {
+    for (auto& [home, traffic] : moved[card]) {
+      traffic.payload_written -= before[card].at(home).payload_written;
+      traffic.payload_read -= before[card].at(home).payload_read;
+      traffic.flags_written -= before[card].at(home).flags_written;
+    }
+  }
+  return moved;
+}
+
+class LinkSweep : public testing::TestWithParam<Cluster> {};
+
+/// A card's own input, once for each memory that a peer reads, is all that it writes: it forwards
+/// nothing.
+TEST_P(LinkSweep, SmallAllReducesCrossOnce) {
+  in_child(GetParam().environment(), [] {
+    const auto ranks = init_all(GetParam());
+    for (const std::size_t bytes : {8, 1024, 16'384}) {
+      const bool flagged = bytes <= 1024;
+      const Matrix moved = traffic_of_all_reduce(ranks, bytes);
+      for (const TestRank& self : ranks) {
+        for (const auto& [home, traffic] : moved[self.rank]) {
+          if (home == self.rank) continue;
+          const std::size_t copies = (home == kHost) == (GetParam().rig == "no-p2p") ? 1 : 0;
+
+          constexpr std::size_t kSignature = sizeof(std::uint64_t[2]);
+          EXPECT_EQ(traffic.payload_written, flagged ? 0 : copies * (bytes + kSignature));
+          const std::size_t words = flagged ? copies * 2 * (bytes + kSignature) : 0;
+          // Beside them go a credit, a flag and a flush, or to the host, credits and the journal.
+          EXPECT_GE(traffic.flags_written, words);
+          EXPECT_LE(traffic.flags_written, words + (home == kHost ? 160 : 20));
+        }
+      }
+    }
+  });
+}
+
+TEST_P(LinkSweep, LargeAllReducesLoadEachLinkWithinTwoPercentOfTheLeast) {
+  in_child(GetParam().environment(), [] {
+    constexpr std::size_t kLarge = 4 << 20;
+    const int n = GetParam().ranks;
+    const Matrix moved = traffic_of_all_reduce(init_all(GetParam()), kLarge);
+    std::vector<double> up(n);
+    std::vector<double> down(n);
+    double dram = 0;
+    for (int card = 0; card < n; ++card) {
+      for (const auto& [home, traffic] : moved[card]) {
+        if (home == card) continue;
+        const double written = static_cast<double>(traffic.payload_written) / kLarge;
+        const double read = static_cast<double>(traffic.payload_read) / kLarge;
+        up[card] += written;
+        down[card] += read;
+        (home == kHost ? dram : down[home]) += written;
+        (home == kHost ? dram : up[home]) += read;
+      }
+    }
+    const double least = 2.0 * (n - 1) / n;
+    EXPECT_THAT(down, testing::Each(testing::DoubleNear(least, 0.02 * least)));
+    // Through host memory, a card writes its reduced slice once for all readers.
+    const bool p2p = GetParam().rig == "p2p";
+    EXPECT_THAT(up, testing::Each(testing::DoubleNear(p2p ? least : 1, p2p ? 0.02 * least : 0.02)));
+    EXPECT_NEAR(dram, p2p ? 0 : 3 * n - 2, 0.02 * n);
+    std::cout << "The busiest direction carries "
+              << std::max(std::ranges::max(up), std::ranges::max(down)) / least
+              << " of the least.\n"
+              << std::flush;
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(All, LinkSweep,
+                         testing::Values(Cluster{"p2p", 2}, Cluster{"p2p", 3}, Cluster{"p2p", 7},
+                                         Cluster{"p2p", 8}, Cluster{"no-p2p", 2},
+                                         Cluster{"no-p2p", 4}, Cluster{"no-p2p", 8}),
+                         testing::PrintToStringParamName());
+
+/// Queues start 16 messages before their counters wrap.
+TEST(Routes, FlaggedSlotsAreOverwrittenWholeWhenTheirFlagsStartAgain) {
+  in_child({{"RISER_VGPU", "p2p:2"}}, [] {
+    const auto ranks = init_all({"p2p", 2});
+    for (int message = -16; message < 8; ++message) {
+      const bool first_lap = message >= 0 && message < 4;
+      EXPECT_EQ(traffic_of_all_reduce(ranks, 8)[0][1].flags_written,
+                2 * (first_lap ? 1792 : 8) + 32 + 8)
+          << message;
+    }
+  });
+}
+
+TEST(Memory, OfEightCardsStaysWithin64MiBOfVramEach) {
+  in_child({{"RISER_VGPU", "p2p:8"}}, [] {
+    for (const TestRank& rank : init_all({"p2p", 8})) {
+      select(rank);
+      std::size_t free = 0;
+      std::size_t total = 0;
+      EXPECT_HIP(hipMemGetInfo(&free, &total));
+      EXPECT_GT(total - free, 0);
+      EXPECT_LE(total - free, std::size_t{64} << 20);
+    }
+  });
+}
+
 /// In this machine, cards 0 and 2 are on one socket, and cards 1 and 3 on the other.
 const std::string kTwoSockets =
     RISER_SOURCE_DIR "/tests/topology/fixtures/synthetic-two-sockets.xml";
@@ -103,7 +219,9 @@ TEST(Routes, AreLoggedWithTheirReasons) {
     EXPECT_THAT(
         stderr_of([] { init_all({"p2p", 4}); }),
         testing::AllOf(
-            testing::HasSubstr("ring 0 2 1 3"), testing::HasSubstr("rank 0 to rank 2 by p2p"),
+            testing::HasSubstr("ring 0 2 1 3"),
+            testing::HasSubstr("allreduce takes the least modelled time by oneshot (LL) from 1 B"),
+            testing::HasSubstr("rank 0 to rank 2 by p2p"),
             testing::HasSubstr("rank 0 to rank 1 by host: the cards are on different sockets")));
   });
 }

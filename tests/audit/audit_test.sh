@@ -39,6 +39,7 @@ for target in gfx1030 gfx1100 gfx1201; do
   expect "indirect call" collective "$bad" -DFLAW=3
   expect "read-modify-write atomic" collective "$bad" -DFLAW=4
   expect "fuses arithmetic" collective "$bad" -DFLAW=5
+  expect "might not all run at once" collective "$bad" -DFLAW=7
   expect "" launchable "$bad" -DFLAW=4
   expect "is missing" primitives "$bad" -DFLAW=0
 

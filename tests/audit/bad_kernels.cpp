@@ -31,4 +31,6 @@ RISER_KERNEL(unawaited, 64, std::uint64_t* flag) {
   asm volatile("global_wb scope:SCOPE_SYS" ::: "memory");
   store_system(flag, std::uint64_t{1});
 }
+#elif FLAW == 7
+RISER_KERNEL(greedy, 64, int /*unused*/) { asm volatile("" ::: "v200"); }
 #endif

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 #include <random>
 
 namespace riser::test {
@@ -61,19 +62,19 @@ void CheckedCall::make_buffers(const Bytes& bias) {
       spec_.in_place && !input_.empty() && !expected_.empty() && spec_.kind != Kind::shift;
   const bool bias_in_output = !bias.empty() && !in_place && spec_.seed % 2 == 0;
   if (!expected_.empty()) {
-    Bytes initial = bias_in_output ? bias : Bytes(expected_.size(), std::byte{0xee});
+    initial_ = bias_in_output ? bias : Bytes(expected_.size(), std::byte{0xee});
     std::size_t input_offset = 0;
     std::size_t output_offset = 0;
     if (in_place && input_.size() > expected_.size()) {
-      initial = input_;
+      initial_ = input_;
       output_offset = self_.rank * expected_.size();
       std::ranges::copy(expected_, input_.data() + output_offset);
       expected_ = input_;
     } else if (in_place) {
       input_offset = input_.size() < expected_.size() ? self_.rank * input_.size() : 0;
-      std::ranges::copy(input_, initial.data() + input_offset);
+      std::ranges::copy(input_, initial_.data() + input_offset);
     }
-    receive_ = std::make_unique<Buffer>(self_, initial,
+    receive_ = std::make_unique<Buffer>(self_, initial_,
                                         spec_.misaligned ? (spec_.seed + self_.rank) % 16 : 0);
     recvbuff_ = receive_->data() + output_offset;
     if (in_place) sendbuff_ = receive_->data() + input_offset;
@@ -136,6 +137,12 @@ ncclResult_t CheckedCall::call(ncclRedOp_t op, hipStream_t stream) const {
   return ncclGroupEnd();
 }
 
+void CheckedCall::reset() const {
+  if (!receive_) return;
+  EXPECT_HIP(hipMemcpyAsync(receive_->data(), initial_.data(), initial_.size(),
+                            hip::Copy::host_to_device, self_.stream));
+}
+
 void CheckedCall::verify() const {
   SCOPED_TRACE(testing::Message() << "rank " << self_.rank << ", kind "
                                   << static_cast<int>(spec_.kind) << ", count " << spec_.count
@@ -149,6 +156,42 @@ void CheckedCall::verify() const {
   if (send_) {
     EXPECT_TRUE(same_bytes(send_->read(), input_));
   }
+}
+
+Gate::Gate(hipStream_t stream) {
+  EXPECT_HIP(hipLaunchHostFunc(
+      stream, [](void* opened) { static_cast<std::future<void>*>(opened)->wait(); }, &opened_));
+}
+
+void select(const TestRank& rank) {
+  if (rank.on_card) {
+    EXPECT_HIP(hipSetDevice(rank.rank));
+  }
+}
+
+void check_from_one_thread(const std::vector<std::vector<TestRank>>& communicators,
+                           const std::vector<Case>& cases) {
+  std::deque<CheckedCall> calls;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    for (const TestRank& rank : communicators[i % communicators.size()]) {
+      select(rank);
+      calls.emplace_back(rank, cases[i]);
+    }
+  }
+  EXPECT_NCCL(ncclGroupStart());
+  for (const CheckedCall& call : calls) {
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(call.start());
+    EXPECT_NCCL(ncclGroupEnd());
+  }
+  EXPECT_NCCL(ncclGroupEnd());
+  for (const auto& ranks : communicators) {
+    for (const TestRank& rank : ranks) {
+      select(rank);
+      EXPECT_NCCL(rank.finish());
+    }
+  }
+  for (const CheckedCall& call : calls) call.verify();
 }
 
 void check(const TestRank& self, const Case& spec) { check_together(self, {spec}, false); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <memory>
 
 #include "tests/support/ranks.hpp"
@@ -43,6 +44,8 @@ class CheckedCall {
 
   [[nodiscard]] ncclResult_t start() const { return start(self_.stream); }
   [[nodiscard]] ncclResult_t start(hipStream_t stream) const;
+  /// Puts back what the output held at first, in the stream's order.
+  void reset() const;
   /// Also checks that the input is unchanged.
   void verify() const;
 
@@ -53,6 +56,7 @@ class CheckedCall {
   TestRank self_;
   Case spec_;
   Bytes input_;
+  Bytes initial_;
   Bytes expected_;
   std::unique_ptr<Buffer> send_;
   std::unique_ptr<Buffer> receive_;
@@ -64,7 +68,24 @@ class CheckedCall {
   const void* biasbuff_ = nullptr;
 };
 
+/// Holds a stream until it is opened.
+class Gate {
+ public:
+  explicit Gate(hipStream_t stream);
+  void open() { promise_.set_value(); }
+
+ private:
+  std::promise<void> promise_;
+  std::future<void> opened_ = promise_.get_future();
+};
+
 void check(const TestRank& self, const Case& spec);
+
+/// Runs the cases on every rank, from this one thread, in one group. They take turns on the
+/// communicators.
+void check_from_one_thread(const std::vector<std::vector<TestRank>>& communicators,
+                           const std::vector<Case>& cases);
+void select(const TestRank& rank);
 
 /// Starts all the calls before it waits for any, which keeps the queues full.
 void check_together(const TestRank& self, const std::vector<Case>& cases, bool grouped);

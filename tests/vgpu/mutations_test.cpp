@@ -15,14 +15,18 @@ constexpr int kSeeds = 40;
 using Workload = bool (*)(const Cluster&);
 
 /// One kernel that wraps its queues many times, with a reader that lags its writer.
-bool collectives_pass(const Cluster& cluster) {
-  return ranks_pass(cluster, [](TestRank& self) {
+bool queues_pass(Cluster cluster, const char* protocol, std::size_t count) {
+  cluster.extra["NCCL_PROTO"] = protocol;
+  return ranks_pass(cluster, [&](TestRank& self) {
     std::vector<Case> cases(60);
     for (std::uint64_t i = 0; i < cases.size(); ++i)
-      cases[i] = {.kind = i < 30 ? Kind::broadcast : Kind::all_reduce, .count = 2000, .seed = i};
+      cases[i] = {.kind = i < 30 ? Kind::broadcast : Kind::all_reduce, .count = count, .seed = i};
     check_together(self, cases, true);
   });
 }
+
+bool collectives_pass(const Cluster& cluster) { return queues_pass(cluster, "Simple", 2000); }
+bool flagged_pass(const Cluster& cluster) { return queues_pass(cluster, "LL", 100); }
 
 bool regions_pass(const Cluster& cluster) { return region_ranks_pass(cluster, all_litmus_tests); }
 
@@ -34,7 +38,9 @@ struct Mutation {
 
 std::ostream& operator<<(std::ostream& stream, const Mutation& mutation) {
   std::string name = std::string(mutation.omitted) +
-                     (mutation.passes == regions_pass ? "_regions_" : "_collectives_") +
+                     (mutation.passes == regions_pass   ? "_regions_"
+                      : mutation.passes == flagged_pass ? "_flagged_"
+                                                        : "_collectives_") +
                      mutation.rig;
   std::ranges::replace_if(name, [](char letter) { return letter == '@' || letter == '-'; }, '_');
   return stream << name;
@@ -77,6 +83,8 @@ INSTANTIATE_TEST_SUITE_P(
         Mutation{"acquire@admit", collectives_pass, "no-p2p"},
         Mutation{"guard@begin_write", collectives_pass},
         Mutation{"guard@begin_write", collectives_pass, "no-p2p"},
+        Mutation{"guard@has_arrived", flagged_pass}, Mutation{"barrier@run_flagged", flagged_pass},
+        Mutation{"guard@begin_write", flagged_pass, "no-p2p"},
         Mutation{"release@send_off", regions_pass}, Mutation{"barrier@send_off", regions_pass},
         Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
         Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
@@ -87,7 +95,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::PrintToStringParamName());
 
 TEST(MutationWorkloads, PassWhenNothingIsLeftOut) {
-  for (const Workload passes : {collectives_pass, regions_pass}) {
+  for (const Workload passes : {collectives_pass, flagged_pass, regions_pass}) {
     for (const char* rig : {"p2p", "no-p2p"}) {
       Cluster cluster = mutated({"release@nowhere", passes, rig}, 1);
       cluster.extra.erase("RISER_TIMEOUT");
