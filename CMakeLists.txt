@@ -24,6 +24,7 @@ find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 
 include(cmake/Targets.cmake)
 include(cmake/Kernels.cmake)
+include(cmake/Packages.cmake)
 
 # From the bottom to the top: each folder uses only those before it.
 add_subdirectory(src/base)

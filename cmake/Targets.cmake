@@ -42,14 +42,14 @@ function(riser_shared_library name)
   set(map ${CMAKE_CURRENT_SOURCE_DIR}/${arg_EXPORTS})
   add_library(${name} SHARED ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_USES})
-  target_include_directories(${name} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # -Bsymbolic keeps calls inside this copy when another RCCL shares the process.
   target_link_options(${name} PRIVATE
     LINKER:--version-script=${map},--gc-sections,--as-needed,-Bsymbolic-functions,-z,nodelete)
   set_target_properties(${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${arg_FOLDER}
     LINK_DEPENDS ${map})
-  install(TARGETS ${name} LIBRARY DESTINATION ${arg_FOLDER})
+  install(TARGETS ${name} EXPORT ${name}-targets LIBRARY DESTINATION ${arg_FOLDER})
 endfunction()
 
 # Finds a package that only tests or benchmarks need.

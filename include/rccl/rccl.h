@@ -18,6 +18,12 @@
 #define __HIP_PLATFORM_AMD__ 1
 #endif
 #include <hip/hip_runtime_api.h>
+/* Programs such as rccl-tests count on getting these from RCCL's header. */
+#ifdef __cplusplus
+#include <hip/hip_runtime.h>
+
+#include <hip/hip_fp16.h>
+#endif
 #else
 typedef struct ihipStream_t* hipStream_t;
 #endif

@@ -22,7 +22,14 @@ mv first prefix
 rccl=prefix/lib/riser/rccl/librccl.so.1
 
 same "soname" "$(readelf -d $rccl | sed -n 's/.*SONAME.*\[\(.*\)\]/\1/p')" librccl.so.1
-same "C exports" "$(exports $rccl | sort)" "$(grep -oE '\bnccl[A-Za-z]+\(' prefix/include/rccl/rccl.h | tr -d '(' | sort -u)"
+same "exports" "$(nm -D --defined-only $rccl | cut -d' ' -f2- | sort)" \
+  "$(sed -E '/^#/d; /^(nccl|msccl)/{p; s/^/p/}' "$source_dir/tests/install/exports.txt" | sed 's/^/T /' | sort)"
+same "declared but not exported" "$(grep -hoE '\b(nccl|msccl)[A-Z]\w+\(' prefix/include/rccl/*.h | tr -d '(' |
+  grep -vxFf <(exports $rccl | cut -d'(' -f1) || true)" ""
+same "librccl.so" "$(readlink prefix/lib/riser/rccl/librccl.so)" librccl.so.1
+for major in 5 7; do
+  same "HIP $major's soname" "$(readlink prefix/lib/riser/vgpu/libamdhip64.so.$major)" libamdhip64.so.6
+done
 same "foreign C++ exports" "$(exports prefix/lib/libriser.so | grep -vE '^(typeinfo (name )?for )?riser::' || true)" ""
 for file in $rccl prefix/lib/libriser.so prefix/lib/riser/vgpu/libamdhip64.so.6 prefix/bin/riser-perf; do
   same "run-time needs of $file" "$(other_needs "$file")" ""
@@ -35,15 +42,36 @@ done
 mkdir alone
 cp $rccl alone/
 for hip in -URISER_NO_HIP_HEADER -DRISER_NO_HIP_HEADER; do
-  cc -std=c99 -Wall -Werror $hip -Iprefix/include "$source_dir/tests/install/consumer.c" alone/librccl.so.1 -o consumer
+  cc -std=c99 -Wall -Werror $hip -Iprefix/include -Iprefix/include/rccl "$source_dir/tests/install/consumer.c" alone/librccl.so.1 -o consumer
   same "C program" "$(RISER_DEVICE=host LD_LIBRARY_PATH=alone ./consumer)" "3.5 3.5"
 done
+
+cc -std=c99 -pedantic -Wall -Wextra -Werror -DRISER_NO_HIP_HEADER -fsyntax-only prefix/include/rccl/*.h
+"$cxx" -std=c++11 -Wall -Werror -fsyntax-only -x c++ prefix/include/rccl/*.h
 
 # The README's example.
 # shellcheck disable=SC2016
 sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$source_dir/README.md" >example.cpp
 "$cxx" -std=c++20 -Wall -Werror -Iprefix/include example.cpp -Lprefix/lib -lriser -o example
 same "README example" "$(LD_LIBRARY_PATH=prefix/lib ./example)" "3 30"
+
+# Both again through each kind of package, which must find the libraries by themselves.
+check_built() {
+  same "C program by $1" "$(RISER_DEVICE=host "$1/consumer")" "3.5 3.5"
+  same "README example by $1" "$("$1/example")" "3 30"
+}
+cmake -S "$source_dir/tests/install/project" -B cmake -DCMAKE_PREFIX_PATH="$work/prefix" \
+  -DCMAKE_CXX_COMPILER="$cxx" -DEXAMPLE="$work/example.cpp" >/dev/null
+cmake --build cmake >/dev/null
+check_built cmake
+
+mkdir pkg-config
+flags_of() { PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig pkg-config --cflags --libs "$1" >"$1.flags"; }
+flags_of "rccl"
+flags_of "riser"
+cc -std=c99 "$source_dir/tests/install/consumer.c" @rccl.flags -o pkg-config/consumer
+"$cxx" -std=c++20 example.cpp @riser.flags -o pkg-config/example
+check_built pkg-config
 
 backend() { sed -n 's/.*"backend": "\(.*\)",/\1/p'; }
 same "--virtual" "$(prefix/bin/riser-perf allreduce -e 64 --virtual p2p --json | backend)" virtual

@@ -1,6 +1,6 @@
 // The entry points that need no communicator.
 #include "api/nccl/boundary.hpp"
-#include "comm/memory.hpp"
+#include "base/log.hpp"
 
 using namespace riser;
 using namespace riser::nccl;
@@ -25,6 +25,8 @@ const char* ncclGetErrorString(ncclResult_t result) {
       return "invalid usage (ncclGetLastError has the cause)";
     case ncclRemoteError:
       return "another rank failed or did not answer (ncclGetLastError names it)";
+    case ncclTimeout:
+      return "timed out (ncclGetLastError has the cause)";
     case ncclInProgress:
       return "still in progress";
     default:
@@ -34,14 +36,4 @@ const char* ncclGetErrorString(ncclResult_t result) {
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error(); }
 
-ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
-  return guarded(__func__, [&] {
-    void*& buffer = required(ptr, "ptr");
-    buffer = nullptr;
-    buffer = allocate_buffer(size);
-  });
-}
-
-ncclResult_t ncclMemFree(void* ptr) {
-  return guarded(__func__, [&] { free_buffer(ptr); });
-}
+void ncclResetDebugInit() { guarded(__func__, reread_log_settings); }

@@ -1,0 +1,165 @@
+// The entry points about memory. Riser copies through queues of its own, so it needs no buffer
+// registered, and has nothing to release; it keeps the books so that misuse is still named.
+#include "comm/memory.hpp"
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "api/nccl/boundary.hpp"
+#include "api/nccl/handles.hpp"
+
+using namespace riser;
+using namespace riser::nccl;
+
+namespace {
+
+/// The buffer behind each handle.
+using Registrations = std::unordered_map<const void*, void*>;
+
+struct Ledger {
+  Registrations buffers;
+  Registrations windows;
+  bool suspended = false;
+};
+
+struct Ledgers {
+  std::mutex mutex;
+  std::map<std::weak_ptr<Rank>, Ledger, std::owner_less<>> by_rank;
+  std::uintptr_t next_handle = 0x5216'0000'0000'0000;
+};
+
+/// Never destroyed: allocators deregister during exit.
+Ledgers& ledgers() {
+  static auto* all = new Ledgers;
+  return *all;
+}
+
+template <class Use>
+auto with_ledger(ncclComm_t comm, Use use) {
+  const std::shared_ptr<Rank> rank = rank_of(comm);
+  const std::scoped_lock lock(ledgers().mutex);
+  auto& by_rank = ledgers().by_rank;
+  if (!by_rank.contains(rank)) {
+    std::erase_if(by_rank, [](const auto& entry) { return entry.first.expired(); });
+  }
+  return use(by_rank[rank]);
+}
+
+/// Null for an empty buffer, as in NCCL.
+void* enter(ncclComm_t comm, Registrations Ledger::* kind, void* buff, std::size_t size) {
+  return with_ledger(comm, [&](Ledger& ledger) -> void* {
+    if (size == 0) return nullptr;
+    if (buff == nullptr) fail(ErrorCode::invalid_argument, "buff is null");
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    auto* handle = reinterpret_cast<void*>(ledgers().next_handle++);
+    (ledger.*kind)[handle] = buff;
+    return handle;
+  });
+}
+
+Registrations::iterator find(Registrations& registrations, const void* handle, const char* name) {
+  const auto entry = registrations.find(handle);
+  if (entry == registrations.end()) {
+    fail(ErrorCode::invalid_argument, "{} ({}) is not registered with this communicator", name,
+         handle);
+  }
+  return entry;
+}
+
+void strike(ncclComm_t comm, Registrations Ledger::* kind, const void* handle, const char* name) {
+  with_ledger(comm, [&](Ledger& ledger) {
+    if (handle != nullptr) (ledger.*kind).erase(find(ledger.*kind, handle, name));
+  });
+}
+
+std::uint64_t statistic(ncclComm_t comm, int stat) {
+  const std::uint64_t vram_bytes = rank_of(comm)->dispatcher().vram_bytes();
+  switch (stat) {
+    case ncclStatGpuMemSuspend:
+      return 0;
+    case ncclStatGpuMemSuspended:
+      return with_ledger(comm, [](const Ledger& ledger) { return ledger.suspended ? 1 : 0; });
+    case ncclStatGpuMemPersist:
+    case ncclStatGpuMemTotal:
+      return vram_bytes;
+    default:
+      fail(ErrorCode::invalid_argument, "stat is {}, but it must be from 0 to 3", stat);
+  }
+}
+
+}  // namespace
+
+ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
+  return guarded(__func__, [&] {
+    void*& buffer = required(ptr, "ptr");
+    buffer = nullptr;
+    buffer = allocate_buffer(size);
+  });
+}
+
+ncclResult_t ncclMemFree(void* ptr) {
+  return guarded(__func__, [&] { free_buffer(ptr); });
+}
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
+  return guarded(__func__, [&] {
+    required(handle, "handle") = nullptr;
+    *handle = enter(comm, &Ledger::buffers, buff, size);
+  });
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
+  return guarded(__func__, [&] { strike(comm, &Ledger::buffers, handle, "handle"); });
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
+                                    int winFlags) {
+  return guarded(__func__, [&] {
+    required(win, "win") = nullptr;
+    if ((winFlags & ~(NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING)) != 0) {
+      fail(ErrorCode::invalid_argument,
+           "winFlags is {}, but it may hold only NCCL_WIN_COLL_SYMMETRIC and "
+           "NCCL_WIN_STRICT_ORDERING",
+           winFlags);
+    }
+    *win = static_cast<ncclWindow_t>(enter(comm, &Ledger::windows, buff, size));
+  });
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
+  return guarded(__func__, [&] { strike(comm, &Ledger::windows, win, "win"); });
+}
+
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
+  return guarded(__func__, [&] {
+    required(outUserPtr, "outUserPtr") = nullptr;
+    with_ledger(comm, [&](Ledger& ledger) {
+      if (win != nullptr) *outUserPtr = find(ledger.windows, win, "win")->second;
+    });
+  });
+}
+
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
+  return guarded(__func__, [&] {
+    if (flags != NCCL_SUSPEND_MEM) {
+      fail(ErrorCode::invalid_argument, "flags is {}, but it must be NCCL_SUSPEND_MEM", flags);
+    }
+    with_ledger(comm, [](Ledger& ledger) { ledger.suspended = true; });
+  });
+}
+
+ncclResult_t ncclCommResume(ncclComm_t comm) {
+  return guarded(__func__,
+                 [&] { with_ledger(comm, [](Ledger& ledger) { ledger.suspended = false; }); });
+}
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  return guarded(__func__, [&] {
+    // A C caller may pass any int, which C++ would not let the enumeration hold.
+    int number = 0;
+    std::memcpy(&number, &stat, sizeof number);
+    required(value, "value") = statistic(comm, number);
+  });
+}
