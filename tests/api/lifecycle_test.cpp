@@ -278,6 +278,17 @@ TEST(Config, NamesABadField) {
   });
 }
 
+TEST(Config, LowersTheLimitOnLanesAndNeverRaisesIt) {
+  const Cluster cluster{
+      kHostRanks, 2, Spread::threads, {{"NCCL_MAX_NCHANNELS", "4"}, {"NCCL_DEBUG", "none"}}};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.maxCTAs = self.rank == 0 ? 2 : 32;
+    expect_error(ncclCommInitRankConfig(&self.comm, 2, id, self.rank, &config), ncclInvalidUsage,
+                 "is 2 on rank 0 but 4 on rank 1");
+  }));
+}
+
 TEST(Children, NameTheirBadArguments) {
   run_ranks({kHostRanks, 2, Spread::threads, {{"NCCL_DEBUG", "none"}}}, [](TestRank& self) {
     ncclComm_t child = nullptr;

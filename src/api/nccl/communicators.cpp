@@ -32,22 +32,21 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
                        const ncclConfig_t* config, bool may_return_early) {
   if (comm != nullptr) *comm = nullptr;
   const JobId id = JobId::decode(std::as_bytes(std::span(unique_id.internal)));
-  Errand errand{};
   try {
     required(comm, "comm");
     validate_membership(rank, nranks);
     const auto child = std::make_shared<Handle>(Config::read(config));
     const Settings settings = child->config().settings();
     const std::optional<int> card = default_card(settings);
-    errand = {child->config().blocking || !may_return_early, card.has_value(), nullptr, child,
-              [=, origin = child->origin()] {
-                return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
-              }};
+    const auto start = [=, origin = child->origin()] {
+      return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
+    };
+    const bool blocking = child->config().blocking || !may_return_early;
+    return submit_start(*comm, {blocking, card.has_value(), nullptr, child, start});
   } catch (const std::exception&) {
     renounce(id, rank, calling_thread(), current_error());
     throw;
   }
-  return submit_start(*comm, std::move(errand));
 }
 
 /// As in NCCL, the parent says whether the call blocks, and a null config means the parent's.

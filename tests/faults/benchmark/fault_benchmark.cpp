@@ -1,0 +1,100 @@
+// Prints how soon faults are reported, and what waiting costs: see docs/faults.md.
+#include <algorithm>
+#include <cstdio>
+
+#include "tests/faults/support.hpp"
+
+namespace riser::test {
+namespace {
+
+constexpr int kRanks = 3;
+constexpr int kTrials = 10;
+const Case kAllReduce{Kind::all_reduce, 1000};
+
+/// What the ranks of one trial share.
+struct Trial {
+  std::atomic<double> start;
+  std::array<std::atomic<double>, kRanks> figures;
+};
+
+/// `body` gives a rank's figure. A trial counts with its worst rank.
+void measure(const char* what, const char* unit,
+             const std::function<double(TestRank&, Trial&)>& body) {
+  for (const char* rig : {kHostRanks, "p2p"}) {
+    std::vector<double> figures;
+    for (int turn = 0; turn < kTrials; ++turn) {
+      const auto trial = shared_with_children<Trial>();
+      const Rendezvous all_ready;
+      run_ranks({rig, kRanks, Spread::processes, {{"NCCL_DEBUG", "none"}}}, [&](TestRank& self) {
+        check(self, kAllReduce);
+        all_ready.pass(kRanks);
+        // The last rank acts, once the others wait, and at any phase of their watchdogs.
+        if (self.rank == kRanks - 1) std::this_thread::sleep_for(100ms + turn * 5ms);
+        trial->figures[self.rank] = body(self, *trial);
+      });
+      figures.push_back(*std::ranges::max_element(trial->figures));
+    }
+    std::ranges::sort(figures);
+    std::printf("%-30s %-14s median %7.2f  worst %7.2f  %s\n", what,
+                rig == kHostRanks ? "host ranks" : "virtual cards", figures[kTrials / 2],
+                figures.back(), unit);
+  }
+}
+
+double milliseconds_since(const Trial& trial) { return 1e3 * (now_seconds() - trial.start); }
+
+TEST(Benchmark, Killing) {
+  for (const bool idle : {false, true}) {
+    measure(idle ? "kill, survivors idle" : "kill, survivors in a call", "ms",
+            [&](TestRank& self, Trial& trial) {
+              if (self.rank == kRanks - 1) {
+                trial.start = now_seconds();
+                end_by(SIGKILL);
+              }
+              EXPECT_EQ(idle ? eventual_error_of(self.comm) : outcome_of(self, kAllReduce),
+                        ncclRemoteError);
+              return milliseconds_since(trial);
+            });
+  }
+}
+
+TEST(Benchmark, Disagreement) {
+  measure("mismatch with no message", "ms", [](TestRank& self, Trial& trial) {
+    const bool odd = self.rank == kRanks - 1;
+    if (odd) trial.start = now_seconds();
+    EXPECT_EQ(outcome_of(self, {.kind = Kind::broadcast, .count = 9, .root = odd ? 0 : kRanks - 1}),
+              ncclInvalidUsage);
+    return milliseconds_since(trial);
+  });
+}
+
+TEST(Benchmark, Abort) {
+  measure("abort of a waiting call", "ms", [](TestRank& self, Trial&) {
+    if (self.rank != 0) sleep_for_ever();
+    double start = 0;
+    {
+      const std::jthread aborter([&] {
+        std::this_thread::sleep_for(100ms);
+        start = now_seconds();
+        EXPECT_NCCL(ncclCommAbort(self.comm));
+      });
+      static_cast<void>(CheckedCall(self, kAllReduce).start());
+    }
+    self.comm = nullptr;
+    return 1e3 * (now_seconds() - start);
+  });
+}
+
+TEST(Benchmark, Idling) {
+  measure("idle or waiting for a peer", "% of a core", [](TestRank& self, Trial&) {
+    const double cpu = cpu_seconds();
+    const double start = now_seconds();
+    // A virtual card's waiting kernel would run on this process's cores.
+    if (self.rank == kRanks - 1 || self.on_card) std::this_thread::sleep_for(1s);
+    if (!self.on_card) check(self, kAllReduce);
+    return 100 * (cpu_seconds() - cpu) / (now_seconds() - start);
+  });
+}
+
+}  // namespace
+}  // namespace riser::test

@@ -1,0 +1,28 @@
+// Fuzzes: src/base/settings.cpp src/base/environment.cpp
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <cstdlib>
+
+#include "base/settings.hpp"
+#include "riser/error.hpp"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  FuzzedDataProvider input(data, size);
+  const char* name = input.PickValueInArray(
+      {"RISER_ALGO", "RISER_TRANSPORT", "RISER_DEVICE", "RISER_TIMEOUT", "NCCL_ALGO", "NCCL_PROTO",
+       "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_MIN_NCHANNELS",
+       "NCCL_MAX_NCHANNELS", "NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_GRAPH_MIXING_SUPPORT"});
+  // Unlike setenv, this keeps no copy of every value.
+  std::string entry = name + ("=" + input.ConsumeRemainingBytesAsString());
+  putenv(entry.data());
+  try {
+    const auto settings = riser::Settings::from_environment();
+    if (!(settings.timeout_seconds >= 0) || settings.agreed().empty()) std::abort();
+  } catch (const riser::Error& error) {
+    if (std::string_view(error.what()).find(name) == std::string_view::npos) std::abort();
+  }
+  unsetenv(name);
+  return 0;
+}
+// NOLINTEND(concurrency-mt-unsafe)
