@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "api/nccl/undeclared.hpp"
 #include "rccl/nccl_device.h"
 #include "tests/clients/tensor.hpp"
@@ -125,6 +127,25 @@ TEST_P(Services, RefuseWhatIsUnsupportedAndGoOn) {
     unsupported(ncclAllGatherConfig(nullptr, nullptr, 0, ncclInt, self.comm, self.stream, &id),
                 "ncclAllGatherConfig");
     expect_sum(self);
+  });
+}
+
+/// PyTorch dumps and deregisters before it aborts, and takes a refusal for a second failure.
+TEST_P(Services, WorkOnACommunicatorThatHasFailed) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    const Tensor<int> buffer(self, 2, 0);
+    void* handle = nullptr;
+    EXPECT_NCCL(ncclCommRegister(self.comm, buffer.data(), 8, &handle));
+    // The counts differ, which host ranks learn at once and cards later.
+    ncclAllReduce(buffer.data(), buffer.data(), 1 + self.rank, ncclInt, ncclSum, self.comm,
+                  self.stream);
+    EXPECT_NE(self.finish(), ncclSuccess);
+    std::unordered_map<std::string, std::string> dump;
+    EXPECT_NCCL(ncclCommDump(self.comm, dump));
+    EXPECT_THAT(dump["error"], HasSubstr("allreduce"));
+    EXPECT_NCCL(ncclCommSuspend(self.comm, NCCL_SUSPEND_MEM));
+    EXPECT_NCCL(ncclCommDeregister(self.comm, handle));
+    EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, nullptr)));
   });
 }
 

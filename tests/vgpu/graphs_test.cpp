@@ -11,7 +11,6 @@ namespace riser::test {
 namespace {
 
 using namespace hip;
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 /// Each launch appends a decimal digit, so the number tells what ran, and in which order.

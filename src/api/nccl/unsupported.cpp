@@ -23,7 +23,6 @@ ncclResult_t lacks(const char* function, const char* feature) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-named-parameter)
 ncclResult_t ncclCommRevoke(ncclComm_t, int) { return lacks(__func__, kRevoke); }
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t, ncclUniqueId*) { return lacks(__func__, kGrow); }
@@ -92,7 +91,6 @@ ncclResult_t ncclParamGetAllParameterKeys(const char***, int*) {
 }
 
 void ncclParamDumpAll() { lacks(__func__, kParameters); }
-// NOLINTEND(readability-named-parameter)
 
 ncclResult_t ncclDevCommCreate() { return lacks(__func__, kDeviceApi); }
 ncclResult_t ncclDevCommDestroy() { return lacks(__func__, kDeviceApi); }

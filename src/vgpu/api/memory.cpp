@@ -83,7 +83,7 @@ void fill(Machine& machine, void* target, int value, std::size_t bytes, Stream s
   if (bytes == 0) return;
   const Range to = resolve(machine, target, bytes);
   require(to.allocation != nullptr);
-  const auto action = [to, value, bytes] {
+  auto action = [to, value, bytes] {
     // The host may be polling the last byte, to learn that the stream has come this far.
     std::memset(to.bytes, value, bytes - 1);
     std::atomic_ref(to.bytes[bytes - 1]).store(static_cast<std::byte>(value));
