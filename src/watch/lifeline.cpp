@@ -93,6 +93,17 @@ Coroner::Coroner(const ProcessId& subject, const ProcessId& self)
   if (result >= 0) handle_ = PrivateDescriptor({result, "open a process"});
 }
 
+std::optional<Standing> Coroner::early_verdict() const {
+  if (!visible_) return std::nullopt;
+  std::ifstream status(formatted("/proc/{}/status", subject_.pid));
+  bool dumping = false;
+  for (std::string line; !dumping && std::getline(status, line);)
+    dumping = line == "CoreDumping:\t1";
+  const auto facts = dumping ? read_facts(std::to_string(subject_.pid)) : std::nullopt;
+  if (!facts || !WIFSIGNALED(facts->wait_status)) return std::nullopt;
+  return standing_after(facts->wait_status);
+}
+
 /// The status is in /proc until the parent reaps the process, and with the handle after that.
 std::optional<Standing> Coroner::verdict() {
   constexpr Standing kLost{Presence::lost, 0};

@@ -36,6 +36,9 @@ class Coroner {
 
   /// For a process that has died: killed, exited, or lost. Nothing while it is too early to tell.
   std::optional<Standing> verdict();
+  /// For a process that has gone quiet: killed, if it is writing a core dump. Its threads, and so
+  /// its lifeline, last until that is done.
+  [[nodiscard]] std::optional<Standing> early_verdict() const;
 
  private:
   ProcessId subject_;

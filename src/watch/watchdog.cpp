@@ -10,6 +10,7 @@ namespace riser {
 namespace {
 
 constexpr std::chrono::duration<double> kTick(0.05);
+constexpr double kQuietSeconds = 0.2;
 constexpr double kFirstWarningSeconds = 60;
 
 void set_stopped(std::uint64_t& word) {
@@ -171,10 +172,15 @@ Coroner& Watchdog::coroner_of(int peer) {
 void Watchdog::record_deaths() {
   for (int peer = 0; peer < board().size(); ++peer) {
     Seat& other = board().seat(peer);
-    if (!died_unexplained(other)) continue;
     Standing alive = other.standing;
-    if (const auto verdict = coroner_of(peer).verdict(); verdict && alive.attends())
-      other.standing.compare_exchange_strong(alive, *verdict);
+    if (!alive.attends()) continue;
+    std::optional<Standing> verdict;
+    if (died_unexplained(other)) {
+      verdict = coroner_of(peer).verdict();
+    } else if (seconds_since(other.heartbeat) > kQuietSeconds) {
+      verdict = coroner_of(peer).early_verdict();
+    }
+    if (verdict) other.standing.compare_exchange_strong(alive, *verdict);
   }
 }
 

@@ -223,7 +223,7 @@ TEST(Exhaustion, FailsAllAndLeaksNothingWhenVramRunsOut) {
 
 TEST_P(Starting, AndDestroyingOverAndOverLeaksNothing) {
   const bool on_cards = cluster(2).on_cards();
-  const int cycles = number_from("RISER_TEST_CYCLES", on_cards ? 20 : 1000);
+  const int cycles = number_from("RISER_TEST_CYCLES", on_cards ? 20 : kSanitized ? 100 : 1000);
   in_child(cluster(2).environment(), [&] {
     const auto cycle = [](int count) {
       for (std::array<ncclComm_t, 2> comms{}; count > 0; --count) {

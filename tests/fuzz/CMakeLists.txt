@@ -65,7 +65,7 @@ foreach(fuzzer IN LISTS fuzzers)
   list(APPEND programs ${program})
 
   set(dictionary ${CMAKE_CURRENT_SOURCE_DIR}/words.dict)
-  add_test(NAME ${name} COMMAND ${program} -seed=1 -max_total_time=3 -timeout=120 -len_control=20
+  add_test(NAME ${name} COMMAND ${program} -seed=1 -max_total_time=3 -timeout=120 -len_control=0 -max_len=400
     -dict=${dictionary})
 endforeach()
 add_custom_target(fuzzers ALL DEPENDS ${programs})
