@@ -1,7 +1,9 @@
+#include <bit>
+
 #include "riser/riser.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/hip.hpp"
-#include "tests/support/processes.hpp"
+#include "tests/support/ranks.hpp"
 
 namespace riser::test {
 namespace {
@@ -15,7 +17,8 @@ static_assert(!std::is_convertible_v<const std::vector<float>&, Output>);
 static_assert(!std::is_copy_constructible_v<Communicator>);
 
 TEST(CppApi, RunsTheCollectivesOnHostRanks) {
-  const UniqueId id = UniqueId::create();
+  const IdSource source;
+  const auto id = std::bit_cast<UniqueId>(source.id());
   EXPECT_TRUE(children_pass(3, {}, [&](int rank) {
     Communicator comm(id, rank, 3, Device::host());
     EXPECT_EQ(comm.rank(), rank);

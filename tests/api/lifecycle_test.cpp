@@ -76,16 +76,19 @@ TEST_P(LifeCycle, ANonBlockingStartReturnsBeforeThePeersCome) {
 
 TEST_P(LifeCycle, AbortCancelsAStartAndFailsItsPeers) {
   const Cluster cluster = with(3, {{"RISER_TIMEOUT", "0"}, {"NCCL_COMM_BLOCKING", " 0"}});
-  EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {
+  const auto noticed = shared_with_children<std::atomic<bool>>();
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
     if (self.rank == 2) return;
     EXPECT_EQ(ncclCommInitRankConfig(&self.comm, 3, id, self.rank, nullptr), ncclInProgress);
     if (self.rank == 0) {
       expect_error(settled_state_of(self.comm), ncclRemoteError, "aborted the communicator");
       int count = 0;
       expect_error(ncclCommCount(self.comm, &count), ncclRemoteError, "rank 1 ");
+      *noticed = true;
       return;
     }
     EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, nullptr)));
+    EXPECT_TRUE(eventually([&] { return noticed->load(); }));
   }));
 }
 

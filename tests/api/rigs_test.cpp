@@ -85,8 +85,8 @@ TEST(PathTest, FailsInitialisationWhenEvenHostMemoryIsStale) {
 }
 
 TEST(PathTest, WorksWhenEachProcessIsShownOneCard) {
-  ncclUniqueId id;
-  EXPECT_NCCL(ncclGetUniqueId(&id));
+  const IdSource source;
+  const ncclUniqueId& id = source.id();
   EXPECT_TRUE(children_pass(3, {{"RISER_VGPU", "p2p:3"}}, [&](int rank) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): each rank is a process of its own.
     setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1);

@@ -31,11 +31,13 @@ class Round {
                 {{"NCCL_DEBUG", "none"}, {"RISER_VGPU_SEED", std::to_string(seed)}}};
     victim_ = static_cast<int>(random() % cluster_.ranks);
     harm_ = std::array{Harm::kill, Harm::kill, Harm::stop, Harm::delay}[random() % 4];
-    // From a thousandth of the round's usual length to all of it, evenly on a log scale.
-    const double fraction = std::pow(1e-3, static_cast<double>(random() % 1000) / 1000);
-    moment_ = std::chrono::duration<double>(fraction * (on_cards ? 1.0 : 0.2));
-    pause_ = std::chrono::milliseconds(random() % 120);
     cases_ = random_cases(seed, on_cards ? 6 : 40, cluster_.ranks, on_cards ? 2000 : 20'000);
+    stage_ = random() % 2 == 0 ? 0 : 1 + random() % cases_.size();
+    // From a thousandth of the stage's usual length to all of it, evenly on a log scale.
+    const double fraction = std::pow(1e-3, static_cast<double>(random() % 1000) / 1000);
+    moment_ = std::chrono::duration<double>(fraction * (on_cards ? 10 : 1) *
+                                            (stage_ == 0 ? 0.03 : 0.002));
+    pause_ = std::chrono::milliseconds(random() % 120);
   }
 
   [[nodiscard]] bool passes() {
@@ -45,6 +47,7 @@ class Round {
       if (self.rank == (victim_ + 1) % self.size && harm_ == Harm::stop)
         meddler = std::jthread([&] { revive(); });
       const ncclResult_t result = work(self, id);
+      progress_ = SIZE_MAX;
       if (meddler.joinable()) meddler.join();
       if (harm_ == Harm::kill) return recover(self, result);
       EXPECT_NCCL(result);
@@ -61,7 +64,7 @@ class Round {
 
   ncclResult_t work(TestRank& self, const ncclUniqueId& id) {
     ncclResult_t result = ncclCommInitRank(&self.comm, self.size, id, self.rank);
-    started_ = true;
+    ++progress_;
     std::mt19937_64 random(seed_ + self.rank);
     for (std::size_t i = 0; i < cases_.size() && result == ncclSuccess; ++i) {
       const CheckedCall call(self, cases_[i]);
@@ -70,16 +73,18 @@ class Round {
       if (result != ncclSuccess) break;
       call.verify();
       ++tally_.verified_calls;
+      ++progress_;
     }
     return result;
   }
 
   void strike() {
     // A process that dies before it has asked to join cannot be told from one that is late.
-    while (!holds_a_board() && !started_) std::this_thread::sleep_for(50us);
+    while (progress_ < std::max<std::size_t>(stage_, 1) && (stage_ > 0 || !holds_a_board()))
+      std::this_thread::sleep_for(50us);
     std::this_thread::sleep_for(moment_);
     if (harm_ == Harm::kill) {
-      ++(started_ ? tally_.kills_later : tally_.kills_in_initialisation);
+      ++(progress_ > 0 ? tally_.kills_later : tally_.kills_in_initialisation);
       shared_->time_of_death = now_seconds();
       end_by(SIGKILL);
     }
@@ -125,7 +130,8 @@ class Round {
   std::chrono::duration<double> moment_{};
   std::chrono::milliseconds pause_{};
   std::vector<Case> cases_;
-  std::atomic<bool> started_{false};
+  std::size_t stage_;  ///< In which the victim is struck: 0 is initialisation, and n is call n.
+  std::atomic<std::size_t> progress_{0};
   std::shared_ptr<Shared> shared_ = shared_with_children<Shared>();
   Rendezvous revived_;
   Rendezvous survivors_;

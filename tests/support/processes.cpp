@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdio>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace riser::test {
@@ -84,14 +85,20 @@ bool children_pass(int count, const Environment& environment,
   bool passed = true;
   while (!children.empty()) {
     int status = 0;
-    const auto child = children.find(wait(&status));
-    if (child == children.end()) continue;
-    if (status != 0 && !is_excused(*child)) {
-      if (passed && WIFSIGNALED(status)) std::printf("a child got signal %d\n", WTERMSIG(status));
-      passed = false;
+    // Once one has ended, the last of the rest may yet be excused, which nothing announces.
+    const bool patient = std::cmp_equal(children.size(), count);
+    const pid_t ended = waitpid(-1, &status, patient ? 0 : WNOHANG);
+    if (ended == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (const auto child = children.find(ended); child != children.end()) {
+      if (status != 0 && !is_excused(*child)) {
+        if (passed && WIFSIGNALED(status)) std::printf("a child got signal %d\n", WTERMSIG(status));
+        passed = false;
+      }
+      children.erase(child);
     }
-    children.erase(child);
-    if (passed && !std::ranges::all_of(children, is_excused)) continue;
+    const bool only_excused =
+        std::cmp_less(children.size(), count) && std::ranges::all_of(children, is_excused);
+    if (passed && !only_excused) continue;
     for (const auto& other : children) kill(other.first, SIGKILL);
   }
   return passed;

@@ -206,6 +206,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     remove_handle(comm);
     const bool on_card = handle->abort();
     clean_up_without_blocking([on_card, last = std::move(handle)]() mutable {
+      // A cancelled start must tell its peers before the caller exits.
+      last->await_errands();
       if (on_card) hip::ignore_captures_on_this_thread();
       last.reset();
     });

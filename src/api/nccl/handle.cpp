@@ -1,5 +1,7 @@
 #include "api/nccl/handle.hpp"
 
+#include <utility>
+
 #include "base/error.hpp"
 
 namespace riser::nccl {
@@ -97,6 +99,11 @@ void Handle::abandon() {
   rank_->abort();
   const std::scoped_lock lock(mutex_);
   forgiven_ = !config_.blocking;
+}
+
+void Handle::await_errands() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return std::cmp_equal(turns_.size(), held_turns_); });
 }
 
 bool Handle::abort() {

@@ -60,6 +60,8 @@ class Handle {
   void abandon();
   /// Waits for nothing. Says whether there is a rank on a card to be freed.
   bool abort();
+  /// Waits for the turns that have begun.
+  void await_errands();
 
  private:
   void await_turns(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough);
