@@ -104,7 +104,7 @@ class RISER_EXPORT Communicator {
 
   Communicator(Communicator&&) noexcept = default;
   Communicator& operator=(Communicator&&) noexcept = default;
-  /// Waits for this rank's calls.
+  /// Waits for this rank's calls, unless a region or a graph still holds the rank.
   ~Communicator() = default;
 
   [[nodiscard]] int rank() const;

@@ -91,6 +91,7 @@ void pair_messages_to_self(std::vector<Pending>& calls) {
     auto& waiting = unpaired[send.rank.get()];
     if (waiting.empty() || waiting.front()->job.signature != send.job.signature)
       refuse(send, "recv");
+    validate_copy(send.call.input, waiting.front()->call.output, send.call.block_bytes());
     send.job.output = waiting.front()->job.output;
     waiting.pop_front();
   }

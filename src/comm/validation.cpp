@@ -40,6 +40,10 @@ void validate_buffer(const void* buffer, const char* name, bool on_card) {
   }
 }
 
+void validate_copy(const void* input, const void* output, std::uint64_t bytes) {
+  validate_overlap({input, bytes, "sendbuff"}, {output, bytes, "recvbuff"}, 0);
+}
+
 void validate_membership(int rank, int ranks) {
   if (ranks < 1 || ranks > kMaxRanks) {
     fail(ErrorCode::invalid_argument, "nranks is {}, but it must be from 1 to {}", ranks,

@@ -12,6 +12,9 @@ std::optional<int> validated_card(std::optional<int> card);
 
 void validate_buffer(const void* buffer, const char* name, bool on_card);
 
+/// The two halves of a message to self are one buffer, or else apart.
+void validate_copy(const void* input, const void* output, std::uint64_t bytes);
+
 /// A buffer that this rank ignores may be anything.
 void validate_call(const Call& call, int rank, int ranks, bool on_card);
 

@@ -88,6 +88,8 @@ inline constexpr unsigned kHostRegisterMapped = 0x2;
 inline constexpr unsigned kStreamNonBlocking = 0x1;
 inline constexpr unsigned kEventBlockingSync = 0x1;
 inline constexpr unsigned kEventDisableTiming = 0x2;
+inline constexpr unsigned kEventDisableSystemFence =
+    0x2000'0000;  ///< Early 5.x runtimes refuse it.
 inline constexpr unsigned kAddCaptureDependencies = 0x0;
 inline constexpr unsigned kSetCaptureDependencies = 0x1;
 inline constexpr unsigned kUserObjectNoDestructorSync = 0x1;

@@ -69,6 +69,13 @@ OwnedEvent create_event() {
   return OwnedEvent(event);
 }
 
+OwnedEvent create_unfenced_event() {
+  Event event = nullptr;
+  const Status status =
+      runtime().hipEventCreateWithFlags(&event, kEventDisableTiming | kEventDisableSystemFence);
+  return succeeded(status) ? OwnedEvent(event) : create_event();
+}
+
 OwnedStream create_stream() {
   Stream stream = nullptr;
   check(runtime().hipStreamCreateWithFlags(&stream, kStreamNonBlocking), "create a stream");

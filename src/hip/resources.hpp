@@ -42,6 +42,8 @@ ImportedMemory import_memory(const IpcHandle& handle);
 void ignore_captures_on_this_thread();
 
 OwnedEvent create_event();
+/// Only orders kernels on one card, which spares it a system-wide fence where the runtime allows.
+OwnedEvent create_unfenced_event();
 /// A stream that neither waits for the null stream nor holds it up.
 OwnedStream create_stream();
 

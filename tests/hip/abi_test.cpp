@@ -73,6 +73,7 @@ TEST(HipAbi, ConstantsMatch) {
   EXPECT_SAME(Attribute::wall_clock_khz, hipDeviceAttributeWallClockRate);
   EXPECT_SAME(kDeviceMallocUncached, hipDeviceMallocUncached);
   EXPECT_SAME(kUserObjectNoDestructorSync, hipUserObjectNoDestructorSync);
+  EXPECT_SAME(kEventDisableSystemFence, hipEventDisableSystemFence);
   EXPECT_SAME(kGraphUserObjectMove, hipGraphUserObjectMove);
 #endif
 }

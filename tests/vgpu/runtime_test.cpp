@@ -192,6 +192,26 @@ TEST(VirtualCards, RunStreamsAsynchronouslyAndOrderThemByEvents) {
   });
 }
 
+TEST(VirtualCards, BlockInAsynchronousCallsOnHostMemoryAsTheRealRuntimeDoes) {
+  in_child({{"RISER_VGPU", "p2p:1"}}, [] {
+    hip::Stream stream = new_stream();
+    void* pinned = nullptr;
+    EXPECT_HIP(hipHostMalloc(&pinned, sizeof(int), 0));
+    int* on_card = to_card(std::vector{0});
+    const int pageable = 1;
+    for (const bool fills : {true, false}) {
+      EXPECT_HIP(hipLaunchHostFunc(stream, [](void*) { usleep(50'000); }, nullptr));
+      if (fills) {
+        EXPECT_HIP(hipMemsetAsync(pinned, 0, sizeof(int), stream));
+      } else {
+        EXPECT_HIP(
+            hipMemcpyAsync(on_card, &pageable, sizeof pageable, hip::Copy::host_to_device, stream));
+      }
+      EXPECT_HIP(hipStreamQuery(stream));
+    }
+  });
+}
+
 TEST(VirtualCards, ShareVramBetweenProcessesByEachAbisRules) {
   struct Mailbox {
     IpcHandle handle;

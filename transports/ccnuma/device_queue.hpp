@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "transports/ccnuma/device_window.hpp"
 
@@ -15,8 +16,15 @@ struct Turn {
   std::uint64_t* counter;  ///< The flag or credit that ending the turn raises,
   std::uint64_t value;     ///< and to what.
   std::uint32_t* hdp_flush;
-  WaitOutcome outcome;
-  std::uint32_t late_reader;  ///< Whose credit a failed begin_write lacked.
+};
+
+// The compiler moves padding to LDS, and reads the dispatch packet across the bus to index it.
+static_assert(std::has_unique_object_representations_v<Turn>);
+
+struct Attempt {
+  Turn turn;
+  WaitOutcome outcome = WaitOutcome::arrived;
+  std::uint32_t late_reader = 0;  ///< Whose credit a failed begin_write lacked.
 };
 
 namespace detail {
@@ -54,28 +62,24 @@ RISER_DEVICE Tag read_tag(const Turn& turn) {
   return __builtin_bit_cast(Tag, device::load<device::Pack>(turn.slot + kTagOffset));
 }
 
-RISER_DEVICE Turn begin_write(Endpoint* end, const Geometry& geometry, WaitLimits limits) {
+RISER_DEVICE Attempt begin_write(Endpoint* end, const Geometry& geometry, WaitLimits limits) {
   Turn turn = detail::claim_slot(end, geometry);
   turn.counter = detail::flag_of(turn.slot);
   turn.hdp_flush = device::load<std::uint32_t*>(&end->hdp_flush);
 
   const std::uint64_t needed = geometry.credit_for(turn.value - 1);
-  if (!device::guard(!reached(device::load<std::uint64_t>(&end->credit), needed))) return turn;
+  if (!device::guard(!reached(device::load<std::uint64_t>(&end->credit), needed))) return {turn};
 
   auto* credits = device::load<std::uint64_t*>(&end->credits);
   const auto readers = device::load<std::uint64_t>(&end->readers);
   std::uint64_t least = turn.value;
   for (std::uint32_t reader = 0; reader < readers; ++reader) {
     const WaitResult result = wait(credit_word(credits, reader), needed, limits);
-    if (result.outcome != WaitOutcome::arrived) {
-      turn.outcome = result.outcome;
-      turn.late_reader = reader;
-      return turn;
-    }
+    if (result.outcome != WaitOutcome::arrived) return {turn, result.outcome, reader};
     if (!reached(result.seen, least)) least = result.seen;
   }
   device::store(&end->credit, least);
-  return turn;
+  return {turn};
 }
 
 /// Before seal.

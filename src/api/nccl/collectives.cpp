@@ -1,7 +1,11 @@
 // The entry points that move data.
+#include <atomic>
+#include <vector>
+
 #include "api/nccl/boundary.hpp"
 #include "api/nccl/handles.hpp"
 #include "api/nccl/operators.hpp"
+#include "base/log.hpp"
 #include "comm/group.hpp"
 
 using namespace riser;
@@ -52,6 +56,23 @@ struct Blocks {
   }
 };
 
+/// It is no error, since rccl-tests makes such calls and only ignores their results.
+void warn_of_overlap(const std::vector<Call>& sends, const std::vector<Call>& receives) {
+  static std::atomic<bool> warned{false};
+  for (const Call& send : sends) {
+    for (const Call& receive : receives) {
+      const auto from = reinterpret_cast<std::uintptr_t>(send.input);
+      const auto to = reinterpret_cast<std::uintptr_t>(receive.output);
+      if (from + send.block_bytes() <= to || to + receive.block_bytes() <= from ||
+          warned.exchange(true))
+        continue;
+      log(LogLevel::warn,
+          "an uneven all-to-all cannot work in place: its sendbuff and recvbuff overlap, so its "
+          "result is undefined");
+    }
+  }
+}
+
 ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const Blocks& received,
                                const ncclDataType_t& datatype, ncclComm_t comm,
                                hipStream_t stream) {
@@ -62,18 +83,19 @@ ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const B
     required(received.offsets, "rdispls");
     const std::shared_ptr<Rank> rank = rank_of(comm);
     const DataType type = type_of(datatype);
+    std::vector<Call> sends;
+    std::vector<Call> receives;
+    for (int peer = 0; peer < rank->size(); ++peer) {
+      sends.push_back({Collective::send, sent.address(peer, type, "sdispls"), nullptr,
+                       sent.counts[peer], type, ReduceOp::sum, peer});
+      receives.push_back({Collective::recv, nullptr, received.address(peer, type, "rdispls"),
+                          received.counts[peer], type, ReduceOp::sum, peer});
+    }
     in_group([&] {
       submit(rank, {Collective::all_to_all_v, nullptr, nullptr, 0, type}, stream);
-      for (int peer = 0; peer < rank->size(); ++peer) {
-        submit(rank,
-               {Collective::send, sent.address(peer, type, "sdispls"), nullptr, sent.counts[peer],
-                type, ReduceOp::sum, peer},
-               stream);
-        submit(rank,
-               {Collective::recv, nullptr, received.address(peer, type, "rdispls"),
-                received.counts[peer], type, ReduceOp::sum, peer},
-               stream);
-      }
+      for (const Call& send : sends) submit(rank, send, stream);
+      for (const Call& receive : receives) submit(rank, receive, stream);
+      warn_of_overlap(sends, receives);
     });
   });
 }

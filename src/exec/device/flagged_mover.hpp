@@ -66,8 +66,10 @@ class FlaggedMover {
       units_[i] = ccnuma::FlaggedSlot::data_of(words[i]);
       missing_ &= ~(1U << i);
     }
-    return missing_ == 0;
+    return has_all();
   }
+
+  [[nodiscard]] RISER_DEVICE bool has_all() const { return missing_ == 0; }
 
   /// A queue end that poll() still waits for.
   [[nodiscard]] RISER_DEVICE std::uint32_t missing_end() const {

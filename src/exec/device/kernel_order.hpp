@@ -42,7 +42,7 @@ class KernelOrder {
   /// Two events, since the runtime skips a wait once the stream of an event's last hipEventRecord
   /// is destroyed, even if a graph has recorded it since.
   hip::OwnedEvent launched_ = hip::create_event();
-  hip::OwnedEvent replayed_ = hip::create_event();
+  hip::OwnedEvent replayed_ = hip::create_unfenced_event();
   std::optional<hip::Stream> last_stream_;
   std::deque<Graph> graphs_;  ///< The latest, since some may still be under capture.
   std::shared_ptr<void> kept_for_ever_;

@@ -25,6 +25,7 @@ struct Board {
   SlotFlags flags;
   ccnuma::Turn turns[kAttendants];    ///< Kept here during a transfer, which needs the registers.
   Trouble troubles[kAttendants + 1];  ///< All other threads share the last.
+  std::uint32_t tags_are_late;  ///< Of a flagged step. It is only a hint, and needs no barrier.
   std::uint32_t early_vote;
   std::uint32_t late_vote;
 };
@@ -126,22 +127,9 @@ class Lane {
     const std::uint64_t stop = look_at_stop(move.step);
     FlaggedMover mover(move, board().flags, chunk.bytes);
     if (carries) {
-      mover.begin();
-      // After a mismatch, the words that this thread expects may never come.
-      const volatile std::uint32_t& late_vote = board().late_vote;
-      const auto outcome = ccnuma::poll_until(
-          limits(), [&]() RISER_INLINE { return mover.poll() || late_vote != 0; });
-      if (outcome != ccnuma::WaitOutcome::arrived)
-        give_up(board().late_vote, outcome, mover.missing_end(), 0);
+      receive_units(mover);
     } else if (reads) {
-      ccnuma::Tag theirs{};
-      const auto outcome = ccnuma::poll_until(
-          limits(), [&]() RISER_INLINE { return flagged_slot().load_tag(theirs); });
-      if (outcome == ccnuma::WaitOutcome::arrived) {
-        judge(move.step, theirs);
-      } else {
-        give_up(board().late_vote, outcome, my_operand(move.step), 0);
-      }
+      receive_tag(move.step);
     }
     if (stop != 0) vote(board().late_vote, {});
     device::barrier();
@@ -153,6 +141,33 @@ class Lane {
     if (carries) mover.give();
     device::barrier();
     return true;
+  }
+
+  static RISER_DEVICE volatile std::uint32_t& hint() { return board().tags_are_late; }
+
+  /// While a peer is late, only the tags are polled, which spares the bus. After a mismatch, the
+  /// words that this thread expects may never come.
+  RISER_DEVICE void receive_units(FlaggedMover& mover) {
+    mover.begin();
+    const volatile std::uint32_t& late_vote = board().late_vote;
+    const auto outcome = ccnuma::poll_until(limits(), [&]() RISER_INLINE {
+      return mover.has_all() || late_vote != 0 || (hint() == 0 && mover.poll());
+    });
+    if (outcome != ccnuma::WaitOutcome::arrived)
+      give_up(board().late_vote, outcome, mover.missing_end(), 0);
+  }
+
+  RISER_DEVICE void receive_tag(const BoundStep& step) {
+    constexpr std::uint32_t kEagerPolls = 16;
+    ccnuma::Tag theirs{};
+    std::uint32_t polls = 0;
+    const auto outcome = ccnuma::poll_until(limits(), [&]() RISER_INLINE {
+      if (++polls == kEagerPolls) hint() = 1;
+      return flagged_slot().load_tag(theirs);
+    });
+    hint() = 0;
+    if (outcome == ccnuma::WaitOutcome::arrived) return judge(step, theirs);
+    give_up(board().late_vote, outcome, my_operand(step), 0);
   }
 
   /// Once a lane, so that even a replay that never has to wait gives no result after an abort.
@@ -196,9 +211,10 @@ class Lane {
     if (call_.broken) {
       vote(board().early_vote, {});
     } else if (is_queue(operand)) {
-      turn = await_slot(operand);
-      if (turn.outcome != ccnuma::WaitOutcome::arrived)
-        give_up(board().early_vote, turn.outcome, operand, turn.late_reader);
+      const ccnuma::Attempt attempt = await_slot(operand);
+      turn = attempt.turn;
+      if (attempt.outcome != ccnuma::WaitOutcome::arrived)
+        give_up(board().early_vote, attempt.outcome, operand, attempt.late_reader);
     }
 
     const Job& job = work_.job;
@@ -219,7 +235,7 @@ class Lane {
     this->turn() = turn;
   }
 
-  [[nodiscard]] RISER_DEVICE ccnuma::Turn await_slot(std::uint32_t end) const {
+  [[nodiscard]] RISER_DEVICE ccnuma::Attempt await_slot(std::uint32_t end) const {
     constexpr ccnuma::Geometry kBulk = kBulkGeometry;
     constexpr ccnuma::Geometry kFlagged = kFlaggedGeometry;
     static_assert(kBulk.slots == kFlagged.slots);
@@ -228,9 +244,8 @@ class Lane {
     ccnuma::Endpoint* endpoint =
         work_.endpoints + (end * kEndpointsPerEnd + (flagged() ? kMaxLanes : 0) + lane_);
     if (!attends_source()) return ccnuma::begin_write(endpoint, geometry, limits());
-    ccnuma::Turn turn = ccnuma::claim_read(endpoint, geometry);
-    if (!flagged()) turn.outcome = ccnuma::await_flag(turn, limits());
-    return turn;
+    const ccnuma::Turn turn = ccnuma::claim_read(endpoint, geometry);
+    return {turn, flagged() ? ccnuma::WaitOutcome::arrived : ccnuma::await_flag(turn, limits())};
   }
 
   const Work& work_;

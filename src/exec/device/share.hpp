@@ -33,8 +33,8 @@ class Share {
 
   /// Before a workgroup's first job, and after each that fails.
   static RISER_DEVICE void clear_votes() {
-    if (device::thread_index() == 0)
-      device::shared<Board>().early_vote = device::shared<Board>().late_vote = 0;
+    Board& board = device::shared<Board>();
+    if (device::thread_index() == 0) board.early_vote = board.late_vote = board.tags_are_late = 0;
     device::barrier();
   }
 

@@ -37,7 +37,6 @@ std::shared_ptr<Allocation> starting_at(const Machine& machine, const void* addr
 struct Range {
   std::shared_ptr<Allocation> allocation;
   std::byte* bytes;
-  std::shared_ptr<std::vector<std::byte>> staged = nullptr;
 };
 
 Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
@@ -64,17 +63,12 @@ Status copy(void* target, const void* source, std::size_t bytes, Copy kind, Stre
     const auto queue = machine.stream_of(stream);
     if (bytes == 0) return;
     const Range to = resolve(machine, target, bytes);
-    Range from = resolve(machine, source, bytes);
+    const Range from = resolve(machine, source, bytes);
     // A captured copy reads its source at each replay, even from pageable memory.
     if (machine.captures.take(*queue, [=] { return copying(to, from, bytes); })) return;
-    // Pageable memory is the caller's again on return: a source is staged, a target is waited for.
-    waits = waits || !to.allocation;
-    if (!from.allocation && !waits) {
-      from.staged = std::make_shared<std::vector<std::byte>>(from.bytes, from.bytes + bytes);
-      from.bytes = from.staged->data();
-    }
     const StreamPoint point = machine.engine.enqueue(queue, copying(to, from, bytes));
-    if (waits) machine.synchronize({point});
+    // With pageable memory on either side, the real one blocks behind all that the stream holds.
+    if (waits || !to.allocation || !from.allocation) machine.synchronize({point});
   });
 }
 
@@ -83,13 +77,14 @@ void fill(Machine& machine, void* target, int value, std::size_t bytes, Stream s
   if (bytes == 0) return;
   const Range to = resolve(machine, target, bytes);
   require(to.allocation != nullptr);
-  auto action = [to, value, bytes] {
-    // The host may be polling the last byte, to learn that the stream has come this far.
-    std::memset(to.bytes, value, bytes - 1);
-    std::atomic_ref(to.bytes[bytes - 1]).store(static_cast<std::byte>(value));
+  const auto action = [to, value, bytes] {
+    std::memset(to.bytes, value, bytes);
     return Progress::done;
   };
-  machine.submit(queue, [action] { return action; });
+  if (machine.captures.take(*queue, [action] { return action; })) return;
+  const StreamPoint point = machine.engine.enqueue(queue, action);
+  // The real one fills host memory with the CPU, once the stream is idle.
+  if (to.allocation->home == kHost) machine.synchronize({point});
 }
 
 }  // namespace
@@ -160,7 +155,7 @@ RISER_HIP_ENTRY hipHostUnregister(void* host) {
 
 RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned flags) {
   return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes, staged] = resolve(machine, host, 1);
+    const auto [allocation, bytes] = resolve(machine, host, 1);
     require(flags == 0 && allocation && allocation->home == kHost);
     out(address) = allocation->address + (bytes - allocation->backing);
   });
@@ -168,7 +163,7 @@ RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned fla
 
 RISER_HIP_ENTRY hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
   return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes, staged] = resolve(machine, address, 1);
+    const auto [allocation, bytes] = resolve(machine, address, 1);
     if (!allocation) {
       require(machine.abi.unregistered_memory_type >= 0);
       out(attributes) = {machine.abi.unregistered_memory_type, -2, nullptr, nullptr, 0, 0};
@@ -231,8 +226,6 @@ RISER_HIP_ENTRY hipMemset(void* target, int value, std::size_t bytes) {
   return entry_point([&](Machine& machine) {
     machine.captures.check_none(Status::capture_implicit);
     fill(machine, target, value, bytes, nullptr);
-    if (bytes == 0 || resolve(machine, target, bytes).allocation->home != kHost) return;
-    machine.synchronize(machine.engine.pending_on(machine.stream_of(nullptr)));
   });
 }
 

@@ -97,7 +97,8 @@ RISER_HIP_ENTRY hipLaunchHostFunc(Stream stream, HostFunction function, void* ar
 
 RISER_HIP_ENTRY hipEventCreateWithFlags(Event* event, unsigned flags) {
   return entry_point([&](Machine& machine) {
-    require(event != nullptr && (flags & ~(kEventBlockingSync | kEventDisableTiming)) == 0);
+    require(event != nullptr &&
+            (flags & ~(kEventBlockingSync | kEventDisableTiming | kEventDisableSystemFence)) == 0);
     *event = machine.events.add(
         std::make_shared<vgpu::Event>(machine.current_card(), (flags & kEventDisableTiming) == 0));
   });
