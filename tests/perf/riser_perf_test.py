@@ -69,10 +69,10 @@ class RiserPerf(unittest.TestCase):
             self.assertIn(text, output)
 
     def test_wrong_results_fail(self):
-        # Without credits, writers overrun the root. Now and then the library notices that first.
+        # Readers take flagged words that have not arrived yet.
         for seed in range(20):
-            mutation = {"RISER_VGPU_OMIT": "guard@begin_write", "RISER_VGPU_SEED": str(seed)}
-            arguments = "gather -g 4 -b 12M --algo tree --virtual p2p --json"
+            mutation = {"RISER_VGPU_OMIT": "guard@poll", "RISER_VGPU_SEED": str(seed)}
+            arguments = "allreduce -g 4 -b 1K -e 1K --virtual p2p --json"
             status, output, errors = finish(start(arguments, mutation))
             if output and json.loads(output)["rows"][0]["wrong"] > 0:
                 self.assertEqual(status, 1, errors)

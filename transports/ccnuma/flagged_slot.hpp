@@ -41,7 +41,7 @@ class FlaggedSlot {
   }
 
   [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const {
-    return !device::guard(words.low >> 32 != flag_ || words.high >> 32 != flag_);
+    return words.low >> 32 == flag_ && words.high >> 32 == flag_;
   }
   static RISER_DEVICE std::uint64_t data_of(Words words) {
     return (words.low & 0xffff'ffff) | words.high << 32;
@@ -57,7 +57,7 @@ class FlaggedSlot {
     const Words first = load(words_, 1);
     const Words second = load(words_ + 2, 1);
     tag = {data_of(first), data_of(second)};
-    return has_arrived(first) && has_arrived(second);
+    return !device::guard(!has_arrived(first) || !has_arrived(second));
   }
 
  private:

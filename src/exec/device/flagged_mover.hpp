@@ -62,7 +62,7 @@ class FlaggedMover {
     }
     RISER_UNROLL
     for (std::uint32_t i = 0; i < kMaxOperands; ++i) {
-      if ((missing_ >> i & 1) == 0 || !source(i).has_arrived(words[i])) continue;
+      if ((missing_ >> i & 1) == 0 || device::guard(!source(i).has_arrived(words[i]))) continue;
       units_[i] = ccnuma::FlaggedSlot::data_of(words[i]);
       missing_ &= ~(1U << i);
     }
