@@ -3,6 +3,7 @@
 //
 // Each rank writes to its peers starting after itself, so that they do not all write to one card at
 // once. Sums are taken in rank order, which gives equal bits everywhere.
+#include <algorithm>
 #include <array>
 
 #include "collectives/recipe.hpp"
@@ -77,6 +78,7 @@ Plan one_shot_all_reduce(const Ring& ring, int rank, int /*root*/) {
 
 /// Every rank reduces one part, and publishes it.
 Plan two_shot_all_reduce(const Ring& ring, int rank, int /*root*/) {
+  if (ring.sockets().size() > 1) return all_reduce_by_sockets(ring, rank);
   Plan plan{.parts = ring.size(), .steps = {}};
   for (const int peer : peers_after(ring, rank)) {
     plan.steps.push_back({.sources = {kBuffer}, .targets = {QueueId{rank, peer}}, .part = peer});
@@ -147,23 +149,33 @@ Plan receive(const Ring& /*ring*/, int rank, int peer) {
 }
 
 /// One crossing, with a step for each peer.
-double fanned_hop(const Terrain& terrain) { return 1 + (terrain.ranks - 2) / 8.0; }
+double fanned_hop(const Terrain& terrain) { return 1 + (terrain.ranks() - 2) / 8.0; }
 
 /// Among many cards, writes between all pairs contend for shared links, which a ring crosses once.
 double contention(const Terrain& terrain) {
-  return !terrain.through_host && terrain.ranks > 4 ? 1.1 : 1;
+  return !terrain.through_host && terrain.ranks() > 4 ? 1.1 : 1;
 }
 
-Cost one_step(const Terrain& terrain) { return {1, terrain.ranks - 1.0}; }
-Cost fan(const Terrain& terrain) { return {fanned_hop(terrain), terrain.ranks - 1.0}; }
+/// When all write to all, the busiest link is a card's own, or else a socket's.
+double busiest_link(const Terrain& terrain) {
+  std::ptrdiff_t blocks = terrain.ranks() - 1;
+  for (const std::vector<int>& socket : terrain.ring.sockets())
+    blocks = std::max(blocks, std::ssize(socket) * (terrain.ranks() - std::ssize(socket)));
+  return static_cast<double>(blocks);
+}
+
+Cost one_shot(const Terrain& terrain) { return {1, busiest_link(terrain)}; }
+Cost one_step(const Terrain& terrain) { return {1, terrain.ranks() - 1.0}; }
+Cost fan(const Terrain& terrain) { return {fanned_hop(terrain), terrain.ranks() - 1.0}; }
 
 Cost exchange(const Terrain& terrain) {
-  return {fanned_hop(terrain), (terrain.ranks - 1) * contention(terrain)};
+  return {fanned_hop(terrain), busiest_link(terrain) * contention(terrain)};
 }
 
 Cost two_exchanges(const Terrain& terrain) {
+  if (terrain.ring.sockets().size() > 1) return cost_by_sockets(terrain);
   const Cost one = exchange(terrain);
-  return {2 * one.hops, 2 * one.passes / terrain.ranks};
+  return {2 * one.hops, 2 * one.passes / terrain.ranks()};
 }
 
 Cost one_copy(const Terrain& /*terrain*/) { return {1, 1}; }
@@ -174,7 +186,7 @@ Cost publication(const Terrain& terrain) {
 
 constexpr std::array kRecipes{
     Recipe{Collective::all_reduce, Algorithm::oneshot, kMaxDirectRanks, one_shot_all_reduce,
-           one_step},
+           one_shot},
     Recipe{Collective::all_reduce, Algorithm::twoshot, kMaxDirectRanks, two_shot_all_reduce,
            two_exchanges},
     Recipe{Collective::broadcast, Algorithm::oneshot, kMaxDirectRanks, broadcast, publication},

@@ -20,6 +20,7 @@ class Tree {
   [[nodiscard]] int parent(int rank) const { return parents_.at(rank); }
   [[nodiscard]] int depth(int rank) const { return depths_.at(rank); }
   [[nodiscard]] int height() const;
+  [[nodiscard]] int degree(int rank) const { return static_cast<int>(neighbours_.at(rank).size()); }
   [[nodiscard]] std::vector<int> children(int rank) const;
   /// `rank` and its descendants, breadth first.
   [[nodiscard]] std::vector<int> subtree(int rank) const;
@@ -30,8 +31,13 @@ class Tree {
   std::vector<int> depths_;
 };
 
-/// Two binary trees over all ranks. No rank has children in both, so they load the links evenly.
-/// Subtrees are runs of the ring, and so stay under one switch or socket where the ring does.
+/// Two trees that follow the machine: the ranks under each switch or socket are a subtree. The
+/// children of one part are joined by two binary trees, of which none forwards in both, so that the
+/// links are loaded evenly.
 std::array<Tree, 2> double_binary_tree(const Ring& ring);
+
+/// As many trees as the smallest socket has ranks. In each, one rank of every socket is the parent
+/// of that socket's others, so only its sum crosses to the root's socket.
+std::vector<Tree> socket_stars(const Ring& ring);
 
 }  // namespace riser

@@ -9,9 +9,16 @@ namespace riser {
 
 /// What the cost of an algorithm depends on.
 struct Terrain {
-  int ranks;
+  Ring ring;
   bool on_cards;
   bool through_host;  ///< No pair has p2p.
+
+  [[nodiscard]] int ranks() const { return ring.size(); }
+  /// Through host memory every hop is written and read, where a direct plan writes a result once.
+  [[nodiscard]] double rewriting() const {
+    const double n = ranks();
+    return through_host ? 4 * (n - 1) / (3 * n - 2) : 1;
+  }
 };
 
 /// A modelled time: `hops` latencies, plus `passes` blocks over the busiest link.
@@ -28,6 +35,10 @@ struct Recipe {
   Plan (*build)(const Ring& ring, int rank, int root);
   Cost (*cost)(const Terrain& terrain);
 };
+
+/// What `twoshot` is on several sockets: each reduces its own ranks' data first.
+Plan all_reduce_by_sockets(const Ring& ring, int rank);
+Cost cost_by_sockets(const Terrain& terrain);
 
 std::span<const Recipe> ring_recipes();
 std::span<const Recipe> tree_recipes();

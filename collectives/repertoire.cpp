@@ -1,6 +1,8 @@
 #include "collectives/repertoire.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "plan/shape.hpp"
 
@@ -35,8 +37,8 @@ std::vector<Recipe> all_recipes() {
   return recipes;
 }
 
-Repertoire::Repertoire(const Ring& ring, int rank, const Terrain& terrain,
-                       const Settings& settings) {
+Repertoire::Repertoire(const Terrain& terrain, int rank, const Settings& settings) {
+  const Ring& ring = terrain.ring;
   for (const Collective collective : all_values<Collective>()) {
     std::vector<Recipe> recipes = all_recipes();
     std::ranges::copy(message_recipes(), std::back_inserter(recipes));
@@ -80,20 +82,73 @@ void Repertoire::add(const Recipe& recipe, const Terrain& terrain, Selection<Pro
   }
 }
 
+void Repertoire::prefer(const Preferences& preferences) {
+  for (const auto& [collective, ranges] : preferences)
+    preferences_[static_cast<std::size_t>(collective)] = ranges;
+}
+
+const Repertoire::Candidate* Repertoire::preferred(Collective collective,
+                                                   std::uint64_t block_bytes) const {
+  const auto& ranges = preferences_[static_cast<std::size_t>(collective)];
+  const auto after = std::ranges::upper_bound(ranges, block_bytes, {}, &Preference::from_bytes);
+  if (after == ranges.begin()) return nullptr;
+  for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
+    if (candidate.algorithm == after[-1].algorithm && candidate.protocol == after[-1].protocol)
+      return &candidate;
+  }
+  return nullptr;
+}
+
 Repertoire::Choice Repertoire::choose(Collective collective, std::uint64_t block_bytes,
                                       int root) const {
-  const Candidate* best = nullptr;
-  double least = 0;
-  for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
-    const double seconds =
-        candidate.fixed_seconds + candidate.seconds_per_byte * static_cast<double>(block_bytes);
-    if (block_bytes > candidate.max_bytes || (best != nullptr && seconds >= least)) continue;
-    best = &candidate;
-    least = seconds;
+  const Candidate* best = preferred(collective, block_bytes);
+  if (best == nullptr) {
+    for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
+      if (block_bytes > candidate.max_bytes) continue;
+      if (best == nullptr || candidate.seconds(block_bytes) < best->seconds(block_bytes))
+        best = &candidate;
+    }
   }
   if (best == nullptr) return {};
   return {best->algorithm, best->protocol,
-          best->first_plan + (has_plan_per_root(collective) ? root : 0), least};
+          best->first_plan + (has_plan_per_root(collective) ? root : 0),
+          best->seconds(block_bytes)};
+}
+
+Preferences Repertoire::choices_by_size() const {
+  constexpr std::uint64_t kLargest = std::uint64_t{1} << 40;
+  Preferences choices;
+  for (const Collective collective : all_values<Collective>()) {
+    if (is_message(collective) || candidates_[static_cast<std::size_t>(collective)].empty())
+      continue;
+    const auto at = [&](std::uint64_t bytes) {
+      const Choice choice = choose(collective, bytes, 0);
+      return Preference{bytes, choice.algorithm, choice.protocol};
+    };
+    // Between two of these the modelled times are straight lines, so a way that loses stays lost.
+    std::set<std::uint64_t> ends{kMaxFlaggedBytes, kMaxFlaggedBytes + 1, kLargest};
+    for (const Preference& range : preferences_[static_cast<std::size_t>(collective)]) {
+      if (range.from_bytes > 0) ends.insert({range.from_bytes - 1, range.from_bytes});
+    }
+    std::vector<Preference> ranges{at(0)};
+    const auto unchanged_at = [&](std::uint64_t bytes) {
+      return at(bytes) == Preference{bytes, ranges.back().algorithm, ranges.back().protocol};
+    };
+    std::uint64_t known = 0;
+    for (const std::uint64_t end : ends) {
+      while (!unchanged_at(end)) {
+        std::uint64_t changed = end;
+        while (changed - known > 1) {
+          const std::uint64_t middle = std::midpoint(known, changed);
+          (unchanged_at(middle) ? known : changed) = middle;
+        }
+        ranges.push_back(at(known = changed));
+      }
+      known = end;
+    }
+    choices[collective] = ranges;
+  }
+  return choices;
 }
 
 }  // namespace riser

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/names.hpp"
+#include "base/preferences.hpp"
 #include "base/settings.hpp"
 #include "collectives/recipe.hpp"
 
@@ -25,11 +26,17 @@ class Repertoire {
   };
 
   /// A collective keeps to the algorithms and protocols that the settings name, if it has any.
-  Repertoire(const Ring& ring, int rank, const Terrain& terrain, const Settings& settings);
+  Repertoire(const Terrain& terrain, int rank, const Settings& settings);
+
+  /// Lets measurements overrule the model, wherever the settings allow what they prefer.
+  void prefer(const Preferences& preferences);
 
   [[nodiscard]] const std::vector<Plan>& plans() const { return plans_; }
   /// For Send and Recv, `root` is the peer.
   [[nodiscard]] Choice choose(Collective collective, std::uint64_t block_bytes, int root) const;
+
+  /// For each collective that has algorithms to choose from.
+  [[nodiscard]] Preferences choices_by_size() const;
 
  private:
   struct Candidate {
@@ -39,12 +46,18 @@ class Repertoire {
     double seconds_per_byte;
     std::uint64_t max_bytes;
     std::size_t first_plan;  ///< A rooted collective has one plan per root.
+
+    [[nodiscard]] double seconds(std::uint64_t bytes) const {
+      return fixed_seconds + seconds_per_byte * static_cast<double>(bytes);
+    }
   };
 
+  [[nodiscard]] const Candidate* preferred(Collective collective, std::uint64_t block_bytes) const;
   void add(const Recipe& recipe, const Terrain& terrain, Selection<Protocol> protocols);
 
   std::vector<Plan> plans_;
   std::array<std::vector<Candidate>, kValueCount<Collective>> candidates_;
+  std::array<std::vector<Preference>, kValueCount<Collective>> preferences_;
 };
 
 }  // namespace riser

@@ -85,22 +85,16 @@ Plan reduce_scatter(const Ring& ring, int rank, int /*root*/) {
   return plan;
 }
 
-/// Through host memory every hop is written and read, where a direct plan writes a result once.
-double rewriting(const Terrain& terrain) {
-  const double n = terrain.ranks;
-  return terrain.through_host ? 4 * (n - 1) / (3 * n - 2) : 1;
-}
-
 Cost two_laps(const Terrain& terrain) {
-  const double others = terrain.ranks - 1;
-  return {2 * others, 2 * others / terrain.ranks * rewriting(terrain)};
+  const double others = terrain.ranks() - 1;
+  return {2 * others, 2 * others / terrain.ranks() * terrain.rewriting()};
 }
 
-Cost chain(const Terrain& terrain) { return {terrain.ranks - 1.0, rewriting(terrain)}; }
+Cost chain(const Terrain& terrain) { return {terrain.ranks() - 1.0, terrain.rewriting()}; }
 
 Cost lap_of_blocks(const Terrain& terrain) {
-  const double others = terrain.ranks - 1;
-  return {others, others * rewriting(terrain)};
+  const double others = terrain.ranks() - 1;
+  return {others, others * terrain.rewriting()};
 }
 
 constexpr std::array kRecipes{

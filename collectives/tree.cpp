@@ -1,11 +1,10 @@
-// Collectives over the double binary tree, where each tree carries one of a round's two parts.
+// Collectives over trees, each of which carries one of a round's parts.
 //
 // A step lags by its distance from where its data starts, so a chunk sent in one iteration is
-// received in the next, and every level works at once. A pair of ranks that are neighbours in both
-// trees shares one queue, on which the first tree's chunk always goes first.
+// received in the next, and every level works at once. A pair of ranks that are neighbours in
+// several trees shares one queue, on which the first tree's chunk always goes first.
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "collectives/double_tree.hpp"
 #include "collectives/recipe.hpp"
@@ -38,9 +37,8 @@ Step collect(const Tree& tree, int rank, int part) {
   return step;
 }
 
-Plan all_reduce(const Ring& ring, int rank, int /*root*/) {
-  const auto trees = double_binary_tree(ring);
-  Plan plan{.parts = 2, .steps = {}};
+Plan up_and_down(std::span<const Tree> trees, int rank) {
+  Plan plan{.parts = static_cast<int>(trees.size()), .steps = {}};
   for (int part = 0; part < plan.parts; ++part) {
     const Tree& tree = trees[part];
     Step& up = plan.steps.emplace_back(collect(tree, rank, part));
@@ -52,6 +50,10 @@ Plan all_reduce(const Ring& ring, int rank, int /*root*/) {
     }
   }
   return plan;
+}
+
+Plan all_reduce(const Ring& ring, int rank, int /*root*/) {
+  return up_and_down(double_binary_tree(ring), rank);
 }
 
 Plan reduce(const Ring& ring, int rank, int root) {
@@ -86,25 +88,52 @@ Plan gather(const Ring& ring, int rank, int root) {
   return plan;
 }
 
-double levels(int ranks) { return std::bit_width(static_cast<unsigned>(ranks)) - 1; }
+double height_of(std::span<const Tree> trees) {
+  return std::ranges::max_element(trees, {}, &Tree::height)->height();
+}
+
+/// In messages each way, since every edge carries its tree's part up and then down.
+double busiest_rank(std::span<const Tree> trees, int ranks) {
+  int most = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    int edges = 0;
+    for (const Tree& tree : trees) edges += tree.degree(rank);
+    most = std::max(most, edges);
+  }
+  return most / static_cast<double>(trees.size());
+}
+
+Cost both_ways(const Terrain& terrain) {
+  const auto trees = double_binary_tree(terrain.ring);
+  return {2 * height_of(trees),
+          std::max(2.0, busiest_rank(trees, terrain.ranks())) * terrain.rewriting()};
+}
 
 /// From an arbitrary root, the farthest rank is up to twice the height away.
-double rooted_hops(int ranks) { return std::min(ranks - 1.0, 1.5 * levels(ranks)); }
+Cost one_way(const Terrain& terrain) {
+  const Cost both = both_ways(terrain);
+  return {std::min(terrain.ranks() - 1.0, 0.75 * both.hops), both.passes};
+}
 
-Cost one_way(const Terrain& terrain) { return {rooted_hops(terrain.ranks), 2}; }
+Cost gathering(const Terrain& terrain) { return {one_way(terrain).hops, terrain.ranks() - 1.0}; }
 
 constexpr std::array kRecipes{
-    Recipe{Collective::all_reduce, Algorithm::tree, kMaxRanks, all_reduce,
-           [](const Terrain& terrain) { return Cost{2 * levels(terrain.ranks), 2}; }},
+    Recipe{Collective::all_reduce, Algorithm::tree, kMaxRanks, all_reduce, both_ways},
     Recipe{Collective::broadcast, Algorithm::tree, kMaxRanks, broadcast, one_way},
     Recipe{Collective::reduce, Algorithm::tree, kMaxRanks, reduce, one_way},
-    Recipe{Collective::gather, Algorithm::tree, kMaxRanks, gather,
-           [](const Terrain& terrain) {
-             return Cost{rooted_hops(terrain.ranks), terrain.ranks - 1.0};
-           }},
+    Recipe{Collective::gather, Algorithm::tree, kMaxRanks, gather, gathering},
 };
 
 }  // namespace
+
+Plan all_reduce_by_sockets(const Ring& ring, int rank) {
+  return up_and_down(socket_stars(ring), rank);
+}
+
+Cost cost_by_sockets(const Terrain& terrain) {
+  const std::vector<Tree> stars = socket_stars(terrain.ring);
+  return {2 * height_of(stars), busiest_rank(stars, terrain.ranks()) * terrain.rewriting()};
+}
 
 std::span<const Recipe> tree_recipes() { return kRecipes; }
 

@@ -19,6 +19,8 @@ std::string draft_prefix(const fs::path& file) {
   return formatted(".{}.draft-", file.filename().string());
 }
 
+}  // namespace
+
 void write_all(const Descriptor& descriptor, std::string_view bytes, std::string_view action) {
   while (!bytes.empty()) {
     const ssize_t written = write(descriptor.get(), bytes.data(), bytes.size());
@@ -27,11 +29,8 @@ void write_all(const Descriptor& descriptor, std::string_view bytes, std::string
   }
 }
 
-}  // namespace
-
-std::string read_file(const fs::path& file, std::size_t most_bytes) {
-  const std::string action = formatted("read {}", file.string());
-  const Descriptor descriptor(open(file.c_str(), O_RDONLY | O_CLOEXEC), action);
+std::string read_all(const Descriptor& descriptor, std::string_view action,
+                     std::size_t most_bytes) {
   std::string bytes;
   std::array<char, 1 << 14> block{};
   for (;;) {
@@ -44,6 +43,11 @@ std::string read_file(const fs::path& file, std::size_t most_bytes) {
            action, most_bytes);
     }
   }
+}
+
+std::string read_file(const fs::path& file, std::size_t most_bytes) {
+  const std::string action = formatted("read {}", file.string());
+  return read_all({open(file.c_str(), O_RDONLY | O_CLOEXEC), action}, action, most_bytes);
 }
 
 void replace_file(const fs::path& file, std::string_view bytes, fs::perms permissions) {

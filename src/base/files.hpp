@@ -6,7 +6,13 @@
 #include <string>
 #include <string_view>
 
+#include "base/posix.hpp"
+
 namespace riser {
+
+/// Errors are reported as "cannot <action>".
+std::string read_all(const Descriptor& descriptor, std::string_view action, std::size_t most_bytes);
+void write_all(const Descriptor& descriptor, std::string_view bytes, std::string_view action);
 
 /// The bytes of a file or a pipe. More than `most_bytes` is an error that names the file.
 std::string read_file(const std::filesystem::path& file, std::size_t most_bytes);

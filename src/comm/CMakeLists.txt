@@ -9,6 +9,7 @@ riser_component(comm
     path_prover.cpp
     rank.cpp
     rank_region.cpp
+    routing.cpp
     sharing.cpp
     validation.cpp
   USES riser_bootstrap riser_collectives riser_exec_device riser_exec_host riser_topology

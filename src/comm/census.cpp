@@ -8,11 +8,11 @@
 #include "base/names.hpp"
 #include "hip/card.hpp"
 #include "topology/discovery.hpp"
+#include "topology/json.hpp"
 #include "transports/p2p/peer_window.hpp"
 
 namespace riser {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, path, socket)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, process, pci_address, place, cpus, agreed_settings,
                                    p2p_disabled)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "comm/routing.hpp"
 #include "comm/validation.hpp"
 
 namespace riser {
@@ -27,17 +28,14 @@ std::uint64_t agree_on_random_number(Bootstrap& bootstrap) {
 }
 
 /// As in "oneshot (LL) from 1 B, twoshot from 65536 B".
-std::string describe_choices(const Repertoire& repertoire, Collective collective) {
-  std::vector<std::string> ranges;
-  std::string last;
-  for (std::uint64_t bytes = 1; bytes <= std::uint64_t{1} << 32; bytes *= 2) {
-    const Repertoire::Choice choice = repertoire.choose(collective, bytes, 0);
-    const std::string name = formatted("{}{}", name_of(choice.algorithm),
-                                       choice.protocol == Protocol::flagged ? " (LL)" : "");
-    if (name != last) ranges.push_back(formatted("{} from {} B", name, bytes));
-    last = name;
-  }
-  return join(ranges, ", ");
+std::string describe_choices(const std::vector<Preference>& ranges) {
+  std::vector<std::string> texts(ranges.size());
+  std::ranges::transform(ranges, texts.begin(), [](const Preference& range) {
+    return formatted("{}{} from {} B", name_of(range.algorithm),
+                     range.protocol == Protocol::flagged ? " (LL)" : "",
+                     std::max<std::uint64_t>(range.from_bytes, 1));
+  });
+  return join(texts, ", ");
 }
 
 }  // namespace
@@ -64,7 +62,12 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
   });
 
   Topology topology = census.survey(bootstrap);
-  const Ring ring(ring_order(topology));
+  topology.p2p_level = settings.p2p_level;
+  const Ring ring = ring_of(topology);
+  hardware_ = gather_hardware(bootstrap, census, topology, settings);
+  const Preferences preferences = settings.algorithm || ranks_ == 1
+                                      ? Preferences()
+                                      : agree_on_preferences(bootstrap, hardware_);
   const std::vector<QueueId> queues = all_queues(ranks_);
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
@@ -76,8 +79,9 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
 
   const std::uint64_t communicator = agree_on_random_number(bootstrap);
   bootstrap.all_succeed([&] {
-    repertoire_ = std::make_unique<Repertoire>(
-        ring, rank_, Terrain{ranks_, on_card, !fabric_->has_p2p()}, settings);
+    repertoire_ =
+        std::make_unique<Repertoire>(Terrain{ring, on_card, !fabric_->has_p2p()}, rank_, settings);
+    repertoire_->prefer(preferences);
     program_ = std::make_unique<Program>(ranks_, repertoire_->plans(), queues, fabric_->ends());
     if (on_card) {
       device_ = std::make_unique<DeviceExecutor>(
@@ -91,10 +95,12 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
           HostExecutor::Options{rank_, &journal, settings.timeout_seconds, census.crowded()});
     }
   });
-  if (logs(LogLevel::info)) log_route(ring);
+  if (logs(LogLevel::info)) log_route(ring, !preferences.empty());
+  if (rank_ == 0 && settings.topology_dump_file)
+    dump_topology(*settings.topology_dump_file, census, fabric_->topology());
 }
 
-void Dispatcher::log_route(const Ring& ring) const {
+void Dispatcher::log_route(const Ring& ring, bool tuned) const {
   if (rank_ == 0) {
     std::vector<std::string> order(ranks_);
     for (int position = 0; position < ranks_; ++position)
@@ -102,11 +108,14 @@ void Dispatcher::log_route(const Ring& ring) const {
     log(LogLevel::info, "{} ranks on {}; ring {}", ranks_,
         device_ ? "cards" : formatted("the host ({})", simd_targets().front().name),
         join(order, " "));
-    for (const Collective collective : all_values<Collective>()) {
-      if (collective == Collective::all_to_all_v || collective == Collective::recv) continue;
-      log(LogLevel::info, "{} takes the least modelled time by {}", name_of(collective),
-          describe_choices(*repertoire_, collective));
+    for (const auto& [collective, ranges] : repertoire_->choices_by_size()) {
+      log(LogLevel::info, "{} takes the least {} time by {}", name_of(collective),
+          tuned ? "measured" : "modelled", describe_choices(ranges));
     }
+  }
+  if (const Place& place = fabric_->topology().places[rank_]; device_ && place.numa != kUnknown) {
+    log(LogLevel::info, "rank {} is nearest to NUMA node {}{}", rank_, place.numa,
+        place.nic.empty() ? "" : " and NIC " + place.nic);
   }
   for (int peer = 0; device_ && peer < ranks_; ++peer) {
     if (peer == rank_) continue;

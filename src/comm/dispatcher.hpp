@@ -11,6 +11,7 @@
 #include "comm/fabric.hpp"
 #include "exec/device/device_executor.hpp"
 #include "exec/host/host_executor.hpp"
+#include "topology/profile.hpp"
 
 namespace riser {
 
@@ -38,6 +39,8 @@ class Dispatcher {
   [[nodiscard]] const Fabric& fabric() const { return *fabric_; }
   [[nodiscard]] const KernelModule& kernels() const { return *kernels_; }
   [[nodiscard]] std::size_t vram_bytes() const;
+  /// What a tuning profile for this communicator is keyed by.
+  [[nodiscard]] const Hardware& hardware() const { return hardware_; }
 
   /// Checks a call and picks its plan.
   [[nodiscard]] Job prepare(const Call& call) const;
@@ -51,11 +54,12 @@ class Dispatcher {
 
  private:
   [[nodiscard]] Program::Method method_for(const Repertoire::Choice& choice) const;
-  void log_route(const Ring& ring) const;
+  void log_route(const Ring& ring, bool tuned) const;
 
   int rank_;
   int ranks_;
   Journal& journal_;
+  Hardware hardware_;
   std::array<ChunkLimits, kValueCount<Protocol>> limits_{};
   hip::Registration pinned_journal_;
   std::unique_ptr<KernelModule> kernels_;

@@ -23,7 +23,7 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   // Among many host ranks, most pairs never exchange anything.
   host_windows_ = share_host_windows(
       bootstrap, owners, [&](int owner) { return placement.window_bytes(owner, Transport::host); },
-      on_cards_, on_cards_ ? Backing::at_once : Backing::on_first_use);
+      on_cards_, on_cards_ ? Backing::at_once : Backing::on_first_use, numa_node());
 
   for (const auto& [owner, window] : peer_windows_) {
     windows_[owner].base[Transport::p2p] = window.address() + PathProver::area_bytes(ranks_);
@@ -43,6 +43,13 @@ void Fabric::set_credits(const ccnuma::Placement& placement, hip::Stream stream)
     hip::copy_now(windows_[rank_].base[Transport::p2p], words.data(), std::span(words).size_bytes(),
                   stream);
   }
+}
+
+/// A card's window belongs near the card, wherever its thread runs. A host rank's is left to the
+/// system's own policy, which follows the threads.
+std::optional<int> Fabric::numa_node() const {
+  const int node = topology_.places[rank_].numa;
+  return on_cards_ && node != kUnknown ? std::optional(node) : std::nullopt;
 }
 
 bool Fabric::has_p2p() const {
@@ -100,6 +107,7 @@ void Fabric::rule_out(const std::vector<std::vector<std::string>>& flaws) {
     for (int reader = 0; reader < ranks_; ++reader) {
       if (writer == reader || flaws[writer][reader].empty()) continue;
       topology_.p2p_obstacles[writer][reader] = flaws[writer][reader];
+      fallbacks_.emplace(writer, reader);
       const Link fallback = link(writer, reader);
       if (writer == rank_)
         log(LogLevel::warn, "rank {} to rank {} falls back to host: {}", writer, reader,

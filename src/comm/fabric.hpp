@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,12 @@ class Fabric {
   [[nodiscard]] Link link(int writer, int reader) const {
     return choose_link(topology_, writer, reader, forced_transport_);
   }
+  /// With the paths that failed among its obstacles.
+  [[nodiscard]] const Topology& topology() const { return topology_; }
+  /// Whether the driver allowed p2p, but it could not be set up or failed its test.
+  [[nodiscard]] bool fell_back(int writer, int reader) const {
+    return fallbacks_.contains({writer, reader});
+  }
   /// How many other ranks reach this one's VRAM.
   [[nodiscard]] int p2p_writers(int reader) const;
   [[nodiscard]] bool has_p2p() const;
@@ -45,6 +52,7 @@ class Fabric {
 
  private:
   [[nodiscard]] bool by_p2p(int writer, int reader) const;
+  [[nodiscard]] std::optional<int> numa_node() const;
   [[nodiscard]] ccnuma::Placement place(const Request& request) const;
   void connect_cards(Bootstrap& bootstrap, const Request& request);
   void set_credits(const ccnuma::Placement& placement, hip::Stream stream) const;
@@ -55,6 +63,7 @@ class Fabric {
   bool on_cards_;
   std::size_t vram_bytes_ = 0;
   Topology topology_;
+  std::set<std::pair<int, int>> fallbacks_;
   std::optional<Transport> forced_transport_;
   std::map<int, PeerWindow> peer_windows_;
   std::map<int, HostWindow> host_windows_;

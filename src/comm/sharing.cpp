@@ -6,9 +6,11 @@ namespace riser {
 
 std::map<int, HostWindow> share_host_windows(Bootstrap& bootstrap, const std::set<int>& owners,
                                              const std::function<std::size_t(int)>& bytes_of,
-                                             bool for_card, Backing backing) {
+                                             bool for_card, Backing backing,
+                                             std::optional<int> own_numa_node) {
   Descriptor own;
-  bootstrap.all_succeed([&] { own = create_host_window(bytes_of(bootstrap.rank()), backing); });
+  bootstrap.all_succeed(
+      [&] { own = create_host_window(bytes_of(bootstrap.rank()), backing, own_numa_node); });
   const std::map<int, Descriptor> files = bootstrap.exchange(own, owners);
   std::map<int, HostWindow> windows;
   bootstrap.all_succeed([&] {

@@ -16,7 +16,8 @@ namespace riser {
 /// The windows of the `owners`, by owner.
 std::map<int, HostWindow> share_host_windows(Bootstrap& bootstrap, const std::set<int>& owners,
                                              const std::function<std::size_t(int owner)>& bytes_of,
-                                             bool for_card, Backing backing = Backing::at_once);
+                                             bool for_card, Backing backing = Backing::at_once,
+                                             std::optional<int> own_numa_node = std::nullopt);
 
 struct SharedVram {
   std::map<int, PeerWindow> windows;  ///< By owner.

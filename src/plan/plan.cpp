@@ -1,6 +1,7 @@
 #include "plan/plan.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace riser {
@@ -32,8 +33,19 @@ int Plan::max_lag() const {
   return lag;
 }
 
-Ring::Ring(std::vector<int> order) : order_(std::move(order)), positions_(order_.size()) {
+Ring::Ring(std::vector<int> order, std::vector<Site> sites)
+    : order_(std::move(order)), positions_(order_.size()), sites_(std::move(sites)) {
+  sites_.resize(order_.size());
   for (int position = 0; position < size(); ++position) positions_.at(order_[position]) = position;
+}
+
+std::vector<std::vector<int>> Ring::sockets() const {
+  std::map<int, std::vector<int>> by_socket;
+  for (const int rank : order_) by_socket[sites_[rank].socket].push_back(rank);
+  std::vector<std::vector<int>> sockets;
+  sockets.reserve(by_socket.size());
+  for (auto& [socket, ranks] : by_socket) sockets.push_back(std::move(ranks));
+  return sockets;
 }
 
 }  // namespace riser

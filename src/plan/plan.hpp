@@ -57,10 +57,18 @@ struct Plan {
 /// Every plan is free of deadlock on queues with at least this many slots.
 inline constexpr int kMinQueueSlots = 4;
 
+/// Where a rank hangs in the machine.
+struct Site {
+  int socket = 0;
+  /// The parts above it, from the top down, as numbers that are equal where ranks share a part.
+  std::vector<int> branch;
+};
+
 /// The ranks in the order that keeps neighbours close.
 class Ring {
  public:
-  explicit Ring(std::vector<int> order);
+  /// `sites` is by rank. Without any, the machine is flat.
+  explicit Ring(std::vector<int> order, std::vector<Site> sites = {});
 
   [[nodiscard]] int size() const { return static_cast<int>(order_.size()); }
   [[nodiscard]] int position_of(int rank) const { return positions_.at(rank); }
@@ -69,9 +77,14 @@ class Ring {
   [[nodiscard]] int next(int rank) const { return at(position_of(rank) + 1); }
   [[nodiscard]] int previous(int rank) const { return at(position_of(rank) - 1); }
 
+  [[nodiscard]] const Site& site_of(int rank) const { return sites_.at(rank); }
+  /// The ranks of each socket, in the ring's order.
+  [[nodiscard]] std::vector<std::vector<int>> sockets() const;
+
  private:
   std::vector<int> order_;
   std::vector<int> positions_;
+  std::vector<Site> sites_;
 };
 
 }  // namespace riser

@@ -1,22 +1,36 @@
 #include "topology/route.hpp"
 
 #include <algorithm>
-#include <numeric>
-#include <tuple>
+#include <map>
 
 #include "base/error.hpp"
 
 namespace riser {
+namespace {
 
-std::vector<int> ring_order(const Topology& topology) {
-  std::vector<int> order(topology.places.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](int left, int right) {
-    return std::tie(topology.places[left].path, left) <
-           std::tie(topology.places[right].path, right);
-  });
-  return order;
+P2pLevel distance(const Place& from, const Place& to) {
+  if (from.socket != to.socket && from.socket != kUnknown && to.socket != kUnknown)
+    return P2pLevel::machine;
+  const auto [down, other] = std::ranges::mismatch(from.path, to.path);
+  if (down == from.path.begin() || !is_switch(std::prev(down)->kind)) return P2pLevel::socket;
+  const bool side_by_side = from.path.end() - down <= 1 && to.path.end() - other <= 1;
+  return side_by_side ? P2pLevel::one_switch : P2pLevel::switches;
 }
+
+std::string_view describe(P2pLevel distance) {
+  switch (distance) {
+    case P2pLevel::machine:
+      return "are on different sockets";
+    case P2pLevel::socket:
+      return "share no switch";
+    case P2pLevel::switches:
+      return "are several switches apart";
+    default:
+      return "share a switch";
+  }
+}
+
+}  // namespace
 
 Link choose_link(const Topology& topology, int writer, int reader,
                  std::optional<Transport> forced) {
@@ -29,12 +43,25 @@ Link choose_link(const Topology& topology, int writer, int reader,
   if (forced) return {*forced, "RISER_TRANSPORT asks for it"};
   if (!obstacle.empty()) return {Transport::host, obstacle};
 
-  const int from = topology.places[writer].socket;
-  const int to = topology.places[reader].socket;
-  if (from != to && from != Place::kUnknown && to != Place::kUnknown) {
-    return {Transport::host, "the cards are on different sockets, where peer writes are slow"};
+  const P2pLevel apart = distance(topology.places[writer], topology.places[reader]);
+  if (apart <= topology.p2p_level.value_or(P2pLevel::socket))
+    return {Transport::p2p, kDriverAllows};
+  return {Transport::host, formatted("the cards {}, {}", describe(apart),
+                                     topology.p2p_level ? "which is beyond NCCL_P2P_LEVEL"
+                                                        : "where peer writes are slow")};
+}
+
+std::vector<std::vector<int>> branches_of(const Topology& topology) {
+  std::map<std::pair<int, std::string_view>, int> numbers;
+  std::vector<std::vector<int>> branches;
+  for (const Place& place : topology.places) {
+    std::vector<int>& branch = branches.emplace_back();
+    for (const Level& level : place.path) {
+      const int parent = branch.empty() ? kUnknown : branch.back();
+      branch.push_back(numbers.try_emplace({parent, level.name}, numbers.size()).first->second);
+    }
   }
-  return {Transport::p2p, "the driver allows peer access"};
+  return branches;
 }
 
 }  // namespace riser

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -29,7 +30,7 @@ TEST(DoubleBinaryTree, IsBinaryShallowAndLetsNoRankForwardTwice) {
 }
 
 Repertoire on_cards(int ranks, bool through_host, const Settings& settings = {}) {
-  return {plain_ring(ranks), 0, {ranks, true, through_host}, settings};
+  return {{plain_ring(ranks), true, through_host}, 0, settings};
 }
 
 Algorithm for_all_reduce(const Repertoire& repertoire, std::uint64_t bytes) {
@@ -58,7 +59,30 @@ TEST(Repertoire, FlagsEveryWordOnlyOfTheSmallestMessagesOnCards) {
   EXPECT_EQ(protocol(on_cards(8, false), 10'000), Protocol::bulk);
   EXPECT_EQ(protocol(on_cards(2, false), 10'000), Protocol::flagged);
   EXPECT_EQ(protocol(on_cards(2, false), 20'000), Protocol::bulk);
-  EXPECT_EQ(protocol({plain_ring(2), 0, {2, false, true}, {}}, 8), Protocol::bulk);
+  EXPECT_EQ(protocol({{plain_ring(2), false, true}, 0, {}}, 8), Protocol::bulk);
+}
+
+TEST(Repertoire, TellsItsChoiceAtEverySize) {
+  Repertoire repertoire = on_cards(8, false);
+  repertoire.prefer({{Collective::broadcast,
+                      {{0, Algorithm::tree},
+                       {1000, Algorithm::twoshot},
+                       {1001, Algorithm::tree},
+                       {70'000, Algorithm::ring, Protocol::flagged}}}});
+  EXPECT_EQ(repertoire.choose(Collective::broadcast, 999, 0).algorithm, Algorithm::tree);
+  EXPECT_EQ(repertoire.choose(Collective::broadcast, 1000, 0).algorithm, Algorithm::oneshot);
+  EXPECT_EQ(repertoire.choose(Collective::broadcast, 1 << 30, 0).protocol, Protocol::flagged);
+  const Preferences choices = repertoire.choices_by_size();
+  EXPECT_EQ(choices.size(), 8);
+  for (const auto& [collective, ranges] : choices) {
+    for (std::uint64_t bytes = 0; bytes < 1 << 30; bytes += 1 + bytes / 20'000) {
+      const Preference& told =
+          std::ranges::upper_bound(ranges, bytes, {}, &Preference::from_bytes)[-1];
+      const Repertoire::Choice made = repertoire.choose(collective, bytes, 0);
+      ASSERT_TRUE(told.algorithm == made.algorithm && told.protocol == made.protocol)
+          << name_of(collective) << " of " << bytes;
+    }
+  }
 }
 
 TEST(Repertoire, ObeysAForcedAlgorithmWhereTheCollectiveHasIt) {

@@ -1,14 +1,19 @@
 #include "transports/host/host_window.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
+#include <system_error>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/vocabulary.hpp"
 
 namespace riser {
@@ -16,6 +21,21 @@ namespace {
 
 /// A multiple of every page size in use.
 constexpr std::size_t kGranule = std::size_t{64} << 10;
+
+/// A policy set through a shared mapping stays with the file.
+void prefer_node(const Descriptor& file, std::size_t bytes, int node) {
+  constexpr int kWordBits = 8 * sizeof(unsigned long);
+  std::array<unsigned long, 1024 / kWordBits> mask{};
+  if (bytes == 0 || node < 0 || node >= std::ssize(mask) * kWordBits) return;
+  mask[node / kWordBits] = 1UL << (node % kWordBits);
+  const Mapping mapping = Mapping::shared(file, bytes);
+  // The kernel reads one bit fewer than it is told.
+  if (syscall(SYS_mbind, mapping.data(), bytes, MPOL_PREFERRED, mask.data(),
+              mask.size() * kWordBits + 1, 0) != 0) {
+    log(LogLevel::info, "cannot put a host window on NUMA node {}: {}", node,
+        std::generic_category().message(errno));
+  }
+}
 
 }  // namespace
 
@@ -33,9 +53,10 @@ void require_host_memory(std::size_t bytes) {
   }
 }
 
-Descriptor create_host_window(std::size_t bytes, Backing backing) {
+Descriptor create_host_window(std::size_t bytes, Backing backing, std::optional<int> numa_node) {
   Descriptor file(memfd_create("riser-window", MFD_CLOEXEC), "create shared memory");
   const auto length = static_cast<off_t>(round_up(bytes, kGranule));
+  if (numa_node) prefer_node(file, length, *numa_node);
   while ((backing == Backing::at_once ? fallocate(file.get(), 0, 0, length)
                                       : ftruncate(file.get(), length)) != 0) {
     if (errno != EINTR) fail_with_errno(formatted("allocate {} bytes of shared memory", bytes));

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "base/posix.hpp"
 #include "hip/resources.hpp"
@@ -13,11 +14,13 @@ namespace riser {
 /// kernel would end some process.
 void require_host_memory(std::size_t bytes);
 
-/// When a window takes its pages. Taken at once, they lie on the caller's NUMA node.
+/// When a window takes its pages.
 enum class Backing : std::uint8_t { at_once, on_first_use };
 
-/// Zeroed memory to share.
-Descriptor create_host_window(std::size_t bytes, Backing backing = Backing::at_once);
+/// Zeroed memory to share. It lies on `numa_node` while that has room, if the system allows the
+/// choice, and otherwise near whoever takes its pages.
+Descriptor create_host_window(std::size_t bytes, Backing backing = Backing::at_once,
+                              std::optional<int> numa_node = std::nullopt);
 
 /// One rank's view of a host window, its own or a peer's.
 class HostWindow {

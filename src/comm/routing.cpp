@@ -1,0 +1,89 @@
+#include "comm/routing.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/log.hpp"
+#include "base/shared_library.hpp"
+#include "hip/card.hpp"
+#include "topology/discovery.hpp"
+#include "topology/report.hpp"
+#include "topology/route.hpp"
+
+namespace riser {
+
+Ring ring_of(const Topology& topology) {
+  const bool sockets_known = std::ranges::count(topology.places, kUnknown, &Place::socket) == 0;
+  std::vector<Site> sites;
+  for (std::vector<int>& branch : branches_of(topology))
+    sites.push_back({sockets_known ? topology.places[sites.size()].socket : 0, std::move(branch)});
+  return Ring(ring_order(topology), std::move(sites));
+}
+
+std::vector<int> p2p_readers(const Topology& topology, int writer,
+                             std::optional<Transport> forced) {
+  std::vector<int> readers;
+  for (int reader = 0; reader < std::ssize(topology.places); ++reader) {
+    if (reader != writer &&
+        choose_link(topology, writer, reader, forced).transport == Transport::p2p)
+      readers.push_back(reader);
+  }
+  return readers;
+}
+
+bool cards_are_virtual() {
+  const auto runtime = SharedLibrary::find_loaded("libamdhip64");
+  return runtime && runtime->has("riser_vgpu_register");
+}
+
+Hardware gather_hardware(Bootstrap& bootstrap, const Census& census, const Topology& topology,
+                         const Settings& settings) {
+  const auto describe_self = [&] {
+    if (!census.on_cards()) return describe_host_rank(Discovery::here());
+    std::vector<std::string> readers;
+    for (const int reader : p2p_readers(topology, bootstrap.rank(), settings.transport))
+      readers.push_back(census[reader].pci_address);
+    return describe_card(Discovery::here(), census[bootstrap.rank()].pci_address,
+                         hip::architecture(hip::current_card()), cards_are_virtual(), readers);
+  };
+  Hardware hardware;
+  for (const auto& fields : gather_lists(bootstrap, [&] {
+         const RankHardware self = describe_self();
+         return std::vector{self.name, self.facts};
+       })) {
+    hardware.push_back({fields.at(0), fields.at(1)});
+  }
+  return hardware;
+}
+
+Preferences agree_on_preferences(Bootstrap& bootstrap, const Hardware& hardware) {
+  const auto texts = bootstrap.gather_results([&] {
+    const auto profile = bootstrap.rank() == 0 ? find_profile(hardware) : std::nullopt;
+    if (!profile) return std::string();
+    log(LogLevel::info, "using the tuning profile {}", profile_file(hardware)->string());
+    return profile_text({{}, {}, profile->preferences});
+  });
+  return texts.front().empty() ? Preferences()
+                               : parse_profile(texts.front(), "rank 0's profile").preferences;
+}
+
+void dump_topology(const std::string& file, const Census& census, const Topology& topology) try {
+  Machine machine = Discovery::here().outline();
+  const int cards = census.on_cards() ? static_cast<int>(topology.places.size()) : 0;
+  std::vector<std::string> addresses;
+  for (int writer = 0; writer < cards; ++writer) {
+    addresses.push_back(census[writer].pci_address);
+    for (int reader = 0; reader < cards; ++reader) {
+      if (reader != writer)
+        machine.seen_obstacles[addresses.back()][census[reader].pci_address] =
+            topology.p2p_obstacles[writer][reader];
+    }
+  }
+  machine.use_only(addresses, "it is not in this communicator");
+  write_output(file, report_of(machine));
+} catch (const std::exception& error) {
+  log(LogLevel::warn, "NCCL_TOPO_DUMP_FILE: {}", error.what());
+}
+
+}  // namespace riser

@@ -1,0 +1,34 @@
+// From the machine's facts to what plans need, in a communicator or in `riser topo`.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "bootstrap/bootstrap.hpp"
+#include "collectives/recipe.hpp"
+#include "comm/census.hpp"
+#include "topology/profile.hpp"
+#include "topology/topology.hpp"
+
+namespace riser {
+
+/// The ring in its best order, with each rank's site in the machine.
+Ring ring_of(const Topology& topology);
+
+/// The ranks that `writer` reaches by p2p.
+std::vector<int> p2p_readers(const Topology& topology, int writer, std::optional<Transport> forced);
+
+/// Whether the process's HIP runtime is the virtual cards'.
+bool cards_are_virtual();
+
+/// Collective. What a tuning profile must have been measured on, by rank.
+Hardware gather_hardware(Bootstrap& bootstrap, const Census& census, const Topology& topology,
+                         const Settings& settings);
+
+/// Collective. Every rank gets what rank 0's profile prefers, which is nothing if it has none.
+Preferences agree_on_preferences(Bootstrap& bootstrap, const Hardware& hardware);
+
+/// For NCCL_TOPO_DUMP_FILE. A failure is only a warning.
+void dump_topology(const std::string& file, const Census& census, const Topology& topology);
+
+}  // namespace riser

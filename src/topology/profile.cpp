@@ -1,0 +1,155 @@
+#include "topology/profile.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/log.hpp"
+#include "base/names.hpp"
+#include "topology/stored.hpp"
+
+namespace riser {
+
+// These names, the wording of the facts and the name of the file are all stored.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankHardware, name, facts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathSpeed, from, to, transport, gbs)
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr StoredFormat kProfile{"riser-profile", 1};
+
+template <class Enum>
+Enum named(const std::string& word, const std::string& file) {
+  const auto& names = Names<Enum>::all;
+  const auto found = std::ranges::find(names, word);
+  if (found == names.end())
+    fail(ErrorCode::invalid_argument, "{} is damaged: \"{}\" is unknown", file, word);
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::vector<Preference> parse_ranges(const nlohmann::json& list, const std::string& file) {
+  std::vector<Preference> ranges;
+  for (const nlohmann::json& entry : list) {
+    const nlohmann::json& from = entry.at("from_bytes");
+    if (!from.is_number_unsigned() ||
+        (ranges.empty() ? from != 0 : from.get<std::uint64_t>() <= ranges.back().from_bytes)) {
+      fail(ErrorCode::invalid_argument, "{} is damaged: from_bytes must start at 0 and rise", file);
+    }
+    ranges.push_back({from, named<Algorithm>(entry.at("algorithm"), file),
+                      named<Protocol>(entry.at("protocol"), file)});
+  }
+  return ranges;
+}
+
+/// FNV-1a, which unlike std::hash is the same in every build.
+std::uint64_t digest(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
+}  // namespace
+
+RankHardware describe_card(const Machine& machine, const std::string& address,
+                           const std::string& architecture, bool is_virtual,
+                           std::vector<std::string> p2p_readers) {
+  std::vector<std::string> facts{architecture, machine.cpu_model};
+  if (const Part* card = machine.find_gpu(address); card != nullptr && card->device != 0) {
+    // HSA_OVERRIDE_GFX_VERSION changes the runtime's word, and not the driver's.
+    if (!card->architecture.empty()) facts.front() = card->architecture;
+    facts.push_back(formatted("{:04x}:{:04x}", card->vendor, card->device));
+    for (const Part* part : machine.path_to(*card)) {
+      if (part->link.best.known()) facts.push_back(part->link.best.name());
+    }
+  }
+  std::ranges::sort(p2p_readers);
+  facts.push_back(p2p_readers.empty() ? "no p2p" : "p2p to " + join(p2p_readers, " "));
+  return {is_virtual ? "virtual " + address : address, join(facts, "; ")};
+}
+
+RankHardware describe_host_rank(const Machine& machine) { return {"host", machine.cpu_model}; }
+
+nlohmann::ordered_json preferences_json(const Preferences& preferences) {
+  auto json = nlohmann::ordered_json::object();
+  for (const auto& [collective, ranges] : preferences) {
+    for (const Preference& range : ranges) {
+      json[std::string(name_of(collective))].push_back({{"from_bytes", range.from_bytes},
+                                                        {"algorithm", name_of(range.algorithm)},
+                                                        {"protocol", name_of(range.protocol)}});
+    }
+  }
+  return json;
+}
+
+std::string profile_text(const Profile& profile) {
+  return stored_text(kProfile, {{"hardware", profile.hardware},
+                                {"paths", profile.paths},
+                                {"algorithms", preferences_json(profile.preferences)}});
+}
+
+Profile parse_profile(std::string bytes, const std::string& name) {
+  Profile profile;
+  read_stored(plain_text(std::move(bytes), name), name, kProfile, [&](const nlohmann::json& json) {
+    json.at("hardware").get_to(profile.hardware);
+    json.at("paths").get_to(profile.paths);
+    for (const auto& [collective, ranges] : json.at("algorithms").items()) {
+      profile.preferences[named<Collective>(collective, name)] = parse_ranges(ranges, name);
+    }
+  });
+  return profile;
+}
+
+std::optional<fs::path> profile_file(Hardware hardware) {
+  if (const auto chosen = read_variable("RISER_PROFILE")) {
+    return strcasecmp(chosen->c_str(), "none") == 0 ? std::nullopt
+                                                    : std::optional<fs::path>(*chosen);
+  }
+  fs::path cache = read_variable("XDG_CACHE_HOME").value_or("");
+  if (!cache.is_absolute()) cache = fs::path(read_variable("HOME").value_or("")) / ".cache";
+  if (!cache.is_absolute()) return std::nullopt;
+  std::ranges::sort(hardware);
+  std::string names;
+  for (const RankHardware& rank : hardware) names += rank.name + '\n';
+  return cache / "riser" / formatted("profile-{:016x}.json", digest(names));
+}
+
+std::optional<Profile> read_profile(Hardware hardware) {
+  const auto file = profile_file(hardware);
+  std::error_code ignored;
+  if (!file || (!read_variable("RISER_PROFILE") && !fs::exists(*file, ignored)))
+    return std::nullopt;
+  // A pipe would hold up every rank.
+  if (fs::is_other(*file, ignored))
+    fail(ErrorCode::invalid_argument, "{} is not a plain file", file->string());
+  Profile profile = parse_profile(read_file(*file, kMostStoredBytes), *file);
+  std::ranges::sort(hardware);
+  std::ranges::sort(profile.hardware);
+  const auto [then, now] = std::ranges::mismatch(profile.hardware, hardware);
+  if (profile.hardware.size() != hardware.size()) {
+    fail(ErrorCode::invalid_argument, "{} is stale: it was measured on {} ranks, not {}",
+         file->string(), profile.hardware.size(), hardware.size());
+  }
+  if (now != hardware.end()) {
+    fail(ErrorCode::invalid_argument, "{} is stale: it was measured on {} ({}), not {} ({})",
+         file->string(), then->name, then->facts, now->name, now->facts);
+  }
+  return profile;
+}
+
+std::optional<Profile> find_profile(const Hardware& hardware) {
+  try {
+    return read_profile(hardware);
+  } catch (const Error& error) {
+    log(LogLevel::warn, "ignoring the tuning profile: {}. `riser tune` makes a new one",
+        error.what());
+    return std::nullopt;
+  }
+}
+
+}  // namespace riser

@@ -1,0 +1,72 @@
+#include "topology/system_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace riser {
+
+namespace fs = std::filesystem;
+
+fs::path system_path(std::string_view absolute) {
+  return read_variable("HWLOC_FSROOT").value_or("").append(absolute);
+}
+
+fs::path pci_folder(std::string_view address) {
+  return system_path("/sys/bus/pci/devices") / address;
+}
+
+std::optional<std::string> read_small_file(const fs::path& file) {
+  constexpr std::size_t kMostBytes = 1 << 20;
+  if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return std::nullopt;
+  try {
+    return trimmed(read_file(file, kMostBytes));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<std::uint64_t> read_whole(const fs::path& file) {
+  return parse_whole(read_small_file(file).value_or(""));
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+std::string trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(kSpace) + 1));
+}
+
+std::vector<std::string> lines_of(std::string_view text) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find('\n'), text.size());
+    lines.emplace_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+std::optional<std::uint64_t> parse_whole(std::string_view text) {
+  const bool hexadecimal = text.starts_with("0x");
+  if (hexadecimal) text.remove_prefix(2);
+  std::uint64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number, hexadecimal ? 16 : 10);
+  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace riser
