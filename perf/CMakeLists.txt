@@ -1,7 +1,8 @@
 riser_component(perf_pattern SOURCES pattern.cpp USES riser_exec)
+riser_component(perf_trial SOURCES trial.cpp USES riser_comm riser_perf_pattern)
 
 add_executable(riser-perf launcher.cpp options.cpp report.cpp riser_perf.cpp sweep.cpp)
-target_link_libraries(riser-perf PRIVATE riser_comm riser_perf_pattern CLI11::CLI11)
+target_link_libraries(riser-perf PRIVATE riser_perf_trial CLI11::CLI11)
 add_dependencies(riser-perf vgpu)
 install(TARGETS riser-perf DESTINATION bin)
 
@@ -11,9 +12,9 @@ endif()
 
 riser_find_optional(benchmark)
 if(benchmark_FOUND)
-  foreach(subject IN ITEMS queue reduce)
+  foreach(subject IN ITEMS planning queue reduce)
     add_executable(${subject}-benchmark ${subject}_benchmark.cpp)
-    target_link_libraries(${subject}-benchmark PRIVATE riser_exec_host benchmark::benchmark)
+    target_link_libraries(${subject}-benchmark PRIVATE riser_comm benchmark::benchmark)
   endforeach()
 endif()
 

@@ -6,16 +6,12 @@
 #include <vector>
 
 #include "exec/call.hpp"
+#include "perf/trial.hpp"
 #include "plan/shape.hpp"
 
 namespace riser::perf {
 
 enum class Backend : std::uint8_t { host, hip, virtual_cards };
-
-struct Measurement {
-  double time_us = 0;       ///< For one call, averaged over the ranks.
-  std::uint64_t wrong = 0;  ///< Elements, summed over the ranks.
-};
 
 struct Row {
   Call call;

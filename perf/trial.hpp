@@ -1,0 +1,61 @@
+// Checks and times one call at a time.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "comm/rank.hpp"
+
+namespace riser::perf {
+
+struct Effort {
+  int iterations;
+  int warmup_iterations;
+  bool check;
+};
+
+struct Measurement {
+  double time_us = 0;       ///< For one call, averaged over the ranks that take part.
+  std::uint64_t wrong = 0;  ///< Elements, summed over the ranks.
+};
+
+/// A rank's buffer, with a copy on the host for filling and checking when it is on a card.
+class Buffer {
+ public:
+  Buffer(std::size_t bytes, hip::Stream stream);
+
+  [[nodiscard]] std::byte* address() const { return card_ ? card_.get() : host_.data(); }
+  [[nodiscard]] std::span<std::byte> host() const { return {host_.data(), host_.size()}; }
+  void upload() const;
+  void download() const;
+
+ private:
+  Mapping host_;
+  hip::DeviceMemory card_;
+  hip::Stream stream_;
+};
+
+/// One rank's part. Its measurements are collective, and its card must be current.
+class Trial {
+ public:
+  Trial(std::shared_ptr<Rank> rank, const Effort& effort);
+
+  /// It brings its own buffers. It checks a first call, and also the last timed one, except in
+  /// place, where calls feed on each other.
+  [[nodiscard]] Measurement measure(Call call, bool in_place) const;
+  /// Send and Recv of `count` floats, while the other ranks rest.
+  [[nodiscard]] Measurement measure_path(int writer, int reader, std::uint64_t count) const;
+
+ private:
+  void line_up() const;
+  void repeat(const Call& call, int times) const;
+  [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
+  [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
+
+  std::shared_ptr<Rank> rank_;
+  Effort effort_;
+  hip::OwnedStream stream_;
+  Buffer token_{1, stream_.get()};
+};
+
+}  // namespace riser::perf
