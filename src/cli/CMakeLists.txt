@@ -2,22 +2,41 @@
 riser_component(cli
   SOURCES
     child.cpp
+    crew.cpp
+    doctor/board.cpp
+    doctor/config_space.cpp
+    doctor/doctor.cpp
+    doctor/finding.cpp
+    doctor/self_test.cpp
+    doctor/slots.cpp
+    doctor/software.cpp
+    doctor/surroundings.cpp
     install/elf.cpp
     install/pytorch.cpp
     install/swap.cpp
     prefix.cpp
     status.cpp
-  USES riser_watch nlohmann_json::nlohmann_json)
+    survey.cpp
+    text.cpp
+    topo/as_data.cpp
+    topo/as_text.cpp
+    topo/chart.cpp
+    tune/crossovers.cpp
+    tune/tuner.cpp
+  USES riser_comm riser_perf_trial)
+target_compile_definitions(riser_cli PUBLIC RISER_VERSION="${PROJECT_VERSION}")
 
 # The library has the target name "riser".
 add_executable(riser-cli
+  doctor_command.cpp
   install_command.cpp
   main.cpp
-  status_command.cpp)
+  status_command.cpp
+  topo_command.cpp
+  tune_command.cpp)
 set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
-target_compile_definitions(riser-cli PRIVATE RISER_VERSION="${PROJECT_VERSION}")
-# These files only read options, and CLI11 takes long to optimise.
-target_compile_options(riser-cli PRIVATE -O0)
+# Nothing here is hot, and CLI11 and JSON take long to optimise.
+target_compile_options(riser_cli PUBLIC -O0)
 target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
-add_dependencies(riser-cli rccl)
+add_dependencies(riser-cli rccl vgpu)
 install(TARGETS riser-cli DESTINATION bin)

@@ -12,7 +12,10 @@ struct Command {
   std::function<int()> run;
 };
 
+Command add_doctor(CLI::App& app);
 Command add_install(CLI::App& app);
 Command add_status(CLI::App& app);
+Command add_topo(CLI::App& app);
+Command add_tune(CLI::App& app);
 
 }  // namespace riser::cli

@@ -14,8 +14,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "riser " RISER_VERSION);
   app.require_subcommand(0, 1);
   const std::array commands{
-      add_install(app),
-      add_status(app),
+      add_topo(app), add_doctor(app), add_tune(app), add_install(app), add_status(app),
   };
   try {
     app.parse(argc, argv);

@@ -1,3 +1,5 @@
+riser_tests(cli-tests FOLDERS . USES riser_cli)
+
 # The program as its users run it.
 function(riser_cli_test name)
   add_test(NAME riser-${name}
@@ -6,6 +8,9 @@ function(riser_cli_test name)
     ENVIRONMENT "RISER_CLI=$<TARGET_FILE:riser-cli>;CXX=${CMAKE_CXX_COMPILER}")
 endfunction()
 
+riser_cli_test(doctor)
+riser_cli_test(topo)
+riser_cli_test(tune)
 # Python cannot load a sanitized library.
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)

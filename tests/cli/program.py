@@ -1,5 +1,6 @@
 """Runs the program that RISER_CLI names, away from the caller's settings and files."""
 
+import ctypes
 import os
 import subprocess
 import tempfile
@@ -16,13 +17,26 @@ CLEAN = {
 }
 
 
+def virtual(rig, **variables):
+    """Virtual cards, or for None, a runtime without cards, whatever this machine has."""
+    cards = {"RISER_VGPU": rig} if rig else {}
+    return {"LD_LIBRARY_PATH": PREFIX / "lib/riser/vgpu", **cards, **variables}
+
+
+def obey_permissions():
+    """Takes from root, in the program about to start, the power to read any file."""
+    drop_capability, override_permissions, read_anything = 24, 1, 2
+    for capability in (override_permissions, read_anything):
+        ctypes.CDLL(None).prctl(drop_capability, capability, 0, 0, 0)
+
+
 class ProgramTest(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory(prefix="riser cli ")
         self.addCleanup(scratch.cleanup)
         self.scratch = Path(scratch.name).resolve()
 
-    def riser(self, *arguments, status=0, program=RISER, **variables):
+    def riser(self, *arguments, status=0, program=RISER, prepare=obey_permissions, **variables):
         """A status of None accepts any."""
         result = subprocess.run(
             [program, *map(str, arguments)],
@@ -31,6 +45,7 @@ class ProgramTest(unittest.TestCase):
             capture_output=True,
             encoding="utf-8",
             timeout=280,
+            preexec_fn=prepare,
         )
         if status is not None:
             self.assertEqual(result.returncode, status, result.stdout + result.stderr)

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <functional>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "cli/child.hpp"
 #include "cli/install/elf.hpp"
 #include "cli/install/swap.hpp"
+#include "topology/system_files.hpp"
 
 namespace riser::cli {
 namespace {
@@ -34,24 +34,9 @@ import torch
 print("\n" + open("/proc/self/maps").read())
 )";
 
-std::vector<std::string> lines_of(const std::string& text) {
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
 std::string last_line(const std::string& text) {
   const auto lines = lines_of(text);
   return lines.empty() ? "it failed without a word" : lines.back();
-}
-
-/// In order. A folder that is absent has none.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code absent;
-  std::vector<fs::path> entries(fs::directory_iterator(folder, absent), {});
-  std::ranges::sort(entries);
-  return entries;
 }
 
 /// C names, and C++ functions outside any namespace.

@@ -1,0 +1,65 @@
+#include "cli/crew.hpp"
+
+#include <mutex>
+#include <thread>
+
+#include "base/error.hpp"
+#include "cli/survey.hpp"
+#include "comm/group.hpp"
+#include "plan/shape.hpp"
+
+namespace riser::cli {
+
+Crew::Seats Crew::default_seats(const Settings& settings, int host_ranks) {
+  const std::vector<int> cards = settings.host_forced ? std::vector<int>() : usable_cards();
+  return cards.empty() ? Seats(host_ranks) : Seats(cards.begin(), cards.end());
+}
+
+Crew::Crew(const Seats& seats, Settings settings) {
+  // No rank has other work that could keep the rest waiting.
+  constexpr double kPatienceSeconds = 60;
+  if (settings.timeout_seconds == 0 || settings.timeout_seconds > kPatienceSeconds)
+    settings.timeout_seconds = kPatienceSeconds;
+  settings.topology_dump_file.reset();
+  ranks_ = create_all_ranks(seats, settings);
+}
+
+std::string Crew::name_of(int rank) const {
+  return on_cards() ? first().census()[rank].pci_address : formatted("rank {}", rank);
+}
+
+perf::Measurement Crew::run(
+    const perf::Effort& effort,
+    const std::function<perf::Measurement(const perf::Trial&)>& work) const {
+  std::vector<perf::Measurement> results(ranks_.size());
+  std::optional<Error> failure;
+  std::once_flag failing;
+  const auto run_rank = [&](int rank) {
+    try {
+      const hip::MemberScope scope(ranks_[rank]->card());
+      results[rank] = work(perf::Trial(ranks_[rank], effort));
+    } catch (const std::exception&) {
+      std::call_once(failing, [&, error = current_error()] {
+        failure = error;
+        for (const auto& each : ranks_) each->abort();
+      });
+    }
+  };
+  {
+    std::vector<std::jthread> threads(ranks_.size());
+    for (int rank = 0; rank < size(); ++rank) threads[rank] = std::jthread(run_rank, rank);
+  }
+  if (failure) throw Error(*failure);
+  return results.front();
+}
+
+std::vector<Collective> plain_collectives() {
+  std::vector<Collective> collectives;
+  for (const Collective collective : all_values<Collective>()) {
+    if (!is_message(collective) && collective != Collective::all_to_all_v)
+      collectives.push_back(collective);
+  }
+  return collectives;
+}
+
+}  // namespace riser::cli

@@ -1,0 +1,42 @@
+// A whole communicator in this process, with a thread for each rank.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/rank.hpp"
+#include "perf/trial.hpp"
+
+namespace riser::cli {
+
+class Crew {
+ public:
+  /// Each rank's card, or nothing for the host.
+  using Seats = std::vector<std::optional<int>>;
+
+  /// Every usable card, or without any, so many host ranks.
+  static Seats default_seats(const Settings& settings, int host_ranks);
+
+  /// Tests the paths, as every communicator does.
+  Crew(const Seats& seats, Settings settings);
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks_.size()); }
+  [[nodiscard]] bool on_cards() const { return first().card().has_value(); }
+  [[nodiscard]] const Rank& first() const { return *ranks_.front(); }
+  /// A card's address, or as in "rank 1".
+  [[nodiscard]] std::string name_of(int rank) const;
+
+  /// Runs `work` on all ranks at once, and gives rank 0's result. An error on one ends all.
+  perf::Measurement run(const perf::Effort& effort,
+                        const std::function<perf::Measurement(const perf::Trial&)>& work) const;
+
+ private:
+  std::vector<std::shared_ptr<Rank>> ranks_;
+};
+
+/// Those that every rank calls alike, which leaves out Send, Recv and the uneven all-to-all.
+std::vector<Collective> plain_collectives();
+
+}  // namespace riser::cli

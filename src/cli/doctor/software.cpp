@@ -1,0 +1,237 @@
+// The runtime and the driver.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "cli/doctor/checks.hpp"
+#include "cli/survey.hpp"
+#include "cli/text.hpp"
+#include "comm/routing.hpp"
+#include "exec/device/kernel_module.hpp"
+#include "hip/card.hpp"
+#include "topology/discovery.hpp"
+#include "topology/system_files.hpp"
+
+namespace riser::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using enum Verdict;
+
+constexpr const char* kNoCards = "Nothing runs on the cards.";
+
+void check_version(Findings& findings, bool has_cards) {
+  const hip::Runtime* runtime = hip::find_runtime();
+  if (runtime == nullptr) {
+    findings.push_back(
+        {"runtime", has_cards ? error : note, "", "No HIP runtime (libamdhip64) was found.",
+         kNoCards,
+         "Install ROCm, or set ROCM_PATH. For the runtime inside a PyTorch wheel, put its library "
+         "in LD_PRELOAD for this command."});
+    return;
+  }
+  int version = 0;
+  if (!hip::succeeded(runtime->hipRuntimeGetVersion(&version))) {
+    findings.push_back({"runtime", unknown, "", "The HIP runtime does not tell its version.",
+                        "It may be one that Riser does not serve.",
+                        "Run `hipconfig --version`; Riser serves 5 to 7."});
+    return;
+  }
+  constexpr int kPerMinor = hip::kVersionPerMajor / 100;
+  const int major = version / hip::kVersionPerMajor;
+  const std::string name =
+      formatted("HIP {}.{}{}", major, version % hip::kVersionPerMajor / kPerMinor,
+                cards_are_virtual() ? ", of the virtual cards" : "");
+  if (major > hip::kNewestMajor) {
+    findings.push_back({"runtime", warning, "", name + " is newer than this Riser knows.",
+                        "Calls may fail if its ABI has changed.", "Upgrade Riser."});
+  } else {
+    findings.push_back({"runtime", ok, "", name + "."});
+  }
+}
+
+void check_card_list(Findings& findings, bool has_cards) {
+  const std::vector<int> cards = usable_cards();
+  if (cards.empty()) {
+    findings.push_back({"cards", has_cards ? error : warning, "",
+                        has_cards ? "The machine has an AMD GPU, but no runtime shows it."
+                                  : "There is no GPU that Riser can use.",
+                        "Only host ranks, virtual cards and `riser topo --input` work.",
+                        "Look at the findings on the runtime and the driver, and at "
+                        "HIP_VISIBLE_DEVICES. A container "
+                        "needs --device /dev/kfd --device /dev/dri."});
+    return;
+  }
+  findings.push_back(
+      {"cards", ok, "", formatted("The runtime shows {}.", counted(cards.size(), "card"))});
+  std::vector<std::string> numbers(cards.size());
+  std::ranges::transform(cards, numbers.begin(), [](int card) { return std::to_string(card); });
+  for (int card = 0; card < hip::card_count(); ++card) {
+    if (std::ranges::count(cards, card) != 0) continue;
+    findings.push_back(
+        {"integrated", warning, hip::pci_address(card),
+         "The runtime also shows this integrated GPU.",
+         "A program that takes every GPU will fail on it, or wait for it.",
+         read_variable("HIP_VISIBLE_DEVICES")
+             ? "Take it out of HIP_VISIBLE_DEVICES."
+             : formatted("Set HIP_VISIBLE_DEVICES={}, or turn it off in the firmware.",
+                         join(numbers, ","))});
+  }
+}
+
+Finding access_to(const std::string& device, const std::string& subject) {
+  const fs::path file = system_path(device);
+  if (faccessat(AT_FDCWD, file.c_str(), R_OK | W_OK, AT_EACCESS) == 0)
+    return {"access", ok, subject,
+            formatted("This user may open {}.", subject.empty() ? device : "its render node")};
+  if (errno == ENOENT) {
+    return {"access",
+            error,
+            subject,
+            device + " does not exist.",
+            kNoCards,
+            "Load amdgpu, and see `dmesg` if it refuses. A container needs --device /dev/kfd "
+            "--device /dev/dri."};
+  }
+  return {"access",
+          error,
+          subject,
+          formatted("This user may not open {}.", device),
+          kNoCards,
+          "Join its group, usually with `sudo usermod -aG render,video $USER`, and log in again. A "
+          "container "
+          "needs --group-add."};
+}
+
+Finding driver_of(const Machine& machine, const Part& card) {
+  if (machine.find_kfd_node(card.name) != nullptr) {
+    // What follows the version can name the host that built it.
+    const auto release = read_small_file(system_path("/proc/sys/kernel/osrelease")).value_or("?");
+    return {"driver", ok, card.name,
+            formatted("amdgpu of Linux {} serves it for compute.",
+                      release.substr(0, release.find('-')))};
+  }
+  std::error_code absent;
+  if (!fs::exists(pci_folder(card.name), absent)) {
+    return {"driver",
+            unknown,
+            card.name,
+            "sysfs does not show it.",
+            "Its slot, BAR and IOMMU cannot be checked either.",
+            "Run this outside the container, or mount /sys."};
+  }
+  const std::string driver = fs::read_symlink(pci_folder(card.name) / "driver", absent).filename();
+  if (driver != "amdgpu") {
+    return {"driver",
+            warning,
+            card.name,
+            driver.empty() ? "No driver has taken it."
+                           : formatted("It belongs to {}, not amdgpu.", driver),
+            "The card cannot be used.",
+            driver.empty() ? "Install a Linux and a linux-firmware that are newer than the card; "
+                             "`dmesg | grep amdgpu` says what is missing."
+                           : "Bind it to amdgpu, unless it is meant for a guest."};
+  }
+  return {"driver",
+          warning,
+          card.name,
+          "amdgpu drives it, but does not offer it to this process for compute.",
+          "The card cannot be used.",
+          "Give a container its render node. Otherwise see `dmesg | grep kfd`: in a slot without "
+          "PCIe atomics, "
+          "the card needs a newer linux-firmware."};
+}
+
+Finding ipc_of(int card) {
+  const auto legacy = read_variable("HSA_ENABLE_IPC_MODE_LEGACY");
+  try {
+    const hip::DeviceMemory memory = hip::allocate_uncached(std::size_t{2} << 20);
+    hip::export_memory(memory.get());
+    return {"ipc", ok, hip::pci_address(card), "Its memory can be shared with other processes."};
+  } catch (const Error& failure) {
+    return {
+        "ipc",
+        warning,
+        hip::pci_address(card),
+        formatted("Its memory cannot be shared: {}.", failure.what()),
+        "Programs with a process for each card get no p2p, and go through host memory.",
+        legacy == "0"
+            ? "Upgrade ROCm and Linux, or try HSA_ENABLE_IPC_MODE_LEGACY=1 with AMD's DKMS driver."
+            : "Set HSA_ENABLE_IPC_MODE_LEGACY=0: mainline kernels lack the legacy mode."};
+  }
+}
+
+}  // namespace
+
+std::vector<const Part*> amd_cards(const Machine& machine) {
+  std::vector<const Part*> cards;
+  for (const Part& part : machine.parts) {
+    if (part.kind == PartKind::gpu && part.vendor == kAmdGpuVendor &&
+        (part.is_card() || part.ignored == kHiddenByRuntime))
+      cards.push_back(&part);
+  }
+  std::ranges::sort(cards, {}, &Part::name);
+  return cards;
+}
+
+bool in_virtual_machine() {
+  return read_small_file(system_path("/proc/cpuinfo")).value_or("").find(" hypervisor") !=
+         std::string::npos;
+}
+
+Machine check_runtime(Findings& findings) {
+  if (Discovery::here().sockets() == 0) {
+    findings.push_back({"hwloc", warning, "", "hwloc is not installed, or finds no processor.",
+                        "Routes ignore switches and sockets.",
+                        "Install hwloc 2 (libhwloc15), and mount /sys."});
+  }
+  const bool has_cards = !amd_cards(Discovery::here()).empty();
+  try {
+    check_version(findings, has_cards);
+    check_card_list(findings, has_cards);
+    return survey_machine();
+  } catch (const Error& failure) {
+    findings.push_back({"runtime", error, "",
+                        formatted("The HIP runtime fails: {}.", failure.what()), kNoCards,
+                        "Install a ROCm from 5 to 7 that matches the driver."});
+    return Discovery::here().outline();
+  }
+}
+
+void check_cards_in_runtime(Findings& findings) {
+  const std::vector<int> cards = usable_cards();
+  for (const int card : cards) {
+    const hip::CardScope scope(card);
+    try {
+      const KernelModule kernels;
+      findings.push_back({"kernels", ok, hip::pci_address(card),
+                          formatted("Riser has kernels for {}.", hip::architecture(card))});
+    } catch (const Error& failure) {
+      findings.push_back({"kernels", error, hip::pci_address(card),
+                          formatted("Riser's kernels do not load: {}.", failure.what()),
+                          "No communicator can include this card.",
+                          "Rebuild Riser with this card in RISER_GPU_TARGETS, or hide the card."});
+    }
+    if (cards.size() > 1) findings.push_back(ipc_of(card));
+  }
+}
+
+void check_driver(Findings& findings, const Machine& machine) {
+  const auto cards = amd_cards(machine);
+  // Virtual cards need no device, unless the machine claims to have them.
+  const auto in_sysfs = [](const Part* card) { return card->device != 0; };
+  if (std::ranges::any_of(cards, in_sysfs) || (!cards.empty() && !cards_are_virtual()))
+    findings.push_back(access_to("/dev/kfd", ""));
+  for (const Part* card : cards) {
+    findings.push_back(driver_of(machine, *card));
+    if (const KfdNode* node = machine.find_kfd_node(card->name))
+      findings.push_back(
+          access_to(formatted("/dev/dri/renderD{}", node->render_minor), card->name));
+  }
+}
+
+}  // namespace riser::cli

@@ -1,0 +1,22 @@
+// This machine, with what the HIP runtime adds to the system's picture.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "topology/machine.hpp"
+
+namespace riser::cli {
+
+inline constexpr const char* kHiddenByRuntime = "the HIP runtime does not show it";
+
+/// The HIP device numbers of the cards that can work together: all but integrated GPUs.
+std::vector<int> usable_cards();
+
+/// Where the runtime shows cards, they are the machine's, and it says which may reach which.
+Machine survey_machine();
+
+/// As in "1002:744c".
+std::string pci_id(const Part& part);
+
+}  // namespace riser::cli

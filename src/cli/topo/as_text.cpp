@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <functional>
+
+#include "base/format.hpp"
+#include "cli/text.hpp"
+#include "cli/topo/chart.hpp"
+
+namespace riser::cli {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+struct Drawing {
+  std::function<std::vector<int>(int)> children;
+  std::function<std::string(int)> label;
+
+  [[nodiscard]] std::string below(int node, const std::string& margin) const {
+    std::string text;
+    const std::vector<int> nodes = children(node);
+    for (const int child : nodes) {
+      const bool last = child == nodes.back();
+      text += formatted("{}{}{}\n", margin, last ? "└─ " : "├─ ", label(child));
+      text += below(child, margin + (last ? "   " : "│  "));
+    }
+    return text;
+  }
+};
+
+std::string machine_text(const Chart& chart) {
+  const Machine& machine = chart.machine;
+  std::vector<std::string> facts;
+  if (!machine.cpu_model.empty()) facts.push_back(machine.cpu_model);
+  if (machine.sockets() > 0) facts.push_back(counted(machine.sockets(), "socket"));
+  facts.push_back(counted(machine.numa_nodes.size(), "NUMA node"));
+  facts.push_back(counted(chart.ranks(), "GPU"));
+  const Drawing drawing{[&](int part) { return chart.children(part); },
+                        [&](int part) {
+                          const std::string link = describe(machine.parts[part].link);
+                          return (link.empty() ? "" : "(" + link + ") ") + title_of(chart, part);
+                        }};
+  std::string text = join(facts, ", ") + '\n' + drawing.below(0, "");
+  if (text.find("(~") != std::string::npos || text.find("; now ") != std::string::npos)
+    text += "A speed after ~ or \"now\" is a hint: an idle link slows down.\n";
+  return text;
+}
+
+std::string cards_text(const Chart& chart) {
+  const auto number = [](int value) { return value == kUnknown ? "?" : std::to_string(value); };
+  Rows rows{{"GPU", "PCI address", "socket", "NUMA", "nearest NIC"}};
+  for (int rank = 0; rank < chart.ranks(); ++rank) {
+    const Part& card = chart.card(rank);
+    const Place& place = chart.places[rank];
+    auto& row =
+        rows.emplace_back(std::vector{std::to_string(rank), card.name, number(place.socket),
+                                      number(place.numa), place.nic.empty() ? "none" : place.nic});
+    if (card.hive != 0) row.push_back(formatted("XGMI hive {}", card.hive));
+    if (chart.partitions(card) > 1)
+      row.push_back(formatted("{} KFD nodes", chart.partitions(card)));
+  }
+  return "\nCards\n" + table_text(rows);
+}
+
+std::string ring_and_trees_text(const Chart& chart) {
+  std::vector<std::string> ring(chart.ring.size());
+  std::ranges::transform(chart.ring, ring.begin(), [](int rank) { return std::to_string(rank); });
+  std::string text = "\nRing\n" + wrapped("  ", join(ring, " -> ") + " -> " + ring.front());
+  int number = 0;
+  for (const std::vector<int>& parents : chart.trees) {
+    const Drawing drawing{[&](int parent) {
+                            std::vector<int> children = chart.ring;
+                            std::erase_if(children,
+                                          [&](int rank) { return parents[rank] != parent; });
+                            return children;
+                          },
+                          [](int rank) { return std::to_string(rank); }};
+    const int root = drawing.children(kUnknown).front();
+    text += formatted("\nTree {}\n  {}\n{}", ++number, root, drawing.below(root, "  "));
+  }
+  return text;
+}
+
+std::string links_text(const Chart& chart) {
+  std::vector<std::string> reasons;
+  Rows rows{{""}};
+  for (int writer = 0; writer < chart.ranks(); ++writer) {
+    rows.front().push_back(std::to_string(writer));
+    rows.push_back({std::to_string(writer)});
+    for (int reader = 0; reader < chart.ranks(); ++reader) {
+      const Link& link = chart.links[writer][reader];
+      if (writer == reader) {
+        rows.back().emplace_back("-");
+        continue;
+      }
+      const auto index = std::ranges::find(reasons, link.reason) - reasons.begin();
+      if (index == std::ssize(reasons)) reasons.push_back(link.reason);
+      rows.back().push_back(formatted("{}:{}", name_of(link.transport), index + 1));
+    }
+  }
+  std::string text = "\nTransports, from the row's GPU to the column's\n" + table_text(rows);
+  for (std::size_t i = 0; i < reasons.size(); ++i)
+    text += wrapped(formatted("  {}: ", i + 1), reasons[i]);
+  return text;
+}
+
+}  // namespace
+
+std::string preferences_text(const Preferences& preferences) {
+  Rows rows;
+  for (const auto& [collective, ranges] : preferences) {
+    std::vector<std::string> cells;
+    for (const Preference& range : ranges) {
+      cells.push_back(
+          formatted("{}{}{}", cells.empty() ? "" : "from " + size_text(range.from_bytes) + " ",
+                    name_of(range.algorithm), range.protocol == Protocol::flagged ? " (LL)" : ""));
+    }
+    rows.push_back({std::string(name_of(collective)), join(cells, ", ")});
+  }
+  return table_text(rows);
+}
+
+std::string as_text(const Chart& chart) {
+  std::string text = machine_text(chart);
+  if (chart.ranks() == 0)
+    return printable(text + "\nThere is no compute GPU. Host ranks need none.\n");
+  text += cards_text(chart);
+  if (chart.ranks() > 1) {
+    text += ring_and_trees_text(chart) + links_text(chart);
+    text += formatted("\nAlgorithms by the size of one rank's block ({})\n{}",
+                      chart.tuned ? "measured by riser tune" : "modelled",
+                      preferences_text(chart.algorithms));
+  }
+  return printable(text);
+}
+
+}  // namespace riser::cli

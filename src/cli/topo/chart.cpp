@@ -1,0 +1,161 @@
+#include "cli/topo/chart.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "cli/survey.hpp"
+#include "collectives/double_tree.hpp"
+#include "collectives/repertoire.hpp"
+#include "comm/routing.hpp"
+#include "topology/peer_access.hpp"
+
+namespace riser::cli {
+namespace {
+
+Topology topology_of(const Chart& chart, const Settings& settings) {
+  Topology topology{chart.places, {}, settings.p2p_level};
+  for (int writer = 0; writer < chart.ranks(); ++writer) {
+    auto& obstacles = topology.p2p_obstacles.emplace_back();
+    for (int reader = 0; reader < chart.ranks(); ++reader) {
+      obstacles.push_back(
+          settings.p2p_disabled
+              ? "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns p2p off"
+              : peer_access(chart.machine, chart.card(writer), chart.card(reader)).obstacle);
+    }
+  }
+  return topology;
+}
+
+std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topology,
+                                        const Settings& settings) {
+  std::vector<std::vector<Link>> links(chart.ranks());
+  for (int writer = 0; writer < chart.ranks(); ++writer) {
+    for (int reader = 0; reader < chart.ranks(); ++reader) {
+      Link& link = links[writer].emplace_back(Link{Transport::host, ""});
+      if (writer == reader) continue;
+      link = choose_link(topology, writer, reader, settings.transport);
+      if (link.reason == kDriverAllows &&
+          peer_access(chart.machine, chart.card(writer), chart.card(reader)).assumed) {
+        link.reason = "peer access is assumed, since no driver was asked";
+      }
+    }
+  }
+  return links;
+}
+
+std::optional<Profile> profile_of(const Chart& chart) {
+  Hardware hardware;
+  for (int rank = 0; rank < chart.ranks(); ++rank) {
+    std::vector<std::string> peers;
+    for (int peer = 0; peer < chart.ranks(); ++peer) {
+      if (chart.links[rank][peer].transport == Transport::p2p)
+        peers.push_back(chart.card(peer).name);
+    }
+    hardware.push_back(describe_card(chart.machine, chart.card(rank).name,
+                                     chart.card(rank).architecture, cards_are_virtual(), peers));
+  }
+  return find_profile(hardware);
+}
+
+}  // namespace
+
+int Chart::rank_of(int part) const {
+  const auto found = std::ranges::find(cards, part);
+  return found != cards.end() ? static_cast<int>(found - cards.begin()) : kUnknown;
+}
+
+std::vector<int> Chart::children(int part) const {
+  std::vector<int> found;
+  for (int child = part + 1; child < std::ssize(machine.parts); ++child) {
+    if (machine.parts[child].parent != part) continue;
+    const PartKind kind = machine.parts[child].kind;
+    if (kind == PartKind::cpus || (kind == PartKind::socket && machine.sockets() == 1)) {
+      std::ranges::copy(children(child), std::back_inserter(found));
+    } else {
+      found.push_back(child);
+    }
+  }
+  return found;
+}
+
+int Chart::partitions(const Part& card) const {
+  return std::max(1, static_cast<int>(std::ranges::count(machine.kfd, card.name, &KfdNode::pci)));
+}
+
+Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
+  Chart chart;
+  chart.machine = machine.outline();
+  const auto cards = chart.machine.cards();
+  if (cards.size() > kMaxRanks) {
+    fail(ErrorCode::invalid_argument,
+         "the machine has {} GPUs, but a communicator holds at most {}", cards.size(), kMaxRanks);
+  }
+  for (const Part* card : cards) {
+    chart.cards.push_back(static_cast<int>(card - chart.machine.parts.data()));
+    chart.places.push_back(chart.machine.place_of_card(card->name));
+  }
+  if (cards.empty()) return chart;
+
+  const Topology topology = topology_of(chart, settings);
+  chart.links = links_of(chart, topology, settings);
+  const Ring ring = ring_of(topology);
+  for (int position = 0; position < ring.size(); ++position)
+    chart.ring.push_back(ring.at(position));
+  for (const Tree& tree : double_binary_tree(ring)) {
+    auto& parents = chart.trees.emplace_back();
+    for (int rank = 0; rank < ring.size(); ++rank) parents.push_back(tree.parent(rank));
+  }
+  bool through_host = true;
+  for (int rank = 0; rank < ring.size(); ++rank)
+    through_host = through_host && p2p_readers(topology, rank, settings.transport).empty();
+  Repertoire repertoire({ring, true, through_host}, 0, settings);
+  if (const auto profile =
+          here && !settings.algorithm && ring.size() > 1 ? profile_of(chart) : std::nullopt) {
+    repertoire.prefer(profile->preferences);
+    chart.tuned = true;
+  }
+  chart.algorithms = repertoire.choices_by_size();
+  return chart;
+}
+
+std::string title_of(const Chart& chart, int index) {
+  const Part& part = chart.machine.parts[index];
+  std::vector<std::string> words;
+  switch (part.kind) {
+    case PartKind::machine:
+    case PartKind::cpus:
+      return "machine";
+    case PartKind::socket:
+      return formatted("socket {}", part.socket);
+    case PartKind::host_bridge:
+      return formatted("host bridge {}{}", part.name,
+                       part.numa == kUnknown ? "" : formatted(", NUMA {}", part.numa));
+    case PartKind::chipset:
+      words = {"chipset"};
+      break;
+    case PartKind::pcie_switch:
+      words = {"switch"};
+      break;
+    case PartKind::nic:
+      words = {"NIC"};
+      break;
+    case PartKind::gpu:
+      words = {part.is_card() ? formatted("GPU {}", chart.rank_of(index)) : "unused"};
+      break;
+  }
+  words.push_back(part.name);
+  if (part.device != 0) words.push_back(formatted("[{}]", pci_id(part)));
+  if (part.kind == PartKind::nic) std::ranges::copy(part.devices, std::back_inserter(words));
+  if (!part.architecture.empty()) words.push_back(part.architecture);
+  if (!part.model.empty() && part.ignored.empty()) words.push_back(part.model);
+  return join(words, " ") + (part.ignored.empty() ? "" : ": " + part.ignored);
+}
+
+std::string describe(const PcieLink& link) {
+  if (!link.best.known()) return link.seen_gbs > 0 ? formatted("~{:.1f} GB/s", link.seen_gbs) : "";
+  const bool slower = link.now.known() && link.now.gbs() < link.best.gbs();
+  return formatted("{}, {:.1f} GB/s{}", link.best.name(), link.best.gbs(),
+                   slower ? "; now " + link.now.name() : "");
+}
+
+}  // namespace riser::cli

@@ -1,0 +1,53 @@
+// Everything that `riser topo` shows, as a plain value, and its three renderings.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "topology/machine.hpp"
+#include "topology/profile.hpp"
+#include "topology/route.hpp"
+
+namespace riser::cli {
+
+/// The route of a communicator with a rank on each card, in the order of their addresses.
+struct Chart {
+  Machine machine;
+  /// By rank: an index into the machine's parts, and the card's place.
+  std::vector<int> cards;
+  std::vector<Place> places;
+  std::vector<int> ring;
+  /// For each tree, every rank's parent, or kUnknown for its root.
+  std::vector<std::vector<int>> trees;
+  /// By writer, then reader.
+  std::vector<std::vector<Link>> links;
+  Preferences algorithms;
+  bool tuned = false;
+
+  [[nodiscard]] int ranks() const { return static_cast<int>(cards.size()); }
+  [[nodiscard]] const Part& card(int rank) const { return machine.parts[cards.at(rank)]; }
+  /// kUnknown for a part that is no card.
+  [[nodiscard]] int rank_of(int part) const;
+  /// The parts drawn under `part`. Groups of cores, and a lone socket, are passed through.
+  [[nodiscard]] std::vector<int> children(int part) const;
+  /// How many GPUs the driver makes of a card.
+  [[nodiscard]] int partitions(const Part& card) const;
+};
+
+/// With `here`, this machine's tuning profile applies.
+Chart chart_of(const Machine& machine, const Settings& settings, bool here);
+
+/// What a part is, and what the link above it carries, in a few words each.
+std::string title_of(const Chart& chart, int part);
+std::string describe(const PcieLink& link);
+
+std::string as_text(const Chart& chart);
+std::string as_json(const Chart& chart);
+std::string as_dot(const Chart& chart);
+
+/// A line for each collective, as in "allreduce  oneshot (LL), from 14 KiB twoshot".
+std::string preferences_text(const Preferences& preferences);
+
+}  // namespace riser::cli

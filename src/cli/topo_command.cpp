@@ -1,0 +1,51 @@
+#include <iostream>
+
+#include "base/error.hpp"
+#include "cli/child.hpp"
+#include "cli/command.hpp"
+#include "cli/survey.hpp"
+#include "cli/topo/chart.hpp"
+#include "topology/discovery.hpp"
+#include "topology/report.hpp"
+
+namespace riser::cli {
+namespace {
+
+struct Options {
+  std::optional<std::string> input;
+  bool json = false;
+  bool dot = false;
+};
+
+/// hwloc trusts its files, and a damaged one can crash it.
+Machine read_machine(const std::string& file) {
+  constexpr unsigned kPatienceSeconds = 60;
+  const std::string report =
+      run_aside(formatted("{} is damaged: reading it", file), kPatienceSeconds,
+                [&] { return report_of(Discovery::from_file(file)); });
+  return machine_of_report(report, file);
+}
+
+int run(const Options& options) {
+  const Settings settings = Settings::from_environment();
+  const Chart chart = options.input ? chart_of(read_machine(*options.input), settings, false)
+                                    : chart_of(survey_machine(), settings, true);
+  std::cout << (options.json ? as_json(chart) : options.dot ? as_dot(chart) : as_text(chart));
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+
+Command add_topo(CLI::App& app) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = app.add_subcommand("topo", "Draw the machine, and the routes across it");
+  command
+      ->add_option("-i,--input", options->input,
+                   "Another machine: an hwloc XML export, a report, or a copy of KFD's folder")
+      ->type_name("FILE");
+  CLI::Option* json = command->add_flag("--json", options->json, "Print one JSON object");
+  command->add_flag("--dot", options->dot, "Print a Graphviz picture")->excludes(json);
+  return {command, [options] { return run(*options); }};
+}
+
+}  // namespace riser::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "base/preferences.hpp"
+
+namespace riser::cli {
+
+/// How long one way to run a collective took.
+struct Curve {
+  Algorithm algorithm;
+  Protocol protocol;
+  std::map<std::uint64_t, double> time_us;  ///< By block size.
+};
+
+/// The fastest way at each size. One takes over where the lines between the measurements cross, but
+/// only if it gains more than noise could explain.
+std::vector<Preference> find_crossovers(const std::vector<Curve>& curves);
+
+}  // namespace riser::cli

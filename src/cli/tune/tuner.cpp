@@ -1,0 +1,151 @@
+#include "cli/tune/tuner.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "cli/text.hpp"
+#include "cli/tune/crossovers.hpp"
+#include "comm/routing.hpp"
+#include "plan/shape.hpp"
+
+namespace riser::cli {
+namespace {
+
+constexpr std::uint64_t kFirstBytes = 256;
+constexpr std::uint64_t kSizeFactor = 4;
+/// Flagged words take twice the bytes, so they have lost long before this.
+constexpr std::uint64_t kMaxFlaggedBytes = 256 << 10;
+
+/// What one communicator, forced to one algorithm and protocol, has to time.
+struct Heat {
+  Algorithm algorithm;
+  Protocol protocol;
+  std::vector<Call> calls;
+};
+
+std::vector<std::uint64_t> block_sizes(std::uint64_t max_bytes, Protocol protocol) {
+  std::vector<std::uint64_t> sizes{kFirstBytes};
+  while (sizes.back() * kSizeFactor <= max_bytes) sizes.push_back(sizes.back() * kSizeFactor);
+  if (protocol == Protocol::flagged) {
+    sizes.pop_back();  // Whatever wins at the last size serves all larger ones.
+    std::erase_if(sizes, [](std::uint64_t bytes) { return bytes > kMaxFlaggedBytes; });
+  }
+  return sizes;
+}
+
+std::vector<Heat> plan_heats(int ranks, bool on_cards, std::uint64_t max_bytes) {
+  std::vector<Heat> heats;
+  for (const Algorithm algorithm : all_values<Algorithm>()) {
+    for (const Protocol protocol : all_values<Protocol>()) {
+      if (protocol == Protocol::flagged && !on_cards) continue;
+      Heat heat{algorithm, protocol, {}};
+      for (const Recipe& recipe : all_recipes()) {
+        if (recipe.algorithm != algorithm || ranks > recipe.max_ranks) continue;
+        for (const std::uint64_t bytes :
+             block_sizes(max_bytes / shape_of(recipe.collective).most_blocks(ranks), protocol))
+          heat.calls.push_back(
+              {recipe.collective, nullptr, nullptr, bytes / sizeof(float), DataType::float32});
+      }
+      if (!heat.calls.empty()) heats.push_back(heat);
+    }
+  }
+  return heats;
+}
+
+Settings forcing(Settings settings, Algorithm algorithm, Protocol protocol) {
+  settings.algorithm = algorithm;
+  settings.protocols.fill(Selection<Protocol>::only(protocol));
+  return settings;
+}
+
+/// The least of a few rounds, since whatever else runs can only add time.
+double time_us(const Crew& crew, std::uint64_t bytes, const std::string& what,
+               const std::function<perf::Measurement(const perf::Trial&)>& work) {
+  constexpr std::uint64_t kBytesPerRound = 16 << 20;
+  const bool emulated = crew.on_cards() && cards_are_virtual();
+  const int iterations =
+      emulated ? 1 : static_cast<int>(std::clamp<std::uint64_t>(kBytesPerRound / bytes, 4, 200));
+  double least = HUGE_VAL;
+  for (int round = 0; round < (emulated ? 1 : 3); ++round) {
+    const perf::Measurement result = crew.run({iterations, iterations / 4, round == 0}, work);
+    if (result.wrong != 0)
+      fail(ErrorCode::system, "{} gave {} wrong elements; see `riser doctor`", what, result.wrong);
+    least = std::min(least, result.time_us);
+  }
+  return least;
+}
+
+using Step = std::function<void(const std::string& next)>;
+
+Profile measure_paths(const Crew& crew, std::uint64_t bytes, const Step& step) {
+  const Dispatcher& dispatcher = crew.first().dispatcher();
+  Profile profile{dispatcher.hardware(), {}, {}};
+  for (int writer = 0; writer < crew.size(); ++writer) {
+    for (int reader = 0; reader < crew.size(); ++reader) {
+      if (writer == reader) continue;
+      const std::string what = formatted("{} to {}", crew.name_of(writer), crew.name_of(reader));
+      step(what);
+      const double time = time_us(crew, bytes, what, [&](const perf::Trial& trial) {
+        return trial.measure_path(writer, reader, bytes / sizeof(float));
+      });
+      profile.paths.push_back(
+          {crew.name_of(writer), crew.name_of(reader),
+           std::string(name_of(dispatcher.fabric().link(writer, reader).transport)),
+           static_cast<double>(bytes) / time / 1e3});
+    }
+  }
+  return profile;
+}
+
+}  // namespace
+
+Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std::uint64_t max_bytes,
+                        const Progress& progress) {
+  const std::vector<Heat> heats =
+      plan_heats(static_cast<int>(seats.size()), seats.front().has_value(), max_bytes);
+  std::size_t steps = seats.size() * (seats.size() - 1);
+  for (const Heat& heat : heats) steps += heat.calls.size();
+  double done = 0;
+  const Step step = [&](const std::string& next) {
+    progress(done++ / static_cast<double>(steps), next);
+  };
+
+  Profile profile = measure_paths(
+      Crew(seats, forcing(settings, Algorithm::oneshot, Protocol::bulk)), max_bytes, step);
+  std::map<Collective, std::vector<Curve>> curves;
+  for (const Heat& heat : heats) {
+    const Crew crew(seats, forcing(settings, heat.algorithm, heat.protocol));
+    for (const Call& call : heat.calls) {
+      const std::string what = formatted("{} of {} by {}", name_of(call.collective),
+                                         size_text(call.block_bytes()), name_of(heat.algorithm));
+      step(what);
+      if (call.block_bytes() == kFirstBytes)
+        curves[call.collective].push_back({heat.algorithm, heat.protocol, {}});
+      curves[call.collective].back().time_us[call.block_bytes()] =
+          time_us(crew, call.block_bytes(), what,
+                  [&](const perf::Trial& trial) { return trial.measure(call, false); });
+    }
+  }
+  for (const auto& [collective, measured] : curves)
+    profile.preferences[collective] = find_crossovers(measured);
+  return profile;
+}
+
+std::string paths_text(const Profile& profile) {
+  const std::size_t ranks = profile.hardware.size();
+  std::vector<std::vector<std::string>> rows{{""}};
+  auto path = profile.paths.begin();
+  for (std::size_t writer = 0; writer < ranks; ++writer) {
+    rows.front().push_back(path->from);
+    rows.push_back({path->from});
+    for (std::size_t reader = 0; reader < ranks; ++reader) {
+      rows.back().push_back(reader == writer ? "-"
+                                             : formatted("{:.3g} {}", path->gbs, path->transport));
+      if (reader != writer) ++path;
+    }
+  }
+  return table_text(rows);
+}
+
+}  // namespace riser::cli

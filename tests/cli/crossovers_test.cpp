@@ -1,0 +1,41 @@
+#include "cli/tune/crossovers.hpp"
+
+#include <gmock/gmock.h>
+
+namespace riser::cli {
+namespace {
+
+using enum Algorithm;
+using enum Protocol;
+using testing::ElementsAre;
+
+Curve line(Algorithm algorithm, Protocol protocol, double fixed_us, double bytes_per_us,
+           std::uint64_t last = 1 << 24) {
+  Curve curve{algorithm, protocol, {}};
+  for (std::uint64_t bytes = 256; bytes <= last; bytes *= 4)
+    curve.time_us[bytes] = fixed_us + static_cast<double>(bytes) / bytes_per_us;
+  return curve;
+}
+
+TEST(Crossovers, LieWhereTheLinesCross) {
+  EXPECT_THAT(find_crossovers({line(ring, bulk, 70, 10'000), line(oneshot, bulk, 5, 1000),
+                               line(twoshot, bulk, 13, 5000), line(tree, bulk, 80, 4000)}),
+              ElementsAre(Preference{0, oneshot, bulk}, Preference{10'000, twoshot, bulk},
+                          Preference{570'000, ring, bulk}));
+}
+
+TEST(Crossovers, AreNotMadeOfNoise) {
+  Curve rival = line(tree, bulk, 11, 1000);
+  rival.time_us[4096] = 0.97 * (10 + 4.096);
+  EXPECT_THAT(find_crossovers({rival, line(ring, bulk, 10, 1000)}),
+              ElementsAre(Preference{0, ring, bulk}));
+}
+
+TEST(Crossovers, TrustAWinnerOnlyAsFarAsItWasMeasured) {
+  EXPECT_THAT(
+      find_crossovers({line(oneshot, flagged, 1, 1000, 4096), line(oneshot, bulk, 5, 1000)}),
+      ElementsAre(Preference{0, oneshot, flagged}, Preference{4097, oneshot, bulk}));
+}
+
+}  // namespace
+}  // namespace riser::cli
