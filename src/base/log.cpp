@@ -1,6 +1,7 @@
 #include "base/log.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,7 +23,11 @@ std::atomic<int> log_file{STDERR_FILENO};
 void write_line(LogLevel level, std::string_view message) {
   const std::string line =
       formatted("riser[{}] {} {}\n", getpid(), level == LogLevel::warn ? "WARN" : "INFO", message);
-  while (write(log_file.load(), line.data(), line.size()) < 0 && errno == EINTR) continue;
+  // Warnings come from threads that must go on, even if nobody reads the pipe.
+  constexpr int kWarningMilliseconds = 250;
+  pollfd room{log_file.load(), POLLOUT, 0};
+  if (level == LogLevel::warn && poll(&room, 1, kWarningMilliseconds) == 0) return;
+  while (write(room.fd, line.data(), line.size()) < 0 && errno == EINTR) continue;
 }
 
 LogLevel read_level() {

@@ -5,9 +5,10 @@
 #include <cstdlib>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <thread>
+#include <vector>
 
-#include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
 
@@ -16,33 +17,54 @@ namespace {
 
 constexpr std::chrono::milliseconds kPatience(200);
 
+using Task = std::packaged_task<void()>;
+
 struct Stragglers {
   std::atomic<int> count{0};
+  std::mutex mutex;
+  std::vector<Task> parked;
 };
 
-std::atomic<int>& unfinished() { return process_wide<Stragglers>().count; }
-
 void await_stragglers() {
-  for (int tries = 0; unfinished() > 0 && tries < 10; ++tries)
+  for (int tries = 0; process_wide<Stragglers>().count > 0 && tries < 10; ++tries)
     std::this_thread::sleep_for(kPatience / 2);
+}
+
+/// Each thread starts with the newest task, and also takes those that found no thread of their own.
+void run_parked_tasks() {
+  for (auto& stragglers = process_wide<Stragglers>();;) {
+    std::unique_lock lock(stragglers.mutex);
+    if (stragglers.parked.empty()) return;
+    Task task = std::move(stragglers.parked.back());
+    stragglers.parked.pop_back();
+    lock.unlock();
+    task();
+  }
 }
 
 }  // namespace
 
-void clean_up_without_blocking(std::function<void()> clean_up) {
+ExitDelay::ExitDelay() : count_(process_wide<Stragglers>().count) {
   // Registered after the HIP runtime was loaded, so it runs before that is torn down.
   [[maybe_unused]] static const int registered = std::atexit(await_stragglers);
-  const auto task = std::make_shared<std::packaged_task<void()>>(std::move(clean_up));
-  const auto run = [task] {
-    (*task)();
-    --unfinished();
-  };
-  const std::future<void> done = task->get_future();
-  ++unfinished();
+  ++count_;
+}
+
+ExitDelay::~ExitDelay() { --count_; }
+
+void clean_up_without_blocking(std::function<void()> clean_up) {
+  auto& stragglers = process_wide<Stragglers>();
+  std::future<void> done;
+  {
+    const std::scoped_lock lock(stragglers.mutex);
+    done = stragglers.parked.emplace_back(std::move(clean_up)).get_future();
+  }
   try {
-    start_thread("riser-clean-up", run).detach();
-  } catch (const Error&) {
-    run();
+    start_thread("riser-clean-up", [delay = std::make_shared<ExitDelay>()] {
+      run_parked_tasks();
+    }).detach();
+  } catch (const std::exception&) {
+    return;  // Doing it here might block.
   }
   done.wait_for(kPatience);
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/threads.hpp"
 #include "watch/watchdog.hpp"
 
@@ -13,14 +14,14 @@ namespace {
 /// A caller that has failed should not wait long to say so.
 constexpr double kComplaintSeconds = 1;
 
-std::string registrar_name(const JobId& id) {
-  return id.has_creator() ? "the process that made the unique id" : "rank 0";
+std::string registrar_name(const JobId& id, const Origin& origin) {
+  return id.has_creator() ? "the process that made the unique id" : origin.first_rank;
 }
 
-[[noreturn]] void fail_as_stale() {
-  fail(ErrorCode::invalid_usage,
-       "the unique id is stale: it has already started a communicator, or the process that made it "
-       "has ended");
+[[noreturn]] void fail_as_orphaned(const JobId& id) {
+  fail(ErrorCode::remote,
+       "the unique id is stale: process {}, which made it and is usually rank 0, has ended",
+       id.creator);
 }
 
 }  // namespace
@@ -35,7 +36,11 @@ Admission::Admission(const JobId& id, const Applicant& applicant) : applicant_(a
     receive_answer(registrar_, id);
     take_seat(greeting);
   } catch (const HungUp&) {
-    if (id.has_creator()) fail_as_stale();
+    if (id.has_creator()) {
+      call_registrar(id);  // Tells a registrar that has died from one that has forgotten the id.
+      fail(ErrorCode::invalid_usage,
+           "the unique id is stale: it has already started a communicator");
+    }
     applicant.origin.check_parent();
     fail(ErrorCode::remote, "rank 0 has failed, or has started without this rank {}",
          applicant.rank);
@@ -43,19 +48,26 @@ Admission::Admission(const JobId& id, const Applicant& applicant) : applicant_(a
 }
 
 void Admission::call_registrar(const JobId& id) {
-  const Vigil vigil = [this, peer = registrar_name(id),
-                       deadline = Deadline(applicant_.timeout_seconds)] {
-    if (applicant_.origin.aborted.stop_requested())
-      fail(ErrorCode::remote, "rank {} aborted the communicator", applicant_.rank);
-    applicant_.origin.check_parent();
-    if (deadline.passed()) {
-      fail(ErrorCode::remote, "rank {} waited {} s (RISER_TIMEOUT) in initialisation for {}",
-           applicant_.rank, deadline.seconds(), peer);
-    }
-  };
+  const std::string peer = registrar_name(id, applicant_.origin);
+  const Vigil vigil =
+      [this, peer, deadline = Deadline(applicant_.timeout_seconds),
+       quiet = Deadline(Watchdog::first_warning_seconds(applicant_.timeout_seconds))]() mutable {
+        if (quiet.passed()) {
+          log(LogLevel::warn, "rank {} is still waiting after {} s in initialisation for {}",
+              applicant_.rank, quiet.seconds(), peer);
+          quiet = Deadline(0);
+        }
+        if (applicant_.origin.aborted.stop_requested())
+          fail(ErrorCode::remote, "rank {} aborted the communicator", applicant_.rank);
+        applicant_.origin.check_parent();
+        if (deadline.passed()) {
+          fail(ErrorCode::remote, "rank {} waited {} s (RISER_TIMEOUT) in initialisation for {}",
+               applicant_.rank, deadline.seconds(), peer);
+        }
+      };
   Descriptor socket = (id.has_creator() ? dial : dial_patiently)(registrar_socket(id), vigil);
-  if (!socket) fail_as_stale();
-  registrar_ = Connection(PrivateDescriptor(std::move(socket)), registrar_name(id), vigil);
+  if (!socket) fail_as_orphaned(id);
+  registrar_ = Connection(PrivateDescriptor(std::move(socket)), peer, vigil);
 }
 
 void Admission::take_seat(const Greeting& greeting) {

@@ -32,9 +32,17 @@ void Bootstrap::meet(const std::function<void()>& talk) {
   throw Error(watchdog_->failure().value());
 }
 
-std::vector<std::string> Bootstrap::all_gather(const std::string& message) {
+void Bootstrap::check_meeting() const {
+  watchdog_->check_meeting();
+  if (vigil_) vigil_();
+}
+
+std::vector<std::string> Bootstrap::all_gather(const std::string& message,
+                                               std::function<void()> vigil) {
   std::vector<std::string> messages;
+  vigil_ = std::move(vigil);
   meet([&] { messages = pass_messages(message); });
+  vigil_ = {};
   return messages;
 }
 

@@ -30,8 +30,9 @@ class Bootstrap {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
-  /// Every rank's message, by rank.
-  std::vector<std::string> all_gather(const std::string& message);
+  /// Every rank's message, by rank. `vigil` is called during the wait, and fails the rank by
+  /// throwing.
+  std::vector<std::string> all_gather(const std::string& message, std::function<void()> vigil = {});
 
   /// Offers a descriptor to all ranks, and gets those of the `wanted` ones.
   std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted);
@@ -46,6 +47,8 @@ class Bootstrap {
  protected:
   /// Runs an exchange as one meeting. If it throws, the ranks are out of step, so this one fails.
   void meet(const std::function<void()>& talk);
+  /// For an exchange that has to wait.
+  void check_meeting() const;
 
  private:
   virtual std::vector<std::string> pass_messages(const std::string& message) = 0;
@@ -53,6 +56,7 @@ class Bootstrap {
                                                      const std::set<int>& wanted) = 0;
 
   std::shared_ptr<Watchdog> watchdog_;
+  std::function<void()> vigil_;
   int rank_;
   int size_;
 };
@@ -67,6 +71,7 @@ struct Origin {
   std::uint64_t caller = calling_thread();
   /// Throws if the communicator that this one is made from shows that a rank will never come.
   std::function<void()> check_parent = [] {};
+  std::string first_rank = "rank 0";  ///< As the caller knows it.
 };
 
 struct Applicant {

@@ -70,7 +70,7 @@ JobId JobId::child(std::string_view key) const {
 
 JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
   Encoded encoded{};
-  std::memcpy(&encoded, bytes.data(), sizeof encoded);
+  std::memcpy(static_cast<void*>(&encoded), bytes.data(), sizeof encoded);
   const JobId& id = encoded.id;
   if (id.magic != kMagic || encoded.checksum != checksum_of(id)) {
     fail(ErrorCode::invalid_argument,

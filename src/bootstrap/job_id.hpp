@@ -21,6 +21,8 @@ struct JobId {
   Token join_secret;      ///< A rank shows this to a listener,
   Token root_secret;      ///< and the listener answers with this.
 
+  std::uint64_t creator = 0;  ///< Its process, for messages.
+
   /// This process admits the ranks, from a thread, so it must live until all have joined.
   static JobId create();
   /// Starts nothing: rank 0 admits the ranks, and they wait for it to come.

@@ -34,7 +34,7 @@ class Hub final : public Bootstrap {
     const int peer = caller.greeting.rank;
     if (!caller.greeting.opens(id) || peer < 1 || peer >= size() || spokes_[peer]) return false;
     spokes_[peer] = Connection(std::move(caller.socket), formatted("rank {}", peer),
-                               [this] { watchdog().check_meeting(); });
+                               [this] { check_meeting(); });
     return true;
   }
 
@@ -72,7 +72,7 @@ class Spoke final : public Bootstrap {
       Greeting::to(id, rank(), size(), 0).send(hub_);
       receive_answer(hub_, id);
     });
-    hub_.set_vigil([this] { watchdog().check_meeting(); });
+    hub_.set_vigil([this] { check_meeting(); });
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "bootstrap/registrar.hpp"
 
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/threads.hpp"
@@ -22,6 +23,7 @@ JobId Registrar::adopt(JobId id) {
   auto& own = process_wide<OwnRegistrar>();
   const std::scoped_lock lock(own.mutex);
   id.registrar = own.name;
+  id.creator = getpid();
   if (own.registrar) {
     own.registrar->expect(id);
   } else {

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "comm/path_prover.hpp"
 #include "comm/sharing.hpp"
+#include "hip/card.hpp"
 
 namespace riser {
 
@@ -82,8 +83,8 @@ ccnuma::Placement Fabric::place(const Request& request) const {
 void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   const std::size_t bytes =
       PathProver::area_bytes(ranks_) + place(request).window_bytes(rank_, Transport::p2p);
-  const PathProver prover(bootstrap, *request.kernels, request.stream,
-                          request.settings.timeout_seconds, request.stop);
+  auto prover = std::make_shared<PathProver>(bootstrap, *request.kernels, request.stream,
+                                             request.settings.timeout_seconds, request.stop);
 
   std::set<int> owners;
   for (int peer = 0; peer < ranks_; ++peer) {
@@ -93,12 +94,16 @@ void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
                                          p2p_writers(rank_) > 0 ? bytes : 0, request.stream);
   peer_windows_ = std::move(shared.windows);
   rule_out(shared.failures);
-  rule_out(prover.test_p2p(peer_windows_,
-                           [&](int writer, int reader) { return by_p2p(writer, reader); }));
+  rule_out(prover->test_p2p(peer_windows_,
+                            [&](int writer, int reader) { return by_p2p(writer, reader); }));
 
+  auto spare = std::make_shared<std::pair<std::shared_ptr<PathProver>, std::map<int, PeerWindow>>>(
+      std::move(prover), peer_windows_);
   std::erase_if(peer_windows_, [&](const auto& entry) {
     return entry.first == rank_ ? p2p_writers(rank_) == 0 : !by_p2p(rank_, entry.first);
   });
+  // Another communicator's kernel may be waiting for a peer that is waiting for this start.
+  hip::release_without_blocking(std::move(spare), hip::current_card());
   vram_bytes_ = peer_windows_.contains(rank_) ? bytes : 0;
 }
 

@@ -9,6 +9,40 @@
 namespace riser {
 namespace {
 
+/// Watches the parent's board for a rank whose own call was refused.
+class Refusals {
+ public:
+  /// A rank that was refused itself expects the others to try again, as it does.
+  explicit Refusals(const Watchdog& parent)
+      : board_(parent.board()), patient_(parent.seat().child.exchange(0) == Seat::kDeclined) {}
+
+  void check(int member) const {
+    constexpr double kGraceSeconds = 2;
+    constexpr double kRecentSeconds = 60;
+    const Seat& seat = board_.seat(member);
+    if (patient_ || seat.child != Seat::kDeclined) return;
+    const double waited = seconds_since(since_);
+    const double age = seconds_since(seat.child_failure.time());
+    if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return;
+    if (const auto cause = seat.child_failure.read()) throw Error(*cause);
+  }
+
+ private:
+  const Board& board_;
+  bool patient_;
+  std::uint64_t since_ = board_time();
+};
+
+void post_child_failure(const Watchdog& parent, const Error& error, std::uint64_t child) {
+  parent.seat().child = 0;
+  parent.seat().child_failure.post(error);
+  parent.seat().child = child;
+}
+
+Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
+  return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
+}
+
 /// Until a rank has a seat on the child's board, only the parent's shows what becomes of it.
 void require_coming(const Board& parent, int member, const JobId& child) {
   const Seat& seat = parent.seat(member);
@@ -25,8 +59,14 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const JobId& id,
                                  const std::vector<int>& members, const Settings& settings,
                                  Origin origin) {
   const Watchdog& watchdog = parent.control_channel().watchdog();
+  const Refusals refusals(watchdog);
+  origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
+                                watchdog.board().seat(members[0]).process.pid);
   origin.check_parent = [&] {
-    for (const int member : members) require_coming(watchdog.board(), member, id);
+    for (const int member : members) {
+      require_coming(watchdog.board(), member, id);
+      refusals.check(member);
+    }
   };
   const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   try {
@@ -35,14 +75,11 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const JobId& id,
   } catch (const std::exception&) {
     const Error error = current_error();
     const bool aborted = origin.aborted.stop_requested();
-    watchdog.seat().child = 0;
-    watchdog.seat().child_failure.post(
-        error.code() == ErrorCode::remote && !aborted
-            ? error
-            : Error(aborted ? ErrorCode::remote : error.code(),
-                    formatted("rank {} of the parent communicator: {}", parent.rank(),
-                              error.what())));
-    watchdog.seat().child = id.name[0];
+    const bool echoes = error.code() == ErrorCode::remote && !aborted;
+    post_child_failure(
+        watchdog,
+        echoes ? error : of_parent_rank(parent, aborted ? ErrorCode::remote : error.code(), error),
+        id.name[0]);
     throw;
   }
 }
@@ -52,8 +89,14 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const JobId& id,
 std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin) {
   const JobId family = parent.next_child_id("split");
+  const Refusals refusals(parent.control_channel().watchdog());
+  const auto vigil = [&] {
+    if (origin.aborted.stop_requested())
+      fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
+    for (int member = 0; member < parent.size(); ++member) refusals.check(member);
+  };
   const std::vector<std::string> wishes =
-      parent.control_channel().all_gather(color ? formatted("{} {}", *color, key) : "");
+      parent.control_channel().all_gather(color ? formatted("{} {}", *color, key) : "", vigil);
   if (!color) return nullptr;
 
   std::multimap<int, int> by_key;
@@ -67,6 +110,11 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
   for (const auto& entry : by_key) members.push_back(entry.second);
   return make_child(parent, family.child(std::to_string(*color)), members, settings,
                     std::move(origin));
+}
+
+void decline_child(const Rank& parent, const Error& error) {
+  post_child_failure(parent.control_channel().watchdog(),
+                     of_parent_rank(parent, ErrorCode::invalid_usage, error), Seat::kDeclined);
 }
 
 std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,

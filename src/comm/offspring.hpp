@@ -19,4 +19,8 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
 std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
                              Origin origin);
 
+/// Says why this rank's split or shrink was refused. Unless it makes another within two seconds,
+/// the ranks that wait for it fail with that cause.
+void decline_child(const Rank& parent, const Error& error);
+
 }  // namespace riser

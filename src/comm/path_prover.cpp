@@ -17,7 +17,8 @@ using ccnuma::PathTalk;
 
 constexpr int kHostPhase = 0;
 constexpr int kP2pPhase = 1;
-/// Kernels start together, so this is only reached when host memory itself fails.
+/// Kernels start together, so this is only reached when host memory itself fails, or when a process
+/// is frozen just then. For the sake of that one, a test without an answer is run again.
 constexpr double kPatienceSeconds = 20;
 
 std::string explain(PathFinding finding) {
@@ -66,7 +67,7 @@ PathProver::PathProver(Bootstrap& bootstrap, const KernelModule& kernels, hip::S
 }
 
 PathProver::Flaws PathProver::test_p2p(const std::map<int, PeerWindow>& windows,
-                                       const PairFilter& wanted) const {
+                                       const PairFilter& wanted) {
   return test(
       kP2pPhase,
       [&](int reader) {
@@ -76,7 +77,7 @@ PathProver::Flaws PathProver::test_p2p(const std::map<int, PeerWindow>& windows,
 }
 
 PathProver::Flaws PathProver::test(int phase, const std::function<Memory(int)>& memory_of,
-                                   const PairFilter& wanted) const {
+                                   const PairFilter& wanted) {
   const int rank = bootstrap_.rank();
   const int ranks = bootstrap_.size();
   const auto end_of = [&](int writer, int reader) -> PathEnd {
@@ -93,27 +94,37 @@ PathProver::Flaws PathProver::test(int phase, const std::function<Memory(int)>& 
   for (int shift = 1; shift < ranks; ++shift)
     ends.push_back(end_of((rank + ranks - shift) % ranks, rank));
 
-  hip::DeviceMemory table;
+  const std::vector<PathEnd> untested = ends;
+  std::byte* table = nullptr;
   ccnuma::PathTests tests{
       nullptr, 0, {stop_, hip::to_ticks(patience_seconds_, hip::current_card())}};
   const auto run = [&] {
     launch_kernel(kernels_.function("riser_test_paths"), 2, ccnuma::kPathTestThreads, &tests,
                   stream_);
-    hip::copy_now(ends.data(), table.get(), ends.size() * sizeof(PathEnd), stream_);
+    hip::copy_now(ends.data(), table, ends.size() * sizeof(PathEnd), stream_);
   };
-  // An empty run takes the first launch's delay, and any earlier work on the card, off the clock.
-  bootstrap_.all_succeed([&] {
-    table = hip::upload(std::as_bytes(std::span(ends)), stream_);
-    run();
-  });
-  tests.ends = reinterpret_cast<PathEnd*>(table.get());
-  tests.count = ranks - 1;
-  const std::vector<std::string> findings = bootstrap_.gather_results([&] {
-    run();
-    std::string bytes;
-    for (const PathEnd& end : ends) bytes += static_cast<char>(end.finding);
-    return bytes;
-  });
+  const auto attempt = [&] {
+    // An empty run takes the first launch's delay, and any earlier work on the card, off the clock.
+    bootstrap_.all_succeed([&] {
+      table = tables_.emplace_back(hip::upload(std::as_bytes(std::span(untested)), stream_)).get();
+      tests.count = 0;
+      run();
+    });
+    tests.ends = reinterpret_cast<PathEnd*>(table);
+    tests.count = ranks - 1;
+    return bootstrap_.gather_results([&] {
+      run();
+      std::string bytes;
+      for (const PathEnd& end : ends)
+        bytes += static_cast<char>(end.area != nullptr ? end.finding : 0);
+      return bytes;
+    });
+  };
+  std::vector<std::string> findings = attempt();
+  if (join(findings, "").find(static_cast<char>(PathFinding::no_answer)) != std::string::npos) {
+    tests.first_round += 100;
+    findings = attempt();
+  }
 
   Flaws flaws(ranks, std::vector<std::string>(ranks));
   for (int writer = 0; writer < ranks; ++writer) {

@@ -13,7 +13,7 @@
 namespace riser {
 
 /// Tests paths between cards before they are used, since permission is no proof. Its calls are
-/// collective, on the current card.
+/// collective, on the current card. Destroying it waits for every kernel on that card.
 class PathProver {
  public:
   using PairFilter = std::function<bool(int writer, int reader)>;
@@ -29,8 +29,7 @@ class PathProver {
              double timeout_seconds, const std::uint64_t* stop);
 
   /// `windows` is by owner.
-  [[nodiscard]] Flaws test_p2p(const std::map<int, PeerWindow>& windows,
-                               const PairFilter& wanted) const;
+  [[nodiscard]] Flaws test_p2p(const std::map<int, PeerWindow>& windows, const PairFilter& wanted);
 
  private:
   struct Memory {
@@ -39,7 +38,7 @@ class PathProver {
   };
 
   Flaws test(int phase, const std::function<Memory(int reader)>& memory_of,
-             const PairFilter& wanted) const;
+             const PairFilter& wanted);
 
   Bootstrap& bootstrap_;
   const KernelModule& kernels_;
@@ -47,6 +46,7 @@ class PathProver {
   double patience_seconds_;
   const std::uint64_t* stop_;
   std::map<int, HostWindow> host_windows_;
+  std::vector<hip::DeviceMemory> tables_;
 };
 
 }  // namespace riser

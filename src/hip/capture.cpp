@@ -1,7 +1,7 @@
 #include "hip/capture.hpp"
 
 #include "base/error.hpp"
-#include "base/patience.hpp"
+#include "hip/card.hpp"
 #include "hip/resources.hpp"
 
 namespace riser::hip {
@@ -25,15 +25,8 @@ Info info_of(Stream stream) {
 
 /// The runtime calls this where no HIP call is allowed, and the owner's last reference makes many.
 void let_go(void* holder) {
-  auto* owner = static_cast<std::shared_ptr<void>*>(holder);
-  try {
-    clean_up_without_blocking([owner] {
-      ignore_captures_on_this_thread();
-      delete owner;
-    });
-  } catch (const std::bad_alloc&) {
-    return;  // The owner stays, which is safe.
-  }
+  const std::unique_ptr<std::shared_ptr<void>> owner(static_cast<std::shared_ptr<void>*>(holder));
+  release_without_blocking(std::move(*owner));
 }
 
 }  // namespace

@@ -45,18 +45,4 @@ class Capture {
 /// recorded the event has begun a capture, when the runtime refuses that call.
 void await(Stream stream, Event event);
 
-/// Lets this thread allocate and synchronise without ruining any capture in the process.
-class RelaxedCaptureScope {
- public:
-  RelaxedCaptureScope() { exchange(); }
-  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
-  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
-  ~RelaxedCaptureScope() { exchange(); }
-
- private:
-  void exchange() { succeeded(runtime().hipThreadExchangeStreamCaptureMode(&mode_)); }
-
-  CaptureMode mode_ = CaptureMode::relaxed;
-};
-
 }  // namespace riser::hip

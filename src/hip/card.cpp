@@ -100,9 +100,19 @@ CardScope::~CardScope() {
   if (card_ != previous_) runtime().hipSetDevice(previous_);
 }
 
+void RelaxedCaptureScope::exchange() {
+  succeeded(runtime().hipThreadExchangeStreamCaptureMode(&mode_));
+}
+
+void MemberScope::enter() {
+  if (!card_) return;
+  relaxed_.emplace();
+  scope_.emplace(*card_);
+}
+
 void MemberScope::reenter() noexcept {
   try {
-    if (card_) scope_.emplace(*card_);
+    enter();
   } catch (const std::exception&) {
     return;  // The runtime is gone, and so is what there was to release.
   }

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "hip/abi.hpp"
+
 namespace riser::hip {
 
 /// Zero without a runtime, a driver or a card.
@@ -44,22 +46,41 @@ class CardScope {
   int previous_;
 };
 
-/// Keeps a card current while an owner's other members are made and destroyed, so it must be the
-/// first member. Some of the runtime's releases wait for the current card, whichever that is.
+/// Lets this thread allocate, free and synchronise without ruining any capture in the process.
+class RelaxedCaptureScope {
+ public:
+  RelaxedCaptureScope() { exchange(); }
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
+  ~RelaxedCaptureScope() { exchange(); }
+
+ private:
+  void exchange();
+
+  CaptureMode mode_ = CaptureMode::relaxed;
+};
+
+/// Keeps a card current, and captures safe, while an owner's other members are made and destroyed,
+/// so it must be the first member. Some of the runtime's releases wait for the current card,
+/// whichever that is.
 class MemberScope {
  public:
   /// Starts entered. Without a card it does nothing.
-  explicit MemberScope(std::optional<int> card) : card_(card) {
-    if (card_) scope_.emplace(*card_);
-  }
+  explicit MemberScope(std::optional<int> card) : card_(card) { enter(); }
 
   /// At the end of the owner's constructor.
-  void leave() { scope_.reset(); }
+  void leave() {
+    scope_.reset();
+    relaxed_.reset();
+  }
   /// In the owner's destructor.
   void reenter() noexcept;
 
  private:
+  void enter();
+
   std::optional<int> card_;
+  std::optional<RelaxedCaptureScope> relaxed_;
   std::optional<CardScope> scope_;
 };
 

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/patience.hpp"
+#include "hip/card.hpp"
 
 namespace riser::hip {
 namespace {
@@ -58,9 +60,14 @@ ImportedMemory import_memory(const IpcHandle& handle) {
   return ImportedMemory(bytes_at(address));
 }
 
-void ignore_captures_on_this_thread() {
-  CaptureMode mode = CaptureMode::relaxed;
-  succeeded(runtime().hipThreadExchangeStreamCaptureMode(&mode));
+void release_without_blocking(std::shared_ptr<void> owner, std::optional<int> card) noexcept try {
+  clean_up_without_blocking([last = std::move(owner), card]() mutable {
+    const RelaxedCaptureScope relaxed;
+    const MemberScope scope(card);
+    last.reset();
+  });
+} catch (const std::exception&) {
+  return;  // With no memory for even that, it has been dropped on this thread.
 }
 
 OwnedEvent create_event() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "hip/runtime.hpp"
@@ -37,9 +38,9 @@ std::byte* device_address(std::byte* host);
 IpcHandle export_memory(std::byte* allocation);
 ImportedMemory import_memory(const IpcHandle& handle);
 
-/// For a thread that frees in the background, which would otherwise ruin any graph capture that the
-/// caller has begun meanwhile.
-void ignore_captures_on_this_thread();
+/// Drops a reference on a thread of its own, with `card` current. Releasing HIP's resources waits
+/// for all of a card's kernels, and one of those may be waiting for this very thread's next call.
+void release_without_blocking(std::shared_ptr<void> owner, std::optional<int> card = {}) noexcept;
 
 OwnedEvent create_event();
 /// Only orders kernels on one card, which spares it a system-wide fence where the runtime allows.

@@ -95,7 +95,9 @@ struct alignas(64) Seat {
 
   /// Why it last failed to join a communicator made from this one, and which that was.
   Notice child_failure;
-  std::atomic<std::uint64_t> child;
+  std::atomic<std::uint64_t>
+      child;  ///< kDeclined after a call that was refused before it named one.
+  static constexpr std::uint64_t kDeclined = 1;
 };
 
 /// A view of a board: a header, a seat for each rank, and then each rank's journal on pages of its

@@ -82,8 +82,10 @@ std::optional<ccnuma::Tag> signature(const Board& board, const Engagement& engag
   if (!engagement.channel) return std::nullopt;
   ChannelLog& log = *board.journal(engagement.rank).log(*engagement.channel);
   ccnuma::Tag& slot = log.recent[engagement.number % ChannelLog::kRecent];
+  // The first word has few bits of the number, so it is read between two looks at the second.
+  const std::uint64_t second = observe(slot.second);
   const ccnuma::Tag tag{observe(slot.first), observe(slot.second)};
-  if (!belongs_to(tag, engagement.number)) return std::nullopt;
+  if (tag.second != second || !belongs_to(tag, engagement.number)) return std::nullopt;
   return tag;
 }
 

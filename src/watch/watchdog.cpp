@@ -23,6 +23,11 @@ Error copy_of(const Error& error) { return {error.code(), error.what()}; }
 
 }  // namespace
 
+double Watchdog::first_warning_seconds(double timeout_seconds) {
+  return timeout_seconds > 0 ? std::min(timeout_seconds / 4, kFirstWarningSeconds)
+                             : kFirstWarningSeconds;
+}
+
 Watchdog::Watchdog(SharedBoard board, Options options)
     : board_(std::move(board)), options_(std::move(options)), journal_(board_->journal(rank())) {
   seat().process = this_process();
@@ -151,7 +156,7 @@ void Watchdog::watch() {
   do {
     try {
       tick();
-    } catch (const std::bad_alloc&) {
+    } catch (const std::exception&) {
       continue;  // The next tick finds the same.
     }
   } while (!wakeup_.wait_for(lock, kTick, [&] { return leaving_; }));
@@ -214,9 +219,7 @@ Diagnosis Watchdog::time_out(const Engagement& stalled) const {
 
 /// Time is counted in ticks, so that a rank that was itself frozen accuses nobody.
 void Watchdog::warn_of_stalls() {
-  const double timeout = options_.timeout_seconds;
-  const double first =
-      timeout > 0 ? std::min(timeout / 4, kFirstWarningSeconds) : kFirstWarningSeconds;
+  const double first = first_warning_seconds(options_.timeout_seconds);
   std::vector<Stall> stalls;
   for (const Engagement& open : open_engagements(board(), rank())) {
     const auto known = std::ranges::find(stalls_, open, &Stall::engagement);

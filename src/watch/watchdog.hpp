@@ -33,6 +33,9 @@ class Watchdog {
   using StopWord = std::unique_ptr<std::uint64_t, std::function<void(std::uint64_t*)>>;
   static constexpr std::uint64_t kStopped = 1;
 
+  /// How long a wait goes unmentioned.
+  static double first_warning_seconds(double timeout_seconds);
+
   /// Returns once the seat is taken, in the first meeting.
   Watchdog(SharedBoard board, Options options);
   Watchdog(const Watchdog&) = delete;

@@ -1,5 +1,6 @@
 #include "base/settings.hpp"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -89,6 +90,19 @@ TEST(Log, GoesToTheFileThatIsAskedFor) {
   in_child({{"NCCL_DEBUG_FILE", "/no/such/folder"}}, [] {
     EXPECT_THAT(stderr_of(reread_log_settings),
                 HasSubstr("NCCL_DEBUG_FILE is \"/no/such/folder\", which cannot be written"));
+  });
+}
+
+TEST(Log, DropsAWarningThatNobodyReads) {
+  in_child({}, [] {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    const std::string filling(fcntl(ends[1], F_GETPIPE_SZ), 'x');
+    ASSERT_EQ(write(ends[1], filling.data(), filling.size()), filling.size());
+    dup2(ends[1], STDERR_FILENO);
+    log(LogLevel::warn, "a line");
+    std::string all(filling.size() + 1, 0);
+    EXPECT_EQ(read(ends[0], all.data(), all.size()), filling.size());
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "riser/vgpu.hpp"
 #include "tests/faults/support.hpp"
 
 namespace riser::test {
@@ -101,8 +102,8 @@ TEST_P(Starting, FailsWhenTheMakerOfTheIdDiesFirst) {
     TestRank self = take_card(cluster(2), rank);
     if (rank == 0) {
       noticed.await();
-      return expect_prompt(ncclCommInitRank(&self.comm, 2, source.id(), 0), ncclInvalidUsage,
-                           HasSubstr("stale"));
+      return expect_prompt(ncclCommInitRank(&self.comm, 2, source.id(), 0), ncclRemoteError,
+                           HasSubstr("stale: process " + std::to_string(source.process())));
     }
     take_seat(self, source.id());
     kill(source.process(), SIGKILL);
@@ -111,6 +112,105 @@ TEST_P(Starting, FailsWhenTheMakerOfTheIdDiesFirst) {
     std::this_thread::sleep_for(200ms);  // A dying process closes its sockets one by one.
     noticed.arrive();
   }));
+}
+
+TEST_P(Starting, FailsAllWhenOneRanksGroupNeverRuns) {
+  EXPECT_TRUE(unjoined_ranks_pass(cluster(2), [](TestRank& self, const ncclUniqueId& id) {
+    EXPECT_NCCL(ncclGroupStart());
+    EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, id, self.rank));
+    if (self.rank == 1) ncclGetVersion(nullptr);
+    expect_prompt(ncclGroupEnd(), self.rank == 1 ? ncclInvalidArgument : ncclInvalidUsage,
+                  HasSubstr("group ran"));
+  }));
+}
+
+TEST_P(Starting, FailsASplitOrShrinkThatOneRankHasRefused) {
+  for (const bool splits : {true, false}) {
+    const Rendezvous over;
+    run_ranks(cluster(3), [&](TestRank& self) {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      if (self.rank == 1) config.maxCTAs = 0;
+      ncclComm_t child = nullptr;
+      int excluded = 2;
+      if (splits || self.rank != excluded) {
+        const ncclResult_t result =
+            splits ? ncclCommSplit(self.comm, 0, 0, &child, &config)
+                   : ncclCommShrink(self.comm, &excluded, 1, &child, &config, NCCL_SHRINK_DEFAULT);
+        EXPECT_NE(result, ncclSuccess);
+        expect_prompt(result, result, HasSubstr("maxCTAs"));
+      }
+      over.pass(3);
+    });
+  }
+}
+
+TEST_P(Starting, CancelsASplitWhoseChildIsAborted) {
+  const Rendezvous over;
+  EXPECT_TRUE(unjoined_ranks_pass(cluster(2), [&](TestRank& self, const ncclUniqueId& id) {
+    take_seat(self, id);
+    EXPECT_TRUE(eventually([&] { return state_of(self.comm) == ncclSuccess; }));
+    if (self.rank == 0) {
+      ncclComm_t child = nullptr;
+      EXPECT_EQ(ncclCommSplit(self.comm, 0, 0, &child, nullptr), ncclInProgress);
+      EXPECT_NCCL(ncclCommAbort(child));
+      expect_prompt(eventual_error_of(self.comm), ncclRemoteError, HasSubstr("aborted a split"));
+    }
+    over.pass(2);
+  }));
+}
+
+TEST(StartingOnCards, DoesNotWaitForAnotherCommunicatorsKernel) {
+  // On this rig, the ranks also let go of the windows that failed the test.
+  run_ranks({"dead-p2p", 2, Spread::processes, {{"NCCL_DEBUG", "none"}}}, [](TestRank& self) {
+    const CheckedCall call(self, {Kind::all_reduce, 10});
+    ncclComm_t child = nullptr;
+    if (self.rank == 0) {
+      EXPECT_NCCL(call.start());
+    }
+    EXPECT_NCCL(ncclCommSplit(self.comm, 0, 0, &child, nullptr));
+    if (self.rank == 1) {
+      EXPECT_NCCL(call.start());
+    }
+    EXPECT_NCCL(self.finish());
+    call.verify();
+    EXPECT_NCCL(ncclCommDestroy(child));
+  });
+}
+
+/// The test's kernels give up after half the timeout.
+TEST(StartingOnCards, WaitsForARankThatIsFrozenDuringThePathTest) {
+  const auto frozen = shared_with_children<std::atomic<int>>();
+  const Cluster cluster{
+      "no-p2p", 2, Spread::processes, {{"RISER_TIMEOUT", "8"}, {"NCCL_DEBUG", "none"}}};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+    const std::jthread meddler([&] {
+      if (self.rank == 1) {
+        while (riser_vgpu_traffic(1, -1).flags_written == 0) std::this_thread::yield();
+        *frozen = getpid();
+        kill(getpid(), SIGSTOP);
+      } else if (eventually([&] { return *frozen != 0; })) {
+        std::this_thread::sleep_for(5s);
+        kill(*frozen, SIGCONT);
+      }
+    });
+    EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, id, self.rank));
+  }));
+}
+
+TEST_P(Starting, WarnsWhileAShrinkWaitsForItsFirstRank) {
+  const Rendezvous over;
+  run_ranks(cluster(3, {{"NCCL_DEBUG", "warn"}, {"RISER_TIMEOUT", "4"}}), [&](TestRank& self) {
+    int excluded = 0;
+    ncclComm_t child = nullptr;
+    const auto shrink = [&] {
+      ncclCommShrink(self.comm, &excluded, 1, &child, nullptr, NCCL_SHRINK_DEFAULT);
+    };
+    if (self.rank == 2) {
+      EXPECT_THAT(stderr_of(shrink),
+                  ContainsRegex("still waiting .* for rank 1 .process [0-9]+. of the parent"));
+    }
+    over.pass(3);
+  });
 }
 
 std::size_t status_field(const std::string& name) {

@@ -48,7 +48,8 @@ struct PathEnd {
 struct PathTests {
   PathEnd* ends;  ///< The writing ends, then as many reading ends.
   std::uint64_t count;
-  WaitLimits limits;  ///< For the peer's kernel.
+  WaitLimits limits;              ///< For the peer's kernel.
+  std::uint64_t first_round = 1;  ///< Beyond any that the areas have seen.
 };
 
 class PathTester {
@@ -57,10 +58,10 @@ class PathTester {
 
   [[nodiscard]] RISER_DEVICE PathFinding write() const {
     bool misread = false;
-    for (std::uint64_t round = 1; round <= kRounds; ++round) {
+    for (std::uint64_t round = tests_.first_round; round < given_up(); ++round) {
       const WaitResult ready = leads() ? wait(&end_.talk->ready, round, limits()) : WaitResult{};
       if (anyone(ready.outcome != WaitOutcome::arrived)) return PathFinding::no_answer;
-      if (anyone(ready.seen == kGivenUp)) break;  // The reader has its own finding.
+      if (anyone(ready.seen == given_up())) break;  // The reader has its own finding.
       // Regions read without a flush, so these come before the round's first.
       bool wrong = leads() && device::load_system(&end_.area->polled) != round;
       admit();
@@ -82,16 +83,18 @@ class PathTester {
 
   RISER_DEVICE PathFinding read() const {
     const PathFinding finding = read_rounds();
-    if (leads() && finding != PathFinding::sound) device::store_system(&end_.talk->ready, kGivenUp);
+    if (leads() && finding != PathFinding::sound)
+      device::store_system(&end_.talk->ready, given_up());
     return finding;
   }
 
  private:
   static constexpr std::uint64_t kRounds = 8;
-  static constexpr std::uint64_t kGivenUp = kRounds + 1;
+
+  [[nodiscard]] RISER_DEVICE std::uint64_t given_up() const { return tests_.first_round + kRounds; }
 
   RISER_DEVICE PathFinding read_rounds() const {
-    for (std::uint64_t round = 1; round <= kRounds; ++round) {
+    for (std::uint64_t round = tests_.first_round; round < given_up(); ++round) {
       fill(end_.area->read, ~round);
       if (leads()) put(&end_.area->polled, round);
       seal();

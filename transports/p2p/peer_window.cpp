@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
-#include "base/patience.hpp"
+#include "base/fork.hpp"
 #include "base/posix.hpp"
 #include "hip/card.hpp"
 
@@ -17,10 +17,7 @@ namespace {
 /// the process that exported it, so ranks that share a process share the pointer.
 class Directory {
  public:
-  static Directory& instance() {
-    static Directory directory;
-    return directory;
-  }
+  static Directory& instance() { return process_wide<Directory>(); }
 
   void add(const std::string& name, const std::shared_ptr<std::byte>& memory) {
     const std::scoped_lock lock(mutex_);
@@ -52,13 +49,12 @@ constexpr char kRefused = '-';
 
 std::string new_name() { return formatted("{:016x}", random_number()); }
 
-/// hipFree waits for the owning card's kernels. The last view may be a peer's, and one of those
-/// kernels may be waiting for that very peer's next call.
-void free_without_deadlock(std::byte* address) {
-  clean_up_without_blocking([address] {
-    hip::ignore_captures_on_this_thread();
-    hip::DeviceMemory{address}.reset();
-  });
+/// The last view may be a peer's, for whose next call one of the owner's kernels may be waiting.
+std::shared_ptr<std::byte> share(std::shared_ptr<std::byte> memory) {
+  std::byte* address = memory.get();
+  return {address, [last = std::move(memory)](std::byte*) mutable {
+            hip::release_without_blocking(std::move(last));
+          }};
 }
 
 int visible_card(const std::string& pci_address) {
@@ -88,7 +84,7 @@ std::string p2p_obstacle(const std::string& pci_address) {
 PeerWindow PeerWindow::create(std::size_t bytes, hip::Stream stream) {
   PeerWindow window;
   window.name_ = new_name();
-  window.memory_ = {hip::allocate_uncached(bytes).release(), free_without_deadlock};
+  window.memory_ = share(hip::allocate_uncached(bytes));
   hip::zero_now(window.address(), bytes, stream);
   Directory::instance().add(window.name_, window.memory_);
   return window;

@@ -42,7 +42,10 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
       return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
     };
     const bool blocking = child->config().blocking || !may_return_early;
-    return submit_start(*comm, {blocking, card.has_value(), nullptr, child, start});
+    const auto excuse = [id, rank, caller = calling_thread()](const Error& error) {
+      renounce(id, rank, caller, error);
+    };
+    return submit_start(*comm, {blocking, nullptr, child, start, excuse});
   } catch (const std::exception&) {
     renounce(id, rank, calling_thread(), current_error());
     throw;
@@ -55,10 +58,29 @@ Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* c
   const std::shared_ptr<Rank> rank = parent->rank();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
-  return {parent->config().blocking, rank->card().has_value(), parent, child,
+  return {parent->config().blocking, parent, child,
           [=, settings = child->config().settings(), origin = child->origin()] {
             return make(*rank, settings, origin);
-          }};
+          },
+          [rank](const Error& error) { decline_child(*rank, error); }};
+}
+
+/// The other ranks would wait for a caller whose arguments or settings are refused.
+template <class Body>
+ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_errand) {
+  if (newcomm != nullptr) *newcomm = nullptr;
+  const std::shared_ptr<Handle> parent = find_handle(comm);
+  const std::shared_ptr<Rank> rank = parent->rank();
+  Errand errand{};
+  try {
+    required(newcomm, "newcomm");
+    errand = prepare_errand(parent);
+  } catch (const std::exception&) {
+    decline_child(*rank, current_error());
+    throw;
+  }
+  return errand.child ? submit_start(*newcomm, std::move(errand))
+                      : submit_errand(std::move(errand));
 }
 
 std::set<int> read_exclusions(const int* list, int count, const Rank& parent) {
@@ -140,54 +162,52 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
                            ncclConfig_t* config) {
-  return guarded_with_progress(__func__, [&] {
-    required(newcomm, "newcomm") = nullptr;
+  const auto prepare = [&](const std::shared_ptr<Handle>& parent) {
     if (color < NCCL_SPLIT_NOCOLOR) {
       fail(ErrorCode::invalid_argument,
            "color is {}, but it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
     }
     const std::optional<int> wish =
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
-    Errand errand = child_errand(find_handle(comm), wish ? config : nullptr,
-                                 [=](Rank& parent, const Settings& settings, const Origin& origin) {
-                                   return split(parent, wish, key, settings, origin);
+    Errand errand = child_errand(parent, wish ? config : nullptr,
+                                 [=](Rank& rank, const Settings& settings, const Origin& origin) {
+                                   return split(rank, wish, key, settings, origin);
                                  });
-    if (wish) return submit_start(*newcomm, std::move(errand));
-    errand.child = nullptr;
-    return submit_errand(std::move(errand));
-  });
+    if (!wish) errand.child = nullptr;
+    return errand;
+  };
+  return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
                             ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags) {
-  return guarded_with_progress(__func__, [&] {
-    required(newcomm, "newcomm") = nullptr;
+  const auto prepare = [&](const std::shared_ptr<Handle>& parent) {
     if (shrinkFlags != NCCL_SHRINK_DEFAULT && shrinkFlags != NCCL_SHRINK_ABORT) {
       fail(ErrorCode::invalid_argument,
            "shrinkFlags is {}, but it must be NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT",
            shrinkFlags);
     }
-    const std::shared_ptr<Handle> handle = find_handle(comm);
     const std::set<int> excluded =
-        read_exclusions(excludeRanksList, excludeRanksCount, *handle->rank());
-    Errand errand = child_errand(handle, config,
-                                 [=](Rank& parent, const Settings& settings, const Origin& origin) {
-                                   return shrink(parent, excluded, settings, origin);
+        read_exclusions(excludeRanksList, excludeRanksCount, *parent->rank());
+    Errand errand = child_errand(parent, config,
+                                 [=](Rank& rank, const Settings& settings, const Origin& origin) {
+                                   return shrink(rank, excluded, settings, origin);
                                  });
-    if (shrinkFlags == NCCL_SHRINK_ABORT) handle->abandon();
-    return submit_start(*newcomm, std::move(errand));
-  });
+    if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abandon();
+    return errand;
+  };
+  return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return guarded_with_progress(__func__, [&] {
     if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
     const std::shared_ptr<Handle> handle = find_handle(comm);
-    return submit_errand(
-        {handle->config().blocking, handle->rank()->card().has_value(), handle, nullptr, [=] {
-           handle->finalise();
-           return nullptr;
-         }});
+    static_cast<void>(handle->rank());  // Only a rank that has started can be finalised.
+    return submit_errand({handle->config().blocking, handle, nullptr, [=] {
+                            handle->finalise();
+                            return nullptr;
+                          }});
   });
 }
 
@@ -204,11 +224,11 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     if (comm == nullptr || is_inherited(comm)) return;
     std::shared_ptr<Handle> handle = find_handle(comm);
     remove_handle(comm);
-    const bool on_card = handle->abort();
-    clean_up_without_blocking([on_card, last = std::move(handle)]() mutable {
+    handle->abort();
+    clean_up_without_blocking([last = std::move(handle)]() mutable {
       // A cancelled start must tell its peers before the caller exits.
       last->await_errands();
-      if (on_card) hip::ignore_captures_on_this_thread();
+
       last.reset();
     });
   });

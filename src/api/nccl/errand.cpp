@@ -2,9 +2,9 @@
 
 #include "base/error.hpp"
 #include "base/last_error.hpp"
+#include "base/patience.hpp"
 #include "base/threads.hpp"
 #include "comm/group.hpp"
-#include "hip/resources.hpp"
 
 namespace riser::nccl {
 namespace {
@@ -15,6 +15,18 @@ class Task {
   explicit Task(Errand errand) : errand_(std::move(errand)) {
     if (errand_.subject) subject_turn_.emplace(errand_.subject);
     if (errand_.child) child_turn_.emplace(errand_.child);
+  }
+
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+
+  ~Task() {
+    try {
+      if (errand_.work)
+        errand_.excuse({ErrorCode::invalid_usage, "nothing in the call's group ran"});
+    } catch (const std::exception&) {
+      return;  // The other ranks then wait for their timeout.
+    }
   }
 
   void release() {
@@ -36,7 +48,6 @@ class Task {
 
   void run_in_background() noexcept try {
     try {
-      if (errand_.on_card) hip::ignore_captures_on_this_thread();
       run();
     } catch (const Error& error) {
       if (!aborted_.stop_requested()) announce_error(error.what());
@@ -45,12 +56,17 @@ class Task {
     return;  // The handles have the error.
   }
 
+  void excuse(const Error& error) {
+    errand_.excuse(error);
+    give_up(error);
+  }
+
+ private:
   void give_up(const Error& error) {
     if (errand_.child) errand_.child->fail_to_start(error);
     end();
   }
 
- private:
   /// Callers poll the parent, and then use the child.
   void end() {
     errand_ = {};
@@ -73,9 +89,12 @@ ncclResult_t submit_errand(Errand errand) {
     task->release();
     if (blocking) return task->run();
     try {
-      start_thread("riser-errand", [task] { task->run_in_background(); }).detach();
+      // The thread may be left with a rank's last reference.
+      start_thread("riser-errand", [task, delay = std::make_shared<ExitDelay>()] {
+        task->run_in_background();
+      }).detach();
     } catch (const Error& error) {
-      task->give_up(error);
+      task->excuse(error);
       throw;
     }
   };

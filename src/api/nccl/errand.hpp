@@ -10,12 +10,14 @@ namespace riser::nccl {
 
 struct Errand {
   bool blocking;
-  bool on_card;
+
   /// The communicator that the errand acts on, and the one that it starts. Either may be null.
   std::shared_ptr<Handle> subject;
   std::shared_ptr<Handle> child;
   /// Returns the child's rank.
   std::function<std::shared_ptr<Rank>()> work;
+  /// Tells the other ranks if the work never begins.
+  std::function<void(const Error&)> excuse = [](const Error&) {};
 };
 
 /// Returns ncclInProgress if the errand has begun in the background. Its error is then left with

@@ -106,12 +106,11 @@ void Handle::await_errands() {
   changed_.wait(lock, [&] { return std::cmp_equal(turns_.size(), held_turns_); });
 }
 
-bool Handle::abort() {
+void Handle::abort() {
   aborted_.request_stop();
-  if (!started_) return false;
+  if (!started_) return;
   rank_->abort();
   rank_->close();
-  return rank_->card().has_value();
 }
 
 }  // namespace riser::nccl

@@ -58,8 +58,8 @@ class Handle {
   /// Ends the rank's calls, for a shrink. A non-blocking handle then reports no failure, since its
   /// caller polls it to learn when the child is ready.
   void abandon();
-  /// Waits for nothing. Says whether there is a rank on a card to be freed.
-  bool abort();
+  /// Waits for nothing.
+  void abort();
   /// Waits for the turns that have begun.
   void await_errands();
 
