@@ -1,7 +1,5 @@
 #include "base/environment.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -52,10 +50,11 @@ std::vector<std::string> split_list(std::string_view text, char separator) {
 
 std::optional<std::size_t> find_choice(std::string_view text,
                                        std::span<const std::string_view> choices) {
+  const auto lower = [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  };
   for (std::size_t i = 0; i < choices.size(); ++i) {
-    if (text.size() == choices[i].size() &&
-        strncasecmp(text.data(), choices[i].data(), text.size()) == 0)
-      return i;
+    if (std::ranges::equal(text, choices[i], {}, lower, lower)) return i;
   }
   return std::nullopt;
 }

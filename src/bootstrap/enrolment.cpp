@@ -131,6 +131,7 @@ void Enrolment::close(const Error& cause) {
 
 std::vector<int> Enrolment::sockets() const {
   std::vector<int> sockets;
+  sockets.reserve(admitted_.size());
   for (const auto& entry : admitted_) sockets.push_back(entry.second.socket().get());
   return sockets;
 }

@@ -58,6 +58,7 @@ std::string describe_rank(const RankReport& rank) {
     text += formatted("    {:<9} {}\n", call.finished ? "finished" : "started", call.call);
   for (const RankReport::Wait& wait : rank.waits) {
     std::vector<std::string> names;
+    names.reserve(wait.ranks.size());
     for (const int peer : wait.ranks) names.push_back(formatted("rank {}", peer));
     text += formatted("    waits     for {} in {}\n    because   {}\n", join(names, ", "), wait.in,
                       wait.cause);

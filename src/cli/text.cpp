@@ -11,8 +11,9 @@ namespace riser::cli {
 std::string size_text(std::uint64_t bytes) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   std::size_t unit = 0;
-  auto amount = static_cast<double>(bytes);
-  for (; amount >= 1024; amount /= 1024) ++unit;
+  for (std::uint64_t rest = bytes; rest >= 1024; rest /= 1024) ++unit;
+  const double amount =
+      static_cast<double>(bytes) / static_cast<double>(std::uint64_t{1} << 10 * unit);
   return amount >= 100 ? formatted("{:.0f} {}", amount, kUnits.at(unit))
                        : formatted("{:.3g} {}", amount, kUnits.at(unit));
 }

@@ -64,8 +64,9 @@ std::optional<std::uint64_t> parse_whole(std::string_view text) {
   const bool hexadecimal = text.starts_with("0x");
   if (hexadecimal) text.remove_prefix(2);
   std::uint64_t number = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number, hexadecimal ? 16 : 10);
+  const char* end = std::to_address(text.end());
+  const auto result =
+      std::from_chars(std::to_address(text.begin()), end, number, hexadecimal ? 16 : 10);
   return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
 }
 

@@ -19,6 +19,7 @@ class Judge {
     }
     for (const auto& [name, link] : links) {
       std::vector<bool> under;
+      under.reserve(topology.places.size());
       for (const Place& place : topology.places)
         under.push_back(std::ranges::count(place.path, link) != 0);
       if (std::count(under.begin(), under.end(), true) < 2) continue;

@@ -54,7 +54,8 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
 
 /// As in NCCL, the parent says whether the call blocks, and a null config means the parent's.
 template <class Make>
-Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config, Make make) {
+Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
+                    const Make& make) {
   const std::shared_ptr<Rank> rank = parent->rank();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());

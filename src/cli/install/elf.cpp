@@ -25,7 +25,8 @@ struct Image {
   template <class Record>
   [[nodiscard]] Record record(std::uint64_t index) const {
     Record value;
-    std::memcpy(&value, part(index * sizeof value, sizeof value).bytes.data(), sizeof value);
+    part(index * sizeof value, sizeof value)
+        .bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

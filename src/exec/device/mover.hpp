@@ -76,6 +76,7 @@ class Accumulator {
   }
 
  private:
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): Bits may be one element.
   static constexpr std::uint32_t kCount = sizeof(Bits) / sizeof(T);
   using Wide = typename Element<T>::Wide;
   using Scaling = Arithmetic<T, std::is_floating_point_v<Wide> ? ReduceOp::avg : kPreMulSum>;

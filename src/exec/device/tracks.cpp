@@ -1,6 +1,7 @@
 #include "exec/device/tracks.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace riser {
 namespace {
@@ -58,7 +59,9 @@ std::uint32_t assign_tracks(std::span<KeyedWork> works) {
     assign({1, groups_wanted(works[0].work)});
     return groups;
   }
-  std::ranges::stable_sort(works, {}, &KeyedWork::key);
+  for (std::size_t i = 0; i < works.size(); ++i) works[i].position = i;
+  std::ranges::sort(works, {},
+                    [](const KeyedWork& each) { return std::tie(each.key, each.position); });
   std::vector<Track> tracks = track_per_channel(works);
   fit_into_one_kernel(tracks);
   std::ranges::for_each(tracks, assign);

@@ -24,6 +24,7 @@ struct ChannelKey {
 struct KeyedWork {
   ChannelKey key;
   Work work;
+  std::size_t position = 0;  ///< Keeps the order within a channel.
 };
 
 /// Sorts the jobs into tracks, and returns the number of workgroups.

@@ -77,7 +77,7 @@ void fill(Machine& machine, void* target, int value, std::size_t bytes, Stream s
   if (bytes == 0) return;
   const Range to = resolve(machine, target, bytes);
   require(to.allocation != nullptr);
-  const auto action = [to, value, bytes] {
+  auto action = [to, value, bytes] {
     std::memset(to.bytes, value, bytes);
     return Progress::done;
   };
