@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from code_object import Kernel
 
 _LONG_BRANCH_INSTRUCTIONS = 8
-# With these, three workgroups fit on each of the smallest card's 14 processors, and a kernel has 32.
+# With these, three workgroups fit each of the smallest card's 14 processors. A kernel has 32.
 _MOST_REGISTERS = 160
 
 

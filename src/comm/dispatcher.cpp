@@ -18,6 +18,12 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, int ran
   return specs;
 }
 
+bool differ_only_in_buffers(const Call& one, const Call& other) {
+  return one.collective == other.collective && one.count == other.count && one.type == other.type &&
+         one.op == other.op && one.root == other.root && one.bias == other.bias && !one.factor &&
+         !other.factor;
+}
+
 std::uint64_t agree_on_random_number(Bootstrap& bootstrap) {
   const auto draw = [] {
     std::uint64_t number = 0;
@@ -134,10 +140,18 @@ Program::Method Dispatcher::method_for(const Repertoire::Choice& choice) const {
           limits_[static_cast<std::size_t>(choice.protocol)]};
 }
 
-Job Dispatcher::prepare(const Call& call) const {
+/// Programs repeat a call with other buffers, and planning is much of a small call's time.
+const Job& Dispatcher::prepare(const Call& call) {
   validate_call(call, rank_, ranks_, device_ != nullptr);
-  return program_->prepare(
-      call, method_for(repertoire_->choose(call.collective, call.block_bytes(), call.root)));
+  if (last_call_ && differ_only_in_buffers(call, *last_call_)) {
+    last_job_.input = static_cast<const std::byte*>(call.input);
+    last_job_.output = static_cast<std::byte*>(call.output);
+  } else {
+    last_job_ = program_->prepare(
+        call, method_for(repertoire_->choose(call.collective, call.block_bytes(), call.root)));
+    last_call_ = call;
+  }
+  return last_job_;
 }
 
 Dispatcher::Route Dispatcher::route_of(const Call& call) const {

@@ -42,8 +42,8 @@ class Dispatcher {
   /// What a tuning profile for this communicator is keyed by.
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
 
-  /// Checks a call and picks its plan.
-  [[nodiscard]] Job prepare(const Call& call) const;
+  /// Checks a call and picks its plan. The job lasts until the next one is asked for.
+  [[nodiscard]] const Job& prepare(const Call& call);
   [[nodiscard]] Route route_of(const Call& call) const;
 
   /// Waits for every call so far.
@@ -68,6 +68,8 @@ class Dispatcher {
   std::unique_ptr<Program> program_;
   std::unique_ptr<HostExecutor> host_;
   std::unique_ptr<DeviceExecutor> device_;
+  std::optional<Call> last_call_;
+  Job last_job_{};
 };
 
 }  // namespace riser

@@ -202,8 +202,8 @@ void spoil_group(const Error& error) {
 }
 
 void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream) {
-  const Dispatcher& dispatcher = rank->dispatcher();
-  const Job job = dispatcher.prepare(call);
+  Dispatcher& dispatcher = rank->dispatcher();
+  const Job& job = dispatcher.prepare(call);
   require_working(*rank);
   stream = hip::plain_stream(stream);
   if (open_group.depth > 0) {

@@ -62,7 +62,7 @@ std::optional<int> validated_card(std::optional<int> card) {
   return card;
 }
 
-void validate_call(const Call& call, int rank, int ranks, bool on_card) {
+[[gnu::flatten]] void validate_call(const Call& call, int rank, int ranks, bool on_card) {
   if (static_cast<std::size_t>(call.type) >= kValueCount<DataType>) {
     fail(ErrorCode::invalid_argument, "datatype {} is unknown", static_cast<int>(call.type));
   }
@@ -87,9 +87,12 @@ void validate_call(const Call& call, int rank, int ranks, bool on_card) {
   const Range output{call.output, block * shape.output_blocks(ranks, rank == call.root),
                      "recvbuff"};
   const Range bias{call.bias, call.bias != nullptr ? block : 0, "bias"};
-  for (const Range* range : {&input, &output, &bias}) {
-    if (range->bytes != 0) validate_buffer(range->first, range->name, on_card);
-  }
+  const auto validate = [&](const Range& range) {
+    if (range.bytes != 0) validate_buffer(range.first, range.name, on_card);
+  };
+  validate(input);
+  validate(output);
+  validate(bias);
   if (output.bytes == 0) return;
   if (input.bytes != 0)
     validate_overlap(input, output, shape.in_place_shift(rank) * static_cast<std::int64_t>(block));

@@ -35,7 +35,9 @@ ncclResult_t reduce(const char* function, const Request& request, const ncclRedO
                     ncclComm_t comm, hipStream_t stream) {
   return guarded(function, [&] {
     const std::shared_ptr<Rank> rank = rank_of(comm);
-    submit(rank, with_operator(request.call(), op, comm), stream);
+    Call call = request.call();
+    set_operator(call, op, comm);
+    submit(rank, call, stream);
   });
 }
 
@@ -131,8 +133,8 @@ ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t 
                                    hipStream_t stream, const void* bias) {
   return guarded(__func__, [&] {
     const std::shared_ptr<Rank> rank = rank_of(comm);
-    Call call = with_operator(
-        {Collective::all_reduce, sendbuff, recvbuff, count, type_of(datatype)}, op, comm);
+    Call call{Collective::all_reduce, sendbuff, recvbuff, count, type_of(datatype)};
+    set_operator(call, op, comm);
     if (count != 0 && bias == nullptr) fail(ErrorCode::invalid_argument, "bias is null");
     call.bias = bias;
     submit(rank, call, stream);

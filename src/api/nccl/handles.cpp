@@ -72,7 +72,12 @@ void remove_handle(ncclComm_t comm) {
   if (slot.number == number) removed = std::move(slot.handle);
 }
 
-std::shared_ptr<Rank> rank_of(ncclComm_t comm) { return find_handle(comm)->rank(); }
+std::shared_ptr<Rank> rank_of(ncclComm_t comm) {
+  // Sharing the handle's count spares every call two atomic operations.
+  std::shared_ptr<Handle> handle = find_handle(comm);
+  Rank* rank = handle->rank().get();
+  return {std::move(handle), rank};
+}
 
 bool is_inherited(ncclComm_t comm) {
   return (reinterpret_cast<std::uintptr_t>(comm) >> kGenerationShift) - kMark < fork_generation();

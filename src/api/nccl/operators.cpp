@@ -83,11 +83,11 @@ DataType type_of(const ncclDataType_t& datatype) {
   return static_cast<DataType>(number);
 }
 
-Call with_operator(Call call, const ncclRedOp_t& op, ncclComm_t comm) {
+void set_operator(Call& call, const ncclRedOp_t& op, ncclComm_t comm) {
   const int number = number_of(op);
   if (number >= 0 && number < ncclNumOps) {
     call.op = static_cast<ReduceOp>(number);
-    return call;
+    return;
   }
   const Operators::Operator created = Operators::instance().at(number, comm);
   if (created.type != call.type) {
@@ -95,7 +95,6 @@ Call with_operator(Call call, const ncclRedOp_t& op, ncclComm_t comm) {
          name_of(created.type), name_of(call.type));
   }
   call.factor = created.factor;
-  return call;
 }
 
 }  // namespace riser::nccl

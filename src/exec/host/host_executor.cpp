@@ -29,7 +29,7 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
   busy_.reserve(tracks_.size());
 }
 
-void HostExecutor::enqueue(const Job& job) {
+[[gnu::flatten]] void HostExecutor::enqueue(const Job& job) {
   Track& track = tracks_[job.channel.index];
   track.jobs.push_back(job);
   if (track.jobs.size() > 1) return;
@@ -54,14 +54,16 @@ void HostExecutor::begin_job(Track& track) {
 
 void HostExecutor::end_job(Track& track) {
   if (track.jobs[track.job].schedule.block_bytes >= kStreamingBytes) finish_streaming();
-  for (std::uint64_t& lane : track.log->finished) publish(lane, track.calls);
+  const std::uint64_t number = track.calls;
+#pragma GCC unroll 8
+  for (std::uint64_t& lane : track.log->finished) publish(lane, number);
   track.iteration = 0;
   if (++track.job < track.jobs.size()) return begin_job(track);
   track.jobs.clear();
   track.job = 0;
 }
 
-bool HostExecutor::advance() {
+[[gnu::flatten]] bool HostExecutor::advance() {
   bool moved = false;
   for (Track* track : busy_) {
     for (; !track->jobs.empty() && advance_job(*track, moved); moved = true) end_job(*track);
