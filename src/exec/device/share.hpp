@@ -50,9 +50,13 @@ class Share {
     call_.number = device::load<std::uint64_t>(calls(first_lane_)) + 1;
     call_.broken = device::load_system(&work_.state->broken) != 0;
     if (thread_ != 0 || first_lane_ != 0 || call_.broken) return;
+    log_signature();
+    device::store_system(&log()->started, call_.number);
+  }
+
+  RISER_DEVICE void log_signature() const {
     report(&log()->recent[call_.number % ChannelLog::kRecent],
            numbered(work_.job.signature, call_.number));
-    device::store_system(&log()->started, call_.number);
   }
 
   /// Lanes that the job did not need count it too, so that all agree on every call's number.
@@ -92,6 +96,8 @@ class Share {
     device::store_system(&fault->reader, std::uint64_t{trouble.reader});
     report(&fault->mine, numbered(work_.job.signature, call_.number));
     report(&fault->theirs, trouble.theirs);
+    // The first lane may not have come to it yet, and peers need it to see a mismatch themselves.
+    log_signature();
     device::release();
     device::store_system(&fault->kind, static_cast<std::uint64_t>(trouble.kind));
     device::release();
