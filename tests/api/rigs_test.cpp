@@ -36,7 +36,8 @@ TEST_P(Rigs, UseP2pForJustThePairsThatPassTheTest) {
     std::vector<std::uint64_t> before(self.size);
     for (int peer = 0; peer < self.size; ++peer)
       before[peer] = riser_vgpu_traffic(self.rank, peer).payload_written;
-    check(self, {Kind::all_reduce, 100});  // Small, so every rank writes to every other.
+    // Small, so every rank writes to every other, but too large for flagged words.
+    check(self, {Kind::all_reduce, 4000});
     for (int peer = 0; peer < self.size; ++peer) {
       const bool used = riser_vgpu_traffic(self.rank, peer).payload_written != before[peer];
       EXPECT_TRUE(peer == self.rank || used == should_use_p2p(GetParam(), self.rank, peer))
