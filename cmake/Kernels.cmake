@@ -48,7 +48,7 @@ endif()
 
 # Always optimised and inlined: at -O0, or with a call, a kernel needs a hostcall buffer, which a
 # card without PCIe atomics refuses. Code object v6 is too new for HIP 6.3. Machine LICM would keep
-# constants in registers that the collective kernel's loops need.
+# constants in registers that the general kernel's loops need.
 set(RISER_HIP_FLAGS
   -x hip -std=c++20 -O3 -DNDEBUG -nogpulib -nogpuinc -mcode-object-version=5 --offload-device-only
   -Wno-pragma-once-outside-header

@@ -5,6 +5,7 @@
 // once. Sums are taken in rank order, which gives equal bits everywhere.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "collectives/recipe.hpp"
 #include "collectives/steps.hpp"
@@ -30,6 +31,7 @@ Step sum(const Ring& ring, int rank, int reader, int lag) {
   Step step{.sources = {}, .targets = {kBuffer}, .lag = lag, .finishes = true};
   for (int peer = 0; peer < ring.size(); ++peer) {
     step.sources.push_back(peer == rank ? kBuffer : QueueId{peer, reader});
+    if (peer != rank) step.peer_inputs |= 1U << peer;
   }
   return step;
 }
@@ -43,19 +45,23 @@ std::vector<Operand> everyone_and_output(const Ring& ring, int rank) {
 Plan deal_blocks(const Ring& ring, int rank) {
   Plan plan;
   for (const int peer : peers_after(ring, rank)) {
-    plan.steps.push_back(
-        {.sources = {kBuffer}, .targets = {QueueId{rank, peer}}, .input_block = peer});
+    plan.steps.push_back({.sources = {kBuffer},
+                          .targets = {QueueId{rank, peer}},
+                          .input_block = peer,
+                          .joins_previous = !plan.steps.empty()});
   }
   return plan;
 }
 
 /// Stores what every other rank writes for `reader` as its block of the output.
 void collect_blocks(Plan& plan, const Ring& ring, int rank, int reader, int lag) {
+  const std::size_t first = plan.steps.size();
   for (const int peer : peers_before(ring, rank)) {
     plan.steps.push_back({.sources = {QueueId{peer, reader}},
                           .targets = {kBuffer},
                           .lag = lag,
-                          .output_block = peer});
+                          .output_block = peer,
+                          .joins_previous = plan.steps.size() > first});
   }
 }
 
@@ -101,6 +107,7 @@ Family family_in_heap(const std::vector<int>& ranks, int rank) {
 Plan one_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
   Plan plan = terrain.ranks() > 1 ? only_send({rank, kEveryone}) : Plan{};
   plan.steps.push_back(sum(terrain.ring, rank, kEveryone, 1));
+  plan.marks_inputs = true;
   return plan;
 }
 
@@ -108,17 +115,16 @@ Plan one_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
 Plan two_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
   const Ring& ring = terrain.ring;
   if (ring.sockets().size() > 1) return all_reduce_by_sockets(ring, rank);
-  Plan plan{.parts = ring.size(), .steps = {}};
-  for (const int peer : peers_after(ring, rank)) {
-    plan.steps.push_back({.sources = {kBuffer}, .targets = {QueueId{rank, peer}}, .part = peer});
-  }
+  Plan plan = deal_blocks(ring, rank);
   Step& own = plan.steps.emplace_back(sum(ring, rank, rank, 1));
-  own.part = rank;
+  own.input_block = rank;
   own.targets = everyone_and_output(ring, rank);
-  for (const int peer : peers_before(ring, rank)) {
-    plan.steps.push_back(
-        {.sources = {QueueId{peer, kEveryone}}, .targets = {kBuffer}, .part = peer, .lag = 2});
-  }
+  collect_blocks(plan, ring, rank, kEveryone, 2);
+  // The message is one block, so what is a rank's block elsewhere is its part here.
+  for (Step& step : plan.steps)
+    step.part = std::exchange(step.input_block, 0) + std::exchange(step.output_block, 0);
+  plan.parts = ring.size();
+  plan.marks_inputs = true;
   return plan;
 }
 
@@ -128,8 +134,10 @@ Plan broadcast(const Terrain& terrain, int rank, int root) {
 }
 
 Plan reduce(const Terrain& terrain, int rank, int root) {
-  if (rank != root) return only_send({rank, root});
-  return {.steps = {sum(terrain.ring, rank, rank, 0)}};
+  Plan plan =
+      rank != root ? only_send({rank, root}) : Plan{.steps = {sum(terrain.ring, rank, rank, 0)}};
+  plan.marks_inputs = true;
+  return plan;
 }
 
 Plan gather(const Terrain& terrain, int rank, int root) {
@@ -157,6 +165,7 @@ Plan all_gather(const Terrain& terrain, int rank, int /*root*/) {
 Plan reduce_scatter(const Terrain& terrain, int rank, int /*root*/) {
   Plan plan = deal_blocks(terrain.ring, rank);
   plan.steps.emplace_back(sum(terrain.ring, rank, rank, 1)).input_block = rank;
+  plan.marks_inputs = true;
   return plan;
 }
 

@@ -9,20 +9,19 @@
 namespace riser {
 namespace {
 
-/// Estimates. In one box only the product decides: a hop costs as much as 100 KB, or 4 KB.
+/// Estimates. In one box only the product decides: a hop costs as much as 120 KB, or 4 KB.
 struct LinkModel {
   double hop_seconds;
   double bytes_per_second;
 };
-constexpr LinkModel kCardLink{5e-6, 20e9};
+constexpr LinkModel kCardLink{6e-6, 20e9};
 constexpr LinkModel kHostLink{0.4e-6, 10e9};
 constexpr LinkModel kNetworkLink{25e-6, 3e9};
 
-/// Flagged words spare a hop its fences and its flush, and take twice the bytes.
-constexpr double kFlaggedHop = 0.6;
+/// Flagged words spare a hop its fences, its barriers and the round trip between flag and payload,
+/// and take twice the bytes.
+constexpr double kFlaggedHop = 0.15;
 constexpr double kFlaggedPasses = 2;
-/// About what a card's lanes move in one round of flagged words.
-constexpr std::uint64_t kMaxFlaggedBytes = 14 << 10;
 
 bool has_plan_per_root(Collective collective) {
   return shape_of(collective).has_root() || is_message(collective);

@@ -12,6 +12,9 @@
 
 namespace riser {
 
+/// The largest block for which flagged words are chosen, unless the settings leave nothing else.
+inline constexpr std::uint64_t kMaxFlaggedBytes = 512 << 10;
+
 /// Every algorithm of every collective in one box.
 std::vector<Recipe> all_recipes();
 

@@ -15,11 +15,12 @@ Plan all_reduce(const Terrain& terrain, int rank, int /*root*/) {
   const Ring& ring = terrain.ring;
   const int ranks = ring.size();
   const int last_hop = 2 * (ranks - 1);
-  Plan plan{.parts = ranks, .steps = {}};
+  Plan plan{.parts = ranks, .steps = {}, .marks_inputs = true};
   for (int hop = 0; hop <= last_hop; ++hop) {
     Step& step = plan.steps.emplace_back();
     step.part = (ring.position_of(rank) - hop + 2 * ranks) % ranks;
     step.finishes = hop == ranks - 1;
+    step.peer_inputs = hop == 1 ? 1 : 0;
     if (hop > 0) step.sources.emplace_back(incoming(ring, rank));
     if (hop < ranks) step.sources.push_back(kBuffer);
     if (hop < last_hop) step.targets.emplace_back(outgoing(ring, rank));
@@ -56,10 +57,11 @@ Plan reduce(const Terrain& terrain, int rank, int root) {
   const Ring& ring = terrain.ring;
   Step step{.sources = {},
             .targets = {rank == root ? kBuffer : outgoing(ring, rank)},
-            .finishes = rank == root};
+            .finishes = rank == root,
+            .peer_inputs = ring.previous(rank) == ring.next(root) && ring.size() > 1 ? 1U : 0U};
   if (ring.previous(rank) != root) step.sources.emplace_back(incoming(ring, rank));
   step.sources.push_back(kBuffer);
-  return {.steps = {step}};
+  return {.steps = {step}, .marks_inputs = true};
 }
 
 /// Each block goes round for one lap from its rank.
@@ -79,9 +81,10 @@ Plan all_gather(const Terrain& terrain, int rank, int /*root*/) {
 /// Each block collects contributions for one lap, which ends at its rank.
 Plan reduce_scatter(const Terrain& terrain, int rank, int /*root*/) {
   const Ring& ring = terrain.ring;
-  Plan plan;
+  Plan plan{.steps = {}, .marks_inputs = true};
   for (int hop = 0; hop < ring.size(); ++hop) {
     Step& step = plan.steps.emplace_back();
+    step.peer_inputs = hop == 1 ? 1 : 0;
     step.input_block = ring.at(ring.position_of(rank) - 1 - hop);
     step.finishes = step.input_block == rank;
     if (hop > 0) step.sources.emplace_back(incoming(ring, rank));

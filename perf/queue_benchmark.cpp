@@ -37,6 +37,7 @@ class Pipe {
                         reinterpret_cast<std::uint64_t*>(window_.data()),
                         nullptr,
                         1,
+                        kHostGeometry.slot_bytes,
                         0,
                         0};
   alignas(128) ccnuma::HostQueue writer_{end_, kHostGeometry};

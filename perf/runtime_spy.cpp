@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <map>
+#include <mutex>
+#include <string>
 #include <utility>
 
 #include "hip/abi.hpp"
@@ -11,14 +14,37 @@ namespace {
 
 thread_local const RuntimeSpy::Observer* current = nullptr;
 
+std::mutex mutex;
+std::map<hip::Function, std::string> kernel_names;
+
+template <class... Arguments>
+void remember(Arguments... /*arguments*/) {}
+
+void remember(hip::Function* function, hip::Module /*module*/, const char* name) {
+  const std::scoped_lock lock(mutex);
+  kernel_names[*function] = name;
+}
+
+std::string_view name_of(hip::Function function) {
+  const std::scoped_lock lock(mutex);
+  return kernel_names.at(function);
+}
+
 template <class... Arguments>
 RuntimeCall describe(const char* name, Arguments... /*arguments*/) {
   return {name};
 }
 
-RuntimeCall describe(const char* name, hip::Function, unsigned x, unsigned y, unsigned z, unsigned,
-                     unsigned, unsigned, unsigned, hip::Stream, void** arguments, void**) {
-  return {name, x * y * z, arguments[0]};
+RuntimeCall describe(const char* name, hip::Function function, unsigned x, unsigned y, unsigned z,
+                     unsigned, unsigned, unsigned, unsigned, hip::Stream, void** arguments,
+                     void**) {
+  return {name, x * y * z, arguments[0], name_of(function)};
+}
+
+RuntimeCall describe(const char* name, hip::Function function, unsigned x, unsigned, unsigned,
+                     unsigned threads, unsigned, unsigned, std::size_t, hip::Stream,
+                     void** arguments, void**, hip::Event, hip::Event, unsigned) {
+  return {name, x / threads, arguments[0], name_of(function)};
 }
 
 template <class... Arguments>
@@ -38,6 +64,7 @@ hip::Status intercept(const char* name, void* real, Arguments... arguments) {
   const RuntimeSpy::Observer* observer = std::exchange(current, nullptr);
   if (observer != nullptr) (*observer)(describe(name, arguments...));
   const hip::Status status = reinterpret_cast<hip::Status (*)(Arguments...)>(real)(arguments...);
+  if (status == hip::Status::success) remember(arguments...);
   current = observer;
   return status;
 }

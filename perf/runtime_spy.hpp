@@ -13,6 +13,7 @@ struct RuntimeCall {
   // Of a launch:
   unsigned workgroups = 0;
   const void* first_argument = nullptr;
+  std::string_view kernel{};
 };
 
 /// Takes this thread's calls to the runtime, for as long as it lives.

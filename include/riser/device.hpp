@@ -17,10 +17,21 @@
 //   compare_exchange(address, expected, desired)    8 bytes, of the card's own VRAM only
 //   release()                   this wave's earlier accesses are done before its later stores
 //   acquire()                   this wave's later loads see nothing older than its earlier ones
-//   barrier()                   for the workgroup, which then sees its own earlier stores
+//   barrier()                   for the workgroup, which then sees its own earlier stores. A later
+//                               release covers them all, and an earlier acquire serves all waves
 //   guard(condition)            the condition, marked as one that coherence depends on
 //   nap()                       belongs in every polling loop
 //   ticks()                     a clock with a constant rate
+//
+// Riser's own kernels also use these, in namespace detail. They are not part of the API.
+//
+//   launch_id()                 not zero, and unlike that of any launch that runs at the same time
+//   load_card(address)          an aligned 8 bytes of the card's own VRAM, as its other kernels see
+//   store_card(address, value)  them. A thread's accesses to one line keep their order
+//   drain()                     this wave's earlier system-scope stores precede its later stores
+//   lds_barrier()               as barrier, for threads that hand each other nothing but LDS
+//   ballot(condition)           a bit for each thread of the wave, all of which must call it
+//   WaveValues(value).of(i)     the value that the wave's thread i gave; likewise
 #pragma once
 
 #include <cstdint>

@@ -19,4 +19,13 @@ RISER_EXPORT RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept;
 /// What this process's copies between the VRAM of `card` and pinned host memory have done to the
 /// latter. All of it is payload.
 RISER_EXPORT RiserVgpuTraffic riser_vgpu_copied(int card) noexcept;
+
+/// System-scope fences, counted once for each wave that runs one. On RDNA4 a release writes L2
+/// back, and an acquire invalidates it.
+struct RiserVgpuFences {
+  std::uint64_t releases, acquires;
+};
+
+/// Those of this process's kernels on `card`. It is complete for kernels that have ended.
+RISER_EXPORT RiserVgpuFences riser_vgpu_fences(int card) noexcept;
 }

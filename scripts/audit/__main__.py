@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import code_object
+import small
 from rules import collective_flaws, launch_flaws
 from sequences import sequence_flaws
 from speed import MAIN_KERNEL, speed_flaws
@@ -15,8 +16,9 @@ from speed import MAIN_KERNEL, speed_flaws
 def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
     code = code_object.read(path, tools)
     flaws = list(sequence_flaws(code)) if rules == "primitives" else []
-    if rules == "fast" and all(kernel.name != MAIN_KERNEL for kernel in code.kernels):
-        flaws.append(f"kernel {MAIN_KERNEL} is missing")
+    if rules == "fast":
+        names = [kernel.name for kernel in code.kernels]
+        flaws += [f"kernel {name} is missing" for name in [MAIN_KERNEL, *small.KERNELS] if name not in names]
     for kernel in code.kernels:
         found = list(launch_flaws(kernel))
         # Regions use atomics, but only on the card's own memory.
@@ -24,6 +26,8 @@ def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
             found += collective_flaws(kernel)
         if rules == "fast":
             found += speed_flaws(kernel)
+        if rules == "fast" and kernel.name.startswith(small.PREFIX):
+            found += small.small_flaws(kernel)
         flaws += [f"kernel {kernel.name} {flaw}" for flaw in found]
     return [f"{code.target}: {flaw}" for flaw in flaws]
 
@@ -34,7 +38,7 @@ def main() -> int:
     parser.add_argument(
         "rules",
         choices=["launchable", "collective", "fast", "primitives"],
-        help="launchable: no hostcall, scratch or call; collective: no atomics either; "
+        help="launchable: no hostcall, scratch or call; collective: no remote atomics either; "
         "fast: as collective, with few registers, wide loops and a short way to the first store; "
         "primitives: as collective, with the instruction sequences",
     )

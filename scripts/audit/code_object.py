@@ -20,6 +20,13 @@ class Kernel:
     addresses: list[int] = field(default_factory=list)
     encodings: list[int] = field(default_factory=list)  # The first 32 bits of each.
     marks: dict[int, str] = field(default_factory=dict)  # Of RISER_MARK, by instruction.
+    own_vram: list[int] = field(default_factory=list)  # The instruction after each such label.
+
+    def code_bytes(self) -> int:
+        """Up to the padding at its end."""
+        padding = ("s_code_end", "s_nop 0")
+        last = max(at for at, each in enumerate(self.instructions) if each not in padding)
+        return self.addresses[last] + 4 - self.addresses[0]
 
     def number(self, key: str) -> int:
         match = re.search(rf"\.{key}:\s+(\d+)", self.metadata)
@@ -63,6 +70,9 @@ def _add_code(kernels: dict[str, Kernel], disassembly: str) -> None:
         elif mark := re.fullmatch(r"[0-9a-f]+ <riser_mark_(\w+)_\d+>:", line):
             if current is not None:
                 current.marks[len(current.instructions)] = mark[1]
+        elif re.fullmatch(r"[0-9a-f]+ <riser_own_vram_\d+>:", line):
+            if current is not None:
+                current.own_vram.append(len(current.instructions))
         elif label := re.fullmatch(r"[0-9a-f]+ <(.+)>:", line):
             current = kernels.get(label[1])
 
@@ -77,7 +87,7 @@ def read(path: Path, tools: Path) -> CodeObject:
         kernels[name] = Kernel(name, metadata)
     if target is None or not kernels:
         raise AuditError("it holds no AMDGPU kernel")
-    _add_code(kernels, _run(tools, "llvm-objdump", "-d", str(path)))
+    _add_code(kernels, _run(tools, "llvm-objdump", "-d", "--show-all-symbols", str(path)))
     if not all(kernel.instructions for kernel in kernels.values()):
         raise AuditError("a kernel in the metadata has no code")
     return CodeObject(target[1], list(kernels.values()))

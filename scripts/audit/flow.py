@@ -38,3 +38,11 @@ def successors(kernel: Kernel) -> list[list[int]]:
             following.append(index_at[_far_target(kernel, index)])
         graph.append(following)
     return graph
+
+
+def active_successors(kernel: Kernel) -> list[list[int]]:
+    """The same, for a wave that skips nothing for want of active threads."""
+    return [
+        ways[:1] if instruction.startswith("s_cbranch_execz") else ways
+        for instruction, ways in zip(kernel.instructions, successors(kernel))
+    ]

@@ -60,7 +60,12 @@ def collective_flaws(kernel: Kernel) -> Iterator[str]:
         yield f"takes {registers} registers, so its workgroups might not all run at once"
     if any(re.match(r"v_fma_mix(lo|hi)_", instruction) for instruction in kernel.instructions):
         yield "fuses arithmetic into a conversion, and so departs from the defined results"
-    for instruction in kernel.instructions:
-        if re.match(r"(global|flat|buffer|image|s|s_buffer)_atomic_", instruction):
-            yield f"has a read-modify-write atomic ({instruction}), which needs PCIe atomics"
-            return
+    atomics = [
+        instruction
+        for instruction in kernel.instructions
+        if re.match(r"(global|flat|buffer|image|s|s_buffer)_atomic_", instruction)
+    ]
+    # The source marks each compare-and-swap on the card's own VRAM, and virtual cards check that.
+    others = [each for each in atomics if not each.startswith("global_atomic_cmpswap_")]
+    if unmarked := others or atomics[len(kernel.own_vram) :]:
+        yield f"has a read-modify-write atomic ({unmarked[0]}), which needs PCIe atomics"

@@ -17,12 +17,20 @@ from code_object import CodeObject
 class Generation:
     system_load: str
     system_store: str
-    release: list[str]
+    card_load: str
+    card_store: str
+    write_back: list[str]
+    stores_done: str
     acquire: list[str]
+    workgroup_acquire: list[str]
     loads_done: str
     lds_done: str
     barrier: list[str]
     clock: str
+
+    @property
+    def release(self) -> list[str]:
+        return self.write_back or [self.stores_done]
 
 
 _OPERANDS = r"v[^ ]*, [^ ]*, [^ ]*( offset:\d+)?"
@@ -38,8 +46,12 @@ def _before_rdna4(load_bits: str, clock: str) -> Generation:
     return Generation(
         system_load=f" {load_bits}",
         system_store="",
-        release=[r"s_waitcnt_vscnt null, 0x0"],
+        card_load=f" {load_bits}",
+        card_store="",
+        write_back=[],
+        stores_done=r"s_waitcnt_vscnt null, 0x0",
         acquire=["buffer_gl1_inv", "buffer_gl0_inv"],
+        workgroup_acquire=["buffer_gl0_inv"],
         loads_done=r"s_waitcnt vmcnt\(0\).*",
         lds_done=r"s_waitcnt .*lgkmcnt\(0\)",
         barrier=["s_barrier"],
@@ -53,8 +65,12 @@ GENERATIONS = {
     "gfx12": Generation(
         system_load=" scope:SCOPE_SYS",
         system_store=" scope:SCOPE_SYS",
-        release=["global_wb scope:SCOPE_SYS", r"s_wait_storecnt(_dscnt)? 0x0"],
+        card_load=" scope:SCOPE_DEV",
+        card_store=" scope:SCOPE_DEV",
+        write_back=["global_wb scope:SCOPE_SYS", r"s_wait_storecnt(_dscnt)? 0x0"],
+        stores_done=r"s_wait_storecnt(_dscnt)? 0x0",
         acquire=["global_inv scope:SCOPE_SYS"],
+        workgroup_acquire=["global_inv scope:SCOPE_SE"],
         loads_done=r"s_wait_loadcnt(_dscnt)? 0x0",
         lds_done=r"s_wait_(\w+_)?dscnt 0x0",
         barrier=[r"s_barrier_signal .*", r"s_barrier_wait .*"],
@@ -66,6 +82,7 @@ GENERATIONS = {
 def _expected(of: Generation) -> dict[str, list[str]]:
     poll = _LOAD_8 + of.system_load
     flag = _STORE_8 + of.system_store
+    flush = [_STORE_4 + of.system_store, of.stores_done]
     return {
         "primitive_load_system": [poll],
         "primitive_store_system": [flag],
@@ -77,11 +94,17 @@ def _expected(of: Generation) -> dict[str, list[str]]:
         "primitive_nap": [r"s_sleep \d+"],
         "primitive_ticks": [of.clock],
         "primitive_put": [_LOAD_16, _STORE_16],
-        "primitive_seal": [_STORE_16, *of.release, *of.barrier],
-        "primitive_signal": [_STORE_4 + of.system_store, *of.release, flag],
-        "primitive_wait": [poll, of.clock, r"s_sleep \d+", poll, poll, of.clock],
-        "primitive_read_back": [_STORE_4 + of.system_store, *of.release, poll, of.loads_done, flag],
-        "primitive_admit": [*of.barrier, *of.acquire, _LOAD_16],
+        "primitive_seal": [_STORE_16, of.stores_done, *of.barrier, *of.write_back],
+        "primitive_signal": [*flush, flag],
+        "primitive_wait": [poll, r"s_sleep \d+", poll],
+        "primitive_read_back": [*flush, poll, of.loads_done, flag],
+        "primitive_admit": [*of.acquire, *of.barrier, *of.workgroup_acquire, _LOAD_16],
+        "primitive_lock": [
+            r"global_atomic_cmpswap_.*",
+            _LOAD_8 + of.card_load,
+            _STORE_8 + of.card_store,
+            _STORE_8 + of.card_store,
+        ],
     }
 
 

@@ -1,9 +1,10 @@
 """What keeps a collective kernel fast. The source marks its paths with RISER_MARK:
 
 bulk_begin, bulk_end      one pass of a loop that moves payload
+whole_begin               in place of bulk_begin, for a copy's or a sum's passes that are all in range
 first_store               where a small message first leaves the card
-aside                     a place that it does not pass on its way there
-first_wave, other_waves   work of which no wave does both between two barriers
+aside                     a place that a usual call does not pass
+attendants, movers        work of which no wave does both between two barriers
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from code_object import Kernel
+from counts import UsualWays
 from flow import successors
 
 MAIN_KERNEL = "riser_collectives"
@@ -20,6 +22,8 @@ MOST_REGISTERS = 96
 FEWEST_LOADS_IN_FLIGHT = 3
 # The argument gives the addresses, and they give the input and the queue's position.
 MOST_ROUND_TRIPS = 2
+# In one pass of 2 KiB with one source and one target: a copy, and sums of float, half and bfloat16.
+MOST_PASS_INSTRUCTIONS = (50, 100, 150, 330)
 
 _ACCESS = re.compile(r"(global|flat|buffer)_(load|store)_(\w+)")
 _WIDEST = ("dwordx4", "b128")
@@ -57,13 +61,13 @@ class _Progress(NamedTuple):
 
 
 class Paths:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, graph: list[list[int]]) -> None:
         self._code = kernel.instructions
         self._marks = kernel.marks
-        self._next = successors(kernel)
+        self._next = graph
 
     def bulk_loops(self) -> list[int]:
-        return [index for index, mark in self._marks.items() if mark == "bulk_begin"]
+        return [index for index, mark in self._marks.items() if mark in ("bulk_begin", "whole_begin")]
 
     def accesses(self, loop: int) -> list[re.Match[str]]:
         def step(index: int, _: None) -> list[tuple[int, None]]:
@@ -92,14 +96,22 @@ class Paths:
         _explore(loop, 0, step)
         return min(counts, default=0)
 
-    def round_trips(self) -> int | None:
+    def most_loads_in_flight(self) -> int:
+        def step(index: int, loads: int) -> list[tuple[int, int]]:
+            instruction = self._code[index]
+            loads = 0 if _WAIT_FOR_LOAD.match(instruction) else loads + bool(_LOAD.match(instruction))
+            return [(to, loads) for to in self._next[index] if loads < 64]
+
+        return max(loads for _, loads in _explore(0, 0, step))
+
+    def round_trips(self, is_first_store: Callable[[int], bool]) -> int | None:
         """The most on any way to a first store. A wait counts as one for all that is in flight."""
 
         def step(index: int, at: _Progress) -> list[tuple[int, _Progress]]:
             instruction, mark = self._code[index], self._marks.get(index, "")
-            if mark in ("aside", "first_store"):
+            if mark == "aside" or is_first_store(index):
                 return []
-            if mark in ("first_wave", "other_waves"):
+            if mark in ("attendants", "movers"):
                 if at.role not in ("", mark):
                     return []
                 at = at._replace(role=mark)
@@ -115,10 +127,23 @@ class Paths:
             return [(to, at) for to in self._next[index]]
 
         reached = _explore(0, _Progress(), step)
-        return max(
-            (at.trips for index, at in reached if self._marks.get(index) == "first_store"),
-            default=None,
-        )
+        return max((at.trips for index, at in reached if is_first_store(index)), default=None)
+
+
+def round_trip_flaws(paths: Paths, is_first_store: Callable[[int], bool]) -> Iterator[str]:
+    if (trips := paths.round_trips(is_first_store)) is None:
+        yield "marks no way to a first store"
+    elif trips > MOST_ROUND_TRIPS:
+        yield f"waits for {trips} round trips to memory before a small message's first store"
+
+
+def pass_instructions(kernel: Kernel) -> list[int]:
+    """Of each loop over whole passes, in rising order."""
+    starts = [index for index, mark in kernel.marks.items() if mark == "whole_begin"]
+    return sorted(
+        UsualWays(kernel, start).longest(lambda index: kernel.marks.get(index) == "bulk_end") or 0
+        for start in starts
+    )
 
 
 def speed_flaws(kernel: Kernel) -> Iterator[str]:
@@ -127,7 +152,7 @@ def speed_flaws(kernel: Kernel) -> Iterator[str]:
         return
     if (registers := kernel.number("vgpr_count")) > MOST_REGISTERS:
         yield f"takes {registers} registers, where {MOST_REGISTERS} should do"
-    paths = Paths(kernel)
+    paths = Paths(kernel, successors(kernel))
     for loop in paths.bulk_loops():
         where = f"in the bulk loop at {kernel.addresses[loop]:#x}"
         if narrow := [each[0] for each in paths.accesses(loop) if each[3] not in _WIDEST]:
@@ -138,7 +163,9 @@ def speed_flaws(kernel: Kernel) -> Iterator[str]:
         return
     if not paths.bulk_loops():
         yield "marks no bulk loop"
-    if (trips := paths.round_trips()) is None:
-        yield "marks no way to a first store"
-    elif trips > MOST_ROUND_TRIPS:
-        yield f"waits for {trips} round trips to memory before a small message's first store"
+    yield from round_trip_flaws(paths, lambda index: kernel.marks.get(index) == "first_store")
+    counts = pass_instructions(kernel)
+    if len(counts) != len(MOST_PASS_INSTRUCTIONS) or not all(
+        0 < count <= most for count, most in zip(counts, MOST_PASS_INSTRUCTIONS)
+    ):
+        yield f"takes {counts} instructions for its passes, where {MOST_PASS_INSTRUCTIONS} should do"

@@ -159,7 +159,7 @@ Settings Settings::from_environment() {
       read_switch("NCCL_P2P_DISABLE", false) || settings.p2p_level == P2pLevel::never;
   settings.max_lanes = read_max_lanes();
   settings.copy_engine_from = read_threshold("RISER_COPY_ENGINE_FROM");
-  settings.graph_mixing = read_switch("NCCL_GRAPH_MIXING_SUPPORT", true);
+  settings.graph_mixing = read_switch("NCCL_GRAPH_MIXING_SUPPORT", false);
   settings.host_forced =
       read_choice("RISER_DEVICE", std::to_array<std::string_view>({"auto", "host"})) == 1;
   settings.timeout_seconds = read_amount("RISER_TIMEOUT", "a number of seconds, or 0 for no limit")

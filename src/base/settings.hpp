@@ -39,7 +39,7 @@ struct Settings {
   std::optional<P2pLevel> p2p_level;              ///< NCCL_P2P_LEVEL, or else NCCL_SHM_DISABLE
   std::optional<int> max_lanes;                   ///< NCCL_MAX_NCHANNELS, NCCL_MIN_NCHANNELS
   std::optional<std::uint64_t> copy_engine_from;  ///< RISER_COPY_ENGINE_FROM, in bytes
-  bool graph_mixing = true;                       ///< NCCL_GRAPH_MIXING_SUPPORT
+  bool graph_mixing = false;                      ///< NCCL_GRAPH_MIXING_SUPPORT
   bool host_forced = false;                       ///< RISER_DEVICE=host
   double timeout_seconds = 30 * 60;               ///< RISER_TIMEOUT; 0 waits for ever
   std::optional<std::string> topology_dump_file;  ///< NCCL_TOPO_DUMP_FILE

@@ -24,7 +24,9 @@ Machine survey_machine() {
     Part& part = *std::ranges::find(machine.parts, address, &Part::name);
     if (part.architecture.empty()) part.architecture = hip::architecture(card);
     for (const std::string& peer : addresses) {
-      if (peer != address) machine.seen_obstacles[address][peer] = p2p_obstacle(peer);
+      if (peer == address) continue;
+      if (const auto obstacle = p2p_obstacle(peer))
+        machine.seen_obstacles[address][peer] = *obstacle;
     }
   }
   return machine;

@@ -5,7 +5,7 @@ riser_component(comm
     dispatcher.cpp
     fabric.cpp
     gateway.cpp
-    group.cpp
+    group.cpp lanes.cpp
     memory.cpp
     offspring.cpp
     path_prover.cpp

@@ -10,12 +10,13 @@
 #include "hip/card.hpp"
 #include "topology/discovery.hpp"
 #include "topology/json.hpp"
+#include "topology/peer_access.hpp"
 #include "transports/p2p/peer_window.hpp"
 
 namespace riser {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, process, kernel, pci_address, place, cpus,
-                                   agreed_settings, p2p_disabled)
+                                   agreed_settings, p2p_disabled, mixes_graphs, processors)
 
 namespace {
 
@@ -41,6 +42,8 @@ Member describe_self(std::optional<int> card, const Settings& settings) {
                     : Discovery::here().place_of_cpus(self.cpus);
   self.agreed_settings = settings.agreed();
   self.p2p_disabled = settings.p2p_disabled;
+  self.mixes_graphs = settings.graph_mixing;
+  if (card) self.processors = hip::processor_count(*card);
   return self;
 }
 
@@ -71,6 +74,16 @@ void require_own_cards(const std::vector<Member>& members, const Bootstrap& boot
   }
 }
 
+/// The runtime says nothing of a hidden card, but the driver may. If it does not, the path test
+/// will.
+std::string obstacle_to_hidden(const Member& self, const Member& peer) {
+  const Machine& machine = Discovery::here();
+  const Part* writer = machine.find_gpu(self.pci_address);
+  const Part* reader = machine.find_gpu(peer.pci_address);
+  return writer != nullptr && reader != nullptr ? peer_access(machine, *writer, *reader).obstacle
+                                                : "";
+}
+
 }  // namespace
 
 Census::Census(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
@@ -92,6 +105,12 @@ bool Census::spans_processes() const {
       members_, [&](const Member& member) { return member.process != members_.front().process; });
 }
 
+bool Census::all_mix_graphs() const { return std::ranges::all_of(members_, &Member::mixes_graphs); }
+
+int Census::fewest_processors() const {
+  return std::ranges::min_element(members_, {}, &Member::processors)->processors;
+}
+
 bool Census::crowded(int rank) const {
   std::set<int> cpus;
   std::size_t ranks = 0;
@@ -111,7 +130,8 @@ Topology Census::survey(Bootstrap& bootstrap) const {
     if (!share_a_box(bootstrap.rank(), static_cast<int>(&peer - members_.data())))
       return "the cards are in different boxes";
     if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
-    return p2p_obstacle(peer.pci_address);
+    const auto obstacle = p2p_obstacle(peer.pci_address);
+    return obstacle ? *obstacle : obstacle_to_hidden(self, peer);
   };
   Topology topology;
   for (const Member& member : members_) topology.places.push_back(member.place);

@@ -20,6 +20,8 @@ struct Member {
   std::vector<int> cpus;
   std::map<std::string, std::string> agreed_settings;
   bool p2p_disabled = false;
+  bool mixes_graphs = false;
+  int processors = 0;  ///< Of its card.
 };
 
 class Census {
@@ -30,6 +32,8 @@ class Census {
   [[nodiscard]] const Member& operator[](int rank) const { return members_.at(rank); }
   [[nodiscard]] bool on_cards() const { return !members_.front().pci_address.empty(); }
   [[nodiscard]] bool spans_processes() const;
+  [[nodiscard]] bool all_mix_graphs() const;
+  [[nodiscard]] int fewest_processors() const;
   /// Whether the ranks on this one's kernel outnumber the cores that they may run on.
   [[nodiscard]] bool crowded(int rank) const;
 

@@ -6,17 +6,15 @@
 #include "base/log.hpp"
 #include "comm/copy_staging.hpp"
 #include "comm/gateway.hpp"
+#include "comm/lanes.hpp"
 #include "comm/routing.hpp"
 
 namespace riser {
 namespace {
 
-static_assert(std::min({kHostGeometry.slots, kNetworkHostGeometry.slots, kBulkGeometry.slots,
-                        kFlaggedGeometry.slots}) >= kMinQueueSlots);
-
-std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, const Ring& ring) {
+std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, const Lanes& lanes) {
   std::vector<ccnuma::QueueSpec> specs;
-  for (const QueueId& queue : queues) specs.push_back({queue.writer, readers_of(queue, ring)});
+  for (const QueueId& queue : queues) specs.push_back(lanes.spec_of(queue));
   return specs;
 }
 
@@ -24,22 +22,6 @@ bool differ_only_in_buffers(const Call& one, const Call& other) {
   return one.collective == other.collective && one.count == other.count && one.type == other.type &&
          one.op == other.op && one.root == other.root && one.bias == other.bias && !one.factor &&
          !other.factor;
-}
-
-std::span<const ccnuma::Geometry> geometries_for(const Census& census) {
-  if (census.on_cards()) return kCardGeometries;
-  return {census.boxes().size() == 1 ? &kHostGeometry : &kNetworkHostGeometry, 1};
-}
-
-/// By Protocol.
-std::array<ChunkLimits, kValueCount<Protocol>> chunk_limits(const Census& census,
-                                                            const Settings& settings) {
-  const std::uint32_t slot = geometries_for(census).front().slot_bytes;
-  std::array limits{census.on_cards() ? kBulkChunks : ChunkLimits{1, slot, slot}, kFlaggedChunks};
-  for (ChunkLimits& each : limits)
-    each.max_lanes =
-        std::min<std::uint32_t>(each.max_lanes, settings.max_lanes.value_or(kMaxLanes));
-  return limits;
 }
 
 /// A local step shares the meeting.
@@ -69,10 +51,8 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
     : rank_(bootstrap.rank()),
       ranks_(bootstrap.size()),
       timeout_seconds_(settings.timeout_seconds),
-      journal_(journal),
-      limits_(chunk_limits(census, settings)) {
+      journal_(journal) {
   const bool on_card = census.on_cards();
-  const std::span<const ccnuma::Geometry> geometries = geometries_for(census);
   hip::OwnedStream stream;
   Journal* card_journal = nullptr;
   bootstrap.all_succeed([&] {
@@ -90,10 +70,13 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
   const bool one_box = census.boxes().size() == 1;
   if (one_box) hardware_ = gather_hardware(bootstrap, census, topology, settings);
   queues_ = box_queues(ring, rank_);
+  lanes_ = std::make_unique<Lanes>(census, settings, ring);
+  const ccnuma::Geometry geometry = lanes_->uniform();
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
-      Fabric::Request{census, specs_of(queues_, ring), geometries, settings, kernels_.get(),
+      Fabric::Request{census, specs_of(queues_, *lanes_), geometry, settings, kernels_.get(),
                       stream.get(), on_card ? &card_journal->stop : nullptr});
+  all_through_host_ = fabric_->p2p_pairs() == 0;
   const Profile tuned = settings.algorithm || ranks_ == 1 || !one_box
                             ? Profile()
                             : agree_on_profile(bootstrap, hardware_, fabric_->p2p_pairs());
@@ -102,14 +85,14 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
     staging_ = std::make_unique<CopyStaging>(bootstrap, *from, card_journal, fabric_->numa_node());
 
   const std::uint64_t communicator = agree_on_random_number(bootstrap, [&] {
-    repertoire_ = std::make_unique<Repertoire>(Terrain{ring, on_card, fabric_->p2p_pairs() == 0},
-                                               rank_, settings);
+    repertoire_ =
+        std::make_unique<Repertoire>(Terrain{ring, on_card, all_through_host_}, rank_, settings);
     repertoire_->prefer(tuned.preferences);
   });
   if (!one_box) {
     gateway_ = std::make_unique<Gateway>(
         bootstrap,
-        Gateway::Request{census, settings, *fabric_, repertoire_->standing_queues(), geometries});
+        Gateway::Request{census, settings, *fabric_, repertoire_->standing_queues(), geometry});
   }
   bootstrap.all_succeed([&] {
     std::vector<ccnuma::QueueEnd> ends = fabric_->ends();
@@ -118,16 +101,17 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
     if (on_card) {
       device_ = std::make_unique<DeviceExecutor>(
           *program_, *kernels_,
-          DeviceExecutor::Options{rank_, communicator, card_journal, timeout_seconds_,
-                                  settings.graph_mixing, staging_ ? &staging_->options() : nullptr},
+          DeviceExecutor::Options{rank_, communicator, card_journal, &journal, timeout_seconds_,
+                                  settings.graph_mixing, !census.all_mix_graphs(),
+                                  staging_ ? &staging_->options() : nullptr},
           stream.get());
     } else {
       Watchdog& watchdog = bootstrap.watchdog();
       host_ = std::make_unique<HostExecutor>(
           *program_, fabric_->windows(),
-          HostExecutor::Options{rank_, &journal, timeout_seconds_, census.crowded(rank_),
-                                geometries.front(), gateway_ ? &gateway_->proxy() : nullptr,
-                                fabric_->spare_room(), &fabric_->heaps(),
+          HostExecutor::Options{rank_, &journal, timeout_seconds_, census.crowded(rank_), geometry,
+                                gateway_ ? &gateway_->proxy() : nullptr, fabric_->spare_room(),
+                                &fabric_->heaps(),
                                 [&watchdog](const Error& error) { watchdog.fail(error); }});
       revocation_ = watchdog.stop_on_failure(host_->loans().revocation());
     }
@@ -159,8 +143,11 @@ void Dispatcher::log_route(const Ring& ring, bool tuned) const {
   for (int peer = 0; device_ && peer < ranks_; ++peer) {
     if (peer == rank_ || ring.site_of(peer).box != ring.site_of(rank_).box) continue;
     const Link link = fabric_->link(rank_, peer);
-    log(LogLevel::info, "rank {} to rank {} by {}: {}", rank_, peer, name_of(link.transport),
-        link.reason);
+    log(LogLevel::info, "rank {} to rank {} by {}: {}{}", rank_, peer, name_of(link.transport),
+        link.reason,
+        link.transport == Transport::p2p && fabric_->needs_flush(peer)
+            ? ", and the path test shows that it needs the HDP flush"
+            : "");
   }
 }
 
@@ -168,9 +155,12 @@ std::size_t Dispatcher::vram_bytes() const {
   return device_ ? fabric_->vram_bytes() + device_->vram_bytes() : 0;
 }
 
-Program::Method Dispatcher::method_for(const Repertoire::Choice& choice) const {
+Program::Method Dispatcher::method_for(const Call& call, const Repertoire::Choice& choice) const {
+  const auto parts = static_cast<std::uint32_t>(repertoire_->plans()[choice.plan].parts);
   return {choice.algorithm, choice.protocol, choice.plan,
-          limits_[static_cast<std::size_t>(choice.protocol)]};
+          lanes_->limits_for({call.collective, choice.algorithm, choice.protocol, parts,
+                              call.block_bytes(), all_through_host_}),
+          device_ != nullptr};
 }
 
 /// Programs repeat a call with other buffers, and planning is much of a small call's time.
@@ -190,7 +180,7 @@ const Job& Dispatcher::prepare(const Call& call) {
   const Extents extents = validate_shape(call, rank_, ranks_);
   validate_buffers(call, extents, device_ != nullptr);
   const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
-  const Job job = program_->prepare(call, method_for(choice));
+  const Job job = program_->prepare(call, method_for(call, choice));
   if (job.reach == Reach::new_peers) open_queues_of(choice.plan);
   last_job_ = job;
   last_extents_ = extents;
@@ -208,7 +198,7 @@ void Dispatcher::open_queues_of(std::size_t plan) {
 
 Dispatcher::Route Dispatcher::route_of(const Call& call) const {
   const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
-  const Job job = program_->prepare(call, method_for(choice));
+  const Job job = program_->prepare(call, method_for(call, choice));
   if (device_ && device_->has_copies_for(job)) {
     return {copy_engine_algorithm(ranks_),
             Protocol::bulk,

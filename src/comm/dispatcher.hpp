@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
 #include <set>
@@ -20,6 +19,7 @@ namespace riser {
 
 class CopyStaging;
 class Gateway;
+class Lanes;
 
 /// The part of a rank that moves data: its plans, queues and executor.
 class Dispatcher {
@@ -61,7 +61,8 @@ class Dispatcher {
   [[nodiscard]] std::optional<Finding> fault() const { return program_->fault_in(journal_); }
 
  private:
-  [[nodiscard]] Program::Method method_for(const Repertoire::Choice& choice) const;
+  [[nodiscard]] Program::Method method_for(const Call& call,
+                                           const Repertoire::Choice& choice) const;
   void plan(const Call& call);
   void open_queues_of(std::size_t plan);
   void log_route(const Ring& ring, bool tuned) const;
@@ -70,7 +71,8 @@ class Dispatcher {
   int ranks_;
   double timeout_seconds_;
   Journal& journal_;
-  std::array<ChunkLimits, kValueCount<Protocol>> limits_;
+  std::unique_ptr<Lanes> lanes_;
+  bool all_through_host_ = false;
   Hardware hardware_;
   std::vector<QueueId> queues_;
   hip::Registration pinned_journal_;

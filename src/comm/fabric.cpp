@@ -25,7 +25,7 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   const bool trades =
       !on_cards_ && census_.box_of(rank_).size() <= ccnuma::SpareBuffers::kMaxBoxRanks;
   const std::size_t spare_bytes =
-      trades ? ccnuma::SpareBuffers::room_bytes(request.geometries.front()) : 0;
+      trades ? ccnuma::SpareBuffers::room_bytes(request.host_geometry) : 0;
   const auto queue_bytes = [&](int owner) {
     return placement.window_bytes(owner, Transport::host);
   };
@@ -38,7 +38,7 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
 
   for (const auto& [owner, window] : peer_windows_) {
     windows_[owner].base[Transport::p2p] = window.address() + test_area_bytes();
-    windows_[owner].hdp_flush = window.hdp_flush();
+    if (needs_flush(owner)) windows_[owner].hdp_flush = window.hdp_flush();
   }
   for (const auto& [owner, window] : host_windows_)
     windows_[owner].base[Transport::host] = window.address();
@@ -75,6 +75,10 @@ bool Fabric::by_p2p(int writer, int reader) const {
          link(writer, reader).transport == Transport::p2p;
 }
 
+bool Fabric::can_hold_regions(int owner) const {
+  return on_cards_ && p2p_writers(owner) == ranks_ - 1 && !unfit_for_regions_.contains(owner);
+}
+
 int Fabric::p2p_writers(int reader) const {
   int writers = 0;
   for (int writer = 0; writer < ranks_; ++writer) writers += by_p2p(writer, reader) ? 1 : 0;
@@ -82,11 +86,9 @@ int Fabric::p2p_writers(int reader) const {
 }
 
 ccnuma::Placement Fabric::place(const Request& request) const {
-  return {request.queues, ranks_,
-          [&](int writer, int reader) {
+  return {request.queues, ranks_, [&](int writer, int reader) {
             return by_p2p(writer, reader) ? Transport::p2p : Transport::host;
-          },
-          request.geometries};
+          }};
 }
 
 std::size_t Fabric::test_area_bytes() const {
@@ -108,8 +110,11 @@ void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
                                          p2p_writers(rank_) > 0 ? bytes : 0, request.stream);
   peer_windows_ = std::move(shared.windows);
   rule_out(shared.failures);
-  rule_out(prover->test_p2p(peer_windows_,
-                            [&](int writer, int reader) { return by_p2p(writer, reader); }));
+  PathProver::Verdict verdict = prover->test_p2p(
+      peer_windows_, [&](int writer, int reader) { return by_p2p(writer, reader); });
+  rule_out(verdict.flaws);
+  need_flush_ = std::move(verdict.need_flush);
+  unfit_for_regions_ = std::move(verdict.unfit_for_regions);
 
   auto spare = std::make_shared<std::pair<std::shared_ptr<PathProver>, std::map<int, PeerWindow>>>(
       std::move(prover), peer_windows_);

@@ -24,7 +24,7 @@ class Fabric {
   struct Request {
     const Census& census;
     std::span<const ccnuma::QueueSpec> queues;
-    std::span<const ccnuma::Geometry> geometries;
+    ccnuma::Geometry host_geometry;  ///< Of the queues of host ranks.
     const Settings& settings;
     const KernelModule* kernels;  ///< Null for host ranks.
     hip::Stream stream;
@@ -44,8 +44,10 @@ class Fabric {
   [[nodiscard]] bool fell_back(int writer, int reader) const {
     return fallbacks_.contains({writer, reader});
   }
-  /// How many other ranks reach this one's VRAM.
-  [[nodiscard]] int p2p_writers(int reader) const;
+  /// Whether the path test saw this rank's VRAM take writes out of order.
+  [[nodiscard]] bool needs_flush(int reader) const { return need_flush_.contains(reader); }
+  /// Whether every other rank can write, flush and read this one's VRAM.
+  [[nodiscard]] bool can_hold_regions(int owner) const;
   /// Directed pairs, in all boxes.
   [[nodiscard]] int p2p_pairs() const;
   /// Where this rank's host memory belongs.
@@ -61,6 +63,8 @@ class Fabric {
 
  private:
   [[nodiscard]] bool by_p2p(int writer, int reader) const;
+  /// How many other ranks reach this one's VRAM.
+  [[nodiscard]] int p2p_writers(int reader) const;
 
   [[nodiscard]] ccnuma::Placement place(const Request& request) const;
   [[nodiscard]] std::size_t test_area_bytes() const;
@@ -75,6 +79,8 @@ class Fabric {
   std::size_t vram_bytes_ = 0;
   Topology topology_;
   std::set<std::pair<int, int>> fallbacks_;
+  std::set<int> need_flush_;
+  std::set<int> unfit_for_regions_;
   std::optional<Transport> forced_transport_;
   std::map<int, PeerWindow> peer_windows_;
   std::map<int, HostWindow> host_windows_;

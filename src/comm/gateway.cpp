@@ -68,7 +68,7 @@ std::vector<tcp::Address> unpack(const std::string& bytes) {
 Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
     : rank_(bootstrap.rank()),
       card_(request.census.on_cards() ? std::optional(hip::current_card()) : std::nullopt),
-      geometries_(request.geometries.begin(), request.geometries.end()) {
+      geometry_(request.geometry) {
   const std::vector<std::string> offers = bootstrap.gather_results([&] {
     for (int peer = 0; peer < bootstrap.size(); ++peer) {
       if (!request.census.share_a_box(rank_, peer)) peers_.push_back(peer);
@@ -87,18 +87,17 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
 }
 
 network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
-  const ccnuma::Geometry& geometry = geometries_.front();
   const std::size_t standing = request.standing.size();
   const std::optional<int> numa_node = request.fabric.numa_node();
   std::byte* own_window = request.fabric.windows()[rank_].base[Transport::host];
   Watchdog& watchdog = bootstrap.watchdog();
   return {
       .identity = {bootstrap.id().name, bootstrap.id().join_secret, rank_},
-      .geometry = geometry,
+      .geometry = geometry_,
       // What is held back must leave the plans their slots.
-      .least_credits = std::max<std::uint32_t>(1, geometry.slots - kMinQueueSlots),
+      .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
       .rdma = find_rdma(rank_, request.settings, request.fabric.topology().places[rank_],
-                        standing * network::Pool::stride(geometry)),
+                        standing * network::Pool::stride(geometry_)),
       .needs_verbs = request.settings.transport == Transport::verbs,
       .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
       .cpus = cpus_near(numa_node, request.census[rank_].cpus),
@@ -153,14 +152,13 @@ void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEn
         .credits = nullptr,
         .hdp_flush = nullptr,
         .readers = 1,
+        .slot_bytes = geometry_.slot_bytes,
         .position = ccnuma::kFirstMessage,
         .credit = ccnuma::kFirstMessage,
         .grant = reinterpret_cast<std::uint64_t*>(grants_.value().address() + grant_offset(queue))};
-    for (const ccnuma::Geometry& geometry : geometries_)
-      end.lanes.insert(end.lanes.end(), geometry.lanes, unbound);
-    for (std::uint32_t lane = 0; grant(queue) != 0 && lane < geometries_.front().lanes; ++lane) {
-      const ccnuma::MirrorLane mirror(ccnuma::granted_mirror(grant(queue)), geometries_.front(),
-                                      lane);
+    end.lanes.assign(geometry_.lanes, unbound);
+    for (std::uint32_t lane = 0; grant(queue) != 0 && lane < geometry_.lanes; ++lane) {
+      const ccnuma::MirrorLane mirror(ccnuma::granted_mirror(grant(queue)), geometry_, lane);
       end.lanes[lane].slots = mirror.slots;
       end.lanes[lane].credits = mirror.credit;
       end.lanes[lane].grant = nullptr;

@@ -21,8 +21,7 @@ class Gateway {
     const Settings& settings;
     const Fabric& fabric;
     std::span<const QueueId> standing;
-    /// An end has the lanes of each. The network uses the first.
-    std::span<const ccnuma::Geometry> geometries;
+    ccnuma::Geometry geometry;
   };
 
   /// Collective.
@@ -45,7 +44,7 @@ class Gateway {
   int rank_;
   std::optional<int> card_;
   std::vector<int> peers_;
-  std::vector<ccnuma::Geometry> geometries_;
+  ccnuma::Geometry geometry_;
   std::optional<HostWindow> grants_;  ///< For each queue, its mirror's address or zero.
   std::unique_ptr<network::Proxy> proxy_;
 };

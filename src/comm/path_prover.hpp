@@ -1,13 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "bootstrap/bootstrap.hpp"
 #include "comm/census.hpp"
 #include "exec/device/kernel_module.hpp"
+#include "transports/ccnuma/path_ends.hpp"
 #include "transports/host/host_window.hpp"
 #include "transports/p2p/peer_window.hpp"
 
@@ -29,20 +32,43 @@ class PathProver {
   PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
              hip::Stream stream, double timeout_seconds, const std::uint64_t* stop);
 
+  struct Verdict {
+    Flaws flaws;                      ///< For collectives.
+    std::set<int> need_flush;         ///< The readers whose HDP buffer their writers must flush.
+    std::set<int> unfit_for_regions;  ///< The readers that some writer cannot read or flush.
+  };
+
   /// `windows` is by owner.
-  [[nodiscard]] Flaws test_p2p(const std::map<int, PeerWindow>& windows, const PairFilter& wanted);
+  [[nodiscard]] Verdict test_p2p(const std::map<int, PeerWindow>& windows,
+                                 const PairFilter& wanted);
 
  private:
+  enum class Test : std::uint8_t { reads, queues };
+
   struct Memory {
     std::byte* areas;
     std::uint32_t* hdp_flush;
   };
 
-  Flaws test(int phase, const std::function<Memory(int reader)>& memory_of,
-             const PairFilter& wanted);
-  /// Returns a PathFinding.
-  [[nodiscard]] std::uint64_t answer_from_cpu(std::uint64_t first_round) const;
-  [[nodiscard]] Flaws flaws_in(const std::vector<std::string>& findings) const;
+  /// What each end of a path found.
+  struct Findings {
+    ccnuma::PathFinding by_writer{};
+    ccnuma::PathFinding by_reader{};
+
+    [[nodiscard]] ccnuma::PathFinding worst() const { return std::max(by_writer, by_reader); }
+  };
+
+  using Pair = std::pair<int, int>;
+  using MemoryOf = std::function<Memory(int reader)>;
+
+  /// By writer and reader, for the pairs that are wanted, in all boxes.
+  std::map<Pair, Findings> test(Test which, Transport home, const MemoryOf& memory_of,
+                                const PairFilter& wanted);
+  std::vector<std::string> attempt(Test which, Transport home, const MemoryOf& memory_of,
+                                   const PairFilter& wanted);
+  [[nodiscard]] std::vector<ccnuma::PathEnd> own_ends(const MemoryOf& memory_of,
+                                                      const PairFilter& wanted) const;
+  [[nodiscard]] ccnuma::PathFinding answer_from_cpu() const;
 
   Bootstrap& bootstrap_;
   std::vector<std::vector<int>> boxes_;
@@ -51,6 +77,7 @@ class PathProver {
   hip::Stream stream_;
   double patience_seconds_;
   const std::uint64_t* stop_;
+  std::uint64_t first_number_ = 0;  ///< Of the latest run.
   std::map<int, HostWindow> host_windows_;
   std::vector<hip::DeviceMemory> tables_;
 };

@@ -78,6 +78,7 @@ std::optional<Error> Rank::close() {
   }
   std::optional<Error> outcome = watchdog.examine();
   watchdog.leave();
+  if (DeviceExecutor* executor = dispatcher_->device_executor()) executor->stop_replays();
   return outcome;
 }
 

@@ -94,8 +94,7 @@ void RankRegion::connect_homes(hip::Stream stream) {
   std::set<int> on_host;
   std::size_t host_bytes = 0;
   for (int owner = 0; owner < rank_->size(); ++owner) {
-    const bool reachable =
-        rank_->card() && rank_->dispatcher().fabric().p2p_writers(owner) == rank_->size() - 1;
+    const bool reachable = rank_->dispatcher().fabric().can_hold_regions(owner);
     (reachable ? in_vram : on_host).insert(owner);
     if (!reachable) host_bytes += layout_.home_bytes(owner);
   }

@@ -11,7 +11,7 @@
 namespace riser {
 namespace {
 
-/// No address space is so large, and offsets below it cannot overflow.
+/// 16 TiB, so that a count fits its signature and no offset overflows.
 constexpr std::uint64_t kMaxBufferBytes = std::uint64_t{1} << Signature::kCountBits;
 
 struct Range {

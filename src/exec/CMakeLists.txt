@@ -9,7 +9,7 @@ riser_kernel_image(primitives SOURCE device/primitives.cpp AUDIT primitives)
 riser_kernel_image(kernels SOURCE device/kernels.cpp AUDIT collective)
 riser_component(exec_device
   SOURCES device/copy_schedule.cpp device/device_executor.cpp device/kernel_module.cpp
-          device/kernel_order.cpp device/tracks.cpp
+          device/kernel_order.cpp device/small_plans.cpp device/tracks.cpp
   USES riser_exec riser_hip)
 add_dependencies(riser_exec_device kernels_image primitives_image)
 list(JOIN RISER_BUILT_TARGETS " " built_targets)

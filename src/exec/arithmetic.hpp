@@ -12,6 +12,9 @@ namespace riser {
 /// A floating-point average scales each input by a power of two, sums, and divides by what remains.
 /// Like NCCL's, it cannot overflow on the way; unlike it, the scaling is exact for normal numbers.
 /// With a divisor of one, that also serves a premultiplied sum.
+///
+/// On a card, the types of has_weighted_sum() take `sum` for their averages too, where the plan
+/// allows. The factor and the divisor then hold Weights.
 struct Reduction {
   std::uint64_t factor;  ///< The bits of an element.
   float divisor;
@@ -21,6 +24,33 @@ struct Reduction {
 
   /// Whether a step with one source may still change the bytes.
   [[nodiscard]] constexpr bool rescales() const { return op >= ReduceOp::avg; }
+};
+
+constexpr bool has_weighted_sum(DataType type) {
+  return type == DataType::float16 || type == DataType::bfloat16 || type == DataType::float32;
+}
+
+/// What makes a sum an average, at no cost for an input and two instructions for a result.
+struct Weights {
+  float input;  ///< A power of two.
+  /// Their sum is what remains to multiply by, to 47 bits. Unless it is one, both are positive.
+  float low, high;
+
+  static RISER_ARITHMETIC Weights of(const Reduction& reduction) {
+    return {as_float(static_cast<std::uint32_t>(reduction.factor)),
+            as_float(static_cast<std::uint32_t>(reduction.factor >> 32)), reduction.divisor};
+  }
+
+  RISER_ARITHMETIC void store_in(Reduction& reduction) const {
+    reduction.factor = as_bits(input) | std::uint64_t{as_bits(low)} << 32;
+    reduction.divisor = high;
+  }
+
+  [[nodiscard]] RISER_ARITHMETIC bool divides() const { return as_bits(low) != 0; }
+  /// The bits of a division, but that the last may differ in a result below 2^-117.
+  [[nodiscard]] RISER_ARITHMETIC float finish(float sum) const {
+    return __builtin_fmaf(sum, high, sum * low);
+  }
 };
 
 /// A step widens its sources, combines them in order, finishes if it is the last, and narrows once.
@@ -56,6 +86,12 @@ struct Arithmetic : Element<T> {
     } else {
       return static_cast<Wide>(wrapping(left) + wrapping(right));
     }
+  }
+
+  /// One instruction, as a plain sum is, and with a weight of one the same bits. A sum starts at
+  /// -0.
+  static RISER_ARITHMETIC float add(float sum, T value, float weight) {
+    return __builtin_fmaf(Element<T>::widen(value), weight, sum);
   }
 
   /// For averages. Integers round towards zero.

@@ -35,6 +35,9 @@ struct Call {
   }
 };
 
+/// Any thread may ask.
+std::uint64_t last_finished(ChannelLog& log);
+
 /// As in "allreduce(count 8, float, sum) by ring, call 3" or "recv(count 8, half) from rank 1, call
 /// 2". Any bits give some text.
 std::string describe(const ccnuma::Tag& tag, Channel channel);
@@ -49,6 +52,7 @@ struct Finding {
 };
 
 Error mismatch_error(int rank, const Finding& finding);
+Error overlap_error(int rank);
 Error timeout_error(int rank, const Finding& finding, double seconds);
 Error hung_up_error(int rank, const Finding& finding);
 Error aborted_error(int rank);

@@ -69,9 +69,9 @@ struct Element<BFloat16> {
   /// To nearest, ties to even. A NaN stays one, and becomes quiet.
   static RISER_ARITHMETIC BFloat16 narrow(float value) {
     const std::uint32_t bits = as_bits(value);
-    const std::uint32_t rounded =
-        value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
-    return {static_cast<std::uint16_t>(rounded >> 16)};
+    const std::uint32_t quiet = bits | 0x400000;
+    const std::uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return {static_cast<std::uint16_t>((value != value ? quiet : rounded) >> 16)};
   }
 };
 

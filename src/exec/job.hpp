@@ -49,6 +49,11 @@ struct alignas(8) BoundStep {
   std::uint8_t input_source;  ///< Which source is the input, or kMaxOperands.
   bool finishes;
   bool writes_output;
+  /// How many steps from this one on may share their waits and fences. Each only passes one source
+  /// to one target, and they differ only in those, their blocks and their part.
+  std::uint8_t batch;
+  /// A bit for each source that is a rank's input as it was given, if the plan tells.
+  std::uint8_t inputs;
 
   /// Whether the bytes pass through unchanged.
   [[nodiscard]] constexpr bool only_copies(const Reduction& reduction) const {

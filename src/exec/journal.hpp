@@ -10,7 +10,7 @@
 namespace riser {
 
 /// The most lanes that share a call.
-inline constexpr std::uint32_t kMaxLanes = 8;
+inline constexpr std::uint32_t kMaxLanes = 32;
 
 /// The most workgroups of one kernel. So many are resident at once on the smallest card.
 inline constexpr std::uint32_t kMaxGroups = 32;
@@ -44,16 +44,19 @@ struct alignas(ccnuma::kLineBytes) ChannelLog {
   static constexpr std::uint32_t kRecent = 32;
 
   std::uint64_t started;
-  /// The last call that each lane has done its share of, which may be nothing.
-  std::uint64_t finished[kMaxLanes];
+  /// The last call that is finished, where one writer can tell. A kernel has several, and so notes
+  /// the last call that each lane has done its share of, which may be nothing.
+  std::uint64_t finished;
   /// The signature of call n is at n % kRecent.
   ccnuma::Tag recent[kRecent];
+  std::uint64_t finished_lanes[kMaxLanes];
 };
 
-/// An executor records `hung_up` as a mismatch with the tag kHungUp.
-enum class FaultKind : std::uint8_t { none, timeout, mismatch, hung_up };
+/// An executor records `hung_up` as a mismatch with the tag kHungUp. In an `overlap`, two kernels
+/// ran calls of one channel at once.
+enum class FaultKind : std::uint8_t { none, timeout, mismatch, hung_up, overlap };
 
-/// What the executor itself found wrong.
+/// What the executor itself first found wrong.
 struct Fault {
   std::uint64_t kind;  ///< Written last, and before the stop word.
   std::uint64_t channel;
@@ -67,7 +70,7 @@ struct Fault {
 struct alignas(ccnuma::kLineBytes) Journal {
   /// Anybody may set it to 1, and nobody clears it. Every call then ends soon, and fails.
   std::uint64_t stop;
-  alignas(ccnuma::kLineBytes) Fault faults[kMaxGroups];  ///< By workgroup.
+  alignas(ccnuma::kLineBytes) Fault fault;
 
   static constexpr std::size_t bytes(int ranks) {
     return sizeof(Journal) + Channel::count(ranks) * sizeof(ChannelLog);

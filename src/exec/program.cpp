@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
@@ -42,6 +44,8 @@ OperandList pack(const Indices& indices) {
 BoundStep bind_step(const Step& step, const Indices& sources, const Indices& targets,
                     bool finishes) {
   const auto input = std::ranges::find(sources, kBufferOperand);
+  const unsigned inputs =
+      input == sources.end() ? 0 : step.peer_inputs | 1U << (input - sources.begin());
   return {.sources = pack(sources),
           .targets = pack(targets),
           .input_block = static_cast<std::uint16_t>(step.input_block),
@@ -53,19 +57,37 @@ BoundStep bind_step(const Step& step, const Indices& sources, const Indices& tar
           .input_source = static_cast<std::uint8_t>(input != sources.end() ? input - sources.begin()
                                                                            : kMaxOperands),
           .finishes = finishes,
-          .writes_output = std::ranges::count(targets, kBufferOperand) != 0};
+          .writes_output = std::ranges::count(targets, kBufferOperand) != 0,
+          .batch = 1,
+          .inputs = static_cast<std::uint8_t>(inputs)};
+}
+
+bool may_share_a_batch(const BoundStep& first, const BoundStep& next) {
+  const auto kind = [](const BoundStep& step) {
+    return std::tie(step.source_count, step.target_count, step.lag, step.input_source,
+                    step.finishes, step.writes_output);
+  };
+  return first.source_count == 1 && first.target_count == 1 && first.batch < kMaxOperands &&
+         kind(first) == kind(next);
 }
 
 /// With a bias, a result reaches the output by way of scratch memory and one more step. So peers
 /// get it without the bias, and the bias may be the output itself.
 std::vector<BoundStep> bind_plan(const Plan& plan, const EndsByQueue& ends, bool biased) {
   std::vector<BoundStep> steps;
+  std::size_t batch = 0;
   for (const Step& step : plan.steps) {
     Indices targets = bind_operands(step.targets, ends);
     const auto output = std::ranges::find(targets, kBufferOperand);
     const bool detours = biased && output != targets.end();
     if (detours) *output = kScratchOperand;
     steps.push_back(bind_step(step, bind_operands(step.sources, ends), targets, step.finishes));
+    if (step.joins_previous && !detours && batch + 1 < steps.size() &&
+        may_share_a_batch(steps[batch], steps.back())) {
+      ++steps[batch].batch;
+    } else {
+      batch = steps.size() - 1;
+    }
     if (detours)
       steps.push_back(bind_step(step, {kScratchOperand, kBiasOperand}, {kBufferOperand}, false));
   }
@@ -90,6 +112,17 @@ Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t fa
   return reduction;
 }
 
+Reduction as_weighted_sum(Reduction reduction) {
+  const unsigned ranks = reduction.op == ReduceOp::avg ? reduction.ranks : 1;
+  const double rest = static_cast<double>(std::bit_ceil(ranks)) / ranks;
+  auto high = static_cast<float>(rest);
+  if (high > rest) high = std::nextafter(high, 0.0F);
+  Weights{1.0F / static_cast<float>(std::bit_ceil(ranks)), static_cast<float>(rest - high), high}
+      .store_in(reduction);
+  reduction.op = ReduceOp::sum;
+  return reduction;
+}
+
 Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId> queues,
                  std::vector<ccnuma::QueueEnd> ends)
     : ranks_(ranks), ends_(std::move(ends)) {
@@ -102,7 +135,7 @@ Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId
     routines_.push_back({add_steps(bind_plan(plan, by_queue, false)),
                          plan.takes_bias ? add_steps(bind_plan(plan, by_queue, true)) : StepRange{},
                          static_cast<std::uint16_t>(plan.max_lag()),
-                         static_cast<std::uint16_t>(plan.parts)});
+                         static_cast<std::uint16_t>(plan.parts), plan.marks_inputs});
     routines_.back().reach = reach_of(routines_.size() - 1);
   }
 }
@@ -112,6 +145,12 @@ Program::StepRange Program::add_steps(const std::vector<BoundStep>& steps) {
                         static_cast<std::uint16_t>(steps.size())};
   steps_.insert(steps_.end(), steps.begin(), steps.end());
   return range;
+}
+
+std::vector<Program::StepRange> Program::plain_steps() const {
+  std::vector<StepRange> ranges(routines_.size());
+  std::ranges::transform(routines_, ranges.begin(), &Routine::plain);
+  return ranges;
 }
 
 Job Program::prepare(const Call& call, const Method& method) const {
@@ -128,13 +167,16 @@ Job Program::prepare(const Call& call, const Method& method) const {
                             static_cast<std::uint16_t>(message ? 0 : call.root),
                             0};
   const bool empty = call.count == 0;
+  const Reduction reduction = make_reduction(call.type, op, ranks_, factor.bits);
+  const bool weighs = method.on_card && has_weighted_sum(call.type) &&
+                      (op == ReduceOp::sum || (op == ReduceOp::avg && routine.marks_inputs));
   return {.input = static_cast<const std::byte*>(call.input),
           .output = static_cast<std::byte*>(call.output),
           .bias = static_cast<const std::byte*>(call.bias),
           .factor = static_cast<const std::byte*>(factor.address),
           .schedule =
               empty ? Schedule{} : make_schedule(call.block_bytes(), routine.parts, method.limits),
-          .reduction = make_reduction(call.type, op, ranks_, factor.bits),
+          .reduction = weighs ? as_weighted_sum(reduction) : reduction,
           .signature = signature.pack(),
           .first_step = steps.first,
           .step_count = empty ? std::uint16_t{0} : steps.count,
@@ -165,17 +207,15 @@ Reach Program::reach_of(std::size_t plan) const {
 }
 
 std::optional<Finding> Program::fault_in(Journal& journal) const {
-  for (Fault& fault : journal.faults) {
-    const auto kind = static_cast<FaultKind>(observe(fault.kind));
-    if (kind == FaultKind::none) continue;
-    const bool hung_up = kind == FaultKind::mismatch && fault.theirs == ccnuma::kHungUp;
-    return Finding{hung_up ? FaultKind::hung_up : kind,
-                   {static_cast<std::uint32_t>(fault.channel)},
-                   ends_.at(fault.end).peers.at(fault.reader),
-                   fault.mine,
-                   fault.theirs};
-  }
-  return std::nullopt;
+  Fault& fault = journal.fault;
+  const auto kind = static_cast<FaultKind>(observe(fault.kind));
+  if (kind == FaultKind::none) return std::nullopt;
+  const bool hung_up = kind == FaultKind::mismatch && fault.theirs == ccnuma::kHungUp;
+  return Finding{hung_up ? FaultKind::hung_up : kind,
+                 {static_cast<std::uint32_t>(fault.channel)},
+                 kind == FaultKind::overlap ? -1 : ends_.at(fault.end).peers.at(fault.reader),
+                 fault.mine,
+                 fault.theirs};
 }
 
 }  // namespace riser

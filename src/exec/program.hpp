@@ -14,6 +14,9 @@ namespace riser {
 /// `factor` is for a premultiplied sum.
 Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t factor = 0);
 
+/// For a sum or average of a type that has_weighted_sum().
+Reduction as_weighted_sum(Reduction reduction);
+
 /// A rank's plans, bound to its queue ends. It is made once, and serves messages of every size.
 class Program {
  public:
@@ -23,6 +26,12 @@ class Program {
     Protocol protocol;
     std::size_t plan;
     ChunkLimits limits;
+    bool on_card = false;
+  };
+
+  struct StepRange {
+    std::uint32_t first;
+    std::uint16_t count;
   };
 
   /// `queues` is the list that the ends' indices refer to.
@@ -32,6 +41,9 @@ class Program {
   [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] const std::vector<BoundStep>& steps() const { return steps_; }
   [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
+
+  /// Of each plan, for a call without a bias.
+  [[nodiscard]] std::vector<StepRange> plain_steps() const;
 
   /// The job of an empty call has no steps, and only takes its number.
   [[nodiscard]] Job prepare(const Call& call, const Method& method) const;
@@ -43,16 +55,12 @@ class Program {
   [[nodiscard]] std::optional<Finding> fault_in(Journal& journal) const;
 
  private:
-  struct StepRange {
-    std::uint32_t first;
-    std::uint16_t count;
-  };
-
   struct Routine {
     StepRange plain;
     StepRange biased;
     std::uint16_t max_lag;
     std::uint16_t parts;
+    bool marks_inputs;
     Reach reach = Reach::box;
   };
 

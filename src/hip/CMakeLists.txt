@@ -1,1 +1,1 @@
-riser_component(hip SOURCES capture.cpp card.cpp resources.cpp runtime.cpp USES riser_base)
+riser_component(hip SOURCES activity.cpp capture.cpp card.cpp resources.cpp runtime.cpp USES riser_base)

@@ -146,6 +146,8 @@ constexpr Abi abi_of(int major) {
   X(hipEventCreateWithFlags, Event*, unsigned)                                                   \
   X(hipEventDestroy, Event)                                                                      \
   X(hipEventRecord, Event, Stream)                                                               \
+  X(hipExtModuleLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned,        \
+    unsigned, std::size_t, Stream, void**, void**, Event, Event, unsigned)                       \
   X(hipExtMallocWithFlags, void**, std::size_t, unsigned)                                        \
   X(hipFree, void*)                                                                              \
   X(hipGetDevice, int*)                                                                          \

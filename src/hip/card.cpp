@@ -58,6 +58,13 @@ std::string architecture(int card) {
   return name.substr(0, name.find(':'));  // Features such as ":xnack-" may follow.
 }
 
+int processor_count(int card) {
+  int count = 0;
+  check(runtime().hipDeviceGetAttribute(&count, Attribute::multiprocessor_count, card),
+        "count a card's processors");
+  return count;
+}
+
 std::uint64_t to_ticks(double seconds, int card) {
   constexpr int kRadeonKhz = 100'000;
   int khz = 0;

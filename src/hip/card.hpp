@@ -20,6 +20,8 @@ std::optional<int> find_card(std::string_view address);
 
 /// As in gfx1100.
 std::string architecture(int card);
+/// On a Radeon, half its compute units.
+int processor_count(int card);
 /// A time by the clock that the card's kernels read. Only zero gives zero.
 std::uint64_t to_ticks(double seconds, int card);
 

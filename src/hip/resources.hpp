@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "hip/activity.hpp"
 #include "hip/runtime.hpp"
 
 namespace riser::hip {
@@ -18,12 +19,22 @@ struct Release {
   }
 };
 
-using DeviceMemory = std::unique_ptr<std::byte, Release<&Runtime::hipFree>>;
-using ImportedMemory = std::unique_ptr<std::byte, Release<&Runtime::hipIpcCloseMemHandle>>;
-using PinnedMemory = std::unique_ptr<std::byte, Release<&Runtime::hipHostFree>>;
-using Registration = std::unique_ptr<std::byte, Release<&Runtime::hipHostUnregister>>;
+/// A release that waits for the card's streams.
+template <auto RuntimeFunction>
+struct Free {
+  template <class Resource>
+  void operator()(Resource* resource) const noexcept {
+    Activity::before_free();
+    Release<RuntimeFunction>()(resource);
+  }
+};
+
+using DeviceMemory = std::unique_ptr<std::byte, Free<&Runtime::hipFree>>;
+using ImportedMemory = std::unique_ptr<std::byte, Free<&Runtime::hipIpcCloseMemHandle>>;
+using PinnedMemory = std::unique_ptr<std::byte, Free<&Runtime::hipHostFree>>;
+using Registration = std::unique_ptr<std::byte, Free<&Runtime::hipHostUnregister>>;
 using OwnedEvent = std::unique_ptr<ihipEvent_t, Release<&Runtime::hipEventDestroy>>;
-using OwnedModule = std::unique_ptr<ihipModule_t, Release<&Runtime::hipModuleUnload>>;
+using OwnedModule = std::unique_ptr<ihipModule_t, Free<&Runtime::hipModuleUnload>>;
 using OwnedStream = std::unique_ptr<ihipStream_t, Release<&Runtime::hipStreamDestroy>>;
 
 DeviceMemory allocate(std::size_t bytes);

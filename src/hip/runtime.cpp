@@ -40,9 +40,16 @@ std::optional<SharedLibrary> open_library() {
   return std::nullopt;
 }
 
+/// HIP 5 exports one function under its C++ name.
+const char* symbol_in(const SharedLibrary& library, const char* name) {
+  if (std::string_view(name) != "hipExtModuleLaunchKernel" || library.has(name)) return name;
+  return "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_"
+         "P11ihipEvent_tS6_j";
+}
+
 Runtime bind(const SharedLibrary& library) {
   Runtime bound;
-#define RISER_HIP_BIND(name, ...) library.bind(bound.name, #name);
+#define RISER_HIP_BIND(name, ...) library.bind(bound.name, symbol_in(library, #name));
   RISER_HIP_FUNCTIONS(RISER_HIP_BIND)
   library.bind(bound.hipGetErrorString, "hipGetErrorString");
 

@@ -38,6 +38,10 @@ struct Step {
   int input_block = 0;    ///< Which `count` elements of the input,
   int output_block = 0;   ///< and of the output.
   bool finishes = false;  ///< The result now holds every contribution, so an average divides here.
+  /// It may be run together with the step before: both then wait until both can go.
+  bool joins_previous = false;
+  /// A bit for each queue among several sources that brings another rank's input unchanged.
+  unsigned peer_inputs = 0;
 };
 
 /// A message is cut into rounds of `parts` chunks. Iteration i runs each step on round i - lag.
@@ -45,6 +49,9 @@ struct Plan {
   int parts = 1;
   std::vector<Step> steps;
   bool takes_bias = false;  ///< A call may combine its output with one more local buffer.
+  /// Its steps give their `peer_inputs`, so an average can scale each input where it is first
+  /// added.
+  bool marks_inputs = false;
 
   [[nodiscard]] int max_lag() const;
 };

@@ -53,9 +53,13 @@ constexpr Schedule make_schedule(std::uint64_t block_bytes, std::uint32_t parts,
   }
   const std::uint64_t part_bytes = divide_up(block_bytes, parts);
   const std::uint64_t wanted = divide_up(part_bytes, limits.lane_chunk_bytes);
-  const std::uint64_t lanes = wanted < limits.max_lanes ? wanted : limits.max_lanes;
-  const std::uint64_t rounds = divide_up(part_bytes, lanes * limits.max_chunk_bytes);
-  const std::uint64_t chunk = round_up(divide_up(part_bytes, lanes * rounds), kChunkAlignment);
+  const std::uint64_t most_lanes = wanted < limits.max_lanes ? wanted : limits.max_lanes;
+  // Each chunk costs fences, so there are no more than the slots or the lanes call for.
+  const std::uint64_t fewest = divide_up(part_bytes, limits.max_chunk_bytes);
+  const std::uint64_t chunks = fewest > most_lanes ? fewest : most_lanes;
+  const std::uint64_t rounds = divide_up(chunks, most_lanes);
+  const std::uint64_t lanes = divide_up(chunks, rounds);
+  const std::uint64_t chunk = round_up(divide_up(part_bytes, chunks), kChunkAlignment);
   return {block_bytes, rounds, static_cast<std::uint32_t>(chunk), static_cast<std::uint16_t>(lanes),
           static_cast<std::uint16_t>(parts)};
 }

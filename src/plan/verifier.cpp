@@ -39,6 +39,8 @@ struct PackedStep {
   std::uint8_t sources;
   std::uint8_t targets;
   bool finishes;
+  bool joins_previous;
+  std::uint8_t peer_inputs;
 };
 
 struct PackedPlan {
@@ -65,7 +67,8 @@ class Packer {
       packed.steps.push_back({narrow(step.part, "part"), narrow(step.lag, "lag"),
                               narrow(step.input_block, "block"), narrow(step.output_block, "block"),
                               add(step.sources, &Packer::add_source),
-                              add(step.targets, &Packer::add_target), step.finishes});
+                              add(step.targets, &Packer::add_target), step.finishes,
+                              step.joins_previous, static_cast<std::uint8_t>(step.peer_inputs)});
     }
     packed.operands = operands_;
     return packed;
@@ -145,6 +148,7 @@ struct Verifier::Plans {
   int queues = 0;
   int parts = 1;
   int max_lag = 0;
+  bool marks_inputs = false;
 };
 
 namespace {
@@ -174,8 +178,9 @@ class Expressions {
     return result;
   }
 
+  [[nodiscard]] bool is_input(Value value) const { return value < inputs_; }
   [[nodiscard]] bool finished(Value value) const {
-    return value >= inputs_ && word(value) % 2 != 0;
+    return !is_input(value) && word(value) % 2 != 0;
   }
 
   /// Whether they reduce the same inputs in the same order.
@@ -293,11 +298,12 @@ class Simulation {
     for (; state.iteration < iterations_; ++state.iteration, state.step = state.operand = 0) {
       for (; state.step < plan.steps.size(); ++state.step) {
         const PackedStep& step = plan.steps[state.step];
-        const Chunk chunk = schedule_.chunk(0, state.iteration, step.part, step.lag);
-        if (chunk.bytes != 0) {
+        if (!step.joins_previous && !batch_is_enabled(plan, state)) return moved;
+        if (const Chunk chunk = chunk_of(step, state); chunk.bytes != 0) {
           const Operands sources(&plan.operands[state.operand], step.sources);
           const Operands targets(sources.end(), step.targets);
-          if (!enabled(sources, targets)) return moved;
+          if (step.joins_previous && !enabled(sources, targets))
+            flaw("rank {} joins steps that share a queue", rank);
           execute(rank, step, sources, targets, static_cast<int>(chunk.offset / kChunkAlignment));
           moved = true;
         }
@@ -305,6 +311,24 @@ class Simulation {
       }
     }
     return moved;
+  }
+
+  [[nodiscard]] Chunk chunk_of(const PackedStep& step, const Rank& state) const {
+    return schedule_.chunk(0, state.iteration, step.part, step.lag);
+  }
+
+  /// The rank's next step, and those that join it.
+  [[nodiscard]] bool batch_is_enabled(const PackedPlan& plan, const Rank& state) const {
+    const int* operand = &plan.operands[state.operand];
+    std::size_t index = state.step;
+    do {
+      const PackedStep& step = plan.steps[index];
+      const Operands sources(operand, step.sources);
+      if (chunk_of(step, state).bytes != 0 && !enabled(sources, {sources.end(), step.targets}))
+        return false;
+      operand += step.sources + step.targets;
+    } while (++index < plan.steps.size() && plan.steps[index].joins_previous);
+    return true;
   }
 
   [[nodiscard]] bool enabled(Operands sources, Operands targets) const {
@@ -341,6 +365,11 @@ class Simulation {
     for (const int source : sources) {
       operands_.push_back(source == kOwnBuffer ? read_input(rank, step.input_block, chunk)
                                                : slot(source, queues_[source].taken++));
+    }
+    for (std::size_t i = 0; plans_.marks_inputs && sources.size() > 1 && i < sources.size(); ++i) {
+      const bool marked = sources[i] == kOwnBuffer || (step.peer_inputs >> i & 1) != 0;
+      if (marked != values_.is_input(operands_[i]))
+        flaw("rank {} would scale an input of an average twice or never", rank);
     }
     const Value result = values_.reduce(operands_, step.finishes);
     for (const int target : targets) {
@@ -411,7 +440,12 @@ Verifier::Verifier(const Ring& ring, const std::function<Plan(int rank)>& plan_o
     Packer packer(ring);
     for (int rank = 0; rank < ring.size(); ++rank) {
       const Plan plan = plan_of(rank);
-      if (rank == 0) plans_->parts = plan.parts;
+      if (rank == 0) {
+        plans_->parts = plan.parts;
+        plans_->marks_inputs = plan.marks_inputs;
+      }
+      if (plan.marks_inputs != plans_->marks_inputs)
+        flaw("rank {} and rank 0 scale an average differently", rank);
       if (plan.parts != plans_->parts) flaw("rank {} cuts the message differently", rank);
       plans_->max_lag = std::max(plans_->max_lag, plan.max_lag());
       plans_->by_rank.push_back(packer.pack(plan, rank));

@@ -8,6 +8,7 @@ namespace {
 
 /// Beyond this many lines, the oldest moves on.
 constexpr std::size_t kQueueLines = 1024;
+constexpr std::chrono::milliseconds kOvertakenFor(3);
 
 }  // namespace
 
@@ -44,11 +45,22 @@ void Bus::deliver(Queue& path, std::size_t count) {
     Queue& hdp = hdp_buffers_[write.address.home];
     if (write.address.is_hdp_register) {
       drain(hdp, hdp.writes.size());
+      hdp.held_until = {};
     } else {
-      hdp.writes.push_back(write);
-      if (hdp.writes.size() > kQueueLines) drain(hdp, 1);
+      buffer(hdp, write);
     }
   }
+}
+
+void Bus::buffer(Queue& hdp, const LineWrite& write) {
+  const bool follows_payload = write.is_flag && !hdp.writes.empty() && !hdp.writes.back().is_flag;
+  hdp.writes.push_back(write);
+  if (hdp.writes.size() > kQueueLines) drain(hdp, 1);
+  if (reordering_period_ == 0 || !follows_payload ||
+      ++hdp.flags_behind_payload % reordering_period_ != 0)
+    return;
+  overtake(hdp);
+  hdp.held_until = std::chrono::steady_clock::now() + kOvertakenFor;
 }
 
 void Bus::drain(Queue& hdp, std::size_t count) {
@@ -96,8 +108,8 @@ void Bus::tick() {
     Queue& hdp = hdp_buffers_[card];
     if (hdp.writes.empty()) continue;
     busy_ = true;
-    if (dice_.one_in(2)) overtake(hdp);
-    if (hdp.stall.holds(dice_, 2)) continue;
+    if (reordering_period_ == kOftenReorders && dice_.one_in(2)) overtake(hdp);
+    if (hdp.stall.holds(dice_, 2) || std::chrono::steady_clock::now() < hdp.held_until) continue;
     drain(hdp, some_of(hdp));
     if (!hdp.writes.empty()) tear(hdp.writes.front());
   }

@@ -2,11 +2,12 @@
 //
 // Writes are posted. They keep their order on one path, and have none between paths. A read pushes
 // the writes ahead of it on its own path only. Writes that reach a card wait in its HDP buffer,
-// which lets later ones overtake earlier ones until its register is written. A write may land
-// eight bytes at a time.
+// which on some rigs lets later ones overtake earlier ones until its register is written. A write
+// may land eight bytes at a time.
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <deque>
 
 #include "vgpu/dice.hpp"
@@ -16,7 +17,10 @@ namespace riser::vgpu {
 
 class Bus {
  public:
-  Bus(int cards, Dice& dice) : dice_(dice), cards_(cards) {}
+  Bus(const Rig& rig, Dice& dice)
+      : dice_(dice),
+        cards_(static_cast<int>(rig.architectures.size())),
+        reordering_period_(rig.reordering_period()) {}
 
   void write(int card, const LineWrite& write);
   void read(int card, const LineAddress& address, LineData& data);
@@ -30,10 +34,14 @@ class Bus {
   struct Queue {
     std::deque<LineWrite> writes;
     Stall stall;
+    /// By the clock, so that a reader in another process has time to see what was overtaken.
+    std::chrono::steady_clock::time_point held_until;
+    std::uint32_t flags_behind_payload = 0;
   };
 
   Queue& path(int card, int home) { return paths_[card][home + 1]; }
   void deliver(Queue& path, std::size_t count);
+  void buffer(Queue& hdp, const LineWrite& write);
   void drain(Queue& hdp, std::size_t count);
   void tear(LineWrite& write);
   void overtake(Queue& hdp);
@@ -41,6 +49,7 @@ class Bus {
 
   Dice& dice_;
   int cards_;
+  std::uint32_t reordering_period_;
   bool busy_ = false;
   std::array<std::array<Queue, kMaxCards + 1>, kMaxCards> paths_;
   std::array<Queue, kMaxCards> hdp_buffers_;

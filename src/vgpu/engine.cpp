@@ -50,6 +50,7 @@ std::shared_ptr<Stream> Engine::make_stream(int card, Stream::Kind kind) {
 
 StreamPoint Engine::enqueue(const std::shared_ptr<Stream>& stream, Action action,
                             std::vector<StreamPoint> after) {
+  const std::scoped_lock submitting(stream->submission);
   const std::scoped_lock lock(mutex_);
   if (!started_) std::thread([this] { run(); }).detach();
   started_ = true;
@@ -129,6 +130,7 @@ void Engine::run() {
   std::unique_lock lock(mutex_);
   for (int idle_ticks = 0;;) {
     work_added_.wait(lock, [&] { return !busy_.empty(); });
+    hardware_.is_idle = idle_ticks == kEagerTicks;
     if (run_heads(lock) >= Progress::moved) {
       idle_ticks = 0;
     } else if (idle_ticks < kEagerTicks) {

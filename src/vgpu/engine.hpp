@@ -53,6 +53,7 @@ struct Stream {
   HardwareQueue& queue;
   QueueLease lease;
   std::atomic<bool> destroyed = false;
+  std::mutex submission;  ///< Held to add a command, and by a free while it waits for this stream.
   std::deque<Command> commands;
   std::uint64_t completed = 0;
 };

@@ -32,6 +32,12 @@ class Event {
     return last_.point;
   }
 
+  /// To a launch, whose end it then stands for. It tells no time.
+  void bind(StreamPoint point) {
+    const std::scoped_lock lock(mutex_);
+    last_ = {std::move(point), nullptr};
+  }
+
   [[nodiscard]] Record last() const {
     const std::scoped_lock lock(mutex_);
     return last_;

@@ -22,8 +22,7 @@ Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int ca
       dispatch_{kernel, card, groups, threads, arguments_->addresses(), {}} {}
 
 void Grid::start_groups() {
-  const bool neighbour_starts =
-      hardware_.rig.kind == RigKind::busy_stale_p2p && hardware_.dice.one_in(2000);
+  const bool neighbour_starts = hardware_.rig.has_busy_neighbour() && hardware_.dice.one_in(2000);
   if (started_ == 0 || neighbour_starts) hardware_.cards[dispatch_.card].begin_kernel();
   while (started_ < dispatch_.groups && resident_.size() < kResidentGroups) {
     if (pool_.empty()) pool_.push_back(std::make_unique<Workgroup>(hardware_));

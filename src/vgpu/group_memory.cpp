@@ -20,7 +20,7 @@ void GroupMemory::begin(CardMemory& card, std::uint32_t waves) {
 }
 
 void GroupMemory::end() {
-  for (std::uint32_t wave = 0; wave < waves_.size(); ++wave) send_all(wave);
+  for (std::uint32_t wave = 0; wave < waves_.size(); ++wave) drain(wave);
 }
 
 LineCache::Entry& GroupMemory::claim(const LineAddress& address) {
@@ -87,10 +87,11 @@ void GroupMemory::remember(const LineWrite& write) {
 
 void GroupMemory::store_system(std::uint32_t wave, const LineAddress& address, std::size_t offset,
                                const void* value, std::size_t bytes) {
-  const LineWrite write = make_write(address, offset, value, bytes);
+  LineWrite write = make_write(address, offset, value, bytes);
+  write.is_flag = true;
   expose(address, write.mask);
   remember(write);
-  loose_.push_back({write, wave});
+  loose_.push_back({write, 1U << wave});
 }
 
 void GroupMemory::write_through(const LineWrite& write) {
@@ -98,20 +99,35 @@ void GroupMemory::write_through(const LineWrite& write) {
   card_->write(write, Scope::system);
 }
 
-void GroupMemory::send_all(std::uint32_t wave) {
+void GroupMemory::drain(std::uint32_t wave) {
   std::ranges::reverse(loose_);  // A fence orders nothing that is on one side of it.
   std::erase_if(loose_, [&](const LooseStore& store) {
-    if (store.wave == wave) card_->write(store.write, Scope::system);
-    return store.wave == wave;
+    const bool leaves = (store.waves >> wave & 1) != 0;
+    if (leaves) card_->write(store.write, Scope::system);
+    return leaves;
   });
-  for (LineCache::Entry* entry : waves_[wave].dirty) {
-    if ((entry->writers >> wave & 1) != 0) clean(*entry);
+  for (auto* dirty : {&joined_, &waves_[wave].dirty}) {
+    for (LineCache::Entry* entry : *dirty) {
+      if ((entry->writers >> wave & 1) != 0) clean(*entry);
+    }
+    dirty->clear();
   }
-  waves_[wave].dirty.clear();
+}
+
+void GroupMemory::join_waves() {
+  constexpr std::uint32_t kAllWaves = ~0U;
+  const std::uint64_t latest =
+      std::ranges::max_element(waves_, {}, &Wave::acquired_at)->acquired_at;
+  for (Wave& wave : waves_) {
+    wave.acquired_at = latest;
+    for (LineCache::Entry* entry : wave.dirty) joined_.emplace_back(entry)->writers = kAllWaves;
+    wave.dirty.clear();
+  }
+  for (LooseStore& store : loose_) store.waves = kAllWaves;
 }
 
 void GroupMemory::release(std::uint32_t wave) {
-  send_all(wave);
+  drain(wave);
   card_->release();
 }
 

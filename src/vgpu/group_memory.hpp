@@ -2,7 +2,8 @@
 //
 // A line that was loaded stays as it was until the loading wave acquires. An ordinary store stays
 // behind until its wave releases. A system-scope store leaves by itself, some time later, in no
-// order with the others. The workgroup always sees its own stores.
+// order with the others. The workgroup always sees its own stores. At a barrier, each wave takes on
+// the others' stores and acquires.
 #pragma once
 
 #include <vector>
@@ -29,6 +30,9 @@ class GroupMemory {
 
   void release(std::uint32_t wave);
   void acquire(std::uint32_t wave);
+  /// Sends on the wave's stores, and leaves L2 as it is.
+  void drain(std::uint32_t wave);
+  void join_waves();
 
   /// Sends on what this workgroup still holds of these bytes.
   void expose(const LineAddress& address, ByteMask mask);
@@ -46,18 +50,18 @@ class GroupMemory {
 
   struct LooseStore {
     LineWrite write;
-    std::uint32_t wave;
+    std::uint32_t waves;  ///< A bit for each that has to send it.
   };
 
   LineCache::Entry& claim(const LineAddress& address);
   void clean(LineCache::Entry& entry);
   void send_loose(const LineAddress& address, ByteMask mask);
-  void send_all(std::uint32_t wave);
   void remember(const LineWrite& write);
 
   CardMemory* card_ = nullptr;
   LineCache cache_{2039};
   std::vector<Wave> waves_;
+  std::vector<LineCache::Entry*> joined_;  ///< Dirty since before the last barrier.
   std::vector<LooseStore> loose_;
   Stall stall_;
   std::uint64_t clock_ = 0;

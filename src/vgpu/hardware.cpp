@@ -5,10 +5,7 @@
 namespace riser::vgpu {
 
 Hardware::Hardware(const Rig& machine, const AddressSpace& memory)
-    : rig(machine),
-      addresses(memory),
-      dice(machine.seed),
-      bus(static_cast<int>(machine.architectures.size()), dice) {
+    : rig(machine), addresses(memory), dice(machine.seed), bus(machine, dice) {
   for (int card = 0; card < static_cast<int>(rig.architectures.size()); ++card) {
     cards.emplace_back(card, rig.is_rdna4(card), bus);
   }

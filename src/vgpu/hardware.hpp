@@ -24,11 +24,14 @@ struct Hardware {
   Bus bus;
   std::deque<CardMemory> cards;
   std::uint64_t stores_to_peers = 0;
+  bool is_idle =
+      false;  ///< Kernels have only polled for so long that the engine sleeps between ticks.
 
   /// Any thread may read these.
   std::atomic<bool> faulted{false};
   /// By card, then home + 1.
   std::array<std::array<RiserVgpuTraffic, kMaxCards + 1>, kMaxCards> traffic{};
+  std::array<RiserVgpuFences, kMaxCards> fences{};
   /// By card: what its copy engines have done to pinned host memory.
   std::array<RiserVgpuTraffic, kMaxCards> copied{};
 };

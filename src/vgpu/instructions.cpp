@@ -76,19 +76,27 @@ class Access {
   }
 
   [[nodiscard]] std::uint64_t exchange(std::uint64_t expected, std::uint64_t desired) const {
-    if (allocation_.home != card())
-      group_.fault("uses an atomic on remote memory, which needs PCIe atomics");
+    require_own_vram();
     std::uint64_t found = 0;
     load(&found, Scope::system);
-    if (found != expected) return found;
-    for_each_line([&](const LineAddress& line, std::size_t offset, std::size_t, std::size_t bytes) {
-      group_.memory().write_through(make_write(line, offset, &desired, bytes));
-    });
+    if (found == expected) store_at_once(desired);
     return found;
+  }
+
+  void store_at_once(std::uint64_t value) const {
+    require_own_vram();
+    for_each_line([&](const LineAddress& line, std::size_t offset, std::size_t, std::size_t bytes) {
+      group_.memory().write_through(make_write(line, offset, &value, bytes));
+    });
   }
 
  private:
   [[nodiscard]] int card() const { return group_.dispatch().card; }
+
+  void require_own_vram() const {
+    if (allocation_.home != card())
+      group_.fault("uses an atomic on remote memory, which needs PCIe atomics");
+  }
 
   [[nodiscard]] const Allocation& locate(const void* address, std::size_t bytes) const {
     // Whatever is used often drifts to the back, where the search starts.
@@ -206,16 +214,29 @@ bool riser_vgpu_omits(const char* operation, const char* site) noexcept {
   return omitted.substr(at + 1) == function.substr(0, function.find('<'));
 }
 
-void riser_vgpu_release() noexcept {
-  Workgroup& group = Workgroup::current();
-  group.memory().release(group.wave());
+void riser_vgpu_store_card(std::uint64_t* address, std::uint64_t value) noexcept {
+  synchronising_access(address, sizeof *address).store_at_once(value);
 }
 
-void riser_vgpu_acquire() noexcept {
-  Workgroup& group = Workgroup::current();
-  group.memory().acquire(group.wave());
+std::uint64_t riser_vgpu_launch_id() noexcept {
+  return reinterpret_cast<std::uintptr_t>(&Workgroup::current().dispatch());
 }
 
-void riser_vgpu_barrier() noexcept { Workgroup::current().barrier(); }
+void riser_vgpu_release() noexcept { Workgroup::current().release(); }
+
+void riser_vgpu_acquire() noexcept { Workgroup::current().acquire(); }
+
+void riser_vgpu_drain() noexcept {
+  Workgroup& group = Workgroup::current();
+  group.memory().drain(group.wave());
+}
+
+void riser_vgpu_barrier() noexcept { Workgroup::current().barrier(true); }
+
+void riser_vgpu_lds_barrier() noexcept { Workgroup::current().barrier(false); }
+
+void riser_vgpu_gather(void* values, const void* value, std::size_t bytes) noexcept {
+  Workgroup::current().gather(values, value, bytes);
+}
 
 void riser_vgpu_nap() noexcept { Workgroup::current().nap(); }

@@ -36,6 +36,7 @@ struct LineWrite {
   LineAddress address;
   ByteMask mask;
   LineData data;
+  bool is_flag = false;  ///< A system-scope store.
 
   [[nodiscard]] bool overlaps(const LineAddress& line, ByteMask bytes) const {
     return address.backing == line.backing && (mask & bytes) != 0;

@@ -55,8 +55,8 @@ std::shared_ptr<Stream> Machine::stream_of(hip::Stream handle) {
   return null_streams[card];
 }
 
-void Machine::submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe) {
-  if (!captures.take(*stream, recipe)) engine.enqueue(stream, recipe());
+StreamPoint Machine::submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe) {
+  return captures.take(*stream, recipe) ? StreamPoint{} : engine.enqueue(stream, recipe());
 }
 
 void Machine::check_unsafe_call() { captures.check_unsafe_call(this_thread().capture_mode); }

@@ -75,8 +75,8 @@ struct Machine {
   [[nodiscard]] bool sees(int card) const;
 
   std::shared_ptr<Stream> stream_of(hip::Stream handle);
-  /// Enqueues a command, or adds it to the stream's capture.
-  void submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe);
+  /// Enqueues a command, or adds it to the stream's capture, where it reaches no point.
+  StreamPoint submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe);
   /// Refuses an allocation or the like, where a capture forbids it to this thread.
   void check_unsafe_call();
   /// Waits, and then reports any kernel's fault.

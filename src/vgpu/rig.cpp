@@ -15,7 +15,8 @@ namespace {
 
 constexpr auto kRigNames = std::to_array<std::string_view>(
     {"p2p", "no-p2p", "stale-p2p", "busy-stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p",
-     "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed", "stale-host"});
+     "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed", "stale-host", "reordering-p2p",
+     "rarely-reordering-p2p", "reordering-no-hdp", "busy-stale-no-hdp"});
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> fields;
@@ -84,6 +85,7 @@ Rig Rig::from_environment() {
       fail(ErrorCode::invalid_usage, "GPU_MAX_HW_QUEUES is 0, but it must be 1 or more");
     rig.hardware_queues = *queues;
   }
+  rig.processors = static_cast<int>(read_count("RISER_VGPU_PROCESSORS").value_or(32));
   rig.seed = read_count("RISER_VGPU_SEED").value_or(1);
   rig.omitted = read_variable("RISER_VGPU_OMIT").value_or("");
   return rig;
@@ -91,6 +93,13 @@ Rig Rig::from_environment() {
 
 int Rig::hip_version() const {
   return hip_major * hip::kVersionPerMajor + (hip_major == 5 ? 7 : 2) * hip::kVersionPerMinor;
+}
+
+std::uint32_t Rig::reordering_period() const {
+  if (kind == RigKind::rarely_reordering_p2p) return 64;
+  const bool reorders = kind == RigKind::reordering_p2p || kind == RigKind::reordering_no_hdp ||
+                        kind == RigKind::mixed;
+  return reorders ? kOftenReorders : 0;
 }
 
 PeerPath Rig::path(int from, int to) const {

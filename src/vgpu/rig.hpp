@@ -11,6 +11,8 @@ namespace riser::vgpu {
 inline constexpr int kMaxCards = 16;
 /// In place of a card's number: host memory.
 inline constexpr int kHost = -1;
+/// The period of a rig on which other writes change their order too.
+inline constexpr std::uint32_t kOftenReorders = 4;
 
 enum class RigKind : std::uint8_t {
   p2p,
@@ -26,6 +28,10 @@ enum class RigKind : std::uint8_t {
   hidden_peers,
   mixed,
   stale_host,
+  reordering_p2p,
+  rarely_reordering_p2p,
+  reordering_no_hdp,
+  busy_stale_no_hdp,
 };
 
 /// What happens between one card and another's VRAM.
@@ -37,6 +43,7 @@ struct Rig {
   std::vector<std::string> architectures;  ///< By card.
   std::vector<int> visible;
   std::size_t vram_bytes = 0;
+  int processors = 0;  ///< Of each card, as the runtime reports them.
   int hip_major = 0;
   std::size_t hardware_queues = 4;  ///< Of each card.
   std::uint64_t seed = 0;           ///< Drives every delay, and the schedule.
@@ -48,8 +55,18 @@ struct Rig {
   /// As hipRuntimeGetVersion gives it: 5.7, 6.2 or 7.2.
   [[nodiscard]] int hip_version() const;
   [[nodiscard]] bool caches_all_vram() const {
-    return kind == RigKind::stale_p2p || kind == RigKind::busy_stale_p2p;
+    return kind == RigKind::stale_p2p || has_busy_neighbour();
   }
+  [[nodiscard]] bool has_busy_neighbour() const {
+    return kind == RigKind::busy_stale_p2p || kind == RigKind::busy_stale_no_hdp;
+  }
+  [[nodiscard]] bool has_hdp_register() const {
+    return kind != RigKind::no_hdp && kind != RigKind::reordering_no_hdp &&
+           kind != RigKind::busy_stale_no_hdp;
+  }
+  /// One in so many flags overtakes its payload in an HDP buffer that is not flushed. Zero for
+  /// none.
+  [[nodiscard]] std::uint32_t reordering_period() const;
   [[nodiscard]] PeerPath path(int from, int to) const;
   [[nodiscard]] bool is_rdna4(int card) const { return architectures[card].starts_with("gfx12"); }
   /// What the runtime calls the card.

@@ -1,9 +1,11 @@
 #include "vgpu/workgroup.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "base/format.hpp"
 #include "base/vocabulary.hpp"
@@ -39,6 +41,53 @@ void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
   memory_.begin(hardware_.cards[dispatch.card], static_cast<std::uint32_t>(waves_.size()));
 }
 
+void Workgroup::end() {
+  count_fences();
+  memory_.end();
+}
+
+std::uint64_t Workgroup::FenceCount::take() {
+  std::uint64_t fences = 0;
+  for (auto wave = by_thread.begin(); wave != by_thread.end(); wave += kWaveThreads)
+    fences += *std::max_element(wave, wave + kWaveThreads);
+  by_thread.clear();
+  return fences;
+}
+
+void Workgroup::count_fences() {
+  RiserVgpuFences& fences = hardware_.fences[dispatch_->card];
+  std::atomic_ref(fences.releases) += releases_.take();
+  std::atomic_ref(fences.acquires) += acquires_.take();
+}
+
+void Workgroup::release() {
+  releases_.by_thread.resize(waves_.size() * kWaveThreads);
+  ++releases_.by_thread[running_];
+  memory_.release(wave());
+}
+
+void Workgroup::acquire() {
+  acquires_.by_thread.resize(waves_.size() * kWaveThreads);
+  ++acquires_.by_thread[running_];
+  memory_.acquire(wave());
+}
+
+void Workgroup::barrier(bool orders_memory) {
+  if (waves_[wave()].at_gather != 0) fault("is at a barrier while its wave exchanges values");
+  barrier_orders_memory_ = orders_memory;
+  leave(State::at_barrier);
+}
+
+void Workgroup::gather(void* values, const void* value, std::size_t bytes) {
+  Wave& own = waves_[wave()];
+  if (own.at_barrier != 0 || (own.at_gather != 0 && own.offered.size() != bytes * kWaveThreads))
+    fault("exchanges values while the rest of its wave is elsewhere");
+  own.offered.resize(bytes * kWaveThreads);
+  std::memcpy(&own.offered[running_ % kWaveThreads * bytes], value, bytes);
+  leave(State::at_gather);
+  std::memcpy(values, own.gathered.data(), own.gathered.size());
+}
+
 void Workgroup::run_thread(void* self) {
   auto& group = *static_cast<Workgroup*>(self);
   group.dispatch_->kernel.entry(group.dispatch_->arguments);
@@ -59,22 +108,36 @@ Progress Workgroup::step() {
   if (std::ranges::any_of(waves_, &Wave::runnable)) return progress;
   if (std::ranges::none_of(waves_, &Wave::at_barrier)) return Progress::done;
   for (Wave& wave : waves_) std::swap(wave.runnable, wave.at_barrier);
+  if (barrier_orders_memory_) memory_.join_waves();
+  count_fences();
   return Progress::moved;
 }
 
 Progress Workgroup::step_wave(std::uint32_t index) {
   Wave& wave = waves_[index];
   Progress progress = Progress::waiting;
+  if (wave.asleep_for > 0 && --wave.asleep_for > 0) return progress;
   if (wave.runnable == 0 || wave.stall.holds(hardware_.dice, 32)) return progress;
-  for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted; rest &= rest - 1) {
+  std::uint32_t naps = 0;
+  for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted;) {
     const int lane = std::countr_zero(rest);
+    rest &= rest - 1;
     running_ = index * kWaveThreads + lane;
     fibers_[running_].resume();
-    if (left_as_ == State::paused) continue;
-    progress = Progress::moved;
+    naps += left_as_ == State::napping ? 1 : 0;
+    if (left_as_ <= State::napping) continue;
     wave.runnable &= ~(1U << lane);
+    if (left_as_ != State::at_gather) progress = Progress::moved;
     if (left_as_ == State::at_barrier) wave.at_barrier |= 1U << lane;
+    if (left_as_ == State::at_gather) wave.at_gather |= 1U << lane;
+    if (wave.runnable != 0) continue;
+    rest = wave.runnable = std::exchange(wave.at_gather, 0);
+    wave.gathered.swap(wave.offered);
   }
+  if (progress == Progress::moved) wave.nap_ticks = 0;
+  if (naps > kWaveThreads / 4)
+    wave.asleep_for = wave.nap_ticks =
+        std::min(2 * wave.nap_ticks + 4, kLongestNapTicks / (hardware_.is_idle ? 8 : 1));
   return progress;
 }
 
@@ -84,7 +147,9 @@ void Workgroup::leave(State state) {
 }
 
 void Workgroup::maybe_yield() {
-  if (hardware_.dice.one_in(4)) leave(State::paused);
+  // About as often for a whole wave as for one thread.
+  const Wave& own = waves_[wave()];
+  if (hardware_.dice.one_in(4 * std::popcount(own.runnable | own.at_gather))) leave(State::paused);
 }
 
 void* Workgroup::shared(const void* key, std::size_t bytes) {

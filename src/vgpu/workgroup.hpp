@@ -14,6 +14,8 @@
 namespace riser::vgpu {
 
 inline constexpr std::uint32_t kMaxGroupThreads = 1024;
+/// A wave that polls with many threads naps ever longer, up to this, or it would take all the time.
+inline constexpr std::uint32_t kLongestNapTicks = 32;
 
 /// Ordered, so that the greater of two says how a whole went.
 enum class Progress : std::uint8_t {
@@ -41,7 +43,7 @@ class Workgroup {
   void begin(Dispatch& dispatch, std::uint32_t index);
   /// Runs each thread that can run, until it naps, meets a barrier or ends.
   Progress step();
-  void end() { memory_.end(); }
+  void end();
 
   /// The workgroup whose thread is running.
   static Workgroup& current();
@@ -56,14 +58,18 @@ class Workgroup {
   [[nodiscard]] GroupMemory& memory() { return memory_; }
 
   void* shared(const void* key, std::size_t bytes);
-  void barrier() { leave(State::at_barrier); }
-  void nap() { leave(State::paused); }
+  void barrier(bool orders_memory);
+  /// Meets the rest of the wave, and copies out every thread's value.
+  void gather(void* values, const void* value, std::size_t bytes);
+  void release();
+  void acquire();
+  void nap() { leave(State::napping); }
   /// Where the seed says so, lets everything else run first.
   void maybe_yield();
   [[noreturn]] void fault(const std::string& cause);
 
  private:
-  enum class State : std::uint8_t { paused, at_barrier, ended };
+  enum class State : std::uint8_t { paused, napping, at_gather, at_barrier, ended };
 
   struct SharedObject {
     const void* key;
@@ -72,12 +78,24 @@ class Workgroup {
 
   struct Wave {
     std::uint32_t runnable = 0;  ///< A bit for each thread.
+    std::uint32_t at_gather = 0;
     std::uint32_t at_barrier = 0;
     Stall stall;
+    std::uint32_t nap_ticks = 0;  ///< Of its last nap, if it has done nothing but poll since.
+    std::uint32_t asleep_for = 0;
+    std::vector<std::byte> offered;
+    std::vector<std::byte> gathered;
+  };
+
+  /// A wave runs a fence once for all its threads, so it has run as many as any one of them has.
+  struct FenceCount {
+    std::vector<std::uint32_t> by_thread;
+    std::uint64_t take();
   };
 
   static void run_thread(void* self);
   Progress step_wave(std::uint32_t index);
+  void count_fences();
   void leave(State state);
 
   Hardware& hardware_;
@@ -90,6 +108,9 @@ class Workgroup {
   std::vector<Wave> waves_;
   std::vector<SharedObject> shared_;
   GroupMemory memory_;
+  bool barrier_orders_memory_ = false;
+  FenceCount releases_;
+  FenceCount acquires_;
   Stall stall_;
 };
 

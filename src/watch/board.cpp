@@ -14,7 +14,7 @@ namespace riser {
 namespace {
 
 /// Changes with the layout, the journal's included.
-constexpr std::uint64_t kMagic = 0x3264'7262'7273'6972;  // "risrbrd2"
+constexpr std::uint64_t kMagic = 0x3364'7262'7273'6972;  // "risrbrd3"
 
 struct alignas(alignof(Seat)) Header {
   std::uint64_t magic;

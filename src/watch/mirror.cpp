@@ -196,8 +196,7 @@ void Mirror::read_calls(int rank, LetterReader& letter) {
     keep_signature(log, tag);
     theirs.signed_last = theirs.signed_last || belongs_to(tag, theirs.count.started);
   }
-  for (std::uint64_t& lane : log.finished)
-    raise_count(std::atomic_ref(lane), theirs.count.finished);
+  raise_count(std::atomic_ref(log.finished), theirs.count.finished);
   raise_count(std::atomic_ref(log.started), theirs.count.started);
   // Two ends that each took the other's older word for its latest would repeat themselves for ever.
   if (theirs.count == calls_of(rank, channel).count) {

@@ -21,13 +21,7 @@ std::uint64_t started_count(const Board& board, int rank, std::optional<Channel>
 std::uint64_t finished_count(const Board& board, int rank, std::optional<Channel> channel) {
   if (!channel) return board.seat(rank).meetings_finished;
   ChannelLog* log = board.find_log(rank, *channel);
-  if (log == nullptr) return 0;
-  std::uint64_t least = observe(log->finished[0]);
-  for (std::uint64_t& word : log->finished) {
-    const std::uint64_t lane = observe(word);
-    if (at_least(least, lane)) least = lane;
-  }
-  return least;
+  return log != nullptr ? last_finished(*log) : 0;
 }
 
 std::vector<Engagement> latest_engagements(const Board& board, int rank) {

@@ -306,6 +306,7 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
   if (has_unexplained_death(board())) desertion.reset();
 
   if (const auto refusal = board().refusal().read()) return Diagnosis{*refusal, *refusal};
+  if (fault && fault->kind == FaultKind::overlap) return blame_self(overlap_error(rank()));
   if (auto diagnosis = find_mismatch(board(), rank())) return diagnosis;
   if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
   if (auto diagnosis = find_dispute(board(), rank())) return diagnosis;

@@ -85,13 +85,15 @@ INSTANTIATE_TEST_SUITE_P(All, Sweep,
 class Collectives : public testing::TestWithParam<Cluster> {};
 
 TEST_P(Collectives, ServeEveryTypeAndOperation) {
-  run_ranks(GetParam(), [](TestRank& self) {
+  Cluster cluster = GetParam();
+  cluster.extra.insert({{"NCCL_PROTO", "Simple"}, {"NCCL_MAX_NCHANNELS", "1"}});
+  run_ranks(cluster, [](TestRank& self) {
     std::vector<Case> cases;
     for (int type = 0; type < ncclNumTypes; ++type) {
       for (int op = 0; op < ncclNumOps; ++op) {
         // Long enough that a chunk has full batches, single accesses and a tail.
         const auto datatype = static_cast<ncclDataType_t>(type);
-        cases.push_back({Kind::all_reduce, 46'500 / size_of(datatype) | 1, datatype,
+        cases.push_back({Kind::all_reduce, 52'500 / size_of(datatype) | 1, datatype,
                          static_cast<ncclRedOp_t>(op), 0, (type + op) % 2 == 0, op % 2 == 1,
                          cases.size()});
       }
@@ -227,7 +229,7 @@ TEST_P(Protocols, TakeSeveralRoundsOnFewLanes) {
   run_ranks(cluster, [&](TestRank& self) {
     for (const Kind kind : all_kinds()) {
       check(self, {.kind = kind,
-                   .count = flagged ? 2503U : 42'001U,
+                   .count = flagged ? 2503U : 90'001U,
                    .type = ncclInt64,
                    .root = 1,
                    .in_place = true});

@@ -144,7 +144,10 @@ TEST(CopyEngine, LeavesOtherCallsToTheKernel) {
 }
 
 TEST(CopyEngine, GivesWayWhileOneRankCaptures) {
-  const Cluster cluster{"no-p2p", 3, Spread::processes, {{"GPU_MAX_HW_QUEUES", "1"}}};
+  const Cluster cluster{"no-p2p",
+                        3,
+                        Spread::processes,
+                        {{"GPU_MAX_HW_QUEUES", "1"}, {"NCCL_GRAPH_MIXING_SUPPORT", "1"}}};
   run_ranks(counted(cluster), [](TestRank& self) {
     for (int captor = 0; captor < self.size; ++captor) {
       const CheckedCall call(self, {.kind = Kind::all_reduce, .count = 3000, .in_place = true});

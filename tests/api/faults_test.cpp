@@ -41,7 +41,7 @@ TEST_P(Faults, AWaitEndsAtItsDeadlineAndNamesThePeer) {
     in_child(with({{"RISER_TIMEOUT", "2"}}).environment(), [&] {
       const auto ranks = init_all(GetParam());
       if (GetParam().on_cards()) hip::hipSetDevice(0);
-      const CheckedCall call(ranks[0], {.kind = Kind::broadcast, .count = 1'000'000, .root = root});
+      const CheckedCall call(ranks[0], {.kind = Kind::broadcast, .count = 1'500'000, .root = root});
       EXPECT_EQ(outcome_of(ranks[0], call.start()), ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(nullptr),
                   AllOf(HasSubstr("rank 0 waited 2 s (RISER_TIMEOUT) in broadcast"),
@@ -78,6 +78,33 @@ TEST(Abort, DoesNotWaitBehindAnotherCommunicatorsKernel) {
     for (const CheckedCall& call : calls) EXPECT_NCCL(call.start());
     for (const TestRank& rank : stuck) EXPECT_NCCL(ncclCommAbort(rank.comm));
     EXPECT_HIP(hipDeviceSynchronize());
+  });
+}
+
+TEST(Abort, FreesNothingWhileThatWouldBlockALaunch) {
+  in_child({{"RISER_VGPU", "p2p:2"}, {"RISER_TIMEOUT", "10"}}, [] {
+    const auto free_vram = [] {
+      std::size_t free = 0;
+      std::size_t total = 0;
+      EXPECT_HIP(hipMemGetInfo(&free, &total));
+      return free;
+    };
+    const auto ranks = init_all({"p2p", 2});
+    const CheckedCall late(ranks[1], {Kind::all_reduce, 10});
+    select(ranks[0]);
+    const CheckedCall early(ranks[0], {Kind::all_reduce, 10});
+    const std::size_t before = free_vram();
+    const auto doomed = init_all({"p2p", 2});
+
+    EXPECT_NCCL(early.start());
+    for (const TestRank& rank : doomed) EXPECT_NCCL(ncclCommAbort(rank.comm));
+    // The first kernel ends only once this thread has got past this launch.
+    EXPECT_NCCL(early.start());
+    for (int i = 0; i < 2; ++i) EXPECT_NCCL(late.start());
+    for (const TestRank& rank : ranks) EXPECT_NCCL(rank.finish());
+    early.verify();
+    select(ranks[0]);
+    EXPECT_TRUE(eventually([&] { return free_vram() >= before; }));
   });
 }
 

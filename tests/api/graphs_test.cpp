@@ -4,7 +4,7 @@
 #include <deque>
 #include <thread>
 
-#include "tests/support/checked_call.hpp"
+#include "tests/support/outcomes.hpp"
 
 namespace riser::test {
 namespace {
@@ -79,8 +79,10 @@ TEST_P(Graphs, ReadInputsAndDeviceScalarsAtEachReplay) {
   });
 }
 
-TEST_P(Graphs, KeepTheirOrderWithCallsAndGraphsOnOtherStreams) {
-  run_ranks(GetParam(), [](TestRank& self) {
+TEST_P(Graphs, WithMixingKeepTheirOrderWithCallsAndGraphsOnOtherStreams) {
+  Cluster cluster = GetParam();
+  cluster.extra["NCCL_GRAPH_MIXING_SUPPORT"] = "1";
+  run_ranks(cluster, [](TestRank& self) {
     hipStream_t other = new_stream();
     const std::array calls{all_reduce(self, 1), all_reduce(self, 2)};
     std::array<hip::GraphExec, 2> graphs{};
@@ -101,6 +103,46 @@ TEST_P(Graphs, KeepTheirOrderWithCallsAndGraphsOnOtherStreams) {
       });
       for (const CheckedCall& call : calls) call.verify();
     }
+  });
+}
+
+TEST_P(Graphs, LeaveEagerCallsInOrderAcrossStreams) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    hipStream_t other = new_stream();
+    const std::array calls{all_reduce(self, 1), all_reduce(self, 2)};
+    expect_order_kept(self, other, [&] {
+      EXPECT_NCCL(calls[0].start());
+      EXPECT_NCCL(calls[1].start(other));
+    });
+    for (const CheckedCall& call : calls) call.verify();
+  });
+}
+
+TEST_P(Graphs, ThatAreStillQueuedEndBeforeTheirCommunicator) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    const CheckedCall call = all_reduce(self, 1);
+    hip::GraphExec graph = capture(self.stream, [&] { EXPECT_NCCL(call.start()); });
+    const auto dawdle = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(100)); };
+    EXPECT_HIP(hipLaunchHostFunc(self.stream, dawdle, nullptr));
+    EXPECT_HIP(hipGraphLaunch(graph, self.stream));
+    EXPECT_NCCL(ncclCommDestroy(std::exchange(self.comm, nullptr)));
+    EXPECT_HIP(hipStreamSynchronize(self.stream));
+    call.verify();
+  });
+}
+
+TEST_P(Graphs, EndBeforeTheirCommunicatorWhileAnotherIsBusy) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    TestRank other = self;
+    EXPECT_NCCL(ncclCommSplit(self.comm, 0, self.rank, &other.comm, nullptr));
+    const std::array calls{all_reduce(other, 1), all_reduce(self, 2)};
+    hip::GraphExec graph = capture(self.stream, [&] { EXPECT_NCCL(calls[1].start()); });
+    if (self.rank != 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    EXPECT_NCCL(calls[0].start());
+    EXPECT_HIP(hipGraphLaunch(graph, self.stream));
+    EXPECT_NCCL(ncclCommDestroy(std::exchange(self.comm, other.comm)));
+    EXPECT_NCCL(self.finish());
+    for (const CheckedCall& call : calls) call.verify();
   });
 }
 
@@ -171,19 +213,113 @@ TEST(Capture, RefusesAGroupThatIsOnlyPartlyCaptured) {
   });
 }
 
-TEST(Capture, AddsOnlyAKernelForEachCallWithoutMixing) {
-  run_ranks({"p2p", 2, Spread::processes, {{"NCCL_GRAPH_MIXING_SUPPORT", "0"}}},
-            [](TestRank& self) {
-              const CheckedCall call = all_reduce(self, 1);
-              EXPECT_HIP(hipStreamBeginCapture(self.stream, hip::CaptureMode::global));
-              for (int i = 0; i < 3; ++i) EXPECT_NCCL(call.start());
-              hip::Graph graph = nullptr;
-              std::size_t nodes = 0;
-              EXPECT_HIP(hipStreamEndCapture(self.stream, &graph));
-              EXPECT_HIP(hipGraphGetNodes(graph, nullptr, &nodes));
-              EXPECT_EQ(nodes, 3);
-            });
+TEST(Capture, AddsOnlyAKernelForEachCallUnlessGraphsAreMixed) {
+  for (const auto& [mixing, expected] : {std::pair{"", 3}, {"0", 3}, {"1", 8}}) {
+    const std::size_t wanted = expected;
+    run_ranks({"p2p", 2, Spread::processes, {{"NCCL_GRAPH_MIXING_SUPPORT", mixing}}},
+              [&](TestRank& self) {
+                const CheckedCall general = all_reduce(self, 1);
+                const CheckedCall small(self, {Kind::all_reduce, 500, ncclFloat16});
+                EXPECT_HIP(hipStreamBeginCapture(self.stream, hip::CaptureMode::global));
+                for (const CheckedCall* call : {&general, &small, &general})
+                  EXPECT_NCCL(call->start());
+                hip::Graph graph = nullptr;
+                std::size_t nodes = 0;
+                EXPECT_HIP(hipStreamEndCapture(self.stream, &graph));
+                EXPECT_HIP(hipGraphGetNodes(graph, nullptr, &nodes));
+                EXPECT_EQ(nodes, wanted);
+              });
+  }
 }
+
+/// By a small kernel of each shape, and by the general one with each protocol and channel.
+const Case kUnorderedCases[] = {{Kind::all_reduce, 500, ncclFloat32},
+                                {Kind::all_reduce, 16'000, ncclFloat32},
+                                {Kind::all_gather, 500},
+                                {Kind::all_reduce, 500},
+                                {Kind::all_reduce, 200'000},
+                                {.kind = Kind::shift, .count = 500, .root = 1}};
+
+class UnorderedReplays : public testing::TestWithParam<std::size_t> {
+ protected:
+  static Cluster cluster(Spread spread) {
+    return {"p2p", 3, spread, {{"NCCL_DEBUG", "none"}, {"RISER_TIMEOUT", "60"}}};
+  }
+
+  /// They differ only in their data.
+  static std::array<CheckedCall, 2> twins(const TestRank& self) {
+    Case other = kUnorderedCases[GetParam()];
+    other.seed = 1;
+    return {CheckedCall(self, kUnorderedCases[GetParam()]), CheckedCall(self, other)};
+  }
+};
+
+TEST_P(UnorderedReplays, FailIfRanksRunThemInDifferentOrders) {
+  for (const bool second_is_eager : {false, true}) {
+    run_ranks(cluster(Spread::processes), [&](TestRank& self) {
+      const auto calls = twins(self);
+      std::array<hip::GraphExec, 2> graphs{};
+      for (const int i : {0, 1})
+        graphs[i] = capture(self.stream, [&] { EXPECT_NCCL(calls[i].start()); });
+      for (const int turn : {0, 1}) {
+        const int i = self.rank == 1 ? 1 - turn : turn;
+        if (i == 1 && second_is_eager) {
+          std::ignore = calls[i].start();
+        } else {
+          EXPECT_HIP(hipGraphLaunch(graphs[i], self.stream));
+        }
+      }
+      // A rank whose own messages matched may hear of it a moment later.
+      EXPECT_TRUE(eventually([&] { return self.finish() != ncclSuccess; }));
+      EXPECT_THAT(ncclGetLastError(self.comm), testing::HasSubstr("NCCL_GRAPH_MIXING_SUPPORT"));
+      for (const CheckedCall& call : calls) EXPECT_TRUE(call.has_nothing_wrong());
+    });
+  }
+}
+
+TEST_P(UnorderedReplays, FailIfTheyOverlapOnACard) {
+  in_child(cluster(Spread::threads).environment(), [] {
+    const TestRank self = init_all(cluster(Spread::threads)).back();
+    const auto calls = twins(self);
+    hipStream_t other = new_stream();
+    hip::GraphExec graph = capture(other, [&] { EXPECT_NCCL(calls[1].start(other)); });
+    // No peer ever comes, so whichever starts first is still running when the other does.
+    EXPECT_NCCL(calls[0].start());
+    EXPECT_HIP(hipGraphLaunch(graph, other));
+    EXPECT_HIP(hipStreamSynchronize(other));
+    expect_error(self.finish(), ncclInvalidUsage, "ran at once on the card of rank 2");
+    EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("NCCL_GRAPH_MIXING_SUPPORT"));
+    for (const CheckedCall& call : calls) EXPECT_TRUE(call.has_nothing_wrong());
+  });
+}
+
+/// Each rank's two streams race, so any order and any overlap may come about.
+TEST_P(UnorderedReplays, NeverGiveWrongData) {
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    Cluster racing = cluster(Spread::processes);
+    racing.extra["RISER_VGPU_SEED"] = std::to_string(seed_of_this_test() + seed);
+    run_ranks(racing, [&](TestRank& self) {
+      const auto calls = twins(self);
+      const std::array streams{self.stream, new_stream()};
+      std::array<hip::GraphExec, 2> graphs{};
+      for (const int i : {0, 1})
+        graphs[i] = capture(streams[i], [&] { EXPECT_NCCL(calls[i].start(streams[i])); });
+      for (const int i : {0, 1}) {
+        EXPECT_HIP(hipGraphLaunch(graphs[i], streams[i]));
+        std::this_thread::sleep_for(std::chrono::milliseconds(seed * seed * (1 + self.rank)));
+      }
+      EXPECT_HIP(hipStreamSynchronize(streams[1]));
+      const bool succeeded = self.finish() == ncclSuccess;
+      for (const CheckedCall& call : calls) {
+        EXPECT_TRUE(call.has_nothing_wrong());
+        if (succeeded) call.verify();
+      }
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, UnorderedReplays,
+                         testing::Range<std::size_t>(0, std::size(kUnorderedCases)));
 
 }  // namespace
 }  // namespace riser::test

@@ -14,7 +14,9 @@ bool should_use_p2p(const Cluster& cluster, int writer, int reader) {
   if (cluster.rig == "one-way-p2p") return writer < reader;
   if (cluster.rig == "mixed") return writer != 3 && reader != 3;
   if (cluster.rig == "no-ipc") return cluster.spread == Spread::threads;
-  return cluster.rig == "p2p";
+  if (cluster.rig == "hidden-peers") return cluster.spread == Spread::processes;
+  return cluster.rig == "p2p" || cluster.rig == "reordering-p2p" || cluster.rig == "no-hdp" ||
+         cluster.rig == "write-only-p2p";
 }
 
 class Rigs : public testing::TestWithParam<Cluster> {};
@@ -36,8 +38,8 @@ TEST_P(Rigs, UseP2pForJustThePairsThatPassTheTest) {
     std::vector<std::uint64_t> before(self.size);
     for (int peer = 0; peer < self.size; ++peer)
       before[peer] = riser_vgpu_traffic(self.rank, peer).payload_written;
-    // Small, so every rank writes to every other, but too large for flagged words.
-    check(self, {Kind::all_reduce, 4000});
+    // Every rank writes to every other, and too much for flagged words.
+    check(self, {Kind::all_to_all, 20'000});
     for (int peer = 0; peer < self.size; ++peer) {
       const bool used = riser_vgpu_traffic(self.rank, peer).payload_written != before[peer];
       EXPECT_TRUE(peer == self.rank || used == should_use_p2p(GetParam(), self.rank, peer))
@@ -67,12 +69,27 @@ TEST(PathTest, LogsWhyAPairFallsBack) {
     expect_logged(rig, "", warning + "the path test failed: writes never became visible");
   expect_logged("corrupt-p2p", "",
                 warning + "the path test failed: written data arrived stale or corrupt");
-  expect_logged("write-only-p2p", "", warning + "the path test failed: remote reads");
   expect_logged("no-ipc", "", warning + "the receiver cannot export VRAM");
-  expect_logged("no-hdp", "info",
-                "rank 1 to rank 0 by host: the receiver has no HDP flush register");
-  expect_logged("hidden-peers", "info", "rank 1 to rank 0 by host: card 0000:03:00.0 is hidden");
+  expect_logged("reordering-no-hdp", "", "and the sender has no HDP flush register");
+  expect_logged("reordering-p2p", "info", "the path test shows that it needs the HDP flush");
   expect_logged("mixed", "info", "rank 1 to rank 0 by host: the driver refuses peer access");
+}
+
+TEST(PathTest, KeepsTheFlushForJustTheCardsThatReorder) {
+  for (const std::string rig : {"p2p", "reordering-p2p", "rarely-reordering-p2p"}) {
+    for (const Cluster& cluster :
+         under_seeds({rig, 3, Spread::threads, {{"NCCL_PROTO", "Simple"}}})) {
+      run_ranks(cluster, [&](TestRank& self) {
+        const int next = (self.rank + 1) % self.size;
+        const std::uint64_t before = riser_vgpu_traffic(self.rank, next).flags_written;
+        check(self, {Kind::all_reduce, 100});
+        constexpr std::uint64_t kFlagAndCredit = 16;
+        EXPECT_EQ(riser_vgpu_traffic(self.rank, next).flags_written - before,
+                  kFlagAndCredit + (rig == "p2p" ? 0 : sizeof(std::uint32_t)))
+            << rig;
+      });
+    }
+  }
 }
 
 TEST(PathTest, FailsInitialisationWhenEvenHostMemoryIsStale) {
@@ -85,7 +102,7 @@ TEST(PathTest, FailsInitialisationWhenEvenHostMemoryIsStale) {
   }));
 }
 
-TEST(PathTest, WorksWhenEachProcessIsShownOneCard) {
+TEST(PathTest, KeepsP2pWhenEachProcessIsShownOneCard) {
   const IdSource source;
   const ncclUniqueId& id = source.id();
   EXPECT_TRUE(children_pass(3, {{"RISER_VGPU", "p2p:3"}}, [&](int rank) {
@@ -93,7 +110,10 @@ TEST(PathTest, WorksWhenEachProcessIsShownOneCard) {
     setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1);
     TestRank self{rank, 3, true};
     EXPECT_NCCL(ncclCommInitRank(&self.comm, 3, id, rank));
+    const std::uint64_t staged = riser_vgpu_traffic(0, -1).payload_written;
     check_together(self, random_cases(1, 10, 3, 30'000), false);
+    check(self, {Kind::all_reduce, 100'000});
+    EXPECT_EQ(riser_vgpu_traffic(0, -1).payload_written, staged) << "it must keep to p2p";
   }));
 }
 

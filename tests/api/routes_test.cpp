@@ -67,7 +67,7 @@ TEST(Routes, NoCollectiveReadsAPeerOrStagesInHostMemoryOnP2p) {
       const std::uint64_t of_path_tests = forbidden_bytes();
       EXPECT_GT(of_path_tests, 0);
       for (int kind = 0; kind < kKindCount; ++kind) {
-        for (const std::size_t count : {3, 5000}) {
+        for (const std::size_t count : {3, 50'000}) {
           check_from_one_thread({ranks},
                                 {{.kind = static_cast<Kind>(kind), .count = count, .root = 1}});
           ASSERT_EQ(forbidden_bytes(), of_path_tests) << algorithm << ' ' << kind << ' ' << count;
@@ -107,7 +107,8 @@ TEST(Routes, AQueueWithSeveralReadersIsWrittenToHostMemoryOnce) {
 /// By card, then home: what one allreduce with the default settings moves.
 using Matrix = std::vector<std::map<int, RiserVgpuTraffic>>;
 
-Matrix traffic_of_all_reduce(const std::vector<TestRank>& ranks, std::size_t bytes) {
+Matrix traffic_of_all_reduce(const std::vector<TestRank>& ranks, std::size_t bytes,
+                             ncclDataType_t type = ncclInt64) {
   const auto snapshot = [&] {
     Matrix matrix(ranks.size());
     for (const TestRank& self : ranks) {
@@ -117,7 +118,7 @@ Matrix traffic_of_all_reduce(const std::vector<TestRank>& ranks, std::size_t byt
     return matrix;
   };
   const Matrix before = snapshot();
-  check_from_one_thread({ranks}, {{Kind::all_reduce, bytes / 8, ncclInt64}});
+  check_from_one_thread({ranks}, {{Kind::all_reduce, bytes / size_of(type), type}});
   Matrix moved = snapshot();
   for (std::size_t card = 0; card < moved.size(); ++card) {
     for (auto& [home, traffic] : moved[card]) {
@@ -136,20 +137,21 @@ class LinkSweep : public testing::TestWithParam<Cluster> {};
 TEST_P(LinkSweep, SmallAllReducesCrossOnce) {
   in_child(GetParam().environment(), [] {
     const auto ranks = init_all(GetParam());
-    for (const std::size_t bytes : {8, 1024, 16'384}) {
-      const bool flagged = bytes <= 1024;
+    for (const std::size_t bytes : {8, 1024}) {
       const Matrix moved = traffic_of_all_reduce(ranks, bytes);
       for (const TestRank& self : ranks) {
         for (const auto& [home, traffic] : moved[self.rank]) {
           if (home == self.rank) continue;
           const std::size_t copies = (home == kHost) == (GetParam().rig == "no-p2p") ? 1 : 0;
 
+          constexpr std::size_t kJournal = 280;
           constexpr std::size_t kSignature = sizeof(std::uint64_t[2]);
-          EXPECT_EQ(traffic.payload_written, flagged ? 0 : copies * (bytes + kSignature));
-          const std::size_t words = flagged ? copies * 2 * (bytes + kSignature) : 0;
-          // Beside them go a credit, a flag and a flush, or to the host, credits and the journal.
+          EXPECT_EQ(traffic.payload_written, 0);
+          const std::size_t words = copies * 2 * (bytes + kSignature);
+          // Beside them goes a credit, or to the host, credits and the journal.
           EXPECT_GE(traffic.flags_written, words);
-          EXPECT_LE(traffic.flags_written, words + (home == kHost ? 160 : 20));
+          EXPECT_LE(traffic.flags_written,
+                    words + (home == kHost ? kJournal + 8 * (self.size - 1) : 8));
         }
       }
     }
@@ -221,15 +223,17 @@ TEST(SchemeSweep, EachMovesWithinTwoPercentOfItsLeast) {
 
 /// Queues start 16 messages before their counters wrap.
 TEST(Routes, FlaggedSlotsAreOverwrittenWholeWhenTheirFlagsStartAgain) {
-  in_child({{"RISER_VGPU", "p2p:2"}}, [] {
-    const auto ranks = init_all({"p2p", 2});
-    for (int message = -16; message < 8; ++message) {
-      const bool first_lap = message >= 0 && message < 4;
-      EXPECT_EQ(traffic_of_all_reduce(ranks, 8)[0][1].flags_written,
-                2 * (first_lap ? 1792 : 8) + 32 + 8)
-          << message;
-    }
-  });
+  for (const ncclDataType_t type : {ncclInt64, ncclFloat32}) {  // By each kernel.
+    in_child({{"RISER_VGPU", "p2p:2"}}, [&] {
+      const auto ranks = init_all({"p2p", 2});
+      for (int message = -16; message < 8; ++message) {
+        const bool first_lap = message >= 0 && message < 4;
+        EXPECT_EQ(traffic_of_all_reduce(ranks, 8, type)[0][1].flags_written,
+                  2 * (first_lap ? 1792 : 8) + 32 + 8)
+            << message;
+      }
+    });
+  }
 }
 
 TEST(Memory, OfEightCardsStaysWithin64MiBOfVramEach) {

@@ -45,6 +45,11 @@ for target in gfx1030 gfx1100 gfx1201; do
   expect "is missing" primitives "$bad" -DFLAW=0
 
   expect "" fast "$slow"
+  expect "instructions for its passes" fast "$slow" -DLONG_PASS
+  expect "bytes of code" fast "$slow" -DSMALL_FLAW=1
+  expect "to first store, where 80" fast "$slow" -DSMALL_FLAW=2
+  expect "in longest wave, where 300" fast "$slow" -DSMALL_FLAW=3
+  expect "counts 2 barriers" fast "$slow" -DSMALL_FLAW=4
   expect "too few loads in flight (1)" fast "$slow" -DSERIAL_LOADS
   expect "under 128 bits" fast "$slow" -DNARROW_STORE
   expect "3 round trips" fast "$slow" -DPOINTER_CHASE
@@ -59,6 +64,11 @@ expect "where 96 should do" fast "$slow" -DGREEDY
 expect "" collective "$slow" -DGREEDY
 expect "riser_collectives is missing" fast "$bad" -DFLAW=0
 expect "3 round trips" fast "$slow" -DAWAITED_STORE
+expect "136 bytes of arguments" fast "$slow" -DSMALL_FLAW=5
+expect "acts on a whole cache" fast "$slow" -DSMALL_FLAW=6
+expect "loads in flight, so" fast "$slow" -DSMALL_FLAW=7
+expect "riser_small_all_gather waits for 3 round trips" fast "$slow" -DSMALL_FLAW=8
+expect "read-modify-write atomic" collective "$bad" -DFLAW=8
 expect "marks no bulk loop" fast "$slow" -DUNMARKED
 expect "marks no way to a first store" fast "$slow" -DALL_ASIDE
 

@@ -1,5 +1,6 @@
 // Each of these has one flaw that the audit must find. FLAW chooses it.
 #include "riser/device.hpp"
+#include "transports/ccnuma/compiler_hints.hpp"
 
 using namespace riser::device;
 
@@ -33,4 +34,10 @@ RISER_KERNEL(unawaited, 64, std::uint64_t* flag) {
 }
 #elif FLAW == 7
 RISER_KERNEL(greedy, 64, int /*unused*/) { asm volatile("" ::: "v200"); }
+#elif FLAW == 8
+RISER_KERNEL(half_marked, 64, std::uint64_t* word) {
+  RISER_OWN_VRAM();
+  compare_exchange(word, 0, 1);
+  compare_exchange(word + 1, 0, 1);
+}
 #endif

@@ -1,8 +1,38 @@
-// A kernel that passes the audit's rules for speed. Each macro gives it one flaw.
+// Kernels that pass the audit's rules for speed. Each macro gives them one flaw.
 #include "transports/ccnuma/compiler_hints.hpp"
 
 using namespace riser;
 using device::Pack;
+
+#define RISER_IDLE(count) asm volatile(".rept " #count "\ns_nop 1\n.endr" ::: "memory")
+
+namespace {
+
+RISER_DEVICE void move(Pack* packs, std::uint64_t count) {
+  RISER_NO_UNROLL
+  for (Pack* at = packs + ccnuma::thread_in_row(); at < packs + count; at += 256) {
+#ifndef UNMARKED
+    RISER_MARK(whole_begin);
+#endif
+    Pack sum{};
+    for (int i = 0; i < 4; ++i) {
+      sum += device::load<Pack>(at + 64 * i);
+#ifdef SERIAL_LOADS
+      asm volatile("" : "+v"(sum)::"memory");
+#endif
+    }
+#ifdef NARROW_STORE
+    device::store(at + 1, sum[0]);
+#endif
+#ifdef LONG_PASS
+    RISER_IDLE(100);
+#endif
+    device::store(at, sum);
+    RISER_MARK(bulk_end);
+  }
+}
+
+}  // namespace
 
 RISER_KERNEL(riser_collectives, 64, Pack* packs, std::uint64_t* words) {
   std::uint64_t* mine = words + ccnuma::thread_in_row();
@@ -24,22 +54,54 @@ RISER_KERNEL(riser_collectives, 64, Pack* packs, std::uint64_t* words) {
   RISER_MARK(first_store);
   device::store_system(mine, word);
 
-  RISER_NO_UNROLL
-  for (Pack* at = packs + ccnuma::thread_in_row(); at < packs + word; at += 256) {
-#ifndef UNMARKED
-    RISER_MARK(bulk_begin);
+  ccnuma::unrolled<4>([&](std::uint32_t) RISER_INLINE { move(packs, word); });
+}
+
+#ifndef SMALL_FLAW
+#define SMALL_FLAW 0
 #endif
-    Pack sum{};
-    for (int i = 0; i < 4; ++i) {
-      sum += device::load<Pack>(at + 64 * i);
-#ifdef SERIAL_LOADS
-      asm volatile("" : "+v"(sum)::"memory");
-#endif
-    }
-#ifdef NARROW_STORE
-    device::store(at + 1, sum[0]);
-#endif
-    device::store(at, sum);
-    RISER_MARK(bulk_end);
+
+struct Arguments {
+  std::uint64_t* words[SMALL_FLAW == 5 ? 17 : 16];
+};
+
+namespace {
+
+RISER_DEVICE void run_small(const Arguments& arguments) {
+  std::uint64_t* mine = arguments.words[0] + ccnuma::thread_in_row();
+  if (ccnuma::uniform(ccnuma::thread_in_row()) >= 32) {
+    RISER_MARK(attendants);
+    if (SMALL_FLAW == 3) RISER_IDLE(300);
+    return device::detail::lds_barrier();
+  }
+  if (SMALL_FLAW == 2) RISER_IDLE(80);
+  std::uint64_t word = device::load_system(mine);
+  if (SMALL_FLAW == 8) word = device::load_system(mine + word);
+  device::store_system(mine, word);
+  RISER_MARK(movers);
+  std::uint64_t words[SMALL_FLAW == 7 ? 2 : 14];
+  RISER_UNROLL
+  for (std::uint64_t& each : words) each = device::load_system(mine += 32);
+  for (const std::uint64_t each : words) word ^= ccnuma::unhoisted(each);
+  device::store(mine, word);
+  device::detail::lds_barrier();
+  if (SMALL_FLAW == 4) device::detail::lds_barrier();
+  if (SMALL_FLAW == 6) device::release();
+  if (SMALL_FLAW == 1 && word == 0) {
+    RISER_MARK(aside);
+    RISER_IDLE(2048);
   }
 }
+
+}  // namespace
+
+#define RISER_SMALL_KERNEL(name) \
+  RISER_KERNEL(riser_small_##name, 64, const Arguments arguments) { run_small(arguments); }
+
+RISER_SMALL_KERNEL(one_shot_half)
+RISER_SMALL_KERNEL(one_shot_bfloat16)
+RISER_SMALL_KERNEL(one_shot_float)
+RISER_SMALL_KERNEL(two_shot_half)
+RISER_SMALL_KERNEL(two_shot_bfloat16)
+RISER_SMALL_KERNEL(two_shot_float)
+RISER_SMALL_KERNEL(all_gather)

@@ -106,6 +106,9 @@ Status hipDeviceGetAttribute(int* value, Attribute attribute, int /*card*/) {
   return serve([&] {
     if (attribute == Attribute::wall_clock_khz) {
       *value = 1'000'000;
+    } else if (attribute == Attribute::multiprocessor_count) {
+      check(cudaDeviceGetAttribute(value, cudaDevAttrMultiProcessorCount, 0));
+      *value /= kCards;
     } else if (attribute == Attribute::hdp_flush_register) {
       *reinterpret_cast<void**>(value) = gpu().flush_word();
     } else {
@@ -251,6 +254,18 @@ Status hipModuleLaunchKernel(Function function, unsigned groups_x, unsigned grou
     gpu().launch(*reinterpret_cast<const bridge::Kernel*>(function), {groups_x, groups_y, groups_z},
                  {threads_x, threads_y, threads_z}, arguments, shared_bytes, native(stream));
   });
+}
+
+/// CUDA gives a launch no event, so here that is recorded after it.
+Status hipExtModuleLaunchKernel(Function function, unsigned grid_x, unsigned grid_y,
+                                unsigned grid_z, unsigned threads_x, unsigned threads_y,
+                                unsigned threads_z, std::size_t shared_bytes, Stream stream,
+                                void** arguments, void** extra, Event /*start*/, Event stop,
+                                unsigned /*flags*/) {
+  const Status status = hipModuleLaunchKernel(
+      function, grid_x / threads_x, grid_y / threads_y, grid_z / threads_z, threads_x, threads_y,
+      threads_z, static_cast<unsigned>(shared_bytes), stream, arguments, extra);
+  return status == Status::success && stop != nullptr ? hipEventRecord(stop, stream) : status;
 }
 }
 

@@ -29,7 +29,8 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::Field;
 
-constexpr std::string_view kLaunch = "hipModuleLaunchKernel";
+constexpr std::string_view kLaunch = "hipExtModuleLaunchKernel";
+constexpr std::string_view kPlainLaunch = "hipModuleLaunchKernel";
 constexpr std::string_view kRecord = "hipEventRecord";
 constexpr std::string_view kWait = "hipStreamWaitEvent";
 
@@ -38,7 +39,8 @@ struct Demands {
   std::vector<std::string_view> calls;  ///< All but those that only ask, or select a card.
   int allocations = 0;
   unsigned workgroups = 0;
-  Work work{};
+  bool is_small = false;
+  Work work{};  ///< Of the general kernel.
 };
 
 Demands demands_of(const std::function<void()>& body) {
@@ -49,7 +51,9 @@ Demands demands_of(const std::function<void()>& body) {
     if (!free.contains(call.name)) demands.calls.push_back(call.name);
     if (call.name != kLaunch) return;
     demands.workgroups = call.workgroups;
-    demands.work = static_cast<const WorkList*>(call.first_argument)->short_list[0];
+    demands.is_small = call.kernel.starts_with("riser_small_");
+    if (!demands.is_small)
+      demands.work = static_cast<const WorkList*>(call.first_argument)->short_list[0];
   });
   allocations = 0;
   body();
@@ -89,20 +93,20 @@ std::ostream& operator<<(std::ostream& out, const Demands& demands) {
 
 auto all_call(auto... names) { return Each(Field(&Demands::calls, ElementsAre(names...))); }
 
-TEST(Enqueue, TakesOneLaunchAndOneEventAndAllocatesNothing) {
+TEST(Enqueue, TakesOneLaunchAndAllocatesNothing) {
   for (const Cluster& cluster : {Cluster{"p2p", 3}, Cluster{"no-p2p", 3}}) {
     in_child(cluster.environment(), [&] {
       const auto ranks = init_all(cluster);
       for (int kind = 0; kind < static_cast<int>(Kind::shift); ++kind) {
-        for (const std::size_t count : {2, 10'000}) {
-          const auto demands = run(ranks, {static_cast<Kind>(kind), count});
-          EXPECT_THAT(demands, all_call(kLaunch, kRecord)) << kind << ' ' << count;
+        for (const std::size_t count : {2, 20'000}) {
+          const auto demands =
+              run(ranks, {static_cast<Kind>(kind), count, count == 2 ? ncclFloat32 : ncclInt64});
+          EXPECT_THAT(demands, all_call(kLaunch)) << kind << ' ' << count;
           EXPECT_THAT(demands, Each(Field(&Demands::allocations, 0))) << kind << ' ' << count;
         }
       }
-      EXPECT_THAT(run(ranks, {Kind::all_reduce, 2}, true), all_call(kLaunch, kRecord));
-      EXPECT_THAT(run(ranks, {.kind = Kind::shift, .count = 2, .root = 1}),
-                  all_call(kLaunch, kRecord));
+      EXPECT_THAT(run(ranks, {Kind::all_reduce, 2}, true), all_call(kLaunch));
+      EXPECT_THAT(run(ranks, {.kind = Kind::shift, .count = 2, .root = 1}), all_call(kLaunch));
     });
   }
 }
@@ -115,45 +119,81 @@ TEST(Enqueue, TheSpyNoticesAllocations) {
   });
 }
 
-TEST(Enqueue, WaitsForOneEventAfterAChangeOfStreamAndOneAfterACapture) {
+void change_streams(std::vector<TestRank>& ranks) {
+  for (TestRank& rank : ranks) {
+    select(rank);
+    rank.stream = new_stream();
+  }
+}
+
+void capture_once(const std::vector<TestRank>& ranks, const Case& spec) {
+  for (const TestRank& rank : ranks) {
+    select(rank);
+    const CheckedCall call(rank, spec);
+    EXPECT_HIP(hipGraphExecDestroy(capture(rank.stream, [&] { EXPECT_NCCL(call.start()); })));
+  }
+}
+
+TEST(Enqueue, WaitsForAnEventOnlyAfterAChangeOfStream) {
   in_child({{"RISER_VGPU", "p2p:2"}}, [] {
     auto ranks = init_all({"p2p", 2});
-    const auto change_streams = [&] {
-      for (TestRank& rank : ranks) {
-        select(rank);
-        rank.stream = new_stream();
-      }
-    };
     const Case spec{Kind::all_reduce, 2};
     run(ranks, spec);
-    change_streams();
-    EXPECT_THAT(run(ranks, spec), all_call(kWait, kLaunch, kRecord));
-    EXPECT_THAT(run(ranks, spec), all_call(kLaunch, kRecord));
-
-    for (const TestRank& rank : ranks) {
-      select(rank);
-      const CheckedCall call(rank, spec);
-      EXPECT_HIP(hipGraphExecDestroy(capture(rank.stream, [&] { EXPECT_NCCL(call.start()); })));
-    }
-    EXPECT_THAT(run(ranks, spec), all_call(kWait, kLaunch, kRecord));
-    change_streams();
-    EXPECT_THAT(run(ranks, spec), all_call(kWait, kWait, kLaunch, kRecord));
+    change_streams(ranks);
+    EXPECT_THAT(run(ranks, spec), all_call(kWait, kLaunch));
+    EXPECT_THAT(run(ranks, spec), all_call(kLaunch));
+    capture_once(ranks, spec);
+    EXPECT_THAT(run(ranks, spec), all_call(kLaunch));
   });
 }
 
-TEST(Enqueue, ASmallMessageTakesOneWorkgroup) {
-  in_child({{"RISER_VGPU", "p2p:4"}}, [] {
-    const auto ranks = init_all({"p2p", 4});
-    for (int kind = 0; kind < static_cast<int>(Kind::shift); ++kind) {
-      for (const std::size_t count : {1U, kFlaggedChunkBytes / 4}) {
-        EXPECT_THAT(run(ranks, {static_cast<Kind>(kind), count}),
-                    Each(Field(&Demands::workgroups, 1)))
-            << kind << ' ' << count;
-      }
-    }
-    EXPECT_THAT(run(ranks, {Kind::broadcast, 1 << 15}),
-                Each(Field(&Demands::workgroups, kMaxLanes)));
+TEST(Enqueue, WithGraphMixingRecordsAnEventAndWaitsForTheReplays) {
+  in_child({{"RISER_VGPU", "p2p:2"}, {"NCCL_GRAPH_MIXING_SUPPORT", "1"}}, [] {
+    auto ranks = init_all({"p2p", 2});
+    const Case spec{Kind::all_reduce, 2};
+    EXPECT_THAT(run(ranks, spec), all_call(kPlainLaunch, kRecord));
+    capture_once(ranks, spec);
+    EXPECT_THAT(run(ranks, spec), all_call(kWait, kPlainLaunch, kRecord));
+    change_streams(ranks);
+    EXPECT_THAT(run(ranks, spec), all_call(kWait, kWait, kPlainLaunch, kRecord));
   });
+}
+
+TEST(Enqueue, TheHotCallsTakeSmallKernels) {
+  for (const Cluster& cluster : {Cluster{"p2p", 2}, Cluster{"no-p2p", 3}, Cluster{"mixed", 8}}) {
+    in_child(cluster.environment(), [&] {
+      const auto ranks = init_all(cluster);
+      const auto are_small = [](bool small) { return Each(Field(&Demands::is_small, small)); };
+      for (const ncclDataType_t type : {ncclFloat16, ncclBfloat16, ncclFloat32}) {
+        for (const std::size_t count : {2, 8192})
+          EXPECT_THAT(run(ranks, {Kind::all_reduce, count, type}), are_small(true)) << count;
+      }
+      EXPECT_THAT(run(ranks, {Kind::all_gather, 1000, ncclUint8}), are_small(true));
+      EXPECT_THAT(run(ranks, {Kind::all_reduce, 2, ncclFloat32, ncclMax}), are_small(false));
+      EXPECT_THAT(run(ranks, {Kind::all_reduce_with_bias, 2, ncclFloat32}), are_small(false));
+    });
+  }
+}
+
+TEST(Enqueue, ACallGetsWorkgroupsByItsSizeUpToTheCountOfProcessors) {
+  for (const unsigned processors : {14, 32, 48}) {
+    in_child({{"RISER_VGPU", "p2p:2"}, {"RISER_VGPU_PROCESSORS", std::to_string(processors)}}, [&] {
+      const auto ranks = init_all({"p2p", 2});
+      const auto expect_groups = [&](Kind kind, std::size_t bytes, unsigned groups) {
+        EXPECT_THAT(run(ranks, {kind, bytes / 4, ncclFloat32}),
+                    Each(Field(&Demands::workgroups, groups)))
+            << static_cast<int>(kind) << ' ' << bytes;
+      };
+      for (int kind = 0; kind < static_cast<int>(Kind::shift); ++kind) {
+        for (const std::size_t bytes : {4U, kFlaggedChunkBytes})
+          expect_groups(static_cast<Kind>(kind), bytes, 1);
+      }
+      expect_groups(Kind::all_reduce, 4 << 10, 3);
+      expect_groups(Kind::all_reduce, 16 << 10, 10);
+      expect_groups(Kind::all_reduce, 56 << 10, processors == 14 ? 11 : kMaxLanes);
+      expect_groups(Kind::all_reduce, 128 << 10, kBulkLanes);
+    });
+  }
 }
 
 /// The cards that a kernel writes to, in the order of the tables that it was given.
@@ -162,7 +202,7 @@ std::vector<int> destinations_of(const Work& work) {
   for (const BoundStep& step : from_card(work.steps + work.job.first_step, work.job.step_count)) {
     for (std::uint32_t i = 0; i < step.target_count; ++i) {
       if (!is_queue(step.targets[i])) continue;
-      const auto end = from_card(work.endpoints + step.targets[i] * kEndpointsPerEnd, 1).front();
+      const auto end = from_card(work.ends + step.targets[i], 1).front().bulk[0];
       hip::PointerAttributes attributes{};
       EXPECT_HIP(hipPointerGetAttributes(&attributes, end.slots));
       cards.push_back(attributes.device);
@@ -180,7 +220,7 @@ TEST(Enqueue, NoTwoCardsWriteToOneInTheSameTurn) {
       for (const Kind kind :
            {Kind::all_reduce, Kind::all_gather, Kind::reduce_scatter, Kind::all_to_all}) {
         std::map<int, std::set<int>> by_turn;
-        for (const Demands& rank : run(ranks, {kind, 1000})) {
+        for (const Demands& rank : run(ranks, {kind, 4001, ncclUint8})) {
           int turn = 0;
           for (const int card : destinations_of(rank.work)) by_turn[turn++].insert(card);
         }

@@ -32,7 +32,7 @@ void change(FuzzedDataProvider& input, const Board& board) {
     case 2:
       return scribble(input, &log, sizeof log);
     default:
-      std::ranges::fill(log.finished, log.started++);
+      std::ranges::fill(log.finished_lanes, log.started++);
       const ccnuma::Tag bits{input.ConsumeIntegral<std::uint64_t>(),
                              input.ConsumeIntegral<std::uint32_t>()};
       log.recent[log.started % ChannelLog::kRecent] =

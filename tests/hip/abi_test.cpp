@@ -8,6 +8,9 @@
 #define __HIP_PLATFORM_AMD__  // NOLINT(bugprone-reserved-identifier)
 #include <hip/hip_runtime_api.h>
 
+// It builds on the other.
+#include <hip/hip_ext.h>
+
 namespace riser::hip {
 namespace {
 

@@ -49,10 +49,12 @@ INSTANTIATE_TEST_SUITE_P(
 
 /// The flaw that the verifier finds in a ring of four, after `damage` to its plans.
 std::optional<std::string> flaw_after(Scenario scenario,
-                                      const std::function<void(std::vector<Plan>&)>& damage) {
+                                      const std::function<void(std::vector<Plan>&)>& damage,
+                                      bool marks_inputs = false) {
   const auto recipe = std::ranges::find(ring_recipes(), scenario.collective, &Recipe::collective);
   const Ring ring({0, 1, 2, 3});
   std::vector<Plan> plans = plans_of(*recipe, {ring});
+  for (Plan& plan : plans) plan.marks_inputs = marks_inputs;
   damage(plans);
   scenario.chunks = 40;
   return find_flaw(ring, plans, scenario);
@@ -93,6 +95,22 @@ TEST(Verifier, FindsTheWrongBlockOfAnInput) {
 TEST(Verifier, FindsAnAverageThatIsNeverDivided) {
   EXPECT_THAT(flaw_after(kAllReduce, [](auto& plans) { plans[0].steps[3].finishes = false; }),
               Optional(HasSubstr("never finished")));
+}
+
+TEST(Verifier, FindsAnInputThatAnAverageWouldScaleTwiceOrNever) {
+  EXPECT_THAT(flaw_after(
+                  kAllReduce, [](auto& plans) { plans[0].steps[1].peer_inputs = 0; }, true),
+              Optional(HasSubstr("twice or never")));
+  EXPECT_THAT(flaw_after(
+                  kAllReduce, [](auto& plans) { plans[0].steps[2].peer_inputs = 1; }, true),
+              Optional(HasSubstr("twice or never")));
+}
+
+TEST(Verifier, FindsStepsThatMustNotWaitTogether) {
+  const auto join_the_first_two = [](std::vector<Plan>& plans) {
+    for (Plan& plan : plans) plan.steps[1].joins_previous = true;
+  };
+  EXPECT_THAT(flaw_after(kAllReduce, join_the_first_two), Optional(HasSubstr("deadlock")));
 }
 
 TEST(Verifier, FindsDeadlocks) {

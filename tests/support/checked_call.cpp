@@ -163,6 +163,16 @@ void CheckedCall::verify() const {
   }
 }
 
+testing::AssertionResult CheckedCall::has_nothing_wrong() const {
+  const Bytes output = receive_->read();
+  for (std::size_t i = 0; i < output.size(); ++i) {
+    if (output[i] != expected_[i] && output[i] != initial_[i] && output[i] != std::byte{0xff})
+      return testing::AssertionFailure()
+             << "byte " << i << " of rank " << self_.rank << " is wrong";
+  }
+  return testing::AssertionSuccess();
+}
+
 Gate::Gate(hipStream_t stream) {
   EXPECT_HIP(hipLaunchHostFunc(
       stream, [](void* opened) { static_cast<std::future<void>*>(opened)->wait(); }, &opened_));

@@ -49,6 +49,8 @@ class CheckedCall {
   void reset() const;
   /// Also checks that the input is unchanged.
   void verify() const;
+  /// After a failure: each byte of the output is right, or spoiled, or as it was.
+  [[nodiscard]] testing::AssertionResult has_nothing_wrong() const;
 
  private:
   void make_buffers(const Bytes& bias);

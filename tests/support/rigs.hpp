@@ -12,8 +12,9 @@ namespace riser::test {
 inline std::vector<Cluster> every_rig() {
   std::vector<Cluster> clusters;
   for (const Spread spread : {Spread::threads, Spread::processes}) {
-    for (const char* rig : {"p2p", "no-p2p", "stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p",
-                            "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed"}) {
+    for (const char* rig :
+         {"p2p", "no-p2p", "stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p", "write-only-p2p",
+          "no-ipc", "no-hdp", "hidden-peers", "mixed", "reordering-p2p", "reordering-no-hdp"}) {
       clusters.push_back({rig, 4, spread});
     }
   }
@@ -22,6 +23,7 @@ inline std::vector<Cluster> every_rig() {
   }
   clusters.push_back({"p2p", 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1030"}}});
   clusters.push_back({"busy-stale-p2p", 4});
+  clusters.push_back({"busy-stale-no-hdp", 4});
   return clusters;
 }
 

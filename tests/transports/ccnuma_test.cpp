@@ -16,12 +16,25 @@ using testing::ElementsAre;
 
 constexpr Geometry kGeometry{.lanes = 2, .slots = 4, .slot_bytes = 1024};
 
+struct Queue {
+  int writer;
+  std::vector<int> readers;
+};
+
+std::vector<QueueSpec> specs_of(const std::vector<Queue>& queues) {
+  std::vector<QueueSpec> specs;
+  for (const Queue& queue : queues) {
+    QueueSpec& spec = specs.emplace_back(QueueSpec{queue.writer, queue.readers, {}});
+    spec.geometries.values.fill({kGeometry});
+  }
+  return specs;
+}
+
 /// Real memory for every window of a placement.
 class Machine {
  public:
-  Machine(const std::vector<QueueSpec>& queues, int ranks,
-          const Placement::TransportOf& transport_of)
-      : placement(queues, ranks, transport_of, {&kGeometry, 1}), windows(ranks), registers(ranks) {
+  Machine(const std::vector<Queue>& queues, int ranks, const Placement::TransportOf& transport_of)
+      : placement(specs_of(queues), ranks, transport_of), windows(ranks), registers(ranks) {
     for (int rank = 0; rank < ranks; ++rank) {
       for (const Transport home : {Transport::p2p, Transport::host}) {
         memory_.push_back(Mapping::anonymous(placement.window_bytes(rank, home) +
@@ -151,7 +164,7 @@ TEST(SpareBuffers, LetARankWriteWhereItLastRead) {
 }
 
 TEST(SpareBuffers, NeverLetTwoMessagesShareABuffer) {
-  const std::vector<QueueSpec> specs{{0, {1}}, {1, {0}}, {1, {2}}, {2, {0}}, {2, {0, 1}}};
+  const std::vector<Queue> specs{{0, {1}}, {1, {0}}, {1, {2}}, {2, {0}}, {2, {0, 1}}};
   const Machine machine(specs, 3, through_host);
   std::array spares{machine.spares(0), machine.spares(1), machine.spares(2)};
   struct End {

@@ -20,7 +20,8 @@ constexpr ccnuma::Geometry kGeometry{.lanes = 2, .slots = 4, .slot_bytes = 1024}
 
 HostQueue queue_in(std::byte* mirror, std::uint32_t lane) {
   const ccnuma::MirrorLane at(mirror, kGeometry, lane);
-  return {{at.slots, at.credit, nullptr, 1, ccnuma::kFirstMessage, ccnuma::kFirstMessage},
+  return {{at.slots, at.credit, nullptr, 1, kGeometry.slot_bytes, ccnuma::kFirstMessage,
+           ccnuma::kFirstMessage},
           kGeometry};
 }
 

@@ -28,19 +28,50 @@ bool queues_pass(Cluster cluster, const char* protocol, std::size_t count) {
 bool collectives_pass(const Cluster& cluster) { return queues_pass(cluster, "Simple", 2000); }
 bool flagged_pass(const Cluster& cluster) { return queues_pass(cluster, "LL", 100); }
 
+/// Calls of several rounds, back to back, behind a root that runs ahead.
+bool small_pass(const Cluster& given) {
+  Cluster cluster = given;
+  cluster.extra.insert({{"NCCL_PROTO", "LL"}, {"NCCL_MAX_NCHANNELS", "1"}});
+  return ranks_pass(cluster, [&](TestRank& self) {
+    std::vector<Case> cases(20);
+    for (std::uint64_t i = 0; i < cases.size(); ++i) {
+      cases[i] = {i % 5 < 4 ? Kind::broadcast : Kind::all_gather, i % 5 < 4 ? 10U : 900U,
+                  ncclFloat32};
+      cases[i].seed = i;
+    }
+    check_together(self, cases, false);
+  });
+}
+
+/// Two replays at once, on a card whose peers never come, must be noticed at once.
+template <ncclDataType_t Type>
+bool overlap_passes(const Cluster& cluster) {
+  return children_pass(1, cluster.environment(), [&](int) {
+    const TestRank self = init_all(cluster).back();
+    const CheckedCall call(self, {Kind::all_reduce, 10, Type});
+    hipStream_t other = new_stream();
+    hip::GraphExec graph = capture(other, [&] { EXPECT_NCCL(call.start(other)); });
+    EXPECT_NCCL(call.start());
+    EXPECT_HIP(hipGraphLaunch(graph, other));
+    EXPECT_EQ(self.finish(), ncclInvalidUsage);
+  });
+}
+
 bool regions_pass(const Cluster& cluster) { return region_ranks_pass(cluster, all_litmus_tests); }
 
 struct Mutation {
   const char* omitted;
   Workload passes;
-  const char* rig = "p2p";
+  const char* rig = "reordering-p2p";
 };
 
 std::ostream& operator<<(std::ostream& stream, const Mutation& mutation) {
   std::string name = std::string(mutation.omitted) +
-                     (mutation.passes == regions_pass   ? "_regions_"
-                      : mutation.passes == flagged_pass ? "_flagged_"
-                                                        : "_collectives_") +
+                     (mutation.passes == regions_pass       ? "_regions_"
+                      : mutation.passes == flagged_pass     ? "_flagged_"
+                      : mutation.passes == small_pass       ? "_small_"
+                      : mutation.passes == collectives_pass ? "_collectives_"
+                                                            : "_overlap_") +
                      mutation.rig;
   std::ranges::replace_if(name, [](char letter) { return letter == '@' || letter == '-'; }, '_');
   return stream << name;
@@ -55,7 +86,7 @@ Cluster mutated(const Mutation& mutation, int seed) {
           {{"RISER_VGPU_OMIT", mutation.omitted},
            {"RISER_VGPU_SEED", std::to_string(seed)},
            {"RISER_TIMEOUT", "4"},
-           {"RISER_TRANSPORT", rig == "p2p" ? "p2p" : "host"},
+           {"RISER_TRANSPORT", rig == "no-p2p" ? "host" : "p2p"},
            {"RISER_VGPU_ARCH", "gfx1100,gfx1201"}}};
 }
 
@@ -78,15 +109,20 @@ INSTANTIATE_TEST_SUITE_P(
         Mutation{"release@seal", collectives_pass},
         Mutation{"release@seal", collectives_pass, "no-p2p"},
         Mutation{"barrier@seal", collectives_pass}, Mutation{"guard@flush_hdp", collectives_pass},
-        Mutation{"release@flush_hdp", collectives_pass},
-        Mutation{"barrier@admit", collectives_pass}, Mutation{"acquire@admit", collectives_pass},
+        Mutation{"drain@flush_hdp", collectives_pass}, Mutation{"barrier@admit", collectives_pass},
+        Mutation{"acquire@admit", collectives_pass},
         Mutation{"acquire@admit", collectives_pass, "no-p2p"},
-        Mutation{"guard@begin_write", collectives_pass},
-        Mutation{"guard@begin_write", collectives_pass, "no-p2p"},
+        Mutation{"guard@lacks_credit", collectives_pass},
+        Mutation{"guard@lacks_credit", collectives_pass, "no-p2p"},
         Mutation{"guard@poll", flagged_pass}, Mutation{"guard@load_tag", flagged_pass},
         Mutation{"barrier@run_flagged", flagged_pass},
-        Mutation{"barrier@lds_barrier", flagged_pass},
-        Mutation{"guard@begin_write", flagged_pass, "no-p2p"},
+        Mutation{"lds_barrier@run_flagged", flagged_pass},
+        Mutation{"lds_barrier@end", flagged_pass}, Mutation{"guard@threads_that_lack", small_pass},
+        Mutation{"guard@load_tag", small_pass}, Mutation{"guard@lacks_credit", small_pass},
+        Mutation{"lds_barrier@meet", small_pass},
+        Mutation{"guard@lock", overlap_passes<ncclFloat32>},
+        Mutation{"guard@is_contended", overlap_passes<ncclInt32>},
+        Mutation{"guard@lacks_credit", flagged_pass, "no-p2p"},
         Mutation{"release@send_off", regions_pass}, Mutation{"barrier@send_off", regions_pass},
         Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
         Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
@@ -97,8 +133,9 @@ INSTANTIATE_TEST_SUITE_P(
     testing::PrintToStringParamName());
 
 TEST(MutationWorkloads, PassWhenNothingIsLeftOut) {
-  for (const Workload passes : {collectives_pass, flagged_pass, regions_pass}) {
-    for (const char* rig : {"p2p", "no-p2p"}) {
+  for (const Workload passes : {collectives_pass, flagged_pass, small_pass, regions_pass,
+                                overlap_passes<ncclFloat32>, overlap_passes<ncclInt32>}) {
+    for (const char* rig : {"reordering-p2p", "no-p2p"}) {
       Cluster cluster = mutated({"release@nowhere", passes, rig}, 1);
       cluster.extra.erase("RISER_TIMEOUT");
       EXPECT_TRUE(passes(cluster)) << rig;

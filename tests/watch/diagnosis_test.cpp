@@ -34,7 +34,9 @@ class Diagnosing : public testing::Test {
     finish(rank, number - 1);
   }
 
-  void finish(int rank, std::uint64_t number) { std::ranges::fill(log_of(rank).finished, number); }
+  void finish(int rank, std::uint64_t number) {
+    std::ranges::fill(log_of(rank).finished_lanes, number);
+  }
 
   SharedBoard board_ = SharedBoard::create(kRanks);
 };
@@ -67,7 +69,7 @@ TEST_F(Diagnosing, NeedsEveryLaneOfAPeerThatHasLeft) {
   finish(1, 5);
   board_->seat(1).standing = {Presence::left, 0};
   EXPECT_FALSE(find_desertion(*board_, 0));
-  log_of(1).finished[kMaxLanes - 1] = 4;
+  log_of(1).finished_lanes[kMaxLanes - 1] = 4;
   EXPECT_THAT(find_desertion(*board_, 0).value().own.what(),
               HasSubstr("rank 1 (process 0) has left"));
 }

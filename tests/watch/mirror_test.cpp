@@ -47,7 +47,7 @@ class Mirroring : public testing::Test {
     finish(rank, number - 1);
   }
   void finish(int rank, std::uint64_t number) {
-    std::ranges::fill(board(rank).journal(rank).log(Channel::collectives())->finished, number);
+    board(rank).journal(rank).log(Channel::collectives())->finished = number;
   }
 
   int tell(int from, int to, Mirror::Scope scope = Mirror::Scope::all) {

@@ -11,7 +11,10 @@
 #define RISER_NO_UNROLL _Pragma("nounroll")
 /// A label with an instruction of its own. scripts/audit/speed.py says what each one means.
 #define RISER_MARK(name) asm volatile("riser_mark_" #name "_%=: s_nop 0" ::)
+/// Before each atomic, to say that it is on the card's own VRAM. The audit counts these labels.
+#define RISER_OWN_VRAM() asm volatile("riser_own_vram_%=:" ::)
 #else
+#define RISER_OWN_VRAM() static_cast<void>(0)
 #define RISER_UNROLL
 #define RISER_NO_UNROLL
 #define RISER_MARK(name) static_cast<void>(0)
@@ -77,6 +80,16 @@ RISER_DEVICE T copied(T value) {
   return value;
 }
 
+/// Any value, at no cost.
+template <class T>
+RISER_DEVICE T unspecified() {
+  T value{};
+#ifdef __AMDGCN__
+  asm volatile("" : "=v"(value));
+#endif
+  return value;
+}
+
 /// As thread_index and group_index, in a launch of one dimension. These read no launch extents,
 /// which lie in host memory.
 RISER_DEVICE std::uint32_t thread_in_row() {
@@ -92,17 +105,6 @@ RISER_DEVICE std::uint32_t group_in_row() {
   return __builtin_amdgcn_workgroup_id_x();
 #else
   return device::group_index();
-#endif
-}
-
-/// As barrier, for threads that hand each other nothing but LDS. It waits for no access to memory.
-RISER_DEVICE void lds_barrier() {
-#ifdef __AMDGCN__
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
-  __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
-#else
-  device::barrier();
 #endif
 }
 

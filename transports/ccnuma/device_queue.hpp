@@ -1,6 +1,6 @@
 // A kernel's ends of a queue. One thread takes a turn on each, around the workgroup's transfer:
 //
-//   look_at, claim_read and await_flag or else begin_write, admit, advance, move the payload, seal,
+//   lock, claim_read and await_flag or else begin_write, admit, advance, move the payload, seal,
 //   end_turn
 #pragma once
 
@@ -54,14 +54,36 @@ RISER_DEVICE void bind(Endpoint* end, const Geometry& geometry, std::uint32_t la
   device::store(&end->slots, mirror.slots);
 }
 
-/// All that a reader's or a writer's turn needs, in one round trip.
-RISER_DEVICE Endpoint look_at(const Endpoint* end) {
-  const Endpoint seen{
-      device::load<std::byte*>(&end->slots),         device::load<std::uint64_t*>(&end->credits),
-      device::load<std::uint32_t*>(&end->hdp_flush), device::load<std::uint64_t>(&end->readers),
-      device::load<std::uint64_t>(&end->position),   device::load<std::uint64_t>(&end->credit)};
-  return {unhoisted(seen.slots),   unhoisted(seen.credits),  unhoisted(seen.hdp_flush),
-          unhoisted(seen.readers), unhoisted(seen.position), unhoisted(seen.credit)};
+/// Replaces the launch that owns an end, and returns the one that did.
+RISER_DEVICE std::uint64_t change_owner(Endpoint* end, std::uint64_t from, std::uint64_t to) {
+  RISER_OWN_VRAM();
+  return device::compare_exchange(&end->owner, from, to);
+}
+
+/// Keeps other launches off an end, and reads all that a turn needs, in one round trip. The owner
+/// in the result is the one that it had.
+RISER_DEVICE Endpoint lock(Endpoint* end, std::uint64_t launch = device::detail::launch_id()) {
+  Endpoint seen{};
+  seen.owner = change_owner(end, 0, launch);
+  seen.position = device::detail::load_card(&end->position);
+  seen.credit = device::detail::load_card(&end->credit);
+  seen.slots = device::load<std::byte*>(&end->slots);
+  seen.credits = device::load<std::uint64_t*>(&end->credits);
+  seen.hdp_flush = device::load<std::uint32_t*>(&end->hdp_flush);
+  seen.readers = device::load<std::uint32_t>(&end->readers);
+  seen.slot_bytes = device::load<std::uint32_t>(&end->slot_bytes);
+  return seen;
+}
+
+/// Whether lock() failed. Each wave of a launch may lock the same end.
+RISER_DEVICE bool is_contended(const Endpoint& seen) {
+  const std::uint64_t owner = unhoisted(seen.owner);
+  return device::guard(owner != 0 && owner != device::detail::launch_id());
+}
+
+RISER_DEVICE void unlock(Endpoint* end, std::uint64_t position) {
+  device::detail::store_card(&end->position, position);
+  device::detail::store_card(&end->owner, 0);
 }
 
 /// Takes the next slot, which may not have been written yet.
@@ -81,29 +103,58 @@ RISER_DEVICE Tag read_tag(const Turn& turn) {
   return __builtin_bit_cast(Tag, device::load<device::Pack>(turn.slot + kTagOffset));
 }
 
+RISER_DEVICE std::uint64_t read_half_tag(const Turn& turn, bool second) {
+  return device::load<std::uint64_t>(turn.slot + kTagOffset + (second ? sizeof(Tag) / 2 : 0));
+}
+
+/// Whether the writer has to look at the credits before its next message. It is never far ahead of
+/// them, so the low words tell.
+RISER_DEVICE bool lacks_credit(const Endpoint& seen, const Geometry& geometry) {
+  return device::guard(static_cast<std::int32_t>(seen.position - seen.credit) >=
+                       static_cast<std::int32_t>(geometry.slots));
+}
+
+/// The least credit of a queue's readers, and whose it is.
+struct Credit {
+  std::uint64_t least;
+  std::uint32_t reader;
+
+  [[nodiscard]] RISER_DEVICE bool allows(const Endpoint& seen, const Geometry& geometry) const {
+    return reached(least, geometry.credit_for(seen.position));
+  }
+};
+
+RISER_DEVICE Credit read_credits(const Endpoint& seen) {
+  Credit found{seen.position, 0};
+  std::uint32_t reader = 0;
+  RISER_NO_UNROLL
+  do {
+    const std::uint64_t credit = device::load_system(credit_word(seen.credits, reader));
+    if (!reached(credit, found.least)) found = {credit, reader};
+  } while (++reader < seen.readers);
+  return found;
+}
+
 RISER_DEVICE Attempt begin_write(Endpoint* end, const Endpoint& seen, const Geometry& geometry,
                                  WaitLimits limits) {
   Turn turn = detail::next_turn(end, seen, geometry);
   turn.counter = detail::flag_of(turn.slot);
   turn.hdp_flush = seen.hdp_flush;
-
-  const std::uint64_t needed = geometry.credit_for(seen.position);
-  if (!device::guard(!reached(seen.credit, needed))) return {turn};
+  if (!lacks_credit(seen, geometry)) return {turn};
 
   RISER_MARK(aside);
-  std::uint64_t least = turn.value;
-  for (std::uint32_t reader = 0; reader < seen.readers; ++reader) {
-    const WaitResult result = wait(credit_word(seen.credits, reader), needed, limits);
-    if (result.outcome != WaitOutcome::arrived) return {turn, result.outcome, reader};
-    if (!reached(result.seen, least)) least = result.seen;
-  }
-  device::store(&end->credit, least);
-  return {turn};
+  Credit credit{};
+  const WaitOutcome outcome = poll_until(limits, [&]() RISER_INLINE {
+    credit = read_credits(seen);
+    return credit.allows(seen, geometry);
+  });
+  if (outcome == WaitOutcome::arrived) device::detail::store_card(&end->credit, credit.least);
+  return {turn, outcome, credit.reader};
 }
 
 /// Before the turn's last barrier, since another thread may take the next turn. Any earlier barrier
-/// would wait for this store.
-RISER_DEVICE void advance(const Turn& turn) { device::store(&turn.end->position, turn.value); }
+/// would wait for these stores.
+RISER_DEVICE void advance(const Turn& turn) { unlock(turn.end, turn.value); }
 
 /// Before seal.
 RISER_DEVICE void write_tag(const Turn& turn, Tag tag) {

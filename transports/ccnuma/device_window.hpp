@@ -2,6 +2,10 @@
 //
 // The writer:  put ... put, seal, and then one thread signals.
 // The reader:  one thread waits, admit, and then all threads load.
+//
+// In LLVM's memory model, a workgroup's barrier and a system-scope fence chain: what precedes the
+// barrier in any wave precedes the fence in one. So only the threads that signal or wait pay for a
+// fence, which on RDNA4 acts on all of L2.
 #pragma once
 
 #include <cstdint>
@@ -27,11 +31,11 @@ RISER_DEVICE void put(void* address, T value) {
   device::store(address, value);
 }
 
-/// For the whole workgroup: every earlier put has left the card, and every earlier load is done.
-/// A fence covers only its own wave, so each wave runs one.
-RISER_DEVICE void seal() {
-  device::release();
+/// For the whole workgroup: every earlier load is done. For a thread that then `signals` a payload,
+/// every earlier put has left the card too.
+RISER_DEVICE void seal(bool signals) {
   device::barrier();
+  if (signals) device::release();
 }
 
 /// Raises a flag that lies in the same memory as the sealed payload.
@@ -49,10 +53,10 @@ RISER_DEVICE WaitResult wait(const std::uint64_t* flag, std::uint64_t target, Wa
   return {outcome, seen};
 }
 
-/// For the whole workgroup: loads now see the payload behind every flag that a thread waited for.
-RISER_DEVICE void admit() {
+/// For the whole workgroup: loads now see the payload behind the flag of each thread that `waited`.
+RISER_DEVICE void admit(bool waited) {
+  if (waited) device::acquire();
   device::barrier();
-  device::acquire();
 }
 
 }  // namespace riser::ccnuma

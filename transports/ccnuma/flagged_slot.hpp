@@ -10,9 +10,6 @@
 
 namespace riser::ccnuma {
 
-/// Data travels in units of 8 bytes, each as two words.
-inline constexpr std::uint32_t kUnitBytes = 8;
-
 class FlaggedSlot {
  public:
   struct Words {
@@ -24,13 +21,14 @@ class FlaggedSlot {
     return static_cast<std::uint32_t>(turn.value - 1) | 0x8000'0000;
   }
 
+  FlaggedSlot() = default;
   RISER_DEVICE FlaggedSlot(const std::byte* slot, std::uint32_t flag)
       : words_(reinterpret_cast<std::uint64_t*>(const_cast<std::byte*>(slot))), flag_(flag) {}
 
   /// Flags repeat after 2^31 messages. Twice in that time, one lap writes every word of its slots,
   /// so that no old word can pass for a new one.
   [[nodiscard]] RISER_DEVICE bool must_be_filled(const Geometry& geometry) const {
-    return (flag_ & 0x3fff'ffff) < geometry.slots;
+    return unhoisted(flag_ << 2) < geometry.slots << 2;
   }
 
   RISER_DEVICE void put_unit(std::uint32_t unit, std::uint64_t data) const {
@@ -40,8 +38,15 @@ class FlaggedSlot {
     return load(unit_at(unit), kRowWords);
   }
 
-  [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const {
-    return words.low >> 32 == flag_ && words.high >> 32 == flag_;
+  /// The bits in which their flags differ from the message's.
+  [[nodiscard]] RISER_DEVICE std::uint32_t strays(Words words) const {
+    return (static_cast<std::uint32_t>(words.low >> 32) ^ flag_) |
+           (static_cast<std::uint32_t>(words.high >> 32) ^ flag_);
+  }
+  [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const { return strays(words) == 0; }
+  /// Those of its first word.
+  [[nodiscard]] RISER_DEVICE std::uint32_t first_strays() const {
+    return static_cast<std::uint32_t>(device::load_system(unit_at(0)) >> 32) ^ flag_;
   }
   static RISER_DEVICE std::uint64_t data_of(Words words) {
     return (words.low & 0xffff'ffff) | words.high << 32;
@@ -52,12 +57,12 @@ class FlaggedSlot {
     put(words_ + 2, 1, tag.second);
   }
 
-  /// False until the whole tag has arrived.
-  RISER_DEVICE bool load_tag(Tag& tag) const {
+  /// Gives the strays of its words.
+  RISER_DEVICE std::uint32_t load_tag(Tag& tag) const {
     const Words first = load(words_, 1);
     const Words second = load(words_ + 2, 1);
     tag = {data_of(first), data_of(second)};
-    return !device::guard(!has_arrived(first) || !has_arrived(second));
+    return device::guard(true) ? strays(first) | strays(second) : 0;
   }
 
  private:
@@ -65,7 +70,9 @@ class FlaggedSlot {
   static constexpr std::uint32_t kRowWords = kLineBytes / sizeof(std::uint64_t);
 
   [[nodiscard]] RISER_DEVICE std::uint64_t* unit_at(std::uint32_t unit) const {
-    return words_ + (kRowWords + unit / kRowWords * 2 * kRowWords + unit % kRowWords);
+    const std::uint32_t offset = (unit + unit / kRowWords * kRowWords) * sizeof(std::uint64_t);
+    return reinterpret_cast<std::uint64_t*>(reinterpret_cast<std::byte*>(words_) + offset) +
+           kRowWords;
   }
 
   RISER_DEVICE void put(std::uint64_t* low, std::uint32_t stride, std::uint64_t data) const {
@@ -80,6 +87,8 @@ class FlaggedSlot {
 
   std::uint64_t* words_;
   std::uint32_t flag_;
+  [[maybe_unused]] std::uint32_t unused_ =
+      0;  ///< In place of padding, which a wave could not pass round.
 };
 
 }  // namespace riser::ccnuma

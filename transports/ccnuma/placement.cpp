@@ -5,14 +5,8 @@
 
 namespace riser::ccnuma {
 
-Placement::Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
-                     std::span<const Geometry> geometries)
+Placement::Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of)
     : sizes_(ranks) {
-  std::size_t slot_bytes = 0;
-  for (const Geometry& geometry : geometries) {
-    lanes_.insert(lanes_.end(), geometry.lanes, geometry);
-    slot_bytes += geometry.lanes * geometry.lane_bytes();
-  }
   for (auto& size : sizes_) size[Transport::host] = kWindowHeaderBytes;
   for (std::size_t queue = 0; queue < queues.size(); ++queue) {
     const int writer = queues[queue].writer;
@@ -22,15 +16,20 @@ Placement::Placement(std::span<const QueueSpec> queues, int ranks, const Transpo
         through_host.push_back(reader);
       } else {
         // Peer access is one-way, so credits take whatever leads back.
-        add_copy(queue, writer, {reader}, Transport::p2p, transport_of(reader, writer));
+        add_copy(queue, queues[queue], {reader}, Transport::p2p, transport_of(reader, writer));
       }
     }
     if (!through_host.empty()) {
-      add_copy(queue, writer, std::move(through_host), Transport::host, Transport::host);
+      add_copy(queue, queues[queue], std::move(through_host), Transport::host, Transport::host);
     }
   }
   credits_end_ = sizes_;
-  for (Copy& copy : copies_) copy.slots = reserve(copy.slots.rank, copy.slots.home, slot_bytes);
+  for (Copy& copy : copies_) {
+    std::size_t bytes = 0;
+    for (const Geometry& geometry : copy.geometries)
+      bytes += geometry.lanes * geometry.lane_bytes();
+    copy.slots = reserve(copy.slots.rank, copy.slots.home, bytes);
+  }
 }
 
 std::vector<std::uint64_t> Placement::initial_words(int rank, Transport home) const {
@@ -45,13 +44,15 @@ Placement::Location Placement::reserve(int rank, Transport home, std::size_t byt
   return {rank, home, std::exchange(size, size + bytes)};
 }
 
-void Placement::add_copy(std::size_t queue, int writer, std::vector<int> readers,
+void Placement::add_copy(std::size_t queue, const QueueSpec& spec, std::vector<int> readers,
                          Transport slot_home, Transport credit_home) {
-  const int holder = readers.size() == 1 ? readers[0] : writer;
-
-  const Location credits =
-      reserve(writer, credit_home, lanes_.size() * readers.size() * kLineBytes);
-  copies_.push_back({queue, writer, std::move(readers), {holder, slot_home, 0}, credits});
+  const int holder = readers.size() == 1 ? readers[0] : spec.writer;
+  const std::vector<Geometry>& geometries = spec.geometries[slot_home];
+  std::size_t lanes = 0;
+  for (const Geometry& geometry : geometries) lanes += geometry.lanes;
+  const Location credits = reserve(spec.writer, credit_home, lanes * readers.size() * kLineBytes);
+  copies_.push_back(
+      {queue, spec.writer, std::move(readers), {holder, slot_home, 0}, credits, geometries});
 }
 
 bool Placement::Copy::involves(int rank) const {
@@ -89,13 +90,16 @@ std::vector<QueueEnd> Placement::ends_of(int rank, std::span<const Windows> wind
     QueueEnd& end = ends.emplace_back(QueueEnd{
         copy.queue, writes, copy.slots.home, writes ? copy.readers : std::vector{copy.writer}, {}});
     std::byte* slots = address(copy.slots);
-    for (std::size_t lane = 0; lane < lanes_.size(); slots += lanes_[lane++].lane_bytes()) {
-      end.lanes.push_back({.slots = slots,
-                           .credits = credit_word(credits, lane * readers + reader),
-                           .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
-                           .readers = readers,
-                           .position = kFirstMessage,
-                           .credit = kFirstMessage});
+    for (const Geometry& geometry : copy.geometries) {
+      for (std::uint32_t i = 0; i < geometry.lanes; ++i, slots += geometry.lane_bytes()) {
+        end.lanes.push_back({.slots = slots,
+                             .credits = credit_word(credits, end.lanes.size() * readers + reader),
+                             .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
+                             .readers = static_cast<std::uint32_t>(readers),
+                             .slot_bytes = geometry.slot_bytes,
+                             .position = kFirstMessage,
+                             .credit = kFirstMessage});
+      }
     }
   }
   return ends;

@@ -16,11 +16,6 @@ namespace riser::ccnuma {
 /// The start of every host window, which holds its rank's doorbell.
 inline constexpr std::size_t kWindowHeaderBytes = 4096;
 
-struct QueueSpec {
-  int writer;
-  std::vector<int> readers;
-};
-
 /// One for `p2p` and one for `host`, the transports that are homes.
 template <class T>
 struct PerHome {
@@ -28,6 +23,13 @@ struct PerHome {
 
   T& operator[](Transport home) { return values[static_cast<std::size_t>(home)]; }
   const T& operator[](Transport home) const { return values[static_cast<std::size_t>(home)]; }
+};
+
+struct QueueSpec {
+  int writer;
+  std::vector<int> readers;
+  /// By the home of a copy's slots. The copy gets the lanes of each in turn.
+  PerHome<std::vector<Geometry>> geometries;
 };
 
 /// A rank's windows, at the addresses that this rank's executor uses. Null where not mapped.
@@ -53,9 +55,7 @@ class Placement {
  public:
   using TransportOf = std::function<Transport(int writer, int reader)>;
 
-  /// Every queue gets the lanes of each geometry.
-  Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of,
-            std::span<const Geometry> geometries);
+  Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of);
 
   [[nodiscard]] std::size_t window_bytes(int rank, Transport home) const {
     return sizes_.at(rank)[home];
@@ -83,15 +83,15 @@ class Placement {
     std::vector<int> readers;
     Location slots;
     Location credits;
+    std::vector<Geometry> geometries;
 
     [[nodiscard]] bool involves(int rank) const;
   };
 
   Location reserve(int rank, Transport home, std::size_t bytes);
-  void add_copy(std::size_t queue, int writer, std::vector<int> readers, Transport slot_home,
-                Transport credit_home);
+  void add_copy(std::size_t queue, const QueueSpec& spec, std::vector<int> readers,
+                Transport slot_home, Transport credit_home);
 
-  std::vector<Geometry> lanes_;
   std::vector<PerHome<std::size_t>> sizes_;
   std::vector<PerHome<std::size_t>> credits_end_;
   std::vector<Copy> copies_;

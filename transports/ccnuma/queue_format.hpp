@@ -39,6 +39,9 @@ constexpr std::uint32_t payload_offset(std::uint32_t bytes) {
   return bytes <= kInlineBytes ? kInlineOffset : kLineBytes;
 }
 
+/// In a flagged slot, data travels in units of 8 bytes, each as two words.
+inline constexpr std::uint32_t kUnitBytes = 8;
+
 using device::detail::reached;
 
 struct Geometry {
@@ -62,9 +65,10 @@ struct Endpoint {
   std::byte* slots;
   /// A reader's own credit word. For the writer, the first of `readers` words, a line apart.
   std::uint64_t* credits;
-  /// The reader's HDP flush register where the slots lie in its VRAM, or else null.
+  /// The reader's HDP flush register where the slots lie in its VRAM and need it, or else null.
   std::uint32_t* hdp_flush;
-  std::uint64_t readers;
+  std::uint32_t readers;
+  std::uint32_t slot_bytes;
   /// The number of the next message.
   std::uint64_t position;
   /// The least credit that the writer last saw, which spares it most polls.
@@ -72,7 +76,11 @@ struct Endpoint {
   /// For a queue that gets its mirror on first use: the word in host memory that then holds the
   /// mirror's address. `slots` is null until the executor has read that.
   const std::uint64_t* grant = nullptr;
+  /// On a card: the launch that is using it, or zero.
+  std::uint64_t owner = 0;
 };
+
+static_assert(sizeof(Endpoint) == 64, "in a table, its position and owner must share a line");
 
 constexpr std::uint64_t* credit_word(std::uint64_t* credits, std::uint64_t reader) {
   return credits + reader * (kLineBytes / sizeof(std::uint64_t));

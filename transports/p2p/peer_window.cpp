@@ -51,12 +51,6 @@ std::shared_ptr<std::byte> share(std::shared_ptr<std::byte> memory) {
           }};
 }
 
-int visible_card(const std::string& pci_address) {
-  const auto card = hip::find_card(pci_address);
-  if (!card) fail(ErrorCode::hip, "card {} is hidden from the sending process", pci_address);
-  return *card;
-}
-
 }  // namespace
 
 std::string process_identity() {
@@ -64,15 +58,12 @@ std::string process_identity() {
   return formatted("{}-{:x}", getpid(), number);
 }
 
-std::string p2p_obstacle(const std::string& pci_address) {
-  try {
-    const int peer = visible_card(pci_address);
-    if (!hip::can_access_peer(hip::current_card(), peer)) return "the driver refuses peer access";
-    if (hip::hdp_flush_register(peer) == nullptr) return "the receiver has no HDP flush register";
-    return {};
-  } catch (const Error& error) {
-    return error.what();
-  }
+std::optional<std::string> p2p_obstacle(const std::string& pci_address) try {
+  const auto peer = hip::find_card(pci_address);
+  if (!peer) return std::nullopt;
+  return hip::can_access_peer(hip::current_card(), *peer) ? "" : "the driver refuses peer access";
+} catch (const Error& error) {
+  return error.what();
 }
 
 PeerWindow PeerWindow::create(std::size_t bytes, hip::Stream stream) {
@@ -98,10 +89,14 @@ std::string PeerWindow::refusal(const std::string& cause) { return new_name() + 
 
 PeerWindow PeerWindow::open(const std::string& ticket, const std::string& owner_pci_address) {
   PeerWindow window;
-  const int owner = visible_card(owner_pci_address);
-  hip::enable_peer_access(owner);
-  window.hdp_flush_ = hip::hdp_flush_register(owner);
   window.memory_ = Directory::instance().find(ticket.substr(0, kNameLength));
+  // A hidden card's memory can still be imported, which gives access to it, but has no register.
+  if (const auto owner = hip::find_card(owner_pci_address)) {
+    hip::enable_peer_access(*owner);
+    window.hdp_flush_ = hip::hdp_flush_register(*owner);
+  } else if (window.memory_) {
+    fail(ErrorCode::hip, "card {} is hidden from the sending thread", owner_pci_address);
+  }
   if (window.memory_) return window;
 
   const std::string rest = ticket.substr(kNameLength + 1);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "hip/resources.hpp"
@@ -14,7 +15,8 @@ namespace riser {
 std::string process_identity();
 
 /// Why the current card cannot write the VRAM of the card at this address, or empty if it can.
-std::string p2p_obstacle(const std::string& pci_address);
+/// Nothing if that card is hidden from this process, so that the runtime cannot tell.
+std::optional<std::string> p2p_obstacle(const std::string& pci_address);
 
 /// One rank's view of a window in VRAM, its own or a peer's. Every view keeps the memory alive, so
 /// a rank may leave while a peer still returns credits to it.
@@ -34,7 +36,7 @@ class PeerWindow {
   static std::string refusal(const std::string& cause);
 
   [[nodiscard]] std::byte* address() const { return memory_.get(); }
-  /// The owner's register, or null in the owner's own view.
+  /// The owner's register, or null where there is none, as in the owner's own view.
   [[nodiscard]] std::uint32_t* hdp_flush() const { return hdp_flush_; }
 
  private:

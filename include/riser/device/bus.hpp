@@ -20,28 +20,49 @@ constexpr bool reached(std::uint64_t counter, std::uint64_t target) {
   return static_cast<std::int64_t>(counter - target) >= 0;
 }
 
+/// The time between a wait's polls.
+class Patience {
+ public:
+  RISER_DEVICE explicit Patience(WaitLimits limits) : limits_(limits) {}
+
+  /// `arrived` if the wait may go on.
+  RISER_DEVICE WaitOutcome pause() {
+    // Reading the stop word crosses the bus, so a short wait never does.
+    constexpr std::uint32_t kPollsPerCheck = 128;
+    nap();
+    if (++polls_ % kPollsPerCheck != 0) return WaitOutcome::arrived;
+    const bool stopped = load_system(limits_.stop) != 0;
+    const std::uint64_t now = ticks();
+    if (start_ == 0) start_ = now;
+    // A timeout of zero wraps round to for ever.
+    const bool timed_out = now - start_ > limits_.timeout_ticks - 1;
+    return stopped     ? WaitOutcome::stopped
+           : timed_out ? WaitOutcome::timed_out
+                       : WaitOutcome::arrived;
+  }
+
+  [[nodiscard]] RISER_DEVICE std::uint32_t polls() const { return polls_; }
+
+ private:
+  WaitLimits limits_;
+  std::uint32_t polls_ = 0;
+  std::uint64_t start_ = 0;
+};
+
 template <class Condition>
 RISER_DEVICE WaitOutcome poll_until(WaitLimits limits, Condition holds) {
-  if (holds()) return WaitOutcome::arrived;
-  // Reading the stop word crosses the bus, so a short wait never does.
-  constexpr std::uint32_t kPollsPerCheck = 128;
-  const std::uint64_t start = ticks();
-  for (std::uint32_t polls = 1;; ++polls) {
-    nap();
-    if (holds()) return WaitOutcome::arrived;
-    if (polls % kPollsPerCheck != 0) continue;
-    if (load_system(limits.stop) != 0) return WaitOutcome::stopped;
-    if (limits.timeout_ticks != 0 && ticks() - start > limits.timeout_ticks)
-      return WaitOutcome::timed_out;
-  }
+  WaitOutcome outcome = WaitOutcome::arrived;
+  for (Patience patience(limits); outcome == WaitOutcome::arrived && !holds();)
+    outcome = patience.pause();
+  return outcome;
 }
 
-/// Writes through a card's BAR wait in its HDP buffer, in no order. This drains the released ones,
-/// ahead of whatever this thread sends next. The register is null for host memory.
+/// Writes through a card's BAR may wait in its HDP buffer, in no order. This lands the released
+/// ones, ahead of whatever this thread sends next. The register is null where no flush is needed.
 RISER_DEVICE void flush_hdp(std::uint32_t* hdp_flush) {
   if (!guard(hdp_flush != nullptr)) return;
   store_system(hdp_flush, std::uint32_t{1});
-  release();
+  drain();
 }
 
 /// Returns once every released write to one memory has landed. A posted write is never

@@ -51,6 +51,11 @@ RISER_HOOK void riser_vgpu_release() noexcept;
 RISER_HOOK void riser_vgpu_acquire() noexcept;
 RISER_HOOK void riser_vgpu_barrier() noexcept;
 RISER_HOOK void riser_vgpu_nap() noexcept;
+RISER_HOOK std::uint64_t riser_vgpu_launch_id() noexcept;
+RISER_HOOK void riser_vgpu_store_card(std::uint64_t* address, std::uint64_t value) noexcept;
+RISER_HOOK void riser_vgpu_drain() noexcept;
+RISER_HOOK void riser_vgpu_lds_barrier() noexcept;
+RISER_HOOK void riser_vgpu_gather(void* values, const void* value, std::size_t bytes) noexcept;
 #undef RISER_HOOK
 }
 
@@ -199,4 +204,45 @@ inline std::uint64_t ticks() {
       .count();
 }
 
+// Only virtual cards run the kernels that use these.
+namespace detail {
+
+inline std::uint64_t launch_id() { return riser_vgpu_launch_id(); }
+inline std::uint64_t load_card(const std::uint64_t* address) { return load_system(address); }
+inline void store_card(std::uint64_t* address, std::uint64_t value) {
+  riser_vgpu_store_card(address, value);
+}
+
+inline void drain(const char* site = __builtin_FUNCTION()) {
+  if (is_virtual() && !riser_vgpu_omits("drain", site)) riser_vgpu_drain();
+}
+
+inline void lds_barrier(const char* site = __builtin_FUNCTION()) {
+  if (!riser_vgpu_omits("lds_barrier", site)) riser_vgpu_lds_barrier();
+}
+
+template <class T>
+class WaveValues {
+ public:
+  explicit WaveValues(T value) { riser_vgpu_gather(values_, &value, sizeof value); }
+
+  [[nodiscard]] T of(std::uint32_t thread) const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), values_[thread], sizeof value);
+    return value;
+  }
+
+ private:
+  std::byte values_[32][sizeof(T)];
+};
+
+inline std::uint32_t ballot(bool condition) {
+  const WaveValues conditions(condition);
+  std::uint32_t bits = 0;
+  for (std::uint32_t thread = 0; thread < 32; ++thread)
+    bits |= std::uint32_t{conditions.of(thread)} << thread;
+  return bits;
+}
+
+}  // namespace detail
 }  // namespace riser::device

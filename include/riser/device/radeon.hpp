@@ -156,4 +156,57 @@ RISER_DEVICE std::uint64_t ticks() {
 #endif
 }
 
+namespace detail {
+
+/// A dispatch packet keeps its place in the queue for as long as its kernel runs.
+RISER_DEVICE std::uint64_t launch_id() {
+  return reinterpret_cast<std::uint64_t>(__builtin_amdgcn_dispatch_ptr());
+}
+
+// A line has one request queue at each level of cache, so only the compiler could reorder these.
+
+RISER_DEVICE std::uint64_t load_card(const std::uint64_t* address) {
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  return __hip_atomic_load(in_global<const std::uint64_t>(address), __ATOMIC_RELAXED,
+                           __HIP_MEMORY_SCOPE_AGENT);
+}
+
+RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
+  __hip_atomic_store(in_global<std::uint64_t>(address), value, __ATOMIC_RELAXED,
+                     __HIP_MEMORY_SCOPE_AGENT);
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+/// A system-scope store is not held in L2, so waiting for it is enough.
+RISER_DEVICE void drain() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
+
+/// It waits for no access to memory.
+RISER_DEVICE void lds_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
+RISER_DEVICE std::uint32_t ballot(bool condition) { return __builtin_amdgcn_ballot_w32(condition); }
+
+template <class T>
+class WaveValues {
+ public:
+  RISER_DEVICE explicit WaveValues(T value) : mine_(__builtin_bit_cast(Words, value)) {}
+
+  [[nodiscard]] RISER_DEVICE T of(std::uint32_t thread) const {
+    Words theirs = mine_;
+    for (std::uint32_t& word : theirs.at) word = __builtin_amdgcn_readlane(word, thread);
+    return __builtin_bit_cast(T, theirs);
+  }
+
+ private:
+  struct Words {
+    std::uint32_t at[sizeof(T) / sizeof(std::uint32_t)];
+  };
+
+  Words mine_;
+};
+
+}  // namespace detail
 }  // namespace riser::device

@@ -9,6 +9,7 @@
 #include "comm/group.hpp"
 #include "comm/offspring.hpp"
 #include "comm/validation.hpp"
+#include "hip/activity.hpp"
 
 using namespace riser;
 using namespace riser::nccl;
@@ -229,7 +230,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     clean_up_without_blocking([last = std::move(handle)]() mutable {
       // A cancelled start must tell its peers before the caller exits.
       last->await_errands();
-
+      const hip::Activity::Deference deference;
       last.reset();
     });
   });

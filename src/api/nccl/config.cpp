@@ -88,14 +88,14 @@ Config Config::read(const ncclConfig_t* config) {
   const char* name = fields.commName != nullptr ? fields.commName : "";
   return {.blocking = forced ? *forced == 1 : fields.blocking != 0,
           .max_lanes = if_set(fields.maxCTAs),
-          .graph_mixing = if_set(fields.graphUsageMode).value_or(2) == 2,
+          .graph_mixing = fields.graphUsageMode == 2,
           .name = std::string(name, strnlen(name, kMaxNameLength))};
 }
 
 Settings Config::settings() const {
   Settings settings = Settings::from_environment();
   if (max_lanes) settings.max_lanes = std::min(*max_lanes, settings.max_lanes.value_or(INT_MAX));
-  settings.graph_mixing = settings.graph_mixing && graph_mixing;
+  if (!read_variable("NCCL_GRAPH_MIXING_SUPPORT")) settings.graph_mixing = graph_mixing;
   return settings;
 }
 

@@ -12,7 +12,7 @@ namespace riser::nccl {
 struct Config {
   bool blocking = true;
   std::optional<int> max_lanes;
-  bool graph_mixing = true;
+  bool graph_mixing = false;
   std::string name;
 
   /// Takes null, and the layout of any NCCL release. NCCL_COMM_BLOCKING wins over the field.

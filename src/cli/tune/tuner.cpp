@@ -17,8 +17,6 @@ namespace {
 
 constexpr std::uint64_t kFirstBytes = 256;
 constexpr std::uint64_t kSizeFactor = 4;
-/// Flagged words take twice the bytes, so they have lost long before this.
-constexpr std::uint64_t kMaxFlaggedBytes = 256 << 10;
 
 /// What one communicator, forced to one algorithm and protocol, has to time.
 struct Heat {

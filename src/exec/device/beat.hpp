@@ -67,8 +67,9 @@ struct Beat {
   Pledge* pledge;
   const Partner* partners;
   Journal* journal;
-  std::uint64_t* broken;  ///< The collective kernel's,
-  Job* closing_job;       ///< and the job with which that ends the call.
+  std::uint64_t* broken;      ///< The general kernel's,
+  ccnuma::Endpoint* counter;  ///< its first lane's count of collectives,
+  Job* closing_job;           ///< and the job with which that ends the call.
   std::uint64_t timeout_ticks;
   std::uint32_t box_bytes;
   std::uint32_t number;

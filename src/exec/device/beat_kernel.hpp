@@ -5,8 +5,9 @@
 #include <cstdint>
 
 #include "exec/device/beat.hpp"
-#include "exec/device/flagged_mover.hpp"
+#include "exec/device/journal_writer.hpp"
 #include "exec/device/mover.hpp"
+#include "exec/device/partial_units.hpp"
 
 namespace riser::kernel {
 
@@ -38,28 +39,33 @@ class Meeting {
 
   static RISER_DEVICE Tally& tally() { return device::shared<Tally>(); }
 
-  static RISER_DEVICE void report(ccnuma::Tag* record, ccnuma::Tag tag) {
-    device::store_system(&record->first, tag.first);
-    device::store_system(&record->second, tag.second);
+  /// In place of a launch, as the owner of the call's first lane from one meeting to the next.
+  static constexpr std::uint64_t kCopies = 1;
+
+  [[nodiscard]] RISER_DEVICE JournalWriter journal() const {
+    return {beat_.journal, beat_.broken, Channel::collectives()};
   }
 
   /// Starts the call in the journal. The closing kernel gives it the same number, and finishes it.
   [[nodiscard]] RISER_DEVICE std::uint64_t offer() const {
-    ChannelLog* log = beat_.journal->log(Channel::collectives());
-    const std::uint64_t next = device::load_system(&log->started) + 1;
-    const std::uint64_t call = device::load_system(&beat_.journal->stop) == 0 ? next : 0;
+    if (ccnuma::change_owner(beat_.counter, 0, kCopies) != 0) journal().fail_by_overlap();
+    const std::uint64_t next = device::detail::load_card(&beat_.counter->position) + 1;
+    const bool may_run = journal().broken() == 0 && device::load_system(&beat_.journal->stop) == 0;
+    const std::uint64_t call = may_run ? next : 0;
     device::store(beat_.call, call);
     if (call == 0) return 0;
-    report(&log->recent[call % ChannelLog::kRecent], numbered(beat_.job.signature, call));
+    const ccnuma::Tag tag = numbered(beat_.job.signature, call);
+    journal().sign(tag);
     device::store_system(&beat_.pledge->call, call);
     device::store_system(&beat_.pledge->mark, beat_mark(call, beat_.number));
     device::release();
-    device::store_system(&log->started, call);
+    journal().start(tag, call);
     return call;
   }
 
   /// The stream has waited for the last beat's copies.
   [[nodiscard]] RISER_DEVICE std::uint64_t arrive() const {
+    if (beat_.occasion == Occasion::last) ccnuma::change_owner(beat_.counter, kCopies, 0);
     const auto call = device::load<std::uint64_t>(beat_.call);
     if (call != 0) device::store_system(&beat_.pledge->mark, beat_mark(call, beat_.number));
     return call;
@@ -100,29 +106,20 @@ class Meeting {
     } else if (beat_.occasion == Occasion::last) {
       device::store(&beat_.closing_job->step_count, std::uint16_t{0});
     }
-    if (answer >= Answer::timed_out) withdraw();
-    if (answer == Answer::timed_out) record_timeout(worst);
+    if (answer < Answer::timed_out) return;
+    withdraw();
+    const auto end = static_cast<std::uint32_t>(device::load_constant(beat_.partners + worst).end);
+    journal().fail({answer == Answer::timed_out ? FaultKind::timeout : FaultKind::none, 0, end, {}},
+                   numbered(beat_.job.signature, tally().call));
   }
 
   /// The copies that are queued still run, and overwrite staging that a partner may be reading. So
   /// this rank first takes back its mark, which that partner needs in order to succeed.
   RISER_DEVICE void withdraw() const {
-    device::store_system(beat_.broken, std::uint64_t{1});
     if (device::guard(true))
       device::store_system(&beat_.pledge->mark, beat_mark(tally().call, beat_.number) - 1);
     device::release();
     device::detail::read_back(&beat_.pledge->mark, nullptr);
-  }
-
-  /// The fault's channel and reader are zero already.
-  RISER_DEVICE void record_timeout(std::uint32_t partner) const {
-    Fault* fault = &beat_.journal->faults[0];
-    device::store_system(&fault->end, device::load_constant(beat_.partners + partner).end);
-    report(&fault->mine, numbered(beat_.job.signature, tally().call));
-    device::release();
-    device::store_system(&fault->kind, static_cast<std::uint64_t>(FaultKind::timeout));
-    device::release();
-    device::store_system(&beat_.journal->stop, std::uint64_t{1});
   }
 
   const Beat& beat_;
@@ -160,7 +157,7 @@ RISER_DEVICE void reduce_beat(const Beat& beat) {
   }
   device::barrier();
   const std::uint32_t rest = chunk.bytes - first;
-  move_chunk({operands, step, reduction, thread}, ccnuma::uniform(rest < share ? rest : share));
+  move_chunk({operands, 0, step, reduction, thread}, ccnuma::uniform(rest < share ? rest : share));
 }
 
 }  // namespace riser::kernel

@@ -3,18 +3,11 @@
 
 #include <cstdint>
 
+#include "exec/device/journal_writer.hpp"
 #include "exec/device/work.hpp"
 #include "transports/ccnuma/device_queue.hpp"
 
 namespace riser::kernel {
-
-/// Why a thread voted. Without a kind, somebody else had failed or aborted first.
-struct alignas(8) Trouble {
-  FaultKind kind;
-  std::uint8_t reader;
-  std::uint32_t end;
-  ccnuma::Tag theirs;
-};
 
 /// The flag of each queue operand's slot.
 struct SlotFlags {
@@ -30,9 +23,10 @@ struct Board {
   WorkList list;
   Operands operands;
   SlotFlags flags;
-  ccnuma::Turn turns[kAttendants];     ///< Kept here during a transfer, for the same reason.
-  std::uint64_t numbers[kAttendants];  ///< Of the call, likewise.
-  Trouble troubles[kAttendants + 1];   ///< All other threads share the last.
+  ccnuma::Turn turns[kAttendants];    ///< Kept here during a transfer, for the same reason.
+  std::uint64_t number;               ///< Of the call, or zero if it may not run.
+  std::uint32_t bytes[kMaxOperands];  ///< Of each step of a batch.
+  Trouble troubles[kAttendants + 1];  ///< All other threads share the last.
   std::uint32_t tags_are_late;  ///< Of a flagged step. It is only a hint, and needs no barrier.
   std::uint32_t early_vote;
   std::uint32_t late_vote;

@@ -102,6 +102,7 @@ Beat CopySchedule::open(const Work& work, Work* closing) const {
   job.max_lag = std::ranges::max(steps_, {}, &BoundStep::lag).lag;
   beat.journal = work.journal;
   beat.broken = &work.state->broken;
+  beat.counter = call_counters(work.ends, Channel::collectives());
   beat.closing_job = &closing->job;
   beat.timeout_ticks = work.timeout_ticks;
   beat.groups = std::min<std::size_t>(work.job.schedule.lanes, kMaxGroups / steps_.size());

@@ -33,13 +33,13 @@ class CopySchedule {
 
   static std::size_t staging_bytes(const Plan& plan);
 
-  /// On the current card, using `stream`. `program` is the collective kernel's.
+  /// On the current card, using `stream`. `program` is the general kernel's.
   CopySchedule(const Options& options, const Program& program, const KernelModule& kernels,
                hip::Stream stream);
 
   [[nodiscard]] bool suits(const Job& job) const;
 
-  /// The first beat of a call. The collective kernel must run `closing` after the last. That lies
+  /// The first beat of a call. The general kernel must run `closing` after the last. That lies
   /// in VRAM, and loses its steps if the copies have done its work.
   [[nodiscard]] Beat open(const Work& work, Work* closing) const;
   /// Queues a beat, and makes it the next. False after the last.

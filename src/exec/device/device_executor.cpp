@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/patience.hpp"
+#include "base/shared_words.hpp"
 #include "hip/card.hpp"
 
 namespace riser {
@@ -13,12 +16,17 @@ namespace {
 using Submission = DeviceExecutor::Submission;
 
 constexpr std::size_t kFirstListCapacity = 2048;
+constexpr std::chrono::milliseconds kLongestGapInReplay(20);
 
-std::vector<ccnuma::Endpoint> endpoints_of(const Program& program) {
-  std::vector<ccnuma::Endpoint> endpoints;
-  for (const ccnuma::QueueEnd& end : program.ends())
-    endpoints.insert(endpoints.end(), end.lanes.begin(), end.lanes.end());
-  return endpoints;
+/// With the channels' rows first.
+std::vector<EndpointRow> rows_of(const Program& program) {
+  std::vector<EndpointRow> rows(Channel::count(program.ranks()));
+  for (const ccnuma::QueueEnd& end : program.ends()) {
+    EndpointRow& row = rows.emplace_back();
+    std::copy_n(end.lanes.begin(), kBulkLanes, row.bulk);
+    std::copy(end.lanes.begin() + kBulkLanes, end.lanes.end(), row.flagged);
+  }
+  return rows;
 }
 
 LaunchSite site_of(hip::Stream stream) { return {stream, hip::Capture::of(stream)}; }
@@ -60,15 +68,18 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
       card_(hip::current_card()),
       kernel_(kernels.function("riser_collectives")),
       delivery_kernel_(kernels.function("riser_deliver_work")),
-      order_(options.mixes_graphs) {
+      order_(options.mixes_graphs),
+      calls_(Channel::count(program.ranks())) {
   common_.steps = upload(program.steps(), stream);
-  common_.endpoints = upload(endpoints_of(program), stream);
-  common_.state = reinterpret_cast<CardState*>(allocate(CardState::bytes(program.ranks())));
-  hip::zero_now(common_.state, CardState::bytes(program.ranks()), stream);
+  common_.ends = upload(rows_of(program), stream) + calls_.size();
+  common_.state = reinterpret_cast<CardState*>(allocate(sizeof(CardState)));
+  hip::zero_now(&common_.state->broken, sizeof common_.state->broken, stream);
   common_.journal = options.journal;
   common_.timeout_ticks = hip::to_ticks(options.timeout_seconds, card_);
   long_list_ = {reinterpret_cast<Work*>(allocate(kFirstListCapacity * sizeof(Work))),
                 kFirstListCapacity};
+  small_plans_.emplace(program, kernels, common_);
+  activity_.emplace([this] { return is_busy(); });
   if (options.copies == nullptr) return;
   copies_ = std::make_unique<CopySchedule>(*options.copies, program, kernels, stream);
   vram_bytes_ += copies_->vram_bytes();
@@ -84,6 +95,59 @@ void DeviceExecutor::finish() const {
   const hip::OwnedStream stream = hip::create_stream();
   order_.follow(stream.get());
   hip::check(hip::runtime().hipStreamSynchronize(stream.get()), "finish the communicator's calls");
+  // No event tells of such a replay, but a free waits for all of the card's streams.
+  if (order_.has_unordered_graphs()) hip::allocate_pinned(1).reset();
+}
+
+/// The stream may share its hardware queue with a kernel that waits.
+void DeviceExecutor::stop_replays() noexcept try {
+  if (!has_replays_.exchange(false)) return;
+  const hip::CardScope scope(card_);
+  const hip::RelaxedCaptureScope relaxed;
+  const std::shared_ptr<ihipStream_t> stream = hip::create_stream();
+  hip::check(hip::runtime().hipMemsetAsync(&common_.state->broken, 1, 1, stream.get()),
+             "stop a communicator's replays");
+  clean_up_without_blocking([stream] {
+    const hip::RelaxedCaptureScope also_relaxed;
+    hip::succeeded(hip::runtime().hipStreamSynchronize(stream.get()));
+  });
+} catch (const std::exception&) {
+  return;  // A replay then stops at its first wait.
+}
+
+bool DeviceExecutor::is_busy() {
+  Journal& journal = *options_.host_journal;
+  if (observe(journal.stop) != 0) return false;  // Its kernels end by themselves.
+  std::uint64_t all_started = 0;
+  for (std::uint32_t index = 0; index < calls_.size(); ++index) {
+    ChannelLog& log = *journal.log({index});
+    const std::uint64_t started = observe(log.started);
+    if (std::max(calls_[index].due.load(), started) > last_finished(log)) return true;
+    all_started += started;
+  }
+  // Between two of a replay's calls the journal shows nothing, so it must have been still a while.
+  const auto now = std::chrono::steady_clock::now();
+  if (std::exchange(started_at_last_look_, all_started) != all_started) last_movement_ = now;
+  return has_replays_ && now - last_movement_ < kLongestGapInReplay;
+}
+
+Job DeviceExecutor::for_site(Job job, const LaunchSite& site) {
+  if (!site.capture) return job;
+  has_replays_ = true;
+  if (!options_.numbers_captures) return job;
+  std::uint32_t& last = calls_[job.channel.index].last_capture;
+  Signature signature = Signature::unpack(job.signature);
+  signature.capture = last = last % Signature::kLastCapture + 1;
+  job.signature = signature.pack();
+  return job;
+}
+
+void DeviceExecutor::expect_eager(Channel channel) {
+  // Replays take numbers too. Only after a capture is that worth a look at the card's writes.
+  const std::uint64_t started =
+      order_.has_graphs() ? observe(options_.host_journal->log(channel)->started) : 0;
+  std::atomic<std::uint64_t>& due = calls_[channel.index].due;
+  due.store(std::max(due.load() + 1, started), std::memory_order_relaxed);
 }
 
 KeyedWork DeviceExecutor::work_for(const Job& job) const {
@@ -121,17 +185,21 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
   for_each_distinct(submissions, &Submission::executor, [&](const Submission& each) {
     each.executor->order_.before_kernel(site, each.owner);
   });
+  hip::Event end = leader.order_.end_event(site);
   if (submissions.size() == 1) {
-    KeyedWork work = leader.work_for(submissions.front().job);
-    leader.start_kernel({&work, 1}, site.stream);
+    leader.start_lone(leader.for_site(submissions.front().job, site), site, end);
   } else {
     std::vector<KeyedWork> works;
     works.reserve(submissions.size());
-    for (const Submission& each : submissions) works.push_back(each.executor->work_for(each.job));
-    leader.start_kernel(works, site.stream);
+    for (const Submission& each : submissions)
+      works.push_back(each.executor->work_for(each.executor->for_site(each.job, site)));
+    leader.start_general(works, site, end);
   }
   for_each_distinct(submissions, &Submission::executor,
-                    [&](const Submission& each) { each.executor->order_.after_kernel(site); });
+                    [&](const Submission& each) { each.executor->order_.after_kernel(site, end); });
+  for (const Submission& each : submissions) {
+    if (!site.capture) each.executor->expect_eager(each.job.channel);
+  }
   for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(site, other); });
 }
 
@@ -141,7 +209,7 @@ bool DeviceExecutor::can_copy(const Job& job, hip::Stream stream) const {
   return !hip::Capture::of(stream) && hip::is_vram_of(job.input, card_);
 }
 
-/// The collective kernel closes every call. If the copies have done the work, it only counts the
+/// The general kernel closes every call. If the copies have done the work, it only counts the
 /// call. Otherwise it runs the job, or spoils the output of one that has failed.
 void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
   struct Run {
@@ -156,7 +224,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
     self.order_.follow(each.stream);
     KeyedWork closing = self.work_for(each.job);
     const std::uint32_t groups = assign_tracks({&closing, 1});
-    self.deliver({&closing, 1}, each.stream);
+    self.deliver({&closing, 1}, self.long_list_.data(), each.stream);
     runs.push_back({&each, self.copies_->open(closing.work, self.long_list_.data()), groups});
   }
   while (!runs.empty()) {
@@ -168,41 +236,63 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
       launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
       self.order_.after_kernel({stream, std::nullopt});
+      self.expect_eager(Channel::collectives());
       run.submission = nullptr;
     }
     std::erase_if(runs, [](const Run& run) { return run.submission == nullptr; });
   }
 }
 
-void DeviceExecutor::start_kernel(std::span<KeyedWork> works, hip::Stream stream) {
+void DeviceExecutor::start_lone(const Job& job, const LaunchSite& site, hip::Event end) {
+  if (auto small = small_plans_.value().launch_for(job))
+    return launch_kernel(small->kernel, small->call.arguments.counts.lanes, small->threads(),
+                         &small->call, site.stream, end);
+  KeyedWork work = work_for(job);
+  start_general({&work, 1}, site, end);
+}
+
+void DeviceExecutor::start_general(std::span<KeyedWork> works, const LaunchSite& site,
+                                   hip::Event end) {
   const std::uint32_t groups = assign_tracks(works);
   WorkList list{.long_list = nullptr, .count = works.size(), .short_list = {}};
   if (works.size() <= WorkList::kInlineCapacity) {
     std::ranges::transform(works, list.short_list, &KeyedWork::work);
   } else {
-    list.long_list = deliver(works, stream);
+    Work* place = place_for_list(works.size(), site);
+    deliver(works, place, site.stream);
+    list.long_list = place;
   }
-  launch_kernel(kernel_, groups, kGroupThreads, &list, stream);
+  launch_kernel(kernel_, groups, kGroupThreads, &list, site.stream, end);
 }
 
-/// One place serves every list, as this executor's kernels run one after another.
-const Work* DeviceExecutor::deliver(std::span<const KeyedWork> works, hip::Stream stream) {
-  if (works.size() > long_list_.size()) {
-    // The smaller place stays, since a graph may use it.
-    const hip::RelaxedCaptureScope relaxed;
-    const std::size_t capacity = std::bit_ceil(works.size());
-    long_list_ = {reinterpret_cast<Work*>(allocate(capacity * sizeof(Work))), capacity};
+/// One place serves every list whose kernel this executor keeps in order. A replay that it does
+/// not may run beside those, and so has a place of its own.
+Work* DeviceExecutor::place_for_list(std::size_t count, const LaunchSite& site) {
+  const bool is_apart = site.capture && !options_.mixes_graphs;
+  if (!is_apart && count <= long_list_.size()) return long_list_.data();
+  const hip::RelaxedCaptureScope relaxed;
+  if (is_apart) {
+    const std::shared_ptr<std::byte> place = hip::allocate(count * sizeof(Work));
+    if (!site.capture->keep_alive(place)) graph_lists_.push_back(place);
+    return reinterpret_cast<Work*>(place.get());
   }
+  // The smaller place stays, since a graph may use it.
+  const std::size_t capacity = std::bit_ceil(count);
+  long_list_ = {reinterpret_cast<Work*>(allocate(capacity * sizeof(Work))), capacity};
+  return long_list_.data();
+}
+
+void DeviceExecutor::deliver(std::span<const KeyedWork> works, Work* place,
+                             hip::Stream stream) const {
   constexpr std::size_t kWordsPerWork = WorkDelivery::kWords / WorkDelivery::kCapacity;
   for (std::size_t first = 0; first < works.size(); first += WorkDelivery::kCapacity) {
     const std::size_t count = std::min<std::size_t>(WorkDelivery::kCapacity, works.size() - first);
     WorkDelivery delivery{
-        reinterpret_cast<std::uint64_t*>(long_list_.data() + first), count * kWordsPerWork, {}};
+        reinterpret_cast<std::uint64_t*>(place + first), count * kWordsPerWork, {}};
     for (std::size_t i = 0; i < count; ++i)
       std::memcpy(&delivery.words[i * kWordsPerWork], &works[first + i].work, sizeof(Work));
     launch_kernel(delivery_kernel_, 1, kGroupThreads, &delivery, stream);
   }
-  return long_list_.data();
 }
 
 }  // namespace riser

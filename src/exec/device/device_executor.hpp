@@ -1,14 +1,19 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "exec/device/copy_schedule.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "exec/device/kernel_order.hpp"
+#include "exec/device/small_plans.hpp"
 #include "exec/device/tracks.hpp"
 #include "exec/program.hpp"
+#include "hip/activity.hpp"
 
 namespace riser {
 
@@ -18,9 +23,11 @@ class DeviceExecutor {
   struct Options {
     int rank;
     std::uint64_t communicator;  ///< A number that all its ranks share, and no other communicator.
-    Journal* journal;            ///< As the card sees it.
+    Journal* journal;            ///< As the card sees it,
+    Journal* host_journal;       ///< and as the host does.
     double timeout_seconds;
     bool mixes_graphs;
+    bool numbers_captures;  ///< Alike on all ranks. It is needed unless they all mix graphs.
     const CopySchedule::Options* copies = nullptr;  ///< Read only by the constructor.
   };
 
@@ -60,6 +67,9 @@ class DeviceExecutor {
 
   /// Waits for every kernel so far.
   void finish() const;
+  /// After the journal has been stopped. A replay then gives no result, even if it never waits.
+  /// Any thread may call it.
+  void stop_replays() noexcept;
 
   [[nodiscard]] int card() const { return card_; }
   [[nodiscard]] std::uint64_t communicator() const { return options_.communicator; }
@@ -71,9 +81,16 @@ class DeviceExecutor {
   std::byte* allocate(std::size_t bytes);
 
   [[nodiscard]] bool can_copy(const Job& job, hip::Stream stream) const;
+  [[nodiscard]] bool is_busy();
+  /// With its number among the captured calls, if it is one.
+  [[nodiscard]] Job for_site(Job job, const LaunchSite& site);
+  /// After its launch.
+  void expect_eager(Channel channel);
   [[nodiscard]] KeyedWork work_for(const Job& job) const;
-  void start_kernel(std::span<KeyedWork> works, hip::Stream stream);
-  const Work* deliver(std::span<const KeyedWork> works, hip::Stream stream);
+  void start_lone(const Job& job, const LaunchSite& site, hip::Event end);
+  void start_general(std::span<KeyedWork> works, const LaunchSite& site, hip::Event end);
+  Work* place_for_list(std::size_t count, const LaunchSite& site);
+  void deliver(std::span<const KeyedWork> works, Work* place, hip::Stream stream) const;
   void chain(const LaunchSite& first, const LaunchSite& second) const;
 
   Options options_;
@@ -88,6 +105,20 @@ class DeviceExecutor {
   std::size_t vram_bytes_ = 0;
   Work common_{};  ///< What all jobs share.
   std::span<Work> long_list_;
+  std::vector<std::shared_ptr<std::byte>> graph_lists_;  ///< Those that no graph could hold.
+  std::optional<SmallPlans> small_plans_;
+
+  /// Of one channel.
+  struct Calls {
+    /// The journal's count of finished calls will reach this without any further launch or replay.
+    std::atomic<std::uint64_t> due = 0;
+    std::uint32_t last_capture = 0;
+  };
+  std::vector<Calls> calls_;
+  std::atomic<bool> has_replays_ = false;
+  std::uint64_t started_at_last_look_ = 0;
+  std::chrono::steady_clock::time_point last_movement_;
+  std::optional<hip::Activity> activity_;
 };
 
 }  // namespace riser

@@ -3,29 +3,12 @@
 
 #include <cstdint>
 
+#include "exec/device/accumulators.hpp"
 #include "exec/device/board.hpp"
-#include "exec/device/mover.hpp"
+#include "exec/device/partial_units.hpp"
 #include "transports/ccnuma/flagged_slot.hpp"
 
 namespace riser::kernel {
-
-/// From 1 to 8 bytes, and none beyond them, by loads that overlap and so share a round trip.
-RISER_DEVICE std::uint64_t load_bytes(const std::byte* from, std::uint32_t bytes) {
-  const auto part = [&]<class T>(T, std::uint32_t at) RISER_INLINE {
-    return std::uint64_t{device::load<T>(from + at)} << 8 * at;
-  };
-  if (bytes >= 4) return part(std::uint32_t{}, 0) | part(std::uint32_t{}, bytes - 4);
-  RISER_MARK(aside);
-  return part(std::uint8_t{}, 0) | part(std::uint8_t{}, bytes / 2) |
-         part(std::uint8_t{}, bytes - 1);
-}
-
-RISER_DEVICE void store_bytes(std::byte* to, std::uint64_t value, std::uint32_t bytes) {
-  if (bytes == sizeof value) return device::store(to, value);
-  RISER_NO_UNROLL
-  for (std::uint32_t i = 0; i < bytes; ++i)
-    device::store(to + i, static_cast<std::uint8_t>(value >> 8 * i));
-}
 
 class FlaggedMover {
  public:
@@ -80,9 +63,8 @@ class FlaggedMover {
   }
 
   RISER_DEVICE void give(const Move& move) {
-    if (bytes_ != 0 && !step_.only_copies(move.reduction)) {
-      visit_type(move.reduction.type, [&]<class T>(T) RISER_INLINE { reduce<T>(move); });
-    }
+    if (bytes_ != 0 && !step_.only_copies(move.reduction))
+      visit_reducer(move, [&]<class Reducer>(Reducer) RISER_INLINE { reduce<Reducer>(move); });
     RISER_NO_UNROLL
     for (std::uint32_t i = 0; i < step_.target_count; ++i) {
       std::byte* to = move.operands.targets[i];
@@ -106,9 +88,9 @@ class FlaggedMover {
   }
 
   /// Leaves the result in the first unit.
-  template <class T>
+  template <class Reducer>
   RISER_DEVICE void reduce(const Move& move) {
-    Accumulator<T, std::uint64_t> sums;
+    typename Reducer::template Of<std::uint64_t> sums;
     RISER_NO_UNROLL
     for (std::uint32_t source = 0; source < step_.source_count; ++source) {
       sums.take(move, source, units_[0]);

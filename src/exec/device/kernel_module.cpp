@@ -50,9 +50,13 @@ hip::Function KernelModule::function(const char* name) const {
 }
 
 void launch_kernel(hip::Function function, unsigned groups, unsigned threads, void* argument,
-                   hip::Stream stream) {
-  hip::check(hip::runtime().hipModuleLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream,
-                                                  &argument, nullptr),
+                   hip::Stream stream, hip::Event end) {
+  const hip::Runtime& hip = hip::runtime();
+  hip::check(end == nullptr
+                 ? hip.hipModuleLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream,
+                                             &argument, nullptr)
+                 : hip.hipExtModuleLaunchKernel(function, groups * threads, 1, 1, threads, 1, 1, 0,
+                                                stream, &argument, nullptr, nullptr, end, 0),
              "launch a kernel");
 }
 

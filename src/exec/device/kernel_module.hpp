@@ -16,8 +16,9 @@ class KernelModule {
   hip::OwnedModule module_;
 };
 
-/// Starts a kernel that takes one argument.
+/// Starts a kernel that takes one argument. An event then stands for its end, and unlike one that
+/// is recorded, adds nothing to the queue. That does not work in a capture.
 void launch_kernel(hip::Function function, unsigned groups, unsigned threads, void* argument,
-                   hip::Stream stream);
+                   hip::Stream stream, hip::Event end = nullptr);
 
 }  // namespace riser

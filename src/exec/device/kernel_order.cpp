@@ -20,7 +20,7 @@ KernelOrder::Graph* KernelOrder::find(const hip::Capture& capture) {
 
 void KernelOrder::follow(hip::Stream stream) const {
   if (last_stream_ && (*last_stream_ != stream || !names_one_stream(stream)))
-    hip::await(stream, launched_.get());
+    hip::await(stream, last_eager_);
   if (mixes_graphs_ && !graphs_.empty()) hip::await(stream, replayed_.get());
 }
 
@@ -38,9 +38,15 @@ void KernelOrder::before_kernel(const LaunchSite& site, const std::shared_ptr<vo
   graphs_.push_back({capture.id(), {}});
 }
 
-void KernelOrder::after_kernel(const LaunchSite& site) {
+/// A graph's node waits for one event, so with mixing every eager call records that one.
+hip::Event KernelOrder::end_event(const LaunchSite& site) const {
+  return site.capture || mixes_graphs_ ? nullptr : ended_.get();
+}
+
+void KernelOrder::after_kernel(const LaunchSite& site, hip::Event given) {
   if (!site.capture) {
-    hip::record(launched_.get(), site.stream);
+    last_eager_ = given == ended_.get() ? given : launched_.get();
+    if (last_eager_ != given) hip::record(last_eager_, site.stream);
     last_stream_ = site.stream;
     return;
   }

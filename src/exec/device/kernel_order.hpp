@@ -16,8 +16,8 @@ struct LaunchSite {
   std::optional<hip::Capture> capture;
 };
 
-/// Keeps one rank's kernels in the order in which they were launched or replayed, on whichever
-/// streams, since two must never use one queue at once.
+/// Keeps one rank's kernels in the order in which they were launched, on whichever streams, since
+/// two must never use one queue at once.
 class KernelOrder {
  public:
   /// On the current card. Without `mixes_graphs`, the caller orders each replay with all else.
@@ -25,10 +25,16 @@ class KernelOrder {
 
   /// A graph holds `owner`, which owns all that the kernel uses, for as long as it may be replayed.
   void before_kernel(const LaunchSite& site, const std::shared_ptr<void>& owner);
-  void after_kernel(const LaunchSite& site);
+  /// The event to give the launch, or null.
+  [[nodiscard]] hip::Event end_event(const LaunchSite& site) const;
+  /// `given` is what the launch was given, perhaps by another rank's order.
+  void after_kernel(const LaunchSite& site, hip::Event given = nullptr);
 
-  /// Makes a stream that is not capturing wait for every kernel so far.
+  /// Makes a stream that is not capturing wait for every kernel that it keeps in order.
   void follow(hip::Stream stream) const;
+  [[nodiscard]] bool has_graphs() const { return !graphs_.empty(); }
+  /// Whether there may be replays that follow() knows nothing of.
+  [[nodiscard]] bool has_unordered_graphs() const { return !mixes_graphs_ && has_graphs(); }
 
  private:
   struct Graph {
@@ -43,6 +49,9 @@ class KernelOrder {
   /// is destroyed, even if a graph has recorded it since.
   hip::OwnedEvent launched_ = hip::create_event();
   hip::OwnedEvent replayed_ = hip::create_unfenced_event();
+  /// Only ever given to launches, since the runtime would remember the stream of a record.
+  hip::OwnedEvent ended_ = hip::create_unfenced_event();
+  hip::Event last_eager_ = nullptr;  ///< `launched_` or `ended_`.
   std::optional<hip::Stream> last_stream_;
   std::deque<Graph> graphs_;  ///< The latest, since some may still be under capture.
   std::shared_ptr<void> kept_for_ever_;

@@ -18,15 +18,15 @@ class Lane {
 
   /// All threads get the same answer. After false, the board holds a vote.
   RISER_DEVICE bool run() {
-    return for_each_step([&](const Chunk& chunk) RISER_INLINE {
+    return for_each_step(!flagged(), [&](const Chunk& chunk) RISER_INLINE {
       if (attends()) begin_turn(chunk);
-      return flagged() ? run_flagged(chunk) : run_bulk(chunk);
+      return flagged() ? run_flagged(chunk) : run_bulk();
     });
   }
 
   /// Only this lane's chunks, since in place, other lanes may still be reading theirs.
   RISER_DEVICE void spoil_output() {
-    for_each_step([&](const Chunk& chunk) RISER_INLINE {
+    for_each_step(false, [&](const Chunk& chunk) RISER_INLINE {
       if (step_.writes_output) {
         spoil_chunk(work_.job.target_at(kBufferOperand, step_, chunk, nullptr), chunk.bytes,
                     thread_);
@@ -45,17 +45,22 @@ class Lane {
     return {&work_.journal->stop, work_.timeout_ticks};
   }
 
-  [[nodiscard]] RISER_DEVICE std::byte* scratch() const { return work_.state->scratch[lane_]; }
+  [[nodiscard]] RISER_DEVICE std::byte* scratch() const {
+    return flagged() ? +work_.state->flagged_scratch[lane_] : +work_.state->bulk_scratch[lane_];
+  }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Turn& turn() const { return board().turns[thread_]; }
+  [[nodiscard]] RISER_DEVICE const ccnuma::Turn& source_turn() const {
+    return board().turns[thread_ % kMaxOperands];
+  }
   [[nodiscard]] RISER_DEVICE bool has_turn() const { return attends() && turn().slot != nullptr; }
   [[nodiscard]] RISER_DEVICE ccnuma::FlaggedSlot flagged_slot() const {
     return {turn().slot, ccnuma::FlaggedSlot::flag_of(turn())};
   }
 
   /// After a barrier, since the factor may have come late.
-  [[nodiscard]] RISER_DEVICE Move move() const {
-    return {board().operands, step_, ccnuma::uniform(work_.job.reduction), thread_};
+  [[nodiscard]] RISER_DEVICE Move move(std::uint32_t member = 0) const {
+    return {board().operands, member, step_, ccnuma::uniform(work_.job.reduction), thread_};
   }
 
   [[nodiscard]] RISER_DEVICE BoundStep step_at(std::uint32_t index) const {
@@ -64,16 +69,21 @@ class Lane {
     return ccnuma::uniform(device::load_constant(work_.steps + work_.job.first_step + index));
   }
 
+  /// A batch is visited once, with the chunk of its first step, which may be empty.
   template <class Visit>
-  RISER_DEVICE bool for_each_step(Visit visit) {
+  RISER_DEVICE bool for_each_step(bool batches, Visit visit) {
     const Job& job = work_.job;
-    for (std::uint64_t iteration = 0; iteration < job.iterations(); ++iteration) {
-      for (std::uint32_t index = 0; index < job.step_count; ++index) {
-        step_ = step_at(index);
+    for (iteration_ = 0; iteration_ < job.iterations(); ++iteration_) {
+      for (index_ = 0; index_ < job.step_count; index_ += step_.batch) {
+        step_ = step_at(index_);
+        if (!batches) step_.batch = 1;
         thread_ = ccnuma::thread_in_row();
-        const Chunk chunk =
-            ccnuma::uniform(job.schedule).chunk(lane_, iteration, step_.part, step_.lag);
-        const std::uint32_t goes_on = chunk.bytes == 0 || visit(chunk);
+        const Schedule schedule = ccnuma::uniform(job.schedule);
+        const Chunk chunk = schedule.chunk(lane_, iteration_, step_.part, step_.lag);
+        const bool idle = step_.batch == 1
+                              ? chunk.bytes == 0
+                              : schedule.chunk(lane_, iteration_, 0, step_.lag).bytes == 0;
+        const std::uint32_t goes_on = idle || visit(chunk);
         RISER_MARK(aside);
         if (ccnuma::uniform(goes_on) == 0) return false;
       }
@@ -81,27 +91,34 @@ class Lane {
     return true;
   }
 
-  RISER_DEVICE bool run_bulk(const Chunk& chunk) {
+  RISER_DEVICE bool run_bulk() {
     RISER_MARK(aside);
-    ccnuma::admit();
+    const bool queued = has_turn();
+    const bool reads = queued && attends_source();
+    ccnuma::admit(reads);
     if (board().early_vote != 0) return false;
 
     // These loads travel with the payload and are judged afterwards, so they cost no round trip.
-    const bool queued = has_turn();
-    const bool reads = queued && attends_source();
-    const ccnuma::Tag theirs = reads ? ccnuma::read_tag(turn()) : ccnuma::Tag{};
-    const std::uint64_t stop = look_at_stop();
+    // Two threads share a tag, since registers are scarce during the transfer.
+    const bool judges = attends() && source_turn().slot != nullptr;
+    const std::uint64_t half = judges ? ccnuma::read_half_tag(source_turn(), !attends_source()) : 0;
+    const std::uint32_t stop = look_at_stop();
     if (queued) ccnuma::advance(turn());
     if (queued && !reads) {
       ccnuma::write_tag(turn(), call_.tag());
-      if (work_.job.reach != Reach::box) ccnuma::write_size(turn(), chunk.bytes);
+      if (work_.job.reach != Reach::box)
+        ccnuma::write_size(turn(), board().bytes[thread_ % kMaxOperands]);
     }
-    move_chunk(move(), chunk.bytes);
-    thread_ = ccnuma::thread_in_row();
+    RISER_NO_UNROLL
+    for (std::uint32_t member = 0; member < step_.batch; ++member) {
+      move_chunk(move(member), ccnuma::uniform(board().bytes[member]));
+      thread_ = ccnuma::thread_in_row();
+    }
     if (ccnuma::unhoisted(stop) != 0) vote(board().late_vote, {});
-    if (reads) judge(theirs);
+    if (judges && half != (attends_source() ? call_.tag().first : call_.tag().second))
+      judge(ccnuma::read_tag(source_turn()));
 
-    ccnuma::seal();
+    ccnuma::seal(queued && !reads);
     if (board().late_vote != 0) return false;
     if (queued) ccnuma::end_turn(turn());
     return true;
@@ -111,13 +128,13 @@ class Lane {
   RISER_DEVICE bool run_flagged(const Chunk& chunk) {
     const bool carries = thread_ >= kWaveThreads;
     FlaggedMover mover(step_, thread_, chunk.bytes);
-    std::uint64_t stop = 0;
+    std::uint32_t stop = 0;
     if (carries) {
-      RISER_MARK(other_waves);
+      RISER_MARK(movers);
       stop = look_at_stop();
       mover.begin(work_.job, chunk, scratch());
     }
-    ccnuma::lds_barrier();
+    device::detail::lds_barrier();
     if (board().early_vote != 0) return false;
 
     const bool queued = has_turn();
@@ -125,7 +142,7 @@ class Lane {
     if (!mover.has_all()) receive_units(mover);
     if (reads) receive_tag();
     if (ccnuma::unhoisted(stop) != 0) vote(board().late_vote, {});
-    ccnuma::lds_barrier();
+    device::detail::lds_barrier();
     if (board().late_vote != 0) return false;
 
     if (queued) ccnuma::advance(turn());
@@ -149,7 +166,7 @@ class Lane {
     const auto outcome = ccnuma::poll_until(
         limits(), [&]() RISER_INLINE { return late_vote != 0 || (hint() == 0 && mover.poll()); });
     if (outcome != ccnuma::WaitOutcome::arrived)
-      give_up(board().late_vote, outcome, mover.missing_end(), 0);
+      vote(board().late_vote, Trouble::of_wait(outcome, mover.missing_end(), 0));
   }
 
   RISER_DEVICE void receive_tag() {
@@ -159,33 +176,25 @@ class Lane {
     std::uint32_t polls = 0;
     const auto outcome = ccnuma::poll_until(limits(), [&]() RISER_INLINE {
       if (++polls == kEagerPolls) hint() = 1;
-      return flagged_slot().load_tag(theirs);
+      return flagged_slot().load_tag(theirs) == 0;
     });
     hint() = 0;
     if (outcome == ccnuma::WaitOutcome::arrived) return judge(theirs);
-    give_up(board().late_vote, outcome, my_operand(), 0);
+    vote(board().late_vote, Trouble::of_wait(outcome, source_end(), 0));
   }
 
   /// Once a lane, so that even a replay that never has to wait gives no result after an abort. The
   /// word lies across the bus, so it is read by the wave that is most often idle.
-  RISER_DEVICE std::uint64_t look_at_stop() {
+  RISER_DEVICE std::uint32_t look_at_stop() {
     if (has_looked_ || !step_.writes_output) return 0;
     has_looked_ = true;
-    return thread_ == kGroupThreads - 1 ? device::load_system(limits().stop) : 0;
+    const auto* low_word = reinterpret_cast<const std::uint32_t*>(limits().stop);
+    return thread_ == kGroupThreads - 1 ? device::load_system(low_word) : 0;
   }
 
   RISER_DEVICE void judge(ccnuma::Tag theirs) {
     if (theirs != call_.tag())
-      vote(board().late_vote, {FaultKind::mismatch, 0, my_operand(), theirs});
-  }
-
-  RISER_DEVICE void give_up(std::uint32_t& ballot, ccnuma::WaitOutcome outcome, std::uint32_t end,
-                            std::uint32_t reader) {
-    const bool timed_out = outcome == ccnuma::WaitOutcome::timed_out;
-    vote(ballot, {timed_out ? FaultKind::timeout : FaultKind::none,
-                  static_cast<std::uint8_t>(reader),
-                  end,
-                  {}});
+      vote(board().late_vote, {FaultKind::mismatch, 0, source_end(), theirs});
   }
 
   RISER_DEVICE void vote(std::uint32_t& ballot, const Trouble& trouble) {
@@ -194,31 +203,59 @@ class Lane {
     ballot = index + 1;
   }
 
-  /// The operand that this attendant attends to. One with none gets the caller's buffer.
-  [[nodiscard]] RISER_DEVICE std::uint32_t my_operand() const {
-    if (thread_ < step_.source_count) return step_.sources[thread_];
-    const std::uint32_t target = thread_ - kMaxOperands;
-    return target < step_.target_count ? step_.targets[target] : kBufferOperand;
+  [[nodiscard]] RISER_DEVICE std::uint32_t source_end() const {
+    const auto bytes = reinterpret_cast<std::uintptr_t>(source_turn().end) -
+                       reinterpret_cast<std::uintptr_t>(work_.ends);
+    return static_cast<std::uint32_t>(bytes) / sizeof(EndpointRow);
+  }
+
+  /// What one attendant attends to. One with no operand gets the caller's buffer.
+  struct Charge {
+    std::uint32_t operand;
+    BoundStep step;
+    Chunk chunk;
+  };
+
+  /// In a batch, a source's attendant and a target's take each step. Otherwise they share one out.
+  [[nodiscard]] RISER_DEVICE Charge my_charge(const Chunk& chunk) const {
+    const std::uint32_t index = thread_ % kMaxOperands;
+    Charge charge{kBufferOperand, step_, chunk};
+    if (thread_ < step_.source_count) charge.operand = step_.sources[index];
+    if (thread_ - kMaxOperands < step_.target_count) charge.operand = step_.targets[index];
+    if (index != 0 && index < step_.batch) {
+      RISER_MARK(aside);
+      const BoundStep* own = work_.steps + work_.job.first_step + index_ + index;
+      charge.operand =
+          device::load<std::uint16_t>(attends_source() ? &own->sources : &own->targets);
+      charge.step.input_block = device::load<std::uint16_t>(&own->input_block);
+      charge.step.output_block = device::load<std::uint16_t>(&own->output_block);
+      charge.chunk = work_.job.schedule.chunk(lane_, iteration_,
+                                              device::load<std::uint16_t>(&own->part), step_.lag);
+    }
+    if (charge.chunk.bytes == 0) charge.operand = kBufferOperand;
+    return charge;
   }
 
   /// Waits for the operand's slot, if it has one, and posts its address on the board.
-  RISER_DEVICE void begin_turn(const Chunk& chunk) {
-    RISER_MARK(first_wave);
-    const std::uint32_t operand = my_operand();
+  RISER_DEVICE void begin_turn(const Chunk& first_chunk) {
+    RISER_MARK(attendants);
+    const auto [operand, step, chunk] = my_charge(first_chunk);
     ccnuma::Endpoint* endpoint = is_queue(operand) ? endpoint_of(operand) : nullptr;
-    const CallRecord::Past past = call_.look_back();
-    const ccnuma::Endpoint seen =
-        is_queue(operand) ? ccnuma::look_at(endpoint) : ccnuma::Endpoint{};
-    call_.begin(past);
+    const bool enters = thread_ == 0 && !has_entered_;
+    has_entered_ = true;
+    const CallRecord::Past past = enters ? call_.lock(lane_) : CallRecord::Past{};
+    const ccnuma::Endpoint seen = is_queue(operand) ? ccnuma::lock(endpoint) : ccnuma::Endpoint{};
 
     ccnuma::Turn turn{};
-    if (call_.broken()) {
+    if ((enters && !call_.enter(lane_, past)) || ccnuma::is_contended(seen)) {
+      RISER_MARK(aside);
+      call_.journal().fail_by_overlap();
       vote(board().early_vote, {});
     } else if (is_queue(operand)) {
       const ccnuma::Attempt attempt = await_slot(endpoint, seen);
       turn = attempt.turn;
       if (attempt.outcome != ccnuma::WaitOutcome::arrived)
-        give_up(board().early_vote, attempt.outcome, operand, attempt.late_reader);
+        vote(board().early_vote, Trouble::of_wait(attempt.outcome, operand, attempt.late_reader));
     }
 
     const Job& job = work_.job;
@@ -228,34 +265,31 @@ class Lane {
     const std::uint32_t index = thread_ % kMaxOperands;
     if (attends_source()) {
       board().operands.sources[index] =
-          queued ? payload : job.source_at(operand, step_, chunk, scratch());
+          queued ? payload : job.source_at(operand, step, chunk, scratch());
       board().flags.sources[index] = ccnuma::FlaggedSlot::flag_of(turn);
+      board().bytes[index] = chunk.bytes;
     } else {
       board().operands.targets[index] =
-          queued ? payload : job.target_at(operand, step_, chunk, scratch());
+          queued ? payload : job.target_at(operand, step, chunk, scratch());
       board().flags.targets[index] = ccnuma::FlaggedSlot::flag_of(turn);
     }
     this->turn() = turn;
   }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Endpoint* endpoint_of(std::uint32_t end) const {
-    ccnuma::Endpoint* endpoint =
-        work_.endpoints + (end * kEndpointsPerEnd + (flagged() ? kMaxLanes : 0) + lane_);
+    EndpointRow& row = work_.ends[end];
+    ccnuma::Endpoint* endpoint = (flagged() ? +row.flagged : +row.bulk) + lane_;
     if (work_.job.reach == Reach::new_peers) {
       RISER_MARK(aside);
-      constexpr ccnuma::Geometry kBulk = kBulkGeometry;
-      ccnuma::bind(endpoint, kBulk, lane_);
+      constexpr ccnuma::Geometry kGeometry = kNetworkCardGeometry;
+      ccnuma::bind(endpoint, kGeometry, lane_);
     }
     return endpoint;
   }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Attempt await_slot(ccnuma::Endpoint* endpoint,
                                                         const ccnuma::Endpoint& seen) const {
-    constexpr ccnuma::Geometry kBulk = kBulkGeometry;
-    constexpr ccnuma::Geometry kFlagged = kFlaggedGeometry;
-    static_assert(kBulk.slots == kFlagged.slots);
-    const ccnuma::Geometry geometry{kMaxLanes, kBulk.slots,
-                                    flagged() ? +kFlagged.slot_bytes : +kBulk.slot_bytes};
+    const ccnuma::Geometry geometry{1, kCardSlots, seen.slot_bytes};
     if (!attends_source()) return ccnuma::begin_write(endpoint, seen, geometry, limits());
     const ccnuma::Turn turn = ccnuma::claim_read(endpoint, seen, geometry);
     if (flagged()) return {turn};
@@ -266,8 +300,11 @@ class Lane {
   const Work& work_;
   std::uint32_t lane_;
   CallRecord& call_;
+  std::uint64_t iteration_ = 0;
+  std::uint32_t index_ = 0;  ///< Of the step.
   BoundStep step_{};
   std::uint32_t thread_ = 0;
+  bool has_entered_ = false;
   bool has_looked_ = false;
 };
 

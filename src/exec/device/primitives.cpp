@@ -2,7 +2,7 @@
 // every target, and scripts/audit/sequences.py holds their instructions against the memory model.
 #include "riser/device.hpp"
 #include "transports/ccnuma/compiler_hints.hpp"
-#include "transports/ccnuma/device_window.hpp"
+#include "transports/ccnuma/device_queue.hpp"
 
 using namespace riser;
 using device::Pack;
@@ -50,7 +50,7 @@ RISER_KERNEL(primitive_lds_barrier, 256, std::uint32_t* seen, std::uint32_t inde
     std::uint32_t at[256];
   };
   device::shared<Words>().at[device::thread_index()] = index;
-  ccnuma::lds_barrier();
+  device::detail::lds_barrier();
   device::store(seen, device::shared<Words>().at[index]);
 }
 
@@ -66,7 +66,7 @@ RISER_KERNEL(primitive_put, 256, char* from, char* to) {
 
 RISER_KERNEL(primitive_seal, 256, Pack* payload) {
   ccnuma::put(mine(payload), Pack{1, 2, 3, 4});
-  ccnuma::seal();
+  ccnuma::seal(device::thread_index() == 0);
 }
 
 RISER_KERNEL(primitive_signal, 256, Word* flag, Word value, std::uint32_t* hdp_flush) {
@@ -84,6 +84,13 @@ RISER_KERNEL(primitive_read_back, 256, const Word* word, std::uint32_t* hdp_flus
 }
 
 RISER_KERNEL(primitive_admit, 256, Pack* payload, Pack* copy) {
-  ccnuma::admit();
+  ccnuma::admit(device::thread_index() == 0);
   device::store(mine(copy), device::load<Pack>(mine(payload)));
+}
+
+// The position must be read after the end is locked, and written before it is unlocked.
+RISER_KERNEL(primitive_lock, 256, ccnuma::Endpoint* ends) {
+  ccnuma::Endpoint* end = ends + device::thread_index();
+  const ccnuma::Endpoint seen = ccnuma::lock(end);
+  if (!ccnuma::is_contended(seen)) ccnuma::unlock(end, seen.position + 1);
 }

@@ -22,7 +22,7 @@ class Share {
       if (!Lane(work_, lane, call_).run()) return fail();
     }
     RISER_MARK(aside);
-    if (ccnuma::thread_in_row() < kAttendants) call_.end();
+    call_.end();
   }
 
  private:
@@ -34,8 +34,10 @@ class Share {
 
   RISER_DEVICE void fail() {
     RISER_MARK(aside);
-    if (ccnuma::thread_in_row() == 0)
-      call_.fail(board().troubles[(board().early_vote | board().late_vote) - 1]);
+    if (ccnuma::thread_in_row() == 0) {
+      call_.journal().fail(board().troubles[(board().early_vote | board().late_vote) - 1],
+                           call_.tag());
+    }
     device::barrier();
     if (ccnuma::thread_in_row() == 0) board().clear_votes();
     device::barrier();

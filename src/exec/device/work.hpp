@@ -1,4 +1,4 @@
-// What the host hands the collective kernel. Usable in kernels.
+// What the host hands the general kernel. Usable in kernels.
 #pragma once
 
 #include <cstdint>
@@ -15,40 +15,39 @@ inline constexpr std::uint32_t kWaveThreads = 32;
 /// The first threads of a workgroup each attend to one operand of a step: sources, then targets.
 inline constexpr std::uint32_t kAttendants = 2 * kMaxOperands;
 
+inline constexpr std::uint32_t kCardSlots = 4;
+
 /// A workgroup runs each lane, and they hide each other's waits.
-inline constexpr ccnuma::Geometry kBulkGeometry{
-    .lanes = kMaxLanes, .slots = 4, .slot_bytes = 64 << 10};
-inline constexpr ChunkLimits kBulkChunks{kMaxLanes, kBulkGeometry.slot_bytes, 16 << 10};
+inline constexpr std::uint32_t kBulkLanes = 8;
+inline constexpr std::uint32_t kLargestBulkChunk = 512 << 10;
+/// Of a queue between boxes.
+inline constexpr ccnuma::Geometry kNetworkCardGeometry{kBulkLanes, kCardSlots, 64 << 10};
 
 /// Each thread beyond the attendants' wave carries 8 bytes, as 16.
 inline constexpr std::uint32_t kFlaggedChunkBytes = (kGroupThreads - kWaveThreads) * 8;
-inline constexpr ccnuma::Geometry kFlaggedGeometry{
-    .lanes = kMaxLanes, .slots = 4, .slot_bytes = 2 * kFlaggedChunkBytes};
-inline constexpr ChunkLimits kFlaggedChunks{kMaxLanes, kFlaggedChunkBytes, kFlaggedChunkBytes};
+inline constexpr ccnuma::Geometry kFlaggedGeometry{kMaxLanes, kCardSlots, 2 * kFlaggedChunkBytes};
 
-/// By Protocol.
-inline constexpr ccnuma::Geometry kCardGeometries[]{kBulkGeometry, kFlaggedGeometry};
-inline constexpr std::uint32_t kEndpointsPerEnd = 2 * kMaxLanes;
+/// A row of the table of endpoints, in VRAM. Each queue end has one. Each channel has one too,
+/// whose flagged lanes are no queue: their positions count the calls, and their owners keep two
+/// launches from running one lane at once. The table advances as kernels run, so a replay finds it
+/// right.
+struct EndpointRow {
+  ccnuma::Endpoint bulk[kBulkLanes];
+  ccnuma::Endpoint flagged[kMaxLanes];
+};
 
-/// In VRAM. It advances as kernels run, and so stays right when a launch is replayed.
+/// In VRAM.
 struct CardState {
   /// Set by a workgroup that failed. What is left in the buffers must then never be sent.
   alignas(ccnuma::kLineBytes) std::uint64_t broken;
-  alignas(ccnuma::kLineBytes) std::byte scratch[kMaxLanes][kBulkGeometry.slot_bytes];
-
-  // The counts of calls follow, by channel, lane and attendant. Every attendant keeps its own, so
-  // that none has to wait for another to read it.
-  static constexpr std::size_t bytes(int ranks) {
-    return sizeof(CardState) +
-           sizeof(std::uint64_t) * Channel::count(ranks) * kMaxLanes * kAttendants;
-  }
-
-  [[nodiscard]] RISER_DEVICE std::uint64_t* calls(Channel channel, std::uint32_t lane,
-                                                  std::uint32_t attendant) {
-    return reinterpret_cast<std::uint64_t*>(this + 1) +
-           ((channel.index * kMaxLanes + lane) * kAttendants + attendant);
-  }
+  alignas(ccnuma::kLineBytes) std::byte bulk_scratch[kBulkLanes][kLargestBulkChunk];
+  std::byte flagged_scratch[kMaxLanes][kFlaggedChunkBytes];
 };
+
+/// The channels' rows come before those of the queue ends, in reverse.
+constexpr ccnuma::Endpoint* call_counters(EndpointRow* ends, Channel channel) {
+  return (ends - 1 - channel.index)->flagged;
+}
 
 /// A job with everything that belongs to its communicator, so that one list can mix several.
 ///
@@ -58,7 +57,7 @@ struct Work {
   Job job;
   BoundStep opening;  ///< The job's first step, which then costs no round trip of its own.
   const BoundStep* steps;
-  ccnuma::Endpoint* endpoints;  ///< By queue end, protocol and lane.
+  EndpointRow* ends;
   CardState* state;
   Journal* journal;
   std::uint64_t timeout_ticks;

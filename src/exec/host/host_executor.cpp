@@ -122,9 +122,7 @@ bool HostExecutor::stopped() const {
 
 [[gnu::always_inline]] inline void HostExecutor::end_job(Track& track) {
   if (track.job.schedule.block_bytes >= kStreamingBytes) finish_streaming();
-  const std::uint64_t number = track.calls;
-#pragma GCC unroll 8
-  for (std::uint64_t& lane : track.log->finished) publish(lane, number);
+  publish(track.log->finished, track.calls);
   track.iteration = 0;
   if (track.next == track.later.size()) return track.clear();
   track.job = track.later[track.next++];
@@ -331,7 +329,7 @@ void HostExecutor::check_stall(double waited_seconds) {
 [[gnu::noinline]] void HostExecutor::record_fault(FaultKind kind, const Track& track,
                                                   std::uint32_t end) const {
   const ccnuma::HostQueue& queue = ends_[end].queue;
-  Fault& fault = options_.journal->faults[0];
+  Fault& fault = options_.journal->fault;
   fault.channel = track.job.channel.index;
   fault.end = end;
   fault.reader = program_.ends()[end].writes ? queue.slowest().reader : 0;

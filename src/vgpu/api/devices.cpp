@@ -15,10 +15,10 @@ namespace {
 
 std::string pci_address(int card) { return formatted("0000:{:02x}:00.0", Rig::pci_bus(card)); }
 
-int plain_attribute(Attribute attribute, int card) {
+int plain_attribute(const Rig& rig, Attribute attribute, int card) {
   switch (attribute) {
     case Attribute::multiprocessor_count:
-      return kResidentGroups;
+      return rig.processors;
     case Attribute::pci_bus:
       return Rig::pci_bus(card);
     case Attribute::pci_device:
@@ -141,12 +141,11 @@ RISER_HIP_ENTRY hipDeviceGetAttribute(int* value, Attribute attribute, int devic
   return entry_point([&](Machine& machine) {
     const int card = machine.card_of(device);
     if (attribute != Attribute::hdp_flush_register) {
-      out(value) = plain_attribute(attribute, card);
+      out(value) = plain_attribute(machine.rig, attribute, card);
       return;
     }
     require(machine.sees(card), Status::invalid_device);
-    void* address =
-        machine.rig.kind == RigKind::no_hdp ? nullptr : machine.addresses.hdp_register(card);
+    void* address = machine.rig.has_hdp_register() ? machine.addresses.hdp_register(card) : nullptr;
     std::memcpy(&out(value), static_cast<const void*>(&address), sizeof address);
   });
 }
@@ -239,5 +238,15 @@ RiserVgpuTraffic riser_vgpu_copied(int card) noexcept {
   RiserVgpuTraffic copy{};
   entry_point(
       [&](Machine& machine) { copy = snapshot(machine.hardware.copied[machine.card_of(card)]); });
+  return copy;
+}
+
+RiserVgpuFences riser_vgpu_fences(int card) noexcept {
+  using namespace riser::vgpu;
+  RiserVgpuFences copy{};
+  entry_point([&](Machine& machine) {
+    RiserVgpuFences& live = machine.hardware.fences[machine.card_of(card)];
+    copy = {std::atomic_ref(live.releases).load(), std::atomic_ref(live.acquires).load()};
+  });
   return copy;
 }

@@ -23,9 +23,13 @@ Status allocate_vram(void** address, std::size_t bytes, bool cached) {
   });
 }
 
-/// Like the real runtime, this first waits for every stream of the memory's card.
+/// Like the real runtime, this first waits for each stream of the memory's card, and meanwhile lets
+/// nobody add to that stream.
 void release(Machine& machine, const std::shared_ptr<Allocation>& allocation) {
-  machine.engine.wait_for(machine.engine.pending_on(allocation->card));
+  for (const StreamPoint& point : machine.engine.pending_on(allocation->card)) {
+    const std::scoped_lock lock(point.stream->submission);
+    machine.engine.wait_for({point});
+  }
   machine.addresses.release(allocation);
 }
 

@@ -49,6 +49,30 @@ std::uint32_t volume(double x, double y, double z, double limit) {
   return static_cast<std::uint32_t>(x * y * z);
 }
 
+/// riser/device.hpp numbers threads over all dimensions, and has only static LDS.
+vgpu::StreamPoint launch(Machine& machine, Function function, std::uint32_t groups,
+                         std::uint32_t threads, std::size_t shared_bytes, Stream stream,
+                         void** arguments, void** extra) {
+  const auto loaded = machine.functions.at(function);
+  const auto [kernel, card] = *loaded;
+  const auto queue = machine.stream_of(stream);
+  require(card == machine.current_card(), Status::invalid_device);
+  require(card == queue->card, Status::invalid_handle);
+  require(shared_bytes == 0, Status::invalid_configuration);
+  require(threads <= kernel.max_threads, Status::launch_failure);
+  require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
+
+  const auto frozen = std::make_shared<vgpu::Arguments>(kernel, arguments);
+  return machine.submit(queue, [&machine, frozen, groups, threads, weak = std::weak_ptr(loaded)] {
+    const auto code = weak.lock();
+    if (!code)
+      fail(ErrorCode::invalid_usage, "a graph was launched after its module had been unloaded");
+    auto grid = std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, code->kernel,
+                                             code->card, groups, threads, frozen);
+    return [grid = std::move(grid)] { return grid->step(); };
+  });
+}
+
 }  // namespace
 
 RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
@@ -94,27 +118,26 @@ RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups_x, unsi
                                       unsigned threads_z, unsigned shared_bytes, Stream stream,
                                       void** arguments, void** extra) {
   return entry_point([&](Machine& machine) {
-    const auto loaded = machine.functions.at(function);
-    const auto [kernel, card] = *loaded;
-    const auto queue = machine.stream_of(stream);
-    require(card == machine.current_card(), Status::invalid_device);
-    require(card == queue->card, Status::invalid_handle);
-    // riser/device.hpp numbers threads over all dimensions, and has only static LDS.
-    const auto groups = volume(groups_x, groups_y, groups_z, INT32_MAX);
-    const auto threads = volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads);
-    require(shared_bytes == 0, Status::invalid_configuration);
-    require(threads <= kernel.max_threads, Status::launch_failure);
-    require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
+    launch(machine, function, volume(groups_x, groups_y, groups_z, INT32_MAX),
+           volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads), shared_bytes, stream,
+           arguments, extra);
+  });
+}
 
-    const auto frozen = std::make_shared<vgpu::Arguments>(kernel, arguments);
-    machine.submit(queue, [&machine, frozen, groups, threads, weak = std::weak_ptr(loaded)] {
-      const auto code = weak.lock();
-      if (!code)
-        fail(ErrorCode::invalid_usage, "a graph was launched after its module had been unloaded");
-      auto grid = std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, code->kernel,
-                                               code->card, groups, threads, frozen);
-      return [grid = std::move(grid)] { return grid->step(); };
-    });
+/// Its grid is given in threads.
+RISER_HIP_ENTRY hipExtModuleLaunchKernel(Function function, unsigned grid_x, unsigned grid_y,
+                                         unsigned grid_z, unsigned threads_x, unsigned threads_y,
+                                         unsigned threads_z, std::size_t shared_bytes,
+                                         Stream stream, void** arguments, void** extra, Event start,
+                                         Event stop, unsigned flags) {
+  return entry_point([&](Machine& machine) {
+    const auto threads = volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads);
+    const auto grid = volume(grid_x, grid_y, grid_z, UINT32_MAX);
+    require(grid % threads == 0 && start == nullptr && flags == 0);
+    const auto event = stop != nullptr ? machine.events.at(stop) : nullptr;
+    const vgpu::StreamPoint end =
+        launch(machine, function, grid / threads, threads, shared_bytes, stream, arguments, extra);
+    if (event && end.stream) event->bind(end);
   });
 }
 

@@ -150,4 +150,50 @@ RISER_DEVICE std::uint64_t ticks() {
   return now;
 }
 
+namespace detail {
+
+RISER_DEVICE std::uint64_t launch_id() {
+  std::uint64_t id;
+  asm volatile("mov.u64 %0, %%gridid;" : "=l"(id));
+  return id + 1;
+}
+
+// These cards promise no order within a line, so it takes fences.
+
+RISER_DEVICE std::uint64_t load_card(const std::uint64_t* address) {
+  __threadfence();
+  return __nv_atomic_load_n(const_cast<std::uint64_t*>(address), __NV_ATOMIC_RELAXED,
+                            __NV_THREAD_SCOPE_DEVICE);
+}
+
+RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
+  __nv_atomic_store_n(address, value, __NV_ATOMIC_RELAXED, __NV_THREAD_SCOPE_DEVICE);
+  __threadfence();
+}
+
+RISER_DEVICE void drain() { release(); }
+RISER_DEVICE void lds_barrier() { barrier(); }
+
+RISER_DEVICE std::uint32_t ballot(bool condition) { return __ballot_sync(~0U, condition); }
+
+template <class T>
+class WaveValues {
+ public:
+  RISER_DEVICE explicit WaveValues(T value) : mine_(__builtin_bit_cast(Words, value)) {}
+
+  [[nodiscard]] RISER_DEVICE T of(std::uint32_t thread) const {
+    Words theirs = mine_;
+    for (std::uint32_t& word : theirs.at) word = __shfl_sync(~0U, word, thread);
+    return __builtin_bit_cast(T, theirs);
+  }
+
+ private:
+  struct Words {
+    std::uint32_t at[sizeof(T) / sizeof(std::uint32_t)];
+  };
+
+  Words mine_;
+};
+
+}  // namespace detail
 }  // namespace riser::device

@@ -1,0 +1,48 @@
+// How many lanes each queue has and how large its slots are, and so how each call is cut. All ranks
+// come to the same answers.
+#pragma once
+
+#include "base/settings.hpp"
+#include "comm/census.hpp"
+#include "plan/plan.hpp"
+#include "plan/schedule.hpp"
+#include "transports/ccnuma/placement.hpp"
+
+namespace riser {
+
+class Lanes {
+ public:
+  Lanes(const Census& census, const Settings& settings, const Ring& ring);
+
+  /// Of any queue between boxes, or between host ranks.
+  [[nodiscard]] ccnuma::Geometry uniform() const { return uniform_; }
+
+  /// For a queue within a box.
+  [[nodiscard]] ccnuma::QueueSpec spec_of(const QueueId& queue) const;
+
+  struct Use {
+    Collective collective;
+    Algorithm algorithm;
+    Protocol protocol;
+    std::uint32_t parts;
+    std::uint64_t block_bytes;
+    bool all_through_host;
+  };
+
+  [[nodiscard]] ChunkLimits limits_for(const Use& use) const;
+
+ private:
+  [[nodiscard]] ChunkLimits card_limits_for(const Use& use) const;
+  [[nodiscard]] ccnuma::Geometry direct() const;
+  [[nodiscard]] ccnuma::Geometry wide() const;
+  [[nodiscard]] ccnuma::Geometry point_to_point() const;
+
+  Ring ring_;
+  ccnuma::Geometry uniform_;
+  bool are_uniform_;
+  bool on_cards_;
+  std::uint32_t flagged_lanes_;
+  std::uint32_t most_lanes_;
+};
+
+}  // namespace riser

@@ -1,0 +1,176 @@
+#include "exec/device/small_plans.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "base/format.hpp"
+#include "base/names.hpp"
+
+namespace riser {
+namespace {
+
+using Steps = std::span<const BoundStep>;
+
+/// Offsets in the output then fit 32 bits.
+constexpr std::uint64_t kMaxBlockBytes = std::uint64_t{1} << 27;
+
+/// Reads a plan from its start. Each function takes some steps, if they come next.
+class Matcher {
+ public:
+  Matcher(Steps steps, int ranks, SmallCall& call)
+      : rest_(steps), call_(call.arguments), rows_(call.row_of_thread) {
+    call_.counts.peers = static_cast<std::uint8_t>(ranks - 1);
+    std::ranges::fill(rows_, SmallCall::kNoRow);
+    rows_[kCounterThread] = 0;
+  }
+
+  bool matches(SmallShape shape) {
+    switch (shape) {
+      case SmallShape::one_shot:
+        return publishes(false) && sums(false) && rest_.empty();
+      case SmallShape::two_shot:
+        return deals() && sums(true) && collects(1, &BoundStep::part) && rest_.empty();
+      default:
+        return publishes(true) && collects(0, &BoundStep::output_block) && rest_.empty();
+    }
+  }
+
+ private:
+  const BoundStep* next() {
+    if (rest_.empty() || rest_.front().input_block != 0) return nullptr;
+    const BoundStep* step = &rest_.front();
+    rest_ = rest_.subspan(1);
+    return step;
+  }
+
+  bool attend(std::uint32_t first, std::uint32_t index, std::uint32_t end) {
+    if (end + 1 >= SmallCall::kNoRow || index >= call_.counts.peers) return false;
+    // Each thread keeps its own position, so a plan that uses an end twice will not do.
+    if (std::ranges::count(rows_, end + 1) != 0) return false;
+    rows_[first + index] = static_cast<std::uint8_t>(end + 1);
+    return true;
+  }
+
+  /// All but the output, which comes last.
+  bool attend_targets(std::uint32_t hop, const BoundStep& step) {
+    call_.counts.copies = step.target_count - (step.writes_output ? 1 : 0);
+    for (std::uint32_t i = 0; i < call_.counts.copies; ++i) {
+      if (!attend(first_writer_of(hop), i, step.targets[i])) return false;
+    }
+    return call_.counts.copies > 0;
+  }
+
+  static bool passes_input(const BoundStep* step) {
+    return step != nullptr && step->source_count == 1 && step->input_source == 0;
+  }
+
+  bool publishes(bool keeps) {
+    const BoundStep* step = next();
+    if (!passes_input(step) || step->writes_output != keeps || step->part != 0) return false;
+    call_.counts.own = static_cast<std::uint8_t>(step->output_block);
+    return attend_targets(0, *step);
+  }
+
+  bool deals() {
+    for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
+      const BoundStep* step = next();
+      if (!passes_input(step) || step->target_count != 1 ||
+          !attend(first_writer_of(0), i, step->targets[0]))
+        return false;
+      call_.dealt_pieces |= step->part << 4 * i;
+    }
+    return true;
+  }
+
+  bool sums(bool forwards) {
+    const BoundStep* step = next();
+    if (step == nullptr || step->source_count != call_.counts.peers + 1 || !step->finishes ||
+        !step->writes_output || step->output_block != 0 ||
+        step->inputs != (2 << call_.counts.peers) - 1 ||
+        step->part != (forwards ? step->input_source : 0))
+      return false;
+    call_.counts.own = step->input_source;
+    for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
+      if (!attend(first_reader_of(0), i, step->sources[i < call_.counts.own ? i : i + 1]))
+        return false;
+    }
+    return forwards ? attend_targets(1, *step) : step->target_count == 1;
+  }
+
+  bool collects(std::uint32_t hop, std::uint16_t BoundStep::* piece) {
+    for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
+      const BoundStep* step = next();
+      if (step == nullptr || step->source_count != 1 || step->target_count != 1 ||
+          !step->writes_output || step->part + step->output_block != step->*piece ||
+          !attend(first_reader_of(hop), i, step->sources[0]))
+        return false;
+      call_.collected_pieces |= step->*piece << 4 * i;
+    }
+    return true;
+  }
+
+  Steps rest_;
+  SmallArguments& call_;
+  std::span<std::uint8_t> rows_;
+};
+
+}  // namespace
+
+SmallPlans::SmallPlans(const Program& program, const KernelModule& kernels, const Work& common) {
+  if (program.ranks() < 2 || program.ranks() > kMaxDirectRanks) return;
+  for (const Program::StepRange range : program.plain_steps()) {
+    for (const SmallShape shape :
+         {SmallShape::one_shot, SmallShape::two_shot, SmallShape::all_gather}) {
+      SmallCall call{};
+      call.arguments.rows = common.ends - 1;
+      call.arguments.journal = common.journal;
+      call.arguments.broken = &common.state->broken;
+      call.arguments.timeout_ticks = common.timeout_ticks;
+      const Steps steps = Steps(program.steps()).subspan(range.first, range.count);
+      if (Matcher(steps, program.ranks(), call).matches(shape))
+        by_first_step_.emplace(range.first, Entry{shape, call});
+    }
+  }
+  for (const DataType type : all_values<DataType>()) {
+    const auto load = [&](SmallShape shape, const std::string& name) {
+      kernels_[{shape, type}] = kernels.function(("riser_small_" + name).c_str());
+    };
+    load(SmallShape::all_gather, "all_gather");
+    if (!has_weighted_sum(type)) continue;
+    load(SmallShape::one_shot, formatted("one_shot_{}", name_of(type)));
+    load(SmallShape::two_shot, formatted("two_shot_{}", name_of(type)));
+  }
+}
+
+std::optional<SmallPlans::Launch> SmallPlans::launch_for(const Job& job) const {
+  const Schedule& schedule = job.schedule;
+  if (job.protocol != Protocol::flagged || job.step_count == 0 ||
+      schedule.block_bytes > kMaxBlockBytes)
+    return std::nullopt;
+  const auto entry = by_first_step_.find(job.first_step);
+  if (entry == by_first_step_.end()) return std::nullopt;
+  const SmallShape shape = entry->second.shape;
+  const auto kernel = kernels_.find({shape, job.reduction.type});
+  const Weights weights = Weights::of(job.reduction);
+  const bool is_plain_sum = job.reduction.op == ReduceOp::sum && !weights.divides();
+  if (kernel == kernels_.end() || (shape != SmallShape::all_gather && !is_plain_sum) ||
+      schedule.block_bytes % granule_of(shape) != 0)
+    return std::nullopt;
+
+  Launch launch{kernel->second, entry->second.call};
+  SmallArguments& call = launch.call.arguments;
+  call.input = job.input;
+  call.output = job.output;
+  call.signature = job.signature;
+  call.block_bytes = static_cast<std::uint32_t>(schedule.block_bytes);
+  call.chunk_units = schedule.chunk_bytes / ccnuma::kUnitBytes;
+  call.lane_stride = schedule.parts * schedule.chunk_bytes;
+  call.round_stride = schedule.lanes * call.lane_stride;
+  call.weight = weights.input;
+  // Chunks are rounded up, which may leave the last lanes nothing.
+  call.counts.lanes = static_cast<std::uint8_t>(
+      std::min<std::uint64_t>(schedule.lanes, divide_up(call.block_bytes, call.lane_stride)));
+  return launch;
+}
+
+}  // namespace riser
