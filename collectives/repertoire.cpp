@@ -22,6 +22,8 @@ constexpr LinkModel kNetworkLink{25e-6, 3e9};
 /// and take twice the bytes.
 constexpr double kFlaggedHop = 0.15;
 constexpr double kFlaggedPasses = 2;
+/// What the flagged lanes of a Send move in one round. A longer one would wait for its Recv sooner.
+constexpr std::uint64_t kMaxFlaggedMessageBytes = 14 << 10;
 
 bool has_plan_per_root(Collective collective) {
   return shape_of(collective).has_root() || is_message(collective);
@@ -102,9 +104,10 @@ void Repertoire::add(const Recipe& recipe, const Terrain& terrain, Selection<Pro
         {recipe.algorithm, Protocol::bulk, fixed, per_byte, UINT64_MAX, plans_.size()});
   }
   if (flagged) {
+    const std::uint64_t most =
+        is_message(recipe.collective) ? kMaxFlaggedMessageBytes : kMaxFlaggedBytes;
     candidates.push_back({recipe.algorithm, Protocol::flagged, kFlaggedHop * fixed,
-                          kFlaggedPasses * per_byte, bulk ? kMaxFlaggedBytes : UINT64_MAX,
-                          plans_.size()});
+                          kFlaggedPasses * per_byte, bulk ? most : UINT64_MAX, plans_.size()});
   }
 }
 

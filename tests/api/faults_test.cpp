@@ -41,7 +41,7 @@ TEST_P(Faults, AWaitEndsAtItsDeadlineAndNamesThePeer) {
     in_child(with({{"RISER_TIMEOUT", "2"}}).environment(), [&] {
       const auto ranks = init_all(GetParam());
       if (GetParam().on_cards()) hip::hipSetDevice(0);
-      const CheckedCall call(ranks[0], {.kind = Kind::broadcast, .count = 1'500'000, .root = root});
+      const CheckedCall call(ranks[0], {.kind = Kind::broadcast, .count = 2'200'000, .root = root});
       EXPECT_EQ(outcome_of(ranks[0], call.start()), ncclRemoteError);
       EXPECT_THAT(ncclGetLastError(nullptr),
                   AllOf(HasSubstr("rank 0 waited 2 s (RISER_TIMEOUT) in broadcast"),

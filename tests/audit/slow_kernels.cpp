@@ -87,7 +87,7 @@ RISER_DEVICE void run_small(const Arguments& arguments) {
   device::detail::lds_barrier();
   if (SMALL_FLAW == 4) device::detail::lds_barrier();
   if (SMALL_FLAW == 6) device::release();
-  if (SMALL_FLAW == 1 && word == 0) {
+  if (SMALL_FLAW == 1 && ccnuma::uniform(word) == 0) {
     RISER_MARK(aside);
     RISER_IDLE(2048);
   }

@@ -67,14 +67,19 @@ TEST(Repertoire, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
   EXPECT_EQ(on_cards(9, false).choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
 }
 
-TEST(Repertoire, FlagsEveryWordOnlyOfTheSmallestMessagesOnCards) {
+TEST(Repertoire, FlagsEveryWordOnlyOfSmallMessagesOnCards) {
   const auto protocol = [](const Repertoire& repertoire, std::uint64_t bytes) {
     return repertoire.choose(Collective::all_reduce, bytes, 0).protocol;
   };
-  EXPECT_EQ(protocol(on_cards(8, false), 1000), Protocol::flagged);
-  EXPECT_EQ(protocol(on_cards(8, false), 10'000), Protocol::bulk);
-  EXPECT_EQ(protocol(on_cards(2, false), 10'000), Protocol::flagged);
-  EXPECT_EQ(protocol(on_cards(2, false), 20'000), Protocol::bulk);
+  for (const int cards : {2, 4, 8}) {
+    for (const std::uint64_t bytes : {1000, 16 << 10, 100'000})
+      EXPECT_EQ(protocol(on_cards(cards, false), bytes), Protocol::flagged)
+          << cards << ' ' << bytes;
+    EXPECT_EQ(protocol(on_cards(cards, false), 300'000), Protocol::bulk) << cards;
+  }
+  // Many hops make them worth their bytes for longer.
+  EXPECT_EQ(protocol(on_cards(16, false), kMaxFlaggedBytes / 2), Protocol::flagged);
+  EXPECT_EQ(protocol(on_cards(16, false), kMaxFlaggedBytes + 1), Protocol::bulk);
   EXPECT_EQ(protocol({{plain_ring(2), false, true}, 0, {}}, 8), Protocol::bulk);
 }
 

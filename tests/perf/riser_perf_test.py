@@ -92,7 +92,7 @@ class RiserPerf(unittest.TestCase):
     def test_wrong_results_fail(self):
         # Readers take flagged words that have not arrived yet.
         for seed in range(20):
-            mutation = {"RISER_VGPU_OMIT": "guard@poll", "RISER_VGPU_SEED": str(seed)}
+            mutation = {"RISER_VGPU_OMIT": "guard@threads_that_lack", "RISER_VGPU_SEED": str(seed)}
             arguments = "allreduce -g 4 -b 1K -e 1K --virtual p2p --json"
             status, output, errors = finish(start(arguments, mutation))
             if output and json.loads(output)["rows"][0]["wrong"] > 0:

@@ -136,6 +136,7 @@ TEST(Verifier, FindsSumsInDifferentOrders) {
   const Ring ring({0, 1, 2});
   std::vector<Plan> plans = plans_of(direct_recipes()[0], {ring});
   std::ranges::reverse(plans[2].steps[1].sources);
+  plans[2].steps[1].peer_inputs = 0b110;
   EXPECT_THAT(find_flaw(ring, plans, kAllReduce), Optional(HasSubstr("rank 2 and rank 0")));
 }
 

@@ -24,10 +24,12 @@ Region interleaved(RegionRank rank, std::size_t pages, std::size_t cache_bytes =
 
 /// The message lies with its writer, with its reader and with neither, in turn.
 void message_passing(RegionRank rank) {
-  Region region = interleaved(rank, 3);
+  constexpr std::size_t kFar =
+      std::size_t{64} * 48;  // A wave that does not signal raises its version.
+  Region region = interleaved(rank, kFar + 3);
   Script script(rank.self, 1);
   for (int round = 0; round < 3 * kRounds; ++round) {
-    const std::uint64_t message = round % 3 * kPage;
+    const std::uint64_t message = (round % 3 + round / 18 * kFar) * kPage;
     script.write({0}, message, kPageWords, 4 << round % 3);
     script.hand_over({0}, {1});
     script.read({1}, message, kPageWords, 16 >> round / 3 % 3);

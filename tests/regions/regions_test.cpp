@@ -182,7 +182,7 @@ INSTANTIATE_TEST_SUITE_P(All, Regions,
 
 TEST(RegionMemory, MayBeLargerThanAnyCardButNotThanAll) {
   run_region_ranks(
-      {"p2p", 3, Spread::processes, {{"RISER_VGPU_VRAM_MIB", "64"}}}, [](RegionRank rank) {
+      {"p2p", 3, Spread::processes, {{"RISER_VGPU_VRAM_MIB", "96"}}}, [](RegionRank rank) {
         constexpr std::size_t kMiB = 1 << 20;
         EXPECT_THAT([&] { Region(rank.comm, {.bytes = 300 * kMiB}); },
                     FailsWith(ErrorCode::hip, "bytes of uncached VRAM: out of memory"));

@@ -51,11 +51,12 @@ void carry_every_size_both_ways(const TestRank& self) {
 }
 
 /// Rank 0 sends more messages than a queue has slots, and then more bytes than they hold.
-void hold_a_sender_back(const TestRank& self, std::atomic<int>& stage) {
+void hold_a_sender_back(const TestRank& self, std::atomic<int>& stage, bool by_network) {
   SCOPED_TRACE(__func__);
   constexpr std::size_t kSingleBytes = 40;
   if (self.rank > 1) return;
-  const Bytes message = Data{ncclUint64, ncclSum, 300'001, 1}.input(0);
+  const Bytes message =
+      Data{ncclUint64, ncclSum, self.on_card && !by_network ? 1'100'001U : 300'001U, 1}.input(0);
   const Buffer buffer(self, self.rank == 0 ? message : Bytes(message.size()));
   if (self.rank == 0) stage = 1;
   for (std::size_t offset = 0; offset <= kSingleBytes; ++offset) {
@@ -109,7 +110,8 @@ TEST_P(Transports, CarryGraphsMessagesAndCollectives) {
       EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, id, self.rank));
       if (self.on_card) replay_a_graph_that_first_uses_its_queues(self);
       carry_every_size_both_ways(self);
-      hold_a_sender_back(self, *stage);
+      const std::string& transport = GetParam().extra.at("RISER_TRANSPORT");
+      hold_a_sender_back(self, *stage, transport == "tcp" || transport == "verbs");
       run_every_collective(self, seed);
     });
   });

@@ -21,6 +21,7 @@ bool queues_pass(Cluster cluster, const char* protocol, std::size_t count) {
     std::vector<Case> cases(60);
     for (std::uint64_t i = 0; i < cases.size(); ++i)
       cases[i] = {.kind = i < 30 ? Kind::broadcast : Kind::all_reduce, .count = count, .seed = i};
+    cases.back().count = 10 * count;  // Some workgroups then have no part in the other calls.
     check_together(self, cases, true);
   });
 }

@@ -60,12 +60,19 @@ RISER_DEVICE std::uint64_t change_owner(Endpoint* end, std::uint64_t from, std::
   return device::compare_exchange(&end->owner, from, to);
 }
 
-/// Keeps other launches off an end, and reads all that a turn needs, in one round trip. The owner
-/// in the result is the one that it had.
-RISER_DEVICE Endpoint lock(Endpoint* end, std::uint64_t launch = device::detail::launch_id()) {
+/// Keeps other launches off an end, and reads its position, in one round trip. The owner in the
+/// result is the one that it had.
+RISER_DEVICE Endpoint lock_position(Endpoint* end,
+                                    std::uint64_t launch = device::detail::launch_id()) {
   Endpoint seen{};
   seen.owner = change_owner(end, 0, launch);
   seen.position = device::detail::load_card(&end->position);
+  return seen;
+}
+
+/// The same, with all that a turn needs.
+RISER_DEVICE Endpoint lock(Endpoint* end, std::uint64_t launch = device::detail::launch_id()) {
+  Endpoint seen = lock_position(end, launch);
   seen.credit = device::detail::load_card(&end->credit);
   seen.slots = device::load<std::byte*>(&end->slots);
   seen.credits = device::load<std::uint64_t*>(&end->credits);

@@ -26,7 +26,7 @@ class CallRecord {
 
   /// Apart from enter(), so that other loads can share the round trip.
   [[nodiscard]] RISER_DEVICE Past lock(std::uint32_t lane) const {
-    return {ccnuma::lock(counters() + lane), journal().broken()};
+    return {ccnuma::lock_position(counters() + lane), journal().broken()};
   }
 
   /// False if the card is broken, or else if another launch has the lane.
