@@ -18,7 +18,11 @@ def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
     flaws = list(sequence_flaws(code)) if rules == "primitives" else []
     if rules == "fast":
         names = [kernel.name for kernel in code.kernels]
-        flaws += [f"kernel {name} is missing" for name in [MAIN_KERNEL, *small.KERNELS] if name not in names]
+        flaws += [
+            f"kernel {name} is missing"
+            for name in [MAIN_KERNEL, *small.KERNELS]
+            if name not in names
+        ]
     for kernel in code.kernels:
         found = list(launch_flaws(kernel))
         # Regions use atomics, but only on the card's own memory.

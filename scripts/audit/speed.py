@@ -1,7 +1,7 @@
 """What keeps a collective kernel fast. The source marks its paths with RISER_MARK:
 
 bulk_begin, bulk_end      one pass of a loop that moves payload
-whole_begin               in place of bulk_begin, for a copy's or a sum's passes that are all in range
+whole_begin               in place of bulk_begin, in a copy's or a sum's loop over whole passes
 first_store               where a small message first leaves the card
 aside                     a place that a usual call does not pass
 attendants, movers        work of which no wave does both between two barriers
@@ -67,7 +67,9 @@ class Paths:
         self._next = graph
 
     def bulk_loops(self) -> list[int]:
-        return [index for index, mark in self._marks.items() if mark in ("bulk_begin", "whole_begin")]
+        return [
+            index for index, mark in self._marks.items() if mark in ("bulk_begin", "whole_begin")
+        ]
 
     def accesses(self, loop: int) -> list[re.Match[str]]:
         def step(index: int, _: None) -> list[tuple[int, None]]:
@@ -99,7 +101,9 @@ class Paths:
     def most_loads_in_flight(self) -> int:
         def step(index: int, loads: int) -> list[tuple[int, int]]:
             instruction = self._code[index]
-            loads = 0 if _WAIT_FOR_LOAD.match(instruction) else loads + bool(_LOAD.match(instruction))
+            loads = (
+                0 if _WAIT_FOR_LOAD.match(instruction) else loads + bool(_LOAD.match(instruction))
+            )
             return [(to, loads) for to in self._next[index] if loads < 64]
 
         return max(loads for _, loads in _explore(0, 0, step))
@@ -168,4 +172,4 @@ def speed_flaws(kernel: Kernel) -> Iterator[str]:
     if len(counts) != len(MOST_PASS_INSTRUCTIONS) or not all(
         0 < count <= most for count, most in zip(counts, MOST_PASS_INSTRUCTIONS)
     ):
-        yield f"takes {counts} instructions for its passes, where {MOST_PASS_INSTRUCTIONS} should do"
+        yield f"takes {counts} instructions for its passes, beyond {MOST_PASS_INSTRUCTIONS}"

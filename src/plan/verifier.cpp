@@ -327,7 +327,8 @@ class Simulation {
       if (chunk_of(step, state).bytes != 0 && !enabled(sources, {sources.end(), step.targets}))
         return false;
       operand += step.sources + step.targets;
-    } while (++index < plan.steps.size() && plan.steps[index].joins_previous);
+      ++index;
+    } while (index < plan.steps.size() && plan.steps[index].joins_previous);
     return true;
   }
 

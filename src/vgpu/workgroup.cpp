@@ -116,7 +116,8 @@ Progress Workgroup::step() {
 Progress Workgroup::step_wave(std::uint32_t index) {
   Wave& wave = waves_[index];
   Progress progress = Progress::waiting;
-  if (wave.asleep_for > 0 && --wave.asleep_for > 0) return progress;
+  if (wave.asleep_for > 0) --wave.asleep_for;
+  if (wave.asleep_for > 0) return progress;
   if (wave.runnable == 0 || wave.stall.holds(hardware_.dice, 32)) return progress;
   std::uint32_t naps = 0;
   for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted;) {

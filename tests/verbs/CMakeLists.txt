@@ -13,7 +13,8 @@ if(RISER_VERBS_INCLUDE_DIR AND NOT RISER_SANITIZE)
   add_test(NAME soft-roce
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soft_roce_test.sh $<TARGET_FILE:transport-tests>
       $<TARGET_FILE:network-tests>)
+  # The guest keeps real time, so its connections time out if other tests take its processor.
   set_tests_properties(soft-roce PROPERTIES
     ENVIRONMENT RXE_VM_CACHE=${PROJECT_BINARY_DIR}/rxe-vm
-    SKIP_RETURN_CODE 77 COST 200 TIMEOUT 3600 LABELS sweep)
+    SKIP_RETURN_CODE 77 COST 200 TIMEOUT 3600 LABELS sweep PROCESSORS 2)
 endif()

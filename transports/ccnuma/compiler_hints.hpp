@@ -46,6 +46,7 @@ namespace detail {
 template <class T, class Change>
 RISER_DEVICE T with_each_word(T value, Change change) {
   struct Words {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be one word.
     std::uint32_t words[sizeof(T) / sizeof(std::uint32_t)];
   };
   auto copy = __builtin_bit_cast(Words, value);

@@ -202,6 +202,7 @@ class WaveValues {
 
  private:
   struct Words {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be one word.
     std::uint32_t at[sizeof(T) / sizeof(std::uint32_t)];
   };
 
