@@ -1,6 +1,7 @@
 #include "comm/lanes.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "exec/device/work.hpp"
 #include "exec/host/host_executor.hpp"
@@ -50,10 +51,11 @@ ccnuma::Geometry Lanes::direct() const {
                                                              kSmallestSlot, kBytesPerFence));
 }
 
-/// A round of a ring allreduce is as long, and takes a fence of each kind for every hop.
+/// A round of a ring allreduce is as long, and takes a fence of each kind for every hop. The slot
+/// is rounded up, since a message's last round pays in full however short it is.
 ccnuma::Geometry Lanes::wide() const {
   const std::uint64_t hops = std::max(2 * (ring_.size() - 1), ring_.size());
-  return card_geometry(kWideLanes, divide_up(kBytesPerFence * hops, ring_.size()));
+  return card_geometry(kWideLanes, std::bit_ceil(divide_up(kBytesPerFence * hops, ring_.size())));
 }
 
 /// With many peers, a rank's links are kept busy by all their queues together.
