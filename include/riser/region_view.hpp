@@ -21,7 +21,9 @@ enum class RegionFault : std::uint8_t {
   signal,
   barrier,
   lock,
-  own_card
+  own_card,
+  deserted,  ///< By the rank that it waited for.
+  destroyed
 };
 
 /// A fault fits one word, which also stops every wait, so that threads never mix their reports.
@@ -39,6 +41,15 @@ struct RegionStatus {
   }
   [[nodiscard]] constexpr std::uint32_t rank() const { return word >> 8 & 0xff; }
   [[nodiscard]] constexpr std::uint64_t number() const { return word >> 16; }
+};
+
+/// One rank's words in host memory, which all ranks map.
+struct alignas(256) RegionControl {
+  std::uint64_t status;  ///< A RegionStatus. Once it is set, the rank takes no more part.
+  std::uint64_t clock;   ///< The rank's.
+  /// For warnings: RegionStatus words of long waits, with their ticks so far for a number.
+  std::uint64_t peer_wait;
+  std::uint64_t own_card_wait;
 };
 
 /// Words that only one card touches, with atomics. One more for each lock follows them.
@@ -61,7 +72,7 @@ struct RegionTables {
   std::uint64_t* baselines;
   std::uint64_t* frames;
   RegionCardState* state;
-  std::uint64_t* status;  ///< A RegionStatus, in host memory.
+  RegionControl* control;  ///< This rank's, among all ranks' in their order.
   std::uint64_t bytes;
   std::uint64_t timeout_ticks;
   std::uint64_t versions_offset;

@@ -17,7 +17,7 @@ struct RiserVgpuTraffic {
 RISER_EXPORT RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept;
 
 /// What this process's copies between the VRAM of `card` and pinned host memory have done to the
-/// latter. All of it is payload.
+/// latter. A write of just 8 bytes counts as a flag, and all else as payload.
 RISER_EXPORT RiserVgpuTraffic riser_vgpu_copied(int card) noexcept;
 
 /// System-scope fences, counted once for each wave that runs one. On RDNA4 a release writes L2

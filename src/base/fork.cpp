@@ -10,6 +10,7 @@ namespace riser {
 namespace {
 
 std::mutex private_mutex;
+thread_local bool is_ignored = false;
 
 std::vector<int>& private_descriptors() {
   static auto* descriptors = new std::vector<int>;
@@ -31,14 +32,16 @@ void begin_child() {
 
 std::atomic<std::uint32_t> detail::forks{0};
 
+void PrivateDescriptor::ignore_this_thread() { is_ignored = true; }
+
 PrivateDescriptor::PrivateDescriptor(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
-  if (!descriptor_) return;
+  if (!descriptor_ || is_ignored) return;
   const std::scoped_lock lock(private_mutex);
   private_descriptors().push_back(get());
 }
 
 PrivateDescriptor::~PrivateDescriptor() {
-  if (!descriptor_) return;
+  if (!descriptor_ || is_ignored) return;
   const std::scoped_lock lock(private_mutex);
   std::erase(private_descriptors(), get());
   descriptor_ = {};

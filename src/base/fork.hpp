@@ -42,6 +42,9 @@ class PrivateDescriptor {
   PrivateDescriptor& operator=(PrivateDescriptor&&) noexcept = default;
   ~PrivateDescriptor();
 
+  /// For a thread with a table of its own, whose numbers mean nothing to a child.
+  static void ignore_this_thread();
+
   [[nodiscard]] const Descriptor& operator*() const { return descriptor_; }
   [[nodiscard]] int get() const { return descriptor_.get(); }
   explicit operator bool() const { return static_cast<bool>(descriptor_); }

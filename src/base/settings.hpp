@@ -41,7 +41,7 @@ struct Settings {
   std::optional<std::uint64_t> copy_engine_from;  ///< RISER_COPY_ENGINE_FROM, in bytes
   bool graph_mixing = false;                      ///< NCCL_GRAPH_MIXING_SUPPORT
   bool host_forced = false;                       ///< RISER_DEVICE=host
-  double timeout_seconds = 30 * 60;               ///< RISER_TIMEOUT; 0 waits for ever
+  double timeout_seconds = 0;                     ///< RISER_TIMEOUT; 0 waits for ever
   std::optional<std::string> topology_dump_file;  ///< NCCL_TOPO_DUMP_FILE
 
   static Settings from_environment();

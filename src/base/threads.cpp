@@ -4,11 +4,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <future>
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 
 namespace riser {
 namespace {
@@ -50,10 +52,14 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   }
 }
 
-void with_spare_descriptors(const std::function<void()>& body) {
+void with_spare_descriptors(const std::function<void()>& body, int kept) {
   std::packaged_task<void()> task([&] {
-    // This gives the thread a table of its own, with nothing in it but the standard streams.
-    if (syscall(kCloseRangeCall, STDERR_FILENO + 1, ~0U, kUnshareFirst) == 0) body();
+    // This gives the thread a table of its own.
+    if (syscall(kCloseRangeCall, std::max(kept, STDERR_FILENO) + 1, ~0U, kUnshareFirst) != 0)
+      return;
+    if (kept > STDERR_FILENO + 1) syscall(kCloseRangeCall, STDERR_FILENO + 1, kept - 1, 0);
+    PrivateDescriptor::ignore_this_thread();
+    body();
   });
   start_thread("riser-spare", std::ref(task)).join();
   task.get_future().get();

@@ -53,8 +53,8 @@ tcp::Socket call_over_network(const JobId& id, const Vigil& vigil) {
 Admission::Admission(JobId id, const Applicant& applicant)
     : id_(std::move(id)),
       applicant_(applicant),
-      deadline_(applicant.timeout_seconds),
-      quiet_(Watchdog::first_warning_seconds(applicant.timeout_seconds)),
+      timeout_(applicant.timeout_seconds),
+      quiet_(first_warning_seconds(applicant.timeout_seconds)),
       awaited_(registrar_name(id_, applicant.origin)) {
   if (!id_.has_creator() && applicant.rank == 0) host_registrar();
   call_registrar();
@@ -164,14 +164,14 @@ void Admission::keep_waiting() {
   if (quiet_.passed()) {
     log(LogLevel::warn, "rank {} is still waiting after {} s in initialisation for {}",
         applicant_.rank, quiet_.seconds(), awaited_);
-    quiet_ = Deadline(0);
+    quiet_.extend_to(next_warning_seconds(quiet_.seconds()));
   }
   if (applicant_.origin.aborted.stop_requested())
     fail(ErrorCode::remote, "rank {} aborted the communicator", applicant_.rank);
   applicant_.origin.check_parent();
-  if (deadline_.passed()) {
+  if (timeout_.passed()) {
     fail(ErrorCode::remote, "rank {} waited {} s (RISER_TIMEOUT) in initialisation for {}",
-         applicant_.rank, deadline_.seconds(), awaited_);
+         applicant_.rank, timeout_.seconds(), awaited_);
   }
 }
 
@@ -297,7 +297,7 @@ void renounce(const JobId& id, int rank, std::uint64_t caller, const Error& erro
     if (obstacle.code() == ErrorCode::system) with_spare_descriptors(complain);
   }
 } catch (const std::exception&) {
-  return;  // The other ranks then wait for their timeout.
+  return;  // The other ranks then take it for late.
 }
 
 }  // namespace riser

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/timeout.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "bootstrap/registrar.hpp"
 
@@ -54,8 +55,8 @@ class Admission {
 
   JobId id_;
   const Applicant& applicant_;
-  Deadline deadline_;
-  Deadline quiet_;
+  Timeout timeout_;
+  Timeout quiet_;
   std::string awaited_;              ///< For warnings and the timeout.
   std::optional<Registrar> hosted_;  ///< On rank 0, for an id without a creator.
   Connection registrar_;

@@ -7,13 +7,16 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
+#include <thread>
 
 #include "base/error.hpp"
+#include "base/timeout.hpp"
 
 namespace riser {
 namespace {
 
 constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
+constexpr double kInFlightSeconds = 20;
 
 /// One byte of data with room for one descriptor.
 struct Envelope {
@@ -109,7 +112,21 @@ void Connection::send_descriptor(const Descriptor& descriptor) const {
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   const int fd = descriptor.get();
   std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-  transfer(POLLOUT, [&] { return sendmsg(socket_.get(), &envelope.header, kSendFlags); });
+  // All of a user's descriptors on their way count against `ulimit -n`, until they are received.
+  Timeout timeout(kInFlightSeconds);
+  transfer(POLLOUT, [&] {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+      const ssize_t sent = sendmsg(socket_.get(), &envelope.header, kSendFlags);
+      if (sent >= 0 || errno != ETOOMANYREFS) return sent;
+      vigil_();
+      if (timeout.passed()) {
+        fail(ErrorCode::system,
+             "cannot pass shared memory to {}: this user has more descriptors waiting in sockets "
+             "than `ulimit -n` allows",
+             peer_);
+      }
+    }
+  });
 }
 
 Descriptor Connection::receive_descriptor() const {

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/threads.hpp"
 #include "base/vocabulary.hpp"
 
 namespace riser {
@@ -113,6 +114,18 @@ std::vector<Doorway::Caller> Doorway::await(bool patient, std::span<const pollfd
   // Accepting may fail, which must not lose those that have greeted.
   if (callers.empty() && watched[0].revents == POLLIN) accept_caller();
   return callers;
+}
+
+void Doorway::answer_without_descriptors(const std::function<void(Caller)>& answer) {
+  const auto take_one = [&] {
+    constexpr int kGreetingMilliseconds = 1000;
+    PrivateDescriptor caller(
+        {accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a rank's connection"});
+    pollfd greets{caller.get(), POLLIN, 0};
+    if (!is_own_user(*caller) || poll(&greets, 1, kGreetingMilliseconds) != 1) return;
+    if (const auto greeting = Greeting::read(*caller)) answer({std::move(caller), *greeting});
+  };
+  with_spare_descriptors(take_one, listener_.get());
 }
 
 void Doorway::shut() { shutdown(listener_.get(), SHUT_RDWR); }

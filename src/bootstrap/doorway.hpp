@@ -35,6 +35,10 @@ class Doorway {
   /// after a moment unless `patient`, or sooner.
   std::vector<Caller> await(bool patient = false, std::span<const pollfd> also_watched = {});
 
+  /// For a process that has no descriptor left: hands the next caller to `answer`, on a thread that
+  /// has some. That must not keep the socket, or touch another.
+  void answer_without_descriptors(const std::function<void(Caller)>& answer);
+
   /// Ends this and every later await() at once. Any thread may call it.
   void shut();
 

@@ -42,8 +42,7 @@ void Enrolment::greet(Doorway::Caller caller) {
   if (!greeting.opens(id_) || hear_complaint(greeting)) return;
 
   // What is sent here fits an empty socket.
-  Connection connection(std::move(caller.socket), formatted("rank {}", greeting.rank),
-                        [] { throw HungUp(ErrorCode::remote, "a caller does not listen"); });
+  Connection connection(std::move(caller.socket), formatted("rank {}", greeting.rank), [] {});
   try {
     make_room_for(greeting);
     send_answer(connection, id_, std::nullopt);

@@ -11,7 +11,7 @@ namespace riser {
 namespace {
 
 /// Grows whenever ranks of two builds could no longer understand each other.
-constexpr int kProtocol = 3;
+constexpr int kProtocol = 4;
 
 }  // namespace
 

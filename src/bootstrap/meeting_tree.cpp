@@ -37,17 +37,25 @@ std::map<int, Descriptor> MeetingTree::pass_descriptors(const Descriptor& mine,
                                                         const std::set<int>& wanted) {
   std::map<int, Descriptor> descriptors;
   if (hub_) {
-    hub_.send_descriptor(mine);
     std::string request;
     for (const int owner : wanted) request += formatted("{} ", owner);
     hub_.send(request);
+    static_cast<void>(hub_.receive());
+    hub_.send_descriptor(mine);
     for (const int owner : wanted) descriptors[owner] = hub_.receive_descriptor();
     return descriptors;
   }
   descriptors[rank_] = duplicate(mine);
-  for (const auto& [rank, spoke] : spokes_) descriptors[rank] = spoke.receive_descriptor();
+  // Only so many descriptors may be on their way. So a spoke sends its own when it is asked, and
+  // none waits in a socket that the hub is not reading.
+  std::map<int, std::string> requests;
+  for (const auto& [rank, spoke] : spokes_) requests[rank] = spoke.receive();
   for (const auto& [rank, spoke] : spokes_) {
-    std::istringstream request(spoke.receive());
+    spoke.send("");
+    descriptors[rank] = spoke.receive_descriptor();
+  }
+  for (const auto& [rank, spoke] : spokes_) {
+    std::istringstream request(requests[rank]);
     for (int owner = 0; request >> owner;) spoke.send_descriptor(descriptors.at(owner));
   }
   std::erase_if(descriptors, [&](const auto& entry) { return !wanted.contains(entry.first); });

@@ -147,14 +147,24 @@ void Registrar::review() {
 /// For the exception in flight. Ending the jobs under way frees what it takes to tell their ranks.
 void Registrar::make_room() noexcept try {
   const std::scoped_lock lock(mutex_);
-  spare_ = {};
+  bool has_room = static_cast<bool>(std::exchange(spare_, {}));
   const Error error = current_error();
   const Error cause(error.code(),
                     formatted("in the process that made the unique id: {}", error.what()));
   for (const JobId::Token& name : active_) {
-    if (jobs_.at(name).is_under_way()) jobs_.at(name).refuse(cause);
+    if (!jobs_.at(name).is_under_way()) continue;
+    jobs_.at(name).refuse(cause);
+    has_room = true;
   }
-} catch (const std::bad_alloc&) {
+  if (has_room) return;
+  // Another thread has taken the spare one, perhaps to call this registrar.
+  doorway_.answer_without_descriptors([&](Doorway::Caller caller) {
+    Enrolment* job = activate(caller.greeting.job);
+    if (job == nullptr || !caller.greeting.opens(job->id())) return;
+    job->refuse(cause);
+    job->greet(std::move(caller));
+  });
+} catch (const std::exception&) {
   return;  // The next round tries again.
 }
 

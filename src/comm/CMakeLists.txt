@@ -1,16 +1,19 @@
 riser_component(comm
   SOURCES
     census.cpp
+    copy_prover.cpp
     copy_staging.cpp
     dispatcher.cpp
     fabric.cpp
     gateway.cpp
-    group.cpp lanes.cpp
+    group.cpp
+    lanes.cpp
     memory.cpp
     offspring.cpp
     path_prover.cpp
     rank.cpp
     rank_region.cpp
+    region_watch.cpp
     routing.cpp
     sharing.cpp
     validation.cpp

@@ -5,7 +5,10 @@
 
 #include "base/log.hpp"
 #include "collectives/recipe.hpp"
+#include "comm/copy_prover.hpp"
+#include "comm/path_prover.hpp"
 #include "comm/sharing.hpp"
+#include "hip/card.hpp"
 #include "watch/watchdog.hpp"
 
 namespace riser {
@@ -45,14 +48,47 @@ Algorithm copy_engine_algorithm(int cards) {
   return cards == 2 ? Algorithm::oneshot : Algorithm::twoshot;
 }
 
-CopyStaging::CopyStaging(Bootstrap& bootstrap, std::uint64_t from_bytes, Journal* journal,
-                         std::optional<int> numa_node)
-    : options_{bootstrap.rank(), from_bytes, plan_for(bootstrap.rank(), bootstrap.size()), {}} {
+std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Request& request,
+                                                hip::OwnedStream stream) {
+  // Freeing may wait for another communicator's kernel, or for a copy that has stalled.
+  struct Parts {
+    std::shared_ptr<CopyStaging> staging = std::make_shared<CopyStaging>();
+    std::optional<CopyProver> prover;
+  };
+  auto parts = std::make_shared<Parts>();
+  std::shared_ptr<CopyStaging> proved;
+  const bool speaks = bootstrap.rank() == 0;
+  try {
+    CopyStaging& staging = *parts->staging;
+    staging.allocate(bootstrap, request, stream.get());
+    Journal* journal =
+        CopySchedule::test_journal_in(staging.windows_.at(bootstrap.rank()).host_address());
+    parts->prover.emplace(*staging.schedule_, *journal, std::move(stream))
+        .prove(bootstrap, PathProver::patience_seconds(request.timeout_seconds));
+    proved = parts->staging;
+    if (speaks) {
+      log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",
+          name_of(copy_engine_algorithm(bootstrap.size())), request.from_bytes);
+    }
+  } catch (const Error& error) {
+    if (speaks && !bootstrap.watchdog().failure())
+      log(LogLevel::warn, "allreduce falls back from copy engines to kernels: {}", error.what());
+  }
+  hip::release_without_blocking(std::move(parts), hip::current_card());
+  if (const auto failure = bootstrap.watchdog().failure(); failure && !proved)
+    throw Error(*failure);
+  return proved;
+}
+
+void CopyStaging::allocate(Bootstrap& bootstrap, const Request& request, hip::Stream stream) {
+  CopySchedule::Options options{
+      bootstrap.rank(), request.from_bytes, plan_for(bootstrap.rank(), bootstrap.size()), {}};
   const std::vector<int> ranks = all_ranks(bootstrap.size());
+  const std::size_t bytes = CopySchedule::staging_bytes(options.plan);
+  bootstrap.all_succeed([&] { require_host_memory(bytes * ranks.size()); });
   windows_ = share_host_windows(
-      bootstrap, {ranks.begin(), ranks.end()},
-      [&](int) { return CopySchedule::staging_bytes(options_.plan); }, true, Backing::at_once,
-      numa_node);
+      bootstrap, {ranks.begin(), ranks.end()}, [&](int) { return bytes; }, true, Backing::at_once,
+      request.numa_node);
   const auto pin_journal = [&](int rank) {
     auto* first = reinterpret_cast<std::byte*>(&bootstrap.watchdog().board().journal(rank));
     peer_journals_.push_back(hip::register_host_memory({first, Journal::bytes(bootstrap.size())}));
@@ -60,14 +96,11 @@ CopyStaging::CopyStaging(Bootstrap& bootstrap, std::uint64_t from_bytes, Journal
   };
   bootstrap.all_succeed([&] {
     for (const auto& [rank, window] : windows_) {
-      options_.staging.push_back({window.host_address(), window.address(),
-                                  rank == options_.rank ? journal : pin_journal(rank)});
+      options.staging.push_back({window.host_address(), window.address(),
+                                 rank == options.rank ? request.journal : pin_journal(rank)});
     }
+    schedule_ = std::make_unique<CopySchedule>(options, request.program, request.kernels, stream);
   });
-  if (options_.rank == 0) {
-    log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",
-        name_of(copy_engine_algorithm(bootstrap.size())), from_bytes);
-  }
 }
 
 }  // namespace riser

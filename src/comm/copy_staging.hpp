@@ -19,19 +19,31 @@ std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& se
 /// The algorithm that they follow.
 Algorithm copy_engine_algorithm(int cards);
 
-/// The host memory through which a communicator's copy engines run large allreduces.
+/// The memory through which a communicator's copy engines run large allreduces, and their schedule.
 class CopyStaging {
  public:
-  /// Collective, with the rank's card current. `journal` is its own, as the card sees it.
-  CopyStaging(Bootstrap& bootstrap, std::uint64_t from_bytes, Journal* journal,
-              std::optional<int> numa_node);
+  struct Request {
+    std::uint64_t from_bytes;
+    Journal* journal;  ///< The rank's own, as the card sees it.
+    std::optional<int> numa_node;
+    const Program& program;
+    const KernelModule& kernels;
+    double timeout_seconds;
+  };
 
-  [[nodiscard]] const CopySchedule::Options& options() const { return options_; }
+  /// Collective, with the rank's card current. If memory is refused or the engines fail their test
+  /// on any rank, all get null, and rank 0 warns.
+  static std::shared_ptr<CopyStaging> start(Bootstrap& bootstrap, const Request& request,
+                                            hip::OwnedStream stream);
+
+  [[nodiscard]] const CopySchedule& schedule() const { return *schedule_; }
 
  private:
-  CopySchedule::Options options_;
+  void allocate(Bootstrap& bootstrap, const Request& request, hip::Stream stream);
+
   std::map<int, HostWindow> windows_;
   std::vector<hip::Registration> peer_journals_;
+  std::unique_ptr<CopySchedule> schedule_;
 };
 
 }  // namespace riser

@@ -75,14 +75,11 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
       Fabric::Request{census, specs_of(queues_, *lanes_), geometry, settings, kernels_.get(),
-                      stream.get(), on_card ? &card_journal->stop : nullptr});
+                      stream.get(), card_journal});
   all_through_host_ = fabric_->p2p_pairs() == 0;
   const Profile tuned = settings.algorithm || ranks_ == 1 || !one_box
                             ? Profile()
                             : agree_on_profile(bootstrap, hardware_, fabric_->p2p_pairs());
-  if (const auto from = copy_engine_threshold(ranks_, settings, tuned.copy_engine_from_bytes);
-      from && on_card && one_box)
-    staging_ = std::make_unique<CopyStaging>(bootstrap, *from, card_journal, fabric_->numa_node());
 
   const std::uint64_t communicator = agree_on_random_number(bootstrap, [&] {
     repertoire_ =
@@ -102,8 +99,7 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
       device_ = std::make_unique<DeviceExecutor>(
           *program_, *kernels_,
           DeviceExecutor::Options{rank_, communicator, card_journal, &journal, timeout_seconds_,
-                                  settings.graph_mixing, !census.all_mix_graphs(),
-                                  staging_ ? &staging_->options() : nullptr},
+                                  settings.graph_mixing, !census.all_mix_graphs()},
           stream.get());
     } else {
       Watchdog& watchdog = bootstrap.watchdog();
@@ -116,6 +112,14 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
       revocation_ = watchdog.stop_on_failure(host_->loans().revocation());
     }
   });
+  if (const auto from = copy_engine_threshold(ranks_, settings, tuned.copy_engine_from_bytes);
+      from && on_card && one_box) {
+    staging_ = CopyStaging::start(
+        bootstrap,
+        {*from, card_journal, fabric_->numa_node(), *program_, *kernels_, timeout_seconds_},
+        std::move(stream));
+    if (staging_) device_->use_copies(staging_->schedule());
+  }
   if (logs(LogLevel::info)) log_route(ring, !tuned.preferences.empty());
   if (rank_ == 0 && settings.topology_dump_file)
     dump_topology(*settings.topology_dump_file, census, fabric_->topology());
@@ -218,8 +222,8 @@ Dispatcher::Route Dispatcher::route_of(const Call& call) const {
 
 void Dispatcher::finish() const {
   if (device_) device_->finish();
-  if (const auto peer =
-          gateway_ ? gateway_->proxy().drain(Deadline(timeout_seconds_)) : std::nullopt) {
+  Timeout timeout(timeout_seconds_);
+  if (const auto peer = gateway_ ? gateway_->proxy().drain(timeout) : std::nullopt) {
     fail(ErrorCode::remote,
          "rank {} waited {} s (RISER_TIMEOUT) for rank {} to take its last messages", rank_,
          timeout_seconds_, *peer);

@@ -59,6 +59,10 @@ class Dispatcher {
   /// What the executor itself found wrong, if it is the one that stopped the journal. Any thread
   /// may ask.
   [[nodiscard]] std::optional<Finding> fault() const { return program_->fault_in(journal_); }
+  /// Any thread may ask.
+  [[nodiscard]] Backlog backlog() const {
+    return device_ ? device_->backlog() : Backlog{.is_in_order = host_->has_blocking_caller()};
+  }
 
  private:
   [[nodiscard]] Program::Method method_for(const Call& call,
@@ -80,7 +84,7 @@ class Dispatcher {
   std::unique_ptr<Repertoire> repertoire_;
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Gateway> gateway_;      ///< Null with one box.
-  std::unique_ptr<CopyStaging> staging_;  ///< Null without copy engines.
+  std::shared_ptr<CopyStaging> staging_;  ///< Null without copy engines.
   std::unique_ptr<Program> program_;
   std::unique_ptr<HostExecutor> host_;
   Watchdog::StopWord revocation_;

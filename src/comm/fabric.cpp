@@ -100,7 +100,7 @@ std::size_t Fabric::test_area_bytes() const {
 void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   const std::size_t bytes = test_area_bytes() + place(request).window_bytes(rank_, Transport::p2p);
   auto prover = std::make_shared<PathProver>(bootstrap, census_, *request.kernels, request.stream,
-                                             request.settings.timeout_seconds, request.stop);
+                                             request.settings.timeout_seconds, request.journal);
 
   std::set<int> owners;
   for (int peer = 0; peer < ranks_; ++peer) {

@@ -10,6 +10,7 @@
 #include "comm/census.hpp"
 #include "comm/sharing.hpp"
 #include "exec/device/kernel_module.hpp"
+#include "exec/journal.hpp"
 #include "topology/route.hpp"
 #include "transports/ccnuma/placement.hpp"
 #include "transports/host/host_window.hpp"
@@ -28,7 +29,7 @@ class Fabric {
     const Settings& settings;
     const KernelModule* kernels;  ///< Null for host ranks.
     hip::Stream stream;
-    const std::uint64_t* stop;  ///< The journal's, as the card sees it.
+    const Journal* journal;  ///< As the card sees it.
   };
 
   /// Collective. A pair whose p2p path cannot be set up, or fails its test, takes `host`.

@@ -14,20 +14,21 @@ class Refusals {
  public:
   /// A rank that was refused itself expects the others to try again, as it does.
   explicit Refusals(Watchdog& parent) : board_(parent.board()) {
-    const std::uint64_t last = parent.seat().child.exchange(0);
-    patient_ = last == Seat::kDeclined;
-    if (last != 0) parent.announce_child();
+    // The failure of an earlier child stays, since its other ranks may not have seen it yet.
+    std::uint64_t declined = Seat::kDeclined;
+    patient_ = parent.seat().child.compare_exchange_strong(declined, 0);
+    if (patient_) parent.announce_child();
   }
 
-  void check(int member) const {
+  [[nodiscard]] std::optional<Error> of(int member) const {
     constexpr double kGraceSeconds = 2;
     constexpr double kRecentSeconds = 60;
     const Seat& seat = board_.seat(member);
-    if (patient_ || seat.child != Seat::kDeclined) return;
+    if (patient_ || seat.child != Seat::kDeclined) return std::nullopt;
     const double waited = seconds_since(since_);
     const double age = seconds_since(seat.child_failure.time());
-    if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return;
-    if (const auto cause = seat.child_failure.read()) throw Error(*cause);
+    if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return std::nullopt;
+    return seat.child_failure.read();
   }
 
  private:
@@ -47,16 +48,55 @@ Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
   return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
 }
 
-/// Until a rank has a seat on the child's board, only the parent's shows what becomes of it.
-void require_coming(const Board& parent, int member, const JobId& child) {
-  const Seat& seat = parent.seat(member);
-  if (const auto cause = seat.child == child.name[0] ? seat.child_failure.read() : std::nullopt)
-    throw Error(*cause);
-  if (const Standing standing = seat.standing; !standing.attends()) {
-    fail(ErrorCode::remote, "rank {} (process {}) of the parent communicator {}", member,
-         seat.process.pid, describe_departure(standing));
+/// Whether a child needs its parent to be sound. The ranks of a split may not all have heard its
+/// colours, and those that did not then go on to something else.
+enum class Parent : std::uint8_t { must_work, may_be_broken };
+
+/// Until a rank has a seat on the child's board, only the parent's shows what becomes of it. That
+/// also has the numbers by which callers know the ranks.
+class Members {
+ public:
+  Members(const Board& parent, const std::vector<int>& ranks, const JobId& child, Parent need)
+      : parent_(parent), ranks_(ranks), child_(child.name[0]), need_(need) {}
+
+  /// Why the child cannot start. A kill wins over what may be its effects.
+  [[nodiscard]] std::optional<Error> obstacle() const {
+    std::optional<Error> failure;
+    std::optional<Error> departure;
+    bool awaits_verdict = false;
+    for (const int member : ranks_) {
+      const Seat& seat = parent_.seat(member);
+      awaits_verdict = awaits_verdict || died_unexplained(seat);
+      if (const Standing standing = seat.standing; !standing.attends()) {
+        const Error error(ErrorCode::remote,
+                          formatted("rank {} (process {}) of the parent communicator {}", member,
+                                    seat.process.pid, describe_departure(standing)));
+        if (standing.presence == Presence::killed) return error;
+        if (!departure) departure = error;
+      }
+      if (!failure && seat.child == child_) failure = seat.child_failure.read();
+      if (!failure && need_ == Parent::must_work) failure = seat.failure.read();
+    }
+    if (awaits_verdict && !departure) return std::nullopt;
+    return failure ? failure : departure;
   }
-}
+
+  /// For an error that came from another rank of the child, and has the child's numbers.
+  [[nodiscard]] Error cause_of(const Error& echo) const {
+    constexpr double kExplanationSeconds = 1;
+    for (const Deadline deadline(kExplanationSeconds); !deadline.passed();
+         std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+      if (const auto cause = obstacle()) return *cause;
+    }
+    return {echo.code(), formatted("in the new communicator: {}", echo.what())};
+  }
+
+ private:
+  const Board& parent_;
+  const std::vector<int>& ranks_;
+  std::uint64_t child_;
+  Parent need_;
+};
 
 /// The first rank of a child that spans machines admits the others at a port of its own, which they
 /// learn from its seat on the parent's board.
@@ -83,17 +123,19 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
 
 /// `members` are the parent's ranks, in their new order.
 std::shared_ptr<Rank> make_child(const Rank& parent, JobId id, const std::vector<int>& members,
-                                 const Settings& settings, Origin origin) {
+                                 Parent need, const Settings& settings, Origin origin) {
   Watchdog& watchdog = parent.control_channel().watchdog();
   arrange_calls(parent.control_channel(), members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.board().seat(members[0]).process.pid);
+  const Members others(watchdog.board(), members, id, need);
+  std::optional<Error> seen;
   origin.check_parent = [&] {
-    for (const int member : members) {
-      require_coming(watchdog.board(), member, id);
-      refusals.check(member);
-    }
+    seen = others.obstacle();
+    for (auto member = members.begin(); !seen && member != members.end(); ++member)
+      seen = refusals.of(*member);
+    if (seen) throw Error(*seen);
   };
   const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   try {
@@ -102,12 +144,15 @@ std::shared_ptr<Rank> make_child(const Rank& parent, JobId id, const std::vector
   } catch (const std::exception&) {
     const Error error = current_error();
     const bool aborted = origin.aborted.stop_requested();
-    const bool echoes = error.code() == ErrorCode::remote && !aborted;
-    post_child_failure(
-        watchdog,
-        echoes ? error : of_parent_rank(parent, aborted ? ErrorCode::remote : error.code(), error),
-        id.name[0]);
-    throw;
+    if (aborted || (!seen && error.code() != ErrorCode::remote)) {
+      post_child_failure(watchdog,
+                         of_parent_rank(parent, aborted ? ErrorCode::remote : error.code(), error),
+                         id.name[0]);
+      throw;
+    }
+    const Error cause = seen ? *seen : others.cause_of(error);
+    post_child_failure(watchdog, cause, id.name[0]);
+    throw Error(cause);
   }
 }
 
@@ -120,7 +165,9 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
   const auto vigil = [&] {
     if (origin.aborted.stop_requested())
       fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
-    for (int member = 0; member < parent.size(); ++member) refusals.check(member);
+    for (int member = 0; member < parent.size(); ++member) {
+      if (const auto cause = refusals.of(member)) throw Error(*cause);
+    }
   };
   const std::vector<std::string> wishes =
       parent.control_channel().all_gather(color ? formatted("{} {}", *color, key) : "", vigil);
@@ -135,8 +182,8 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
   }
   std::vector<int> members;
   for (const auto& entry : by_key) members.push_back(entry.second);
-  return make_child(parent, family.child(std::to_string(*color)), members, settings,
-                    std::move(origin));
+  return make_child(parent, family.child(std::to_string(*color)), members, Parent::must_work,
+                    settings, std::move(origin));
 }
 
 void decline_child(const Rank& parent, const Error& error) {
@@ -153,7 +200,8 @@ std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const 
     members.push_back(rank);
     purpose += formatted(" {}", rank);
   }
-  return make_child(parent, parent.next_child_id(purpose), members, settings, std::move(origin));
+  return make_child(parent, parent.next_child_id(purpose), members, Parent::may_be_broken, settings,
+                    std::move(origin));
 }
 
 }  // namespace riser

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
 #include "base/threads.hpp"
+#include "base/timeout.hpp"
 #include "comm/sharing.hpp"
 #include "hip/card.hpp"
 #include "transports/ccnuma/read_test.hpp"
@@ -77,16 +78,19 @@ PathFinding write_from_cpu(PathArea& area, PathTalk& talk, std::uint64_t first_r
 
 std::size_t PathProver::area_bytes(int ranks) { return ranks * sizeof(PathArea); }
 
+double PathProver::patience_seconds(double timeout_seconds) {
+  return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds) : kPatienceSeconds;
+}
+
 PathProver::PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
-                       hip::Stream stream, double timeout_seconds, const std::uint64_t* stop)
+                       hip::Stream stream, double timeout_seconds, const Journal* journal)
     : bootstrap_(bootstrap),
       boxes_(census.boxes()),
       box_(census.box_of(bootstrap.rank())),
       kernels_(kernels),
       stream_(stream),
-      patience_seconds_(timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds)
-                                            : kPatienceSeconds),
-      stop_(stop) {
+      patience_seconds_(patience_seconds(timeout_seconds)),
+      journal_(journal) {
   const std::size_t bytes =
       area_bytes(static_cast<int>(box_.size())) + box_.size() * sizeof(PathTalk);
   host_windows_ =
@@ -237,7 +241,7 @@ std::vector<std::string> PathProver::attempt(Test which, Transport home, const M
   ccnuma::PathTests tests{
       .ends = nullptr,
       .count = 0,
-      .limits = {stop_, ticks(patience_seconds_)},
+      .limits = journal_->limits(to_ticks(patience_seconds_, device::detail::kRankTicksPerSecond)),
       .first_number = first_number_,
       .in_vram = in_vram ? 1U : 0U,
       .fewest_messages = divide_up(in_vram ? kVramMessages : kHostMessages, paths),
@@ -280,10 +284,10 @@ std::vector<std::string> PathProver::attempt(Test which, Transport home, const M
 
 PathFinding PathProver::answer_from_cpu() const {
   std::byte* window = host_windows_.at(bootstrap_.rank()).host_address();
-  const Deadline deadline(patience_seconds_);
+  Timeout timeout(patience_seconds_);
   return write_from_cpu(*reinterpret_cast<PathArea*>(window),
                         *reinterpret_cast<PathTalk*>(window + area_bytes(1)), first_number_,
-                        [&] { return deadline.passed() || bootstrap_.watchdog().failure(); });
+                        [&] { return timeout.passed() || bootstrap_.watchdog().failure(); });
 }
 
 }  // namespace riser

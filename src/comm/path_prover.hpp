@@ -10,6 +10,7 @@
 #include "bootstrap/bootstrap.hpp"
 #include "comm/census.hpp"
 #include "exec/device/kernel_module.hpp"
+#include "exec/journal.hpp"
 #include "transports/ccnuma/path_ends.hpp"
 #include "transports/host/host_window.hpp"
 #include "transports/p2p/peer_window.hpp"
@@ -26,11 +27,13 @@ class PathProver {
 
   /// What the test uses at the start of each window in VRAM, in a box of so many ranks.
   static std::size_t area_bytes(int ranks);
+  /// How long a test at start-up waits for an answer.
+  static double patience_seconds(double timeout_seconds);
 
   /// Fails on every rank unless host memory is coherent between every pair in a box. The kernels
-  /// give up when `stop`, an address for the card, is set.
+  /// give up when `journal`, an address for the card, is stopped.
   PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
-             hip::Stream stream, double timeout_seconds, const std::uint64_t* stop);
+             hip::Stream stream, double timeout_seconds, const Journal* journal);
 
   struct Verdict {
     Flaws flaws;                      ///< For collectives.
@@ -76,7 +79,7 @@ class PathProver {
   const KernelModule& kernels_;
   hip::Stream stream_;
   double patience_seconds_;
-  const std::uint64_t* stop_;
+  const Journal* journal_;
   std::uint64_t first_number_ = 0;  ///< Of the latest run.
   std::map<int, HostWindow> host_windows_;
   std::vector<hip::DeviceMemory> tables_;

@@ -34,7 +34,8 @@ void Rank::start(const Settings& settings) {
   census_ = std::make_unique<Census>(*bootstrap_, card_, settings);
   dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings,
                                              bootstrap_->watchdog().journal());
-  bootstrap_->watchdog().start_running([this] { return dispatcher_->fault(); });
+  bootstrap_->watchdog().start_running(
+      {[this] { return dispatcher_->fault(); }, [this] { return dispatcher_->backlog(); }});
 }
 
 Rank::~Rank() {

@@ -1,7 +1,6 @@
 #include "comm/rank_region.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "base/deadline.hpp"
@@ -12,7 +11,6 @@ namespace riser {
 namespace {
 
 using ccnuma::RegionCall;
-using detail::RegionFault;
 
 constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
 constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
@@ -36,46 +34,13 @@ ccnuma::RegionLayout agree_on_layout(const Rank& self, const RegionOptions& opti
   return std::move(layout).value();
 }
 
-Error explain(detail::RegionStatus status, const detail::RegionTables& region, const Rank& rank) {
-  const auto late = [&](const char* what) -> Error {
-    return {ErrorCode::remote,
-            formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} at {} {} of a region",
-                      region.rank, rank.timeout_seconds(), status.rank(), what, status.number())};
-  };
-  switch (status.fault()) {
-    case RegionFault::bad_access:
-      return {ErrorCode::invalid_usage,
-              formatted("a kernel of rank {} used {} bytes at offset {}, which is misaligned or "
-                        "outside the region's {} bytes",
-                        region.rank, status.rank(), status.number(), region.bytes)};
-    case RegionFault::bad_argument:
-      return {ErrorCode::invalid_usage,
-              formatted("a kernel of rank {} named rank, signal or lock {}, but the region has {} "
-                        "ranks, {} signals and {} locks",
-                        region.rank, status.number(), region.ranks, region.signals, region.locks)};
-    case RegionFault::signal:
-      return late("signal");
-    case RegionFault::barrier:
-      return late("barrier");
-    case RegionFault::lock:
-      return late("lock");
-    case RegionFault::own_card:
-      return {ErrorCode::invalid_usage,
-              formatted("a workgroup of rank {} timed out behind another on its card: one keeps a "
-                        "lock or skips a barrier, "
-                        "or the kernel has more workgroups than run at once",
-                        region.rank)};
-    default:
-      return rank.failure().value_or(Error(ErrorCode::invalid_usage, "the region was stopped"));
-  }
-}
-
 }  // namespace
 
-static_assert(static_cast<std::uint64_t>(RegionFault::aborted) == Watchdog::kStopped);
-
 RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
-    : rank_(std::move(rank)), scope_(rank_->card()), layout_(agree_on_layout(*rank_, options)) {
+    : rank_(std::move(rank)),
+      scope_(rank_->card()),
+      layout_(agree_on_layout(*rank_, options)),
+      watch_(*rank_) {
   hip::OwnedStream stream;
   rank_->control_channel().all_succeed([&] {
     if (const auto error = rank_->failure()) throw Error(*error);
@@ -83,7 +48,6 @@ RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
   });
   connect_homes(stream.get());
   rank_->control_channel().all_succeed([&] { make_tables(options, stream.get()); });
-  stop_ = rank_->control_channel().watchdog().stop_on_failure(*status_);
   scope_.leave();
 }
 
@@ -159,17 +123,9 @@ void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
   tables.state = reinterpret_cast<detail::RegionCardState*>(private_table<std::byte>(
       sizeof(detail::RegionCardState) + tables.locks * sizeof(std::uint64_t), stream));
 
-  if (card) {
-    const std::shared_ptr<std::byte> pinned = hip::allocate_pinned(sizeof(std::uint64_t));
-    status_ = std::reinterpret_pointer_cast<std::uint64_t>(pinned);
-    tables.status = reinterpret_cast<std::uint64_t*>(hip::device_address(pinned.get()));
-    tables.timeout_ticks = hip::to_ticks(rank_->timeout_seconds(), *card);
-    staging_ = hip::allocate_pinned(kStagingBytes);
-  } else {
-    status_ = std::make_shared<std::uint64_t>(0);
-    tables.status = status_.get();
-    tables.timeout_ticks = to_ticks(rank_->timeout_seconds(), device::detail::kCpuTicksPerSecond);
-  }
+  tables.control = watch_.control();
+  tables.timeout_ticks = to_ticks(rank_->timeout_seconds(), device::detail::kRankTicksPerSecond);
+  if (card) staging_ = hip::allocate_pinned(kStagingBytes);
 }
 
 void RankRegion::run(RegionCall call, hip::Stream stream) {
@@ -213,8 +169,7 @@ void RankRegion::barrier(hip::Stream stream) {
 
 void RankRegion::check() const {
   if (rank_->is_inherited()) throw Error(rank_->failure().value());
-  const detail::RegionStatus status{std::atomic_ref(*status_).load()};
-  if (status.word != 0) throw explain(status, view_.tables, *rank_);
+  watch_.check(view_.tables);
 }
 
 }  // namespace riser

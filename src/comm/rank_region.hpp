@@ -5,10 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/rank.hpp"
+#include "comm/region_watch.hpp"
 #include "transports/ccnuma/region_calls.hpp"
 #include "transports/ccnuma/region_layout.hpp"
-#include "watch/watchdog.hpp"
 
 namespace riser {
 
@@ -41,10 +40,9 @@ class RankRegion {
   std::shared_ptr<Rank> rank_;
   hip::MemberScope scope_;
   ccnuma::RegionLayout layout_;
+  RegionWatch watch_;
   std::map<int, PeerWindow> vram_homes_;
   std::map<int, HostWindow> host_homes_;
-  std::shared_ptr<std::uint64_t> status_;
-  Watchdog::StopWord stop_;
   std::mutex staging_mutex_;
   hip::PinnedMemory staging_;
   std::vector<Mapping> host_tables_;

@@ -54,6 +54,7 @@ struct alignas(8) BoundStep {
   std::uint8_t batch;
   /// A bit for each source that is a rank's input as it was given, if the plan tells.
   std::uint8_t inputs;
+  std::uint8_t network_targets;  ///< A bit for each target that is a queue between boxes.
 
   /// Whether the bytes pass through unchanged.
   [[nodiscard]] constexpr bool only_copies(const Reduction& reduction) const {

@@ -54,7 +54,7 @@ struct alignas(ccnuma::kLineBytes) ChannelLog {
 
 /// An executor records `hung_up` as a mismatch with the tag kHungUp. In an `overlap`, two kernels
 /// ran calls of one channel at once.
-enum class FaultKind : std::uint8_t { none, timeout, mismatch, hung_up, overlap };
+enum class FaultKind : std::uint8_t { none, timeout, mismatch, hung_up, overlap, stalled_copy };
 
 /// What the executor itself first found wrong.
 struct Fault {
@@ -70,10 +70,15 @@ struct Fault {
 struct alignas(ccnuma::kLineBytes) Journal {
   /// Anybody may set it to 1, and nobody clears it. Every call then ends soon, and fails.
   std::uint64_t stop;
+  std::uint64_t clock;  ///< The rank's, which its watchdog advances.
   alignas(ccnuma::kLineBytes) Fault fault;
 
   static constexpr std::size_t bytes(int ranks) {
     return sizeof(Journal) + Channel::count(ranks) * sizeof(ChannelLog);
+  }
+
+  [[nodiscard]] RISER_DEVICE device::detail::WaitLimits limits(std::uint64_t timeout_ticks) const {
+    return {&stop, &clock, timeout_ticks};
   }
 
   [[nodiscard]] RISER_DEVICE ChannelLog* log(Channel channel) {

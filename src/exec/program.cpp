@@ -59,7 +59,8 @@ BoundStep bind_step(const Step& step, const Indices& sources, const Indices& tar
           .finishes = finishes,
           .writes_output = std::ranges::count(targets, kBufferOperand) != 0,
           .batch = 1,
-          .inputs = static_cast<std::uint8_t>(inputs)};
+          .inputs = static_cast<std::uint8_t>(inputs),
+          .network_targets = 0};
 }
 
 bool may_share_a_batch(const BoundStep& first, const BoundStep& next) {
@@ -143,7 +144,13 @@ Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId
 Program::StepRange Program::add_steps(const std::vector<BoundStep>& steps) {
   const StepRange range{static_cast<std::uint32_t>(steps_.size()),
                         static_cast<std::uint16_t>(steps.size())};
-  steps_.insert(steps_.end(), steps.begin(), steps.end());
+  for (BoundStep step : steps) {
+    for (std::uint32_t i = 0; i < step.target_count; ++i) {
+      if (is_queue(step.targets[i]) && is_network(ends_[step.targets[i]].transport))
+        step.network_targets |= 1U << i;
+    }
+    steps_.push_back(step);
+  }
   return range;
 }
 
@@ -211,9 +218,10 @@ std::optional<Finding> Program::fault_in(Journal& journal) const {
   const auto kind = static_cast<FaultKind>(observe(fault.kind));
   if (kind == FaultKind::none) return std::nullopt;
   const bool hung_up = kind == FaultKind::mismatch && fault.theirs == ccnuma::kHungUp;
+  const bool is_local = kind == FaultKind::overlap || kind == FaultKind::stalled_copy;
   return Finding{hung_up ? FaultKind::hung_up : kind,
                  {static_cast<std::uint32_t>(fault.channel)},
-                 kind == FaultKind::overlap ? -1 : ends_.at(fault.end).peers.at(fault.reader),
+                 is_local ? -1 : ends_.at(fault.end).peers.at(fault.reader),
                  fault.mine,
                  fault.theirs};
 }

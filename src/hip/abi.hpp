@@ -100,6 +100,9 @@ inline Stream plain_stream(Stream stream) {
   return reinterpret_cast<std::uintptr_t>(stream) == 1 ? nullptr : stream;
 }
 
+/// hipStreamPerThread names another stream on each thread.
+inline bool is_per_thread(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) == 2; }
+
 struct IpcHandle {
   char bytes[64];
 };

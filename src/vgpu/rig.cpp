@@ -16,7 +16,8 @@ namespace {
 constexpr auto kRigNames = std::to_array<std::string_view>(
     {"p2p", "no-p2p", "stale-p2p", "busy-stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p",
      "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed", "stale-host", "reordering-p2p",
-     "rarely-reordering-p2p", "reordering-no-hdp", "busy-stale-no-hdp"});
+     "rarely-reordering-p2p", "reordering-no-hdp", "busy-stale-no-hdp", "corrupt-copies",
+     "stalling-copies"});
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> fields;

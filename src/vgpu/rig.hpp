@@ -32,6 +32,8 @@ enum class RigKind : std::uint8_t {
   rarely_reordering_p2p,
   reordering_no_hdp,
   busy_stale_no_hdp,
+  corrupt_copies,
+  stalling_copies,
 };
 
 /// What happens between one card and another's VRAM.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cerrno>
 
 #include "base/error.hpp"
@@ -14,7 +15,7 @@ namespace riser {
 namespace {
 
 /// Changes with the layout, the journal's included.
-constexpr std::uint64_t kMagic = 0x3364'7262'7273'6972;  // "risrbrd3"
+constexpr std::uint64_t kMagic = 0x3464'7262'7273'6972;  // "risrbrd4"
 
 struct alignas(alignof(Seat)) Header {
   std::uint64_t magic;
@@ -99,6 +100,16 @@ std::optional<Error> Notice::read() const {
   const std::uint64_t code = code_;
   if (code == 0) return std::nullopt;
   return Error(error_code_of(code), text_.get());
+}
+
+void SharedBlockage::store(const Blockage& blockage) {
+  std::ranges::copy(std::bit_cast<Words>(blockage), words_.begin());
+}
+
+Blockage SharedBlockage::load() const {
+  Words words{};
+  std::ranges::copy(words_, words.begin());
+  return std::bit_cast<Blockage>(words);
 }
 
 std::size_t Board::bytes(int ranks) { return journal_offset(ranks, ranks); }

@@ -98,6 +98,26 @@ struct ProcessId {
   friend bool operator==(const ProcessId&, const ProcessId&) = default;
 };
 
+/// How far a waiting rank is from any that can go on. deadlock.hpp explains it.
+struct Blockage {
+  static constexpr std::uint32_t kEndless = UINT32_MAX;
+
+  std::uint32_t distance;                 ///< At least so many streams lie on the way.
+  std::array<std::uint32_t, 15> streams;  ///< Those within that distance, and then zeros.
+};
+
+/// A reader may see parts of two values.
+class SharedBlockage {
+ public:
+  void store(const Blockage& blockage);
+  [[nodiscard]] Blockage load() const;
+
+ private:
+  using Words = std::array<std::uint32_t, sizeof(Blockage) / sizeof(std::uint32_t)>;
+
+  std::array<std::atomic<std::uint32_t>, std::tuple_size_v<Words>> words_;
+};
+
 /// One rank's entry. Only that rank writes it, except that whoever finds it dead says so. That of a
 /// rank on another machine is a copy, which envoys write.
 struct alignas(64) Seat {
@@ -107,6 +127,7 @@ struct alignas(64) Seat {
   Text<64> name;  ///< Of the communicator.
   Text<16> device;
   std::atomic<std::uint64_t> heartbeat;
+  SharedBlockage blockage;  ///< As of that heartbeat.
 
   // Only for a rank on another machine.
   std::atomic<std::uint32_t> remote;

@@ -73,6 +73,8 @@ std::optional<std::string> accuse(const Board& board, const Engagement& wanted) 
   std::string text = formatted("rank {} (process {}) ", wanted.rank, seat.process.pid);
   if (frozen) {
     text += formatted("has been frozen for {:.0f} s, and ", seconds_since(seat.heartbeat));
+  } else if (seat.blockage.load().streams.front() != 0) {
+    return text + "has queued its next call behind a waiting call of another communicator";
   } else if (last) {
     text += "has not made the call, and ";
   }
@@ -175,7 +177,14 @@ std::string describe_departure(Standing standing) {
   }
 }
 
-std::string blame(const Board& board, const Engagement& stalled) {
+namespace {
+
+struct Chain {
+  std::vector<std::string> waits;
+  std::vector<std::string> culprits;  ///< The ranks at its ends.
+};
+
+Chain follow_waits(const Board& board, const Engagement& stalled) {
   std::vector<std::string> culprits;
   std::vector<std::string> waits;
   std::set<int> visited{stalled.rank};
@@ -200,8 +209,26 @@ std::string blame(const Board& board, const Engagement& stalled) {
       }
     }
   }
+  return {waits, culprits};
+}
+
+}  // namespace
+
+Error deadlock_error(const Board& board, const Engagement& stalled) {
+  const auto [waits, culprits] = follow_waits(board, stalled);
+  std::string text = "the ranks are deadlocked: " + first_few(waits, 4, "; ");
+  if (!culprits.empty()) {
+    text +=
+        formatted("; {}. Ranks must order and group their calls alike, across communicators too",
+                  first_few(culprits, 2, "; "));
+  }
+  return {ErrorCode::remote, text};
+}
+
+std::string blame(const Board& board, const Engagement& stalled) {
+  const auto [waits, culprits] = follow_waits(board, stalled);
   if (!culprits.empty()) return first_few(culprits, 4, "; ");
-  if (!waits.empty()) return "the ranks are deadlocked: " + first_few(waits, 4, "; ");
+  if (!waits.empty()) return deadlock_error(board, stalled).what();
 
   std::vector<Engagement> unfinished = counterparts(board, stalled);
   std::erase_if(unfinished, [&](const Engagement& theirs) { return is_finished(board, theirs); });

@@ -39,6 +39,9 @@ std::string describe_departure(Standing standing);
 /// Follows who waits for whom from this engagement, and names the ranks at the end of that.
 std::string blame(const Board& board, const Engagement& stalled);
 
+/// Spells out who waits for whom.
+Error deadlock_error(const Board& board, const Engagement& stalled);
+
 /// As in "rank 1, rank 3", with a limit on how many are named.
 std::string name_ranks(std::span<const Engagement> engagements);
 

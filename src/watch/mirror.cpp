@@ -6,10 +6,8 @@
 namespace riser {
 namespace {
 
-/// After the rank and its pulse, a letter has any number of parts.
+/// After the rank, its pulse and any blockage, a letter has any number of parts.
 enum class Part : std::uint8_t { calls, seat };
-
-constexpr std::size_t kHeadingBytes = sizeof(std::uint16_t) + sizeof(std::uint64_t);
 
 /// Zero stands for unwritten, since a counter may start anywhere.
 template <class Atomic>
@@ -107,13 +105,17 @@ void Mirror::tell_of(int rank, Scope scope, const std::function<void(const std::
   LetterWriter letter;
   letter.put(static_cast<std::uint16_t>(rank));
   letter.put(pulse);
+  const Blockage blockage = seat.blockage.load();
+  letter.put(static_cast<std::uint8_t>(blockage.distance != 0));
+  if (blockage.distance != 0) letter.put(blockage);
+  const std::size_t heading_bytes = letter.bytes().size();
   if (thorough) {
     const Count meetings{seat.meetings_started, seat.meetings_finished};
     write_calls(rank, letter);
     if (fate != known.fate || meetings != known.meetings) write_seat(rank, fate, meetings, letter);
     known.revision = revision;
   }
-  if (letter.bytes().size() == kHeadingBytes && pulse <= known.pulse) return;
+  if (letter.bytes().size() == heading_bytes && pulse <= known.pulse) return;
   known.pulse = std::max(known.pulse, pulse);
   post(letter.bytes());
 }
@@ -165,7 +167,9 @@ Mirror::News Mirror::hear(std::string_view letter) {
   Seat& seat = board_->seat(rank);
   const auto pulse = reader.take<std::uint64_t>();
   known_[rank].pulse = std::max(known_[rank].pulse, pulse);
+  const Blockage blockage = reader.take<std::uint8_t>() != 0 ? reader.take<Blockage>() : Blockage{};
   if (pulse > seat.pulse) {
+    seat.blockage.store(blockage);
     seat.pulse = pulse;
     seat.heartbeat = board_time();
   }

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/last_error.hpp"
 #include "base/log.hpp"
+#include "base/shared_words.hpp"
 #include "base/threads.hpp"
 #include "exec/call.hpp"
 #include "watch/envoy.hpp"
@@ -13,13 +14,15 @@ namespace {
 
 constexpr std::chrono::duration<double> kTick(0.05);
 constexpr double kQuietSeconds = 0.2;
-constexpr double kFirstWarningSeconds = 60;
 /// How long the board has to explain a broken connection, and how long if a caller is waiting.
 constexpr double kSuspicionSeconds = 1;
 constexpr std::chrono::duration<double> kExplanationWait(0.6);
 /// A caller may end its process as soon as it has an error, or has left.
 constexpr std::chrono::duration<double> kTellingWait(0.1);
 constexpr double kLeavingSeconds = 0.4;
+/// A machine that has vanished may have ended well, by _exit(). Calls get this long to end on what
+/// it has sent.
+constexpr double kLastMessagesSeconds = 1;
 
 void set_stopped(std::uint64_t& word) {
   std::uint64_t running = 0;
@@ -33,18 +36,24 @@ bool has_unexplained_death(const Board& board) {
   return false;
 }
 
+bool has_vanished_rank(const Board& board) {
+  for (int rank = 0; rank < board.size(); ++rank) {
+    if (board.seat(rank).standing.load().presence == Presence::vanished) return true;
+  }
+  return false;
+}
+
 /// The text is copied, since ThreadSanitizer cannot follow how exceptions share theirs.
 Error copy_of(const Error& error) { return {error.code(), error.what()}; }
 
 }  // namespace
 
-double Watchdog::first_warning_seconds(double timeout_seconds) {
-  return timeout_seconds > 0 ? std::min(timeout_seconds / 4, kFirstWarningSeconds)
-                             : kFirstWarningSeconds;
-}
-
 Watchdog::Watchdog(SharedBoard board, Options options)
-    : board_(std::move(board)), options_(std::move(options)), journal_(board_->journal(rank())) {
+    : board_(std::move(board)),
+      options_(std::move(options)),
+      journal_(board_->journal(rank())),
+      stalls_(*board_, rank(), options_.timeout_seconds,
+              [this](const std::string& text) { warn(text); }) {
   board_.allocate_journal(rank());
   seat().process = this_process();
   seat().name.set(options_.name);
@@ -79,9 +88,9 @@ void Watchdog::announce_child() {
   if (envoy_) envoy_->wake();
 }
 
-void Watchdog::start_running(std::function<std::optional<Finding>()> fault) {
+void Watchdog::start_running(Executor executor) {
   const std::scoped_lock lock(mutex_);
-  fault_ = std::move(fault);
+  executor_ = std::move(executor);
   if (!leaving_) seat().standing = {Presence::running, 0};
 }
 
@@ -111,6 +120,18 @@ Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
             std::erase(stop_words_, known);
           }};
 }
+
+Watchdog::Subscription Watchdog::at_each_tick(std::function<void()> tick) {
+  std::unique_lock lock(mutex_);
+  const auto place = subscribers_.insert(subscribers_.end(), std::move(tick));
+  lock.unlock();
+  return {nullptr, [this, place](void*) {
+            const std::scoped_lock again(mutex_);
+            subscribers_.erase(place);
+          }};
+}
+
+void Watchdog::warn(std::string_view text) const { log(LogLevel::warn, "{}", with_name(text)); }
 
 void Watchdog::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
@@ -178,7 +199,7 @@ void Watchdog::depart(Standing standing) noexcept {
   } catch (const std::bad_alloc&) {
     set_stopped(journal_.stop);
   }
-  fault_ = nullptr;
+  executor_ = {};
   seat().heartbeat = board_time();
   seat().standing = standing;
   if (!envoy_) coroners_.clear();
@@ -196,8 +217,8 @@ void Watchdog::begin_meeting() {
 }
 
 void Watchdog::check_meeting() {
-  if (!meeting_deadline_) meeting_deadline_.emplace(options_.timeout_seconds);
-  if (meeting_deadline_->passed()) {
+  if (!meeting_timeout_) meeting_timeout_.emplace(options_.timeout_seconds);
+  if (meeting_timeout_->passed()) {
     const std::scoped_lock lock(mutex_);
     const Engagement meeting{rank(), std::nullopt, seat().meetings_started};
     settle(diagnose().value_or(time_out(meeting)));
@@ -206,7 +227,7 @@ void Watchdog::check_meeting() {
 }
 
 void Watchdog::end_meeting() {
-  meeting_deadline_.reset();
+  meeting_timeout_.reset();
   if (seat().meetings_finished == 0) {
     // All are seated now, and none can finish initialising before this is done.
     const std::scoped_lock lock(mutex_);
@@ -270,14 +291,20 @@ void Watchdog::dismiss_envoy(std::unique_lock<std::mutex>& lock) {
 }
 
 void Watchdog::tick() {
-  const double seconds = std::min(seconds_since(seat().heartbeat), kTick.count());
+  const double now = running_time_.seconds();
+  publish(journal_.clock, to_ticks(now, device::detail::kRankTicksPerSecond));
   seat().heartbeat = board_time();
   record_deaths();  // Even after a failure, for the survivors that shrink.
   if (failure_) return;
+  if (!vanishing_ && has_vanished_rank(board())) vanishing_.emplace(kLastMessagesSeconds);
+  if (vanishing_ && !vanishing_->passed()) return;
   if (const auto diagnosis = diagnose()) return settle(*diagnosis);
   if (const auto doubt = suspicion(); doubt && seconds_since(doubt->time) > kSuspicionSeconds)
     return settle(conclude(*doubt));
-  warn_of_stalls(seconds);
+  if (const auto deadlock =
+          stalls_.review(now, executor_.backlog ? executor_.backlog() : Backlog{}))
+    return settle({*deadlock, *deadlock});
+  for (const auto& subscriber : subscribers_) subscriber();
 }
 
 Coroner& Watchdog::coroner_of(int peer) {
@@ -301,12 +328,18 @@ void Watchdog::record_deaths() {
 
 /// Causes win over what may be their effects, and are looked for after them.
 std::optional<Diagnosis> Watchdog::diagnose() const {
-  const std::optional<Finding> fault = fault_ ? fault_() : std::nullopt;
+  const std::optional<Finding> fault = executor_.fault ? executor_.fault() : std::nullopt;
   std::optional<Diagnosis> desertion = find_desertion(board(), rank());
   if (has_unexplained_death(board())) desertion.reset();
 
   if (const auto refusal = board().refusal().read()) return Diagnosis{*refusal, *refusal};
   if (fault && fault->kind == FaultKind::overlap) return blame_self(overlap_error(rank()));
+  if (fault && fault->kind == FaultKind::stalled_copy) {
+    return blame_self(
+        {ErrorCode::hip, formatted("a copy engine has stalled for half of RISER_TIMEOUT in {}. "
+                                   "RISER_COPY_ENGINE_FROM=never does without them",
+                                   describe(fault->mine, fault->channel))});
+  }
   if (auto diagnosis = find_mismatch(board(), rank())) return diagnosis;
   if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
   if (auto diagnosis = find_dispute(board(), rank())) return diagnosis;
@@ -320,7 +353,7 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
 }
 
 std::optional<Watchdog::Suspicion> Watchdog::suspicion() {
-  const std::optional<Finding> fault = fault_ ? fault_() : std::nullopt;
+  const std::optional<Finding> fault = executor_.fault ? executor_.fault() : std::nullopt;
   if (fault && fault->kind == FaultKind::hung_up)
     suspect(fault->peer, hung_up_error(rank(), *fault));
   const std::scoped_lock lock(suspicion_mutex_);
@@ -344,35 +377,19 @@ Diagnosis Watchdog::time_out(const Engagement& stalled) const {
   return {error, error};
 }
 
-/// Time is counted in ticks, so that a rank that was itself frozen accuses nobody.
-void Watchdog::warn_of_stalls(double seconds) {
-  const double first = first_warning_seconds(options_.timeout_seconds);
-  std::vector<Stall> stalls;
-  for (const Engagement& open : open_engagements(board(), rank())) {
-    const auto known = std::ranges::find(stalls_, open, &Stall::engagement);
-    Stall& stall = stalls.emplace_back(known != stalls_.end() ? *known : Stall{open, 0, first});
-    if (known != stalls_.end()) stall.seconds += seconds;
-    if (stall.seconds < stall.next_warning_seconds || awaited(board(), open).empty()) continue;
-    stall.next_warning_seconds = 4 * stall.seconds;
-    log(LogLevel::warn, "{}",
-        with_name(formatted("rank {} is still waiting after {:.1f} s in {}: {}", rank(),
-                            stall.seconds, describe(board(), open), blame(board(), open))));
-  }
-  stalls_ = std::move(stalls);
-}
-
 void Watchdog::settle(const Diagnosis& diagnosis) {
   if (failure_) return;
   seat().disputed_call = diagnosis.disputed_call;
   seat().failure.post(diagnosis.for_peers);
   // No call may ever return a running rank's error. A joining one's always does.
-  if (fault_) announce_error(with_name(diagnosis.own.what()));
+  if (executor_.fault) announce_error(with_name(diagnosis.own.what()));
   stop_calls(diagnosis.own);
 }
 
 void Watchdog::stop_calls(const Error& error) {
   if (!failure_) failure_.emplace(error.code(), with_name(error.what()));
   set_stopped(journal_.stop);
+  stalls_.withdraw();
   for (std::uint64_t* word : stop_words_) set_stopped(*word);
   if (envoy_) envoy_->wake();
   wakeup_.notify_all();

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,8 +13,10 @@
 #include <vector>
 
 #include "base/deadline.hpp"
+#include "base/timeout.hpp"
 #include "watch/diagnosis.hpp"
 #include "watch/lifeline.hpp"
+#include "watch/stalls.hpp"
 
 namespace riser {
 
@@ -35,8 +38,14 @@ class Watchdog {
   using StopWord = std::unique_ptr<std::uint64_t, std::function<void(std::uint64_t*)>>;
   static constexpr std::uint64_t kStopped = 1;
 
-  /// How long a wait goes unmentioned.
-  static double first_warning_seconds(double timeout_seconds);
+  /// While it lives, a function is called at each tick.
+  using Subscription = std::shared_ptr<void>;
+
+  /// What the executor is asked, until the rank fails or leaves.
+  struct Executor {
+    std::function<std::optional<Finding>()> fault;
+    std::function<Backlog()> backlog;
+  };
 
   /// Returns once the seat is taken, in the first meeting.
   Watchdog(SharedBoard board, Options options);
@@ -54,13 +63,15 @@ class Watchdog {
   /// After a change to the seat's news of a child, which other machines should hear at once.
   void announce_child();
 
-  /// Ends initialisation. `fault`, the executor's own finding, is asked until the rank fails or
-  /// leaves.
-  void start_running(std::function<std::optional<Finding>()> fault);
+  /// Ends initialisation.
+  void start_running(Executor executor);
 
   /// Costs one load while all is well.
   [[nodiscard]] std::optional<Error> failure();
   [[nodiscard]] StopWord stop_on_failure(std::uint64_t& word);
+  /// `tick` must not call the watchdog back, but for its board, its journal and warn().
+  [[nodiscard]] Subscription at_each_tick(std::function<void()> tick);
+  void warn(std::string_view text) const;
 
   /// These end the rank's calls for good. The first failure is the one that stays.
   void fail(const Error& error);
@@ -86,12 +97,6 @@ class Watchdog {
   void end_meeting();
 
  private:
-  struct Stall {
-    Engagement engagement;
-    double seconds;
-    double next_warning_seconds;
-  };
-
   struct Suspicion {
     int peer;
     Error error;
@@ -112,7 +117,6 @@ class Watchdog {
   [[nodiscard]] Diagnosis conclude(const Suspicion& suspicion) const;
   [[nodiscard]] Diagnosis blame_self(const Error& error) const;
   [[nodiscard]] Diagnosis time_out(const Engagement& stalled) const;
-  void warn_of_stalls(double seconds);
   void settle(const Diagnosis& diagnosis);
   void stop_calls(const Error& error);
   [[nodiscard]] std::string with_name(std::string_view text) const;
@@ -120,7 +124,7 @@ class Watchdog {
   SharedBoard board_;
   Options options_;
   Journal& journal_;
-  std::optional<Deadline> meeting_deadline_;
+  std::optional<Timeout> meeting_timeout_;
 
   std::mutex suspicion_mutex_;  ///< The other may be held while a warning is written.
   std::optional<Suspicion> suspicion_;
@@ -128,10 +132,13 @@ class Watchdog {
   std::mutex mutex_;  ///< Guards what follows.
   std::condition_variable wakeup_;
   std::optional<Error> failure_;
-  std::function<std::optional<Finding>()> fault_;
+  Executor executor_;
+  RunningTime running_time_;
+  std::list<std::function<void()>> subscribers_;
   std::vector<std::uint64_t*> stop_words_;
   std::map<int, Coroner> coroners_;
-  std::vector<Stall> stalls_;
+  Stalls stalls_;
+  std::optional<Deadline> vanishing_;
 
   std::unique_ptr<Envoy> envoy_;  ///< Only the thread uses it, but to wake it.
   bool failure_told_ = false;     ///< To the other machines.

@@ -175,10 +175,12 @@ TEST(CopyEngine, GivesWayToAnInputInHostMemory) {
       EXPECT_HIP(hipHostMalloc(&input, 4000, hip::kHostMallocMapped | hip::kHostMallocCoherent));
       std::ranges::copy(values, static_cast<int*>(input));
     }
-    EXPECT_NCCL(outcome_of(
-        self, ncclAllReduce(input, output, 1000, ncclInt32, ncclSum, self.comm, self.stream)));
+    const Moved moved = Moved::by(self, [&] {
+      EXPECT_NCCL(outcome_of(
+          self, ncclAllReduce(input, output, 1000, ncclInt32, ncclSum, self.comm, self.stream)));
+    });
     EXPECT_EQ(from_card(output, 1000), std::vector(1000, 3));
-    EXPECT_EQ(riser_vgpu_copied(self.rank).payload_written, self.rank == 0 ? 0 : 4000);
+    EXPECT_EQ(moved.copied_up, self.rank == 0 ? 0 : 4000);
   });
 }
 
@@ -281,14 +283,62 @@ TEST(CopyEngineFaults, ARankThatIsKilledInMidCallIsNamed) {
     const ByteSum sum(self, 30'000);
     if (self.rank == 1) {
       const Gate downloads(beside_the_downloads());
+      const Moved before = Moved::so_far(self);
       EXPECT_NCCL(sum.start());
-      ASSERT_TRUE(eventually([] { return riser_vgpu_copied(1).payload_written != 0; }));
+      ASSERT_TRUE(eventually([&] { return Moved::so_far(self).copied_up != before.copied_up; }));
       end_by(SIGKILL);
     }
     expect_prompt(outcome_of(self, sum.start()), ncclRemoteError,
                   AllOf(HasSubstr(rank_name(1)), HasSubstr("was killed")));
     EXPECT_TRUE(sum.is_spoilt());
   });
+}
+
+TEST(CopyEngineFaults, AStalledCopyEndsAtTheDeadlineOrByAnAbort) {
+  for (const bool aborts : {false, true}) {
+    const Environment limit{{"RISER_TIMEOUT", aborts ? "0" : "6"}};
+    run_ranks(copying({"no-p2p", 2, Spread::processes, limit}), [&](TestRank& self) {
+      const ByteSum sum(self, 30'000);
+      if (self.rank == 0) {
+        expect_prompt(outcome_of(self, sum.start()), ncclRemoteError,
+                      HasSubstr(aborts ? "aborted" : "rank 1: a copy engine has stalled"));
+        EXPECT_TRUE(sum.is_spoilt());
+        return;
+      }
+      Gate downloads(beside_the_downloads());
+      EXPECT_NCCL(sum.start());
+      if (aborts) {
+        std::this_thread::sleep_for(200ms);
+        EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, nullptr)));
+        EXPECT_HIP(hipStreamSynchronize(self.stream));
+      } else {
+        expect_prompt(self.finish(), ncclUnhandledCudaError,
+                      HasSubstr("a copy engine has stalled"));
+      }
+      downloads.open();
+      EXPECT_TRUE(sum.is_spoilt());
+    });
+  }
+}
+
+TEST(CopyEngineFaults, AtStartUpLeaveTheCallsToKernelsAndSayWhy) {
+  const std::vector<std::pair<Cluster, std::string>> cases{
+      {{"corrupt-copies", 2}, "data arrived stale or corrupt"},
+      {{"stalling-copies", 2, Spread::processes, {{"RISER_TIMEOUT", "6"}}}, "did not end in 3 s"},
+      {{"no-p2p", 2, Spread::processes, {{"RISER_VGPU_VRAM_MIB", "24"}}}, "out of memory"}};
+  for (auto [cluster, cause] : cases) {
+    cluster.spread = Spread::processes;
+    cluster.extra["NCCL_DEBUG"] = "warn";
+    EXPECT_TRUE(unjoined_ranks_pass(counted(cluster), [&](TestRank& self, const ncclUniqueId& id) {
+      const std::string log =
+          stderr_of([&] { EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, id, self.rank)); });
+      if (self.rank == 0) {
+        EXPECT_THAT(log, AllOf(HasSubstr("falls back from copy engines"), HasSubstr(cause)));
+      }
+      EXPECT_HIP(hipDeviceSynchronize());
+      expect_no_copies(self, [&] { check(self, {Kind::all_reduce, 3000}); });
+    }));
+  }
 }
 
 /// Rank 0 aborts at the last meeting. The copies of its next call still run, and overwrite what
@@ -309,12 +359,18 @@ void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
       EXPECT_TRUE(sum.holds(peers_result));
     } else {
       const ByteSum next(self, kOneChunk, 50);
+      const RiserVgpuTraffic before = riser_vgpu_copied(0);
       EXPECT_NCCL(sum.start());
       EXPECT_NCCL(next.start());
-      ASSERT_TRUE(eventually([&] { return riser_vgpu_copied(0).payload_read == kOneChunk; }));
+      // The flags behind the first call's two copies.
+      ASSERT_TRUE(eventually(
+          [&] { return riser_vgpu_copied(0).flags_written == before.flags_written + 16; }));
       EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, nullptr)));
       EXPECT_HIP(hipStreamSynchronize(self.stream));
       EXPECT_TRUE(sum.is_spoilt() && next.is_spoilt());
+      ASSERT_TRUE(eventually([&] {
+        return riser_vgpu_copied(0).payload_written == before.payload_written + 2 * kOneChunk;
+      }));
       overwritten.arrive();
     }
     ncclCommAbort(std::exchange(self.comm, nullptr));

@@ -148,6 +148,33 @@ TEST_P(Killing, LetsTheSurvivorsShrinkAndGoOn) {
   }
 }
 
+TEST_P(Killing, InASplitLeavesNobodyWaitingInIt) {
+  const auto process = shared_with_children<std::atomic<int>>();
+  run_ranks(cluster(3), [&](TestRank& self) {
+    int victim = 2;
+    if (self.rank == victim) {
+      excuse_this_child();
+      *process = getpid();
+    }
+    // Rank 0 still gets the victim's colour, and can pass it on to rank 1 alone.
+    if (self.rank == 0) {
+      ASSERT_TRUE(eventually([&] { return *process != 0; }));
+      std::this_thread::sleep_for(300ms);
+      kill(*process, SIGKILL);
+      std::this_thread::sleep_for(3ms);
+    }
+    ncclComm_t child = nullptr;
+    const ncclResult_t result = ncclCommSplit(self.comm, self.rank / 2, 0, &child, nullptr);
+    if (result != ncclSuccess)
+      expect_prompt(result, ncclRemoteError, ContainsRegex("rank 2 .process [0-9]+. .*killed"));
+    EXPECT_NCCL(ncclCommDestroy(child));
+    EXPECT_NCCL(ncclCommShrink(self.comm, &victim, 1, &child, nullptr, NCCL_SHRINK_ABORT));
+    EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, child)));
+    self.size = 2;
+    check(self, kAllReduce);
+  });
+}
+
 TEST_P(Killing, StopsARegion) {
   if (!kernel_keeps_exit_status()) GTEST_SKIP() << "needs Linux 6.15";
   const Rendezvous all_ready;
@@ -196,6 +223,30 @@ TEST_P(Leaving, FailsOnlyTheCallsThatNeedTheRank) {
       }
       EXPECT_THAT(last_error(), ContainsRegex("rank 2 .process [0-9]+. (has )?" + way.first));
     });
+  }
+}
+
+TEST_P(Leaving, EndsTheWaitsOfARegionThatNeedTheRank) {
+  using Way = std::function<void(Communicator&, std::optional<Region>&)>;
+  const std::map<std::string, Way> ways{
+      {"has destroyed the region", [](auto&, auto& region) { region.reset(); }},
+      {"aborted", [](auto& communicator, auto&) { communicator.abort(); }},
+      {"has exited", [](auto&, auto&) { _exit(0); }}};
+  for (const auto& [text, leave] : ways) {
+    const Rendezvous failed;
+    EXPECT_TRUE(unjoined_ranks_pass(cluster(3), [&](TestRank& self, const ncclUniqueId& id) {
+      Communicator communicator(std::bit_cast<UniqueId>(id), self.rank, self.size,
+                                self.on_card ? Device::card(self.rank) : Device::host());
+      std::optional<Region> region(std::in_place, communicator, RegionOptions{.bytes = 1 << 20});
+      region->barrier();
+      if (self.rank == 2) leave(communicator, region);
+      // Rank 1 is only late, and must not hide that.
+      if (self.rank != 0) failed.await(self.rank);
+      if (self.rank == 2) return;
+      EXPECT_THAT([&] { region->barrier(); },
+                  testing::ThrowsMessage<Error>(ContainsRegex("^rank 2 .process [0-9]+. " + text)));
+      failed.arrive();
+    }));
   }
 }
 
@@ -263,6 +314,23 @@ TEST_P(Stalling, IsWaitedOutAtAlmostNoCost) {
 }
 
 RISER_ON_HOST_AND_CARDS(Stalling);
+
+TEST(StallingInARegion, SleepsAndWarns) {
+  const Cluster cluster{kHostRanks, 2, Spread::processes, {{"RISER_TIMEOUT", "6"}}};
+  const Rendezvous started;
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+    started.pass(2);
+    Communicator communicator(std::bit_cast<UniqueId>(id), self.rank, self.size, Device::host());
+    Region region(communicator, {.bytes = 8});
+    const double cpu = cpu_seconds();
+    if (self.rank == 1) std::this_thread::sleep_for(3s);
+    const std::string log = stderr_of([&] { region.barrier(); });
+    EXPECT_LT(cpu_seconds() - cpu, 0.3);
+    if (self.rank == 0) {
+      EXPECT_THAT(log, ContainsRegex("still waiting .* in a region, for rank 1 at a barrier"));
+    }
+  }));
+}
 
 std::size_t vram_in_use() {
   std::size_t free = 0;

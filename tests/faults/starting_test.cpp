@@ -1,6 +1,8 @@
 // What goes wrong during initialisation.
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <malloc.h>
+#include <sys/syscall.h>
 
 #include <fstream>
 
@@ -292,6 +294,45 @@ TEST_P(Starting, FailsAllAndLeaksNothingWhenDescriptorsRunOut) {
   const std::ifstream keeps_the_limit_above_the_standard_streams("/dev/null");
   for (const int victim : {0, 1})
     expect_clean_failures(cluster(2), victim, RLIMIT_NOFILE, limit, "[Tt]oo many open files");
+}
+
+TEST(Exhaustion, EndsTheStartHoweverFewDescriptorsTheIdsMakerHas) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
+  for (int spare = 0; spare < 8; ++spare) {
+    const auto id = shared_with_children<std::optional<ncclUniqueId>>();
+    const Rendezvous made;
+    const Rendezvous ended;
+    EXPECT_TRUE(children_pass(2, {{"NCCL_DEBUG", "none"}}, [&](int rank) {
+      if (rank == 0) {
+        const rlimit limit{100, 100};
+        setrlimit(RLIMIT_NOFILE, &limit);
+        while (open("/dev/null", O_RDONLY) >= 0) continue;
+        for (int i = 1; i <= spare; ++i) close(static_cast<int>(limit.rlim_cur) - i);
+        if (ncclUniqueId given{}; ncclGetUniqueId(&given) == ncclSuccess) *id = given;
+      }
+      made.pass(2);
+      if (ncclComm_t comm = nullptr; *id) {
+        if (const ncclResult_t result = ncclCommInitRank(&comm, 2, **id, rank))
+          expect_prompt(result, ncclSystemError, ContainsRegex("[Tt]oo many open files"));
+      }
+      ended.pass(2);
+    })) << spare;
+  }
+}
+
+TEST(Exhaustion, SparesAJobWhoseDescriptorsInAllExceedOneRanksLimit) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
+  const Cluster cluster{kHostRanks, 14, Spread::processes};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {
+    // The kernel exempts a privileged sender.
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> none{};
+    ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
+    const rlimit limit{80, 80};
+    setrlimit(RLIMIT_NOFILE, &limit);
+    EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, id, self.rank));
+    check(self, {Kind::all_reduce, 10});
+  }));
 }
 
 TEST(Exhaustion, FailsAllAndLeaksNothingWhenMemoryRunsOut) {

@@ -162,6 +162,22 @@ TEST_P(Regions, EndEveryWaitAtItsDeadlineAndNameTheRank) {
   });
 }
 
+TEST_P(Regions, EndAChainOfWaitsForARankThatHasLeftButKeepItsLastSignal) {
+  run_region_ranks(with({{"RISER_TIMEOUT", "0"}}), [](RegionRank rank) {
+    Region region(rank.comm, {.bytes = 8});
+    Script script(rank.self, 1);
+    script.emit({0}, Op::lock, 5);
+    script.hand_over({0}, {1});
+    if (rank.self.rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    script.run(region);
+    if (rank.self.rank == 0) return;
+    script.emit({1}, Op::lock, 5);
+    script.emit({2}, Op::wait, 7, 1, 1);
+    script.execute(region);
+    EXPECT_THAT([&] { region.check(); }, FailsWith(ErrorCode::remote, "rank 0 (process"));
+  });
+}
+
 TEST_P(Regions, StopWaitingWhenTheCommunicatorIsAborted) {
   run_region_ranks(with({{"RISER_TIMEOUT", "0"}}), [](RegionRank rank) {
     Region region(rank.comm, {.bytes = 8});

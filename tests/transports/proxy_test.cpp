@@ -73,6 +73,11 @@ class Proxies : public testing::Test {
     for (const auto& proxy : proxies) proxy->start(addresses, [] {});
   }
 
+  std::optional<int> drain(int rank, double seconds) {
+    Timeout timeout(seconds);
+    return proxies[rank]->drain(timeout);
+  }
+
   HostQueue open(int rank, Direction direction, std::size_t queue = 0) {
     return queue_in(proxies[rank]->open(1 - rank, direction, queue), 1);
   }
@@ -124,16 +129,16 @@ TEST_F(Proxies, KeepOneConnectionWhenBothDialAtOnce) {
 TEST_F(Proxies, HoldAMessageUntilAReaderWithoutASpareMirrorAsksForIt) {
   open(1, Direction::out);
   open(0, Direction::out, 1).push({5, 6}, 0);
-  EXPECT_EQ(proxies[0]->drain(Deadline(0.1)), 1);
+  EXPECT_EQ(drain(0, 0.1), 1);
   const HostQueue reader = open(1, Direction::in, 1);
-  EXPECT_EQ(proxies[0]->drain(Deadline(60)), std::nullopt);
+  EXPECT_EQ(drain(0, 60), std::nullopt);
   ASSERT_TRUE(eventually([&] { return reader.has_message(); }));
   EXPECT_EQ(reader.tag(), (ccnuma::Tag{5, 6}));
 }
 
 TEST_F(Proxies, FailOnlyWhatNeedsAPeerThatHasLeft) {
   open(0, Direction::out).push({5, 6}, 0);
-  ASSERT_EQ(proxies[0]->drain(Deadline(60)), std::nullopt);
+  ASSERT_EQ(drain(0, 60), std::nullopt);
   proxies[0].reset();
 
   HostQueue reader = open(1, Direction::in);

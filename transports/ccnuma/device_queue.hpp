@@ -159,6 +159,17 @@ RISER_DEVICE Attempt begin_write(Endpoint* end, const Endpoint& seen, const Geom
   return {turn, outcome, credit.reader};
 }
 
+/// For the writer of a queue between boxes: waits until its messages have left the process. A
+/// credit says so too, and may come sooner on a busy wire.
+RISER_DEVICE WaitOutcome await_flush(const Endpoint* end, WaitLimits limits) {
+  auto* credit = device::load<std::uint64_t*>(&end->credits);
+  const std::uint64_t position = device::detail::load_card(&end->position);
+  return poll_until(limits, [&]() RISER_INLINE {
+    return reached(device::load_system(flushed_word(credit)), position) ||
+           reached(device::load_system(credit), position);
+  });
+}
+
 /// Before the turn's last barrier, since another thread may take the next turn. Any earlier barrier
 /// would wait for these stores.
 RISER_DEVICE void advance(const Turn& turn) { unlock(turn.end, turn.value); }

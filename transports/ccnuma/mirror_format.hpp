@@ -12,6 +12,9 @@ namespace riser::ccnuma {
 /// The tag of a message that stands for all that a closed connection will never bring.
 inline constexpr Tag kHungUp{0, 1};
 
+/// For a card: how many of the writer's messages would outlive its process. It lies by the credit.
+constexpr std::uint64_t* flushed_word(std::uint64_t* credit) { return credit + 1; }
+
 /// Each lane is a line for its credit, and then its slots.
 constexpr std::size_t mirror_lane_offset(const Geometry& geometry, std::uint32_t lane) {
   return lane * (kLineBytes + geometry.lane_bytes());

@@ -96,12 +96,14 @@ class QueueTester {
   /// Repeats a short wait until it succeeds, or `is_hopeless`, or the test's patience is spent.
   template <class Wait, class Hopeless>
   RISER_DEVICE PathFinding persist(Wait wait_once, Hopeless is_hopeless) const {
-    const std::uint64_t start = device::ticks();
-    for (;;) {
-      const WaitOutcome outcome = wait_once(WaitLimits{tests_.limits.stop, tests_.wait_ticks});
+    const WaitLimits limits = tests_.limits;
+    for (std::uint64_t start = 0;;) {
+      const WaitOutcome outcome = wait_once(WaitLimits{limits.stop, nullptr, tests_.wait_ticks});
       if (outcome == WaitOutcome::arrived) return PathFinding::sound;
       if (is_hopeless()) return PathFinding::no_flag;
-      if (outcome == WaitOutcome::stopped || device::ticks() - start > tests_.limits.timeout_ticks)
+      const std::uint64_t now = limits.now();
+      if (start == 0) start = now;
+      if (outcome == WaitOutcome::stopped || now - start > limits.timeout_ticks)
         return PathFinding::no_answer;
     }
   }

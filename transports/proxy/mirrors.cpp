@@ -25,8 +25,11 @@ std::vector<Lane> lanes_of(std::span<std::byte> memory, const ccnuma::Geometry& 
 }  // namespace
 
 void format_mirror(std::span<std::byte> memory, const ccnuma::Geometry& geometry) {
-  for (std::uint32_t lane = 0; lane < geometry.lanes; ++lane)
-    publish(*ccnuma::MirrorLane(memory.data(), geometry, lane).credit, ccnuma::kFirstMessage);
+  for (std::uint32_t lane = 0; lane < geometry.lanes; ++lane) {
+    std::uint64_t* credit = ccnuma::MirrorLane(memory.data(), geometry, lane).credit;
+    publish(*credit, ccnuma::kFirstMessage);
+    publish(*ccnuma::flushed_word(credit), ccnuma::kFirstMessage);
+  }
 }
 
 Outbox::Outbox(std::span<std::byte> memory, const ccnuma::Geometry& geometry)
@@ -59,6 +62,10 @@ void Outbox::credit(std::uint32_t lane, std::uint32_t messages) {
   if (lane >= lanes_.size() || messages > lanes_[lane].taken - lanes_[lane].credited)
     fail(ErrorCode::remote, "it returned a credit that it did not owe");
   publish(*lanes_[lane].at.credit, lanes_[lane].credited += messages);
+}
+
+void Outbox::mark_flushed() {
+  for (const Lane& lane : lanes_) publish(*ccnuma::flushed_word(lane.at.credit), lane.taken);
 }
 
 void Outbox::credit_all() {

@@ -31,6 +31,8 @@ class Outbox {
   std::optional<Parcel> take(std::uint32_t lane);
   /// Frees slots that the reader has finished with. Fails if fewer have been sent.
   void credit(std::uint32_t lane, std::uint32_t messages);
+  /// Tells the writer that every message taken so far has left the process.
+  void mark_flushed();
   /// Frees every slot, so that a writer whose reader is gone shows itself and does not wait.
   void credit_all();
 

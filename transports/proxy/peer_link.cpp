@@ -186,6 +186,15 @@ bool PeerLink::send(std::uint32_t least_credits) {
   return sent;
 }
 
+bool PeerLink::mark_flushed() {
+  if (marked_bytes_ == sent_bytes_ || state_ != State::agreed || !wires_are_flushed()) return false;
+  marked_bytes_ = sent_bytes_;
+  for (Outgoing& side : outgoing_) {
+    if (side.box) side.box->mark_flushed();
+  }
+  return true;
+}
+
 bool PeerLink::send_messages() {
   const std::uint64_t before = sent_bytes_;
   for (std::uint32_t queue = 0; queue < kQueuesEachWay; ++queue) {
@@ -319,8 +328,11 @@ bool PeerLink::is_open() const {
 
 bool PeerLink::flushed() const {
   if (state_ == State::failed || has_unsent()) return false;
-  return state_ != State::agreed ||
-         ((!verbs_ || verbs_->flushed()) && (!depends_on_tcp() || tcp_->transmitted()));
+  return state_ != State::agreed || wires_are_flushed();
+}
+
+bool PeerLink::wires_are_flushed() const {
+  return (!verbs_ || verbs_->flushed()) && (!depends_on_tcp() || tcp_->transmitted());
 }
 
 bool PeerLink::drained() const {

@@ -51,6 +51,8 @@ class PeerLink {
   bool send(std::uint32_t least_credits);
   bool receive_by_verbs();
   bool receive_by_tcp();
+  /// For a card, which cannot ask: notes in the mirrors which messages have left the process.
+  bool mark_flushed();
 
   /// Whether what a call waits for may come by TCP.
   [[nodiscard]] bool depends_on_tcp() const;
@@ -105,6 +107,7 @@ class PeerLink {
   bool take_notices();
   bool wind_down();
   [[nodiscard]] bool has_unsent() const;
+  [[nodiscard]] bool wires_are_flushed() const;
 
   int peer_;
   const Context& context_;
@@ -119,6 +122,7 @@ class PeerLink {
   bool has_unopened_ = false;
   Deadline last_arrivals_{0};
   std::uint64_t sent_bytes_ = 0;
+  std::uint64_t marked_bytes_ = 0;  ///< Of those, as flushed.
 };
 
 }  // namespace riser::network

@@ -42,7 +42,7 @@ constexpr std::uint32_t kPumpsPerFullLook = 256;
 constexpr double kExitSeconds = 5;
 constexpr double kPartingSeconds = 0.3;
 
-/// A card's last messages may still be in their mirrors when its program exits.
+/// Packets that need sending again would be lost with the process, if its sockets are reset.
 class ExitDrain {
  public:
   static void add(Proxy* proxy) {
@@ -62,9 +62,9 @@ class ExitDrain {
   static void run() noexcept try {
     auto& self = process_wide<ExitDrain>();
     const std::scoped_lock lock(self.mutex_);
-    const Deadline deadline(kExitSeconds);
+    Timeout timeout(kExitSeconds);
     for (Proxy* proxy : self.proxies_) {
-      if (const auto peer = proxy->drain(deadline))
+      if (const auto peer = proxy->drain(timeout))
         log(LogLevel::warn, "this process exits before rank {} has taken its messages", *peer);
     }
   } catch (const std::exception&) {
@@ -103,7 +103,7 @@ Proxy::Proxy(Options options)
 Proxy::~Proxy() {
   ExitDrain::remove(this);
   try {
-    if (started_) drain(Deadline(kPartingSeconds));
+    if (Timeout timeout(kPartingSeconds); started_) drain(timeout);
   } catch (const std::exception&) {
     log(LogLevel::warn, "rank {} may have lost its last messages", context_.rank);
   }
@@ -169,7 +169,7 @@ void Proxy::expect_work() {
   if (dozes_ && dozes_.exchange(false)) wake();
 }
 
-std::optional<int> Proxy::drain(const Deadline& deadline) {
+std::optional<int> Proxy::drain(Timeout& timeout) {
   std::optional<int> late;
   for (const Deadline moment(kPartingSeconds);; std::this_thread::sleep_for(200us)) {
     // A signal handler may call exit() on a thread that holds the lock.
@@ -181,7 +181,7 @@ std::optional<int> Proxy::drain(const Deadline& deadline) {
       late = link->first;
     }
     if (moment.passed() && options_.is_stopped()) return std::nullopt;
-    if (deadline.passed()) return late;
+    if (timeout.passed()) return late;
   }
 }
 
@@ -350,6 +350,8 @@ Proxy::Clock::duration Proxy::serve_card(std::vector<pollfd>& watched) {
     changed = send_all(1);
     changed |= receive_all(false);
   }
+  for (auto& [peer, link] : links_)
+    changed |= guarded(peer, link, std::mem_fn(&PeerLink::mark_flushed));
   const auto sleep =
       std::clamp<Clock::duration>(pause / kPauseParts, kShortestCardSleep, kLongestCardSleep);
   dozes_ = sleep > kShortestCardSleep;

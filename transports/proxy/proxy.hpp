@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/timeout.hpp"
 #include "transports/ccnuma/courier.hpp"
 #include "transports/ccnuma/doorbell.hpp"
 #include "transports/proxy/peer_link.hpp"
@@ -55,9 +56,9 @@ class Proxy final : public ccnuma::Courier {
   /// For a card: a kernel is on its way, so the thread should look often.
   void expect_work();
   /// Waits until closing would lose no message, and returns the peer that it still waits for at the
-  /// deadline. A rank that is stopped waits only a moment, for the sake of its completed calls. The
+  /// timeout. A rank that is stopped waits only a moment, for the sake of its completed calls. The
   /// destructor does this too, and so does the exit of the process.
-  std::optional<int> drain(const Deadline& deadline);
+  std::optional<int> drain(Timeout& timeout);
 
   /// What a pair has agreed on, or else is likely to.
   [[nodiscard]] Transport transport_to(int peer);

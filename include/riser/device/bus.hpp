@@ -7,10 +7,18 @@
 
 namespace riser::device::detail {
 
+/// Of a rank's clock, which the host advances. A card's own runs on while the job is stopped.
+inline constexpr double kRankTicksPerSecond = 1e8;
+
 /// What ends a wait early.
 struct WaitLimits {
   const std::uint64_t* stop;    ///< In host memory. Any value but zero stops every wait.
+  const std::uint64_t* clock;   ///< The rank's, in host memory, or null for the card's own.
   std::uint64_t timeout_ticks;  ///< Zero waits for ever.
+
+  [[nodiscard]] RISER_DEVICE std::uint64_t now() const {
+    return clock != nullptr ? load_system(clock) : ticks();
+  }
 };
 
 enum class WaitOutcome : std::uint8_t { arrived, stopped, timed_out };
@@ -27,26 +35,31 @@ class Patience {
 
   /// `arrived` if the wait may go on.
   RISER_DEVICE WaitOutcome pause() {
-    // Reading the stop word crosses the bus, so a short wait never does.
-    constexpr std::uint32_t kPollsPerCheck = 128;
     nap();
-    if (++polls_ % kPollsPerCheck != 0) return WaitOutcome::arrived;
+    ++polls_;
+    if (!has_checked()) return WaitOutcome::arrived;
     const bool stopped = load_system(limits_.stop) != 0;
-    const std::uint64_t now = ticks();
-    if (start_ == 0) start_ = now;
+    now_ = limits_.now();
+    if (start_ == 0) start_ = now_;
     // A timeout of zero wraps round to for ever.
-    const bool timed_out = now - start_ > limits_.timeout_ticks - 1;
+    const bool timed_out = waited_ticks() > limits_.timeout_ticks - 1;
     return stopped     ? WaitOutcome::stopped
            : timed_out ? WaitOutcome::timed_out
                        : WaitOutcome::arrived;
   }
 
   [[nodiscard]] RISER_DEVICE std::uint32_t polls() const { return polls_; }
+  /// Whether the last pause has read the limits. That crosses the bus, so a short wait never does.
+  [[nodiscard]] RISER_DEVICE bool has_checked() const { return polls_ % kPollsPerCheck == 0; }
+  [[nodiscard]] RISER_DEVICE std::uint64_t waited_ticks() const { return now_ - start_; }
 
  private:
+  static constexpr std::uint32_t kPollsPerCheck = 128;
+
   WaitLimits limits_;
   std::uint32_t polls_ = 0;
   std::uint64_t start_ = 0;
+  std::uint64_t now_ = 0;
 };
 
 template <class Condition>

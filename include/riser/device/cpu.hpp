@@ -6,12 +6,14 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <thread>
 #include <type_traits>
 #include <utility>
 
@@ -204,8 +206,18 @@ inline std::uint64_t ticks() {
       .count();
 }
 
-// Only virtual cards run the kernels that use these.
 namespace detail {
+
+/// After the first polls of a wait, a host rank sleeps between them, for longer and longer.
+inline void doze(std::uint32_t polls) {
+  constexpr std::uint32_t kEagerPolls = 2000;
+  constexpr std::uint32_t kLongestMicroseconds = 2000;
+  if (polls <= kEagerPolls || is_virtual()) return;
+  std::this_thread::sleep_for(
+      std::chrono::microseconds(std::min(polls - kEagerPolls, kLongestMicroseconds)));
+}
+
+// Only virtual cards run the kernels that use the rest.
 
 inline std::uint64_t launch_id() { return riser_vgpu_launch_id(); }
 inline std::uint64_t load_card(const std::uint64_t* address) { return load_system(address); }

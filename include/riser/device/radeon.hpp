@@ -158,6 +158,9 @@ RISER_DEVICE std::uint64_t ticks() {
 
 namespace detail {
 
+/// Only host ranks sleep in a long wait.
+RISER_DEVICE void doze(std::uint32_t /*polls*/) {}
+
 /// A dispatch packet keeps its place in the queue for as long as its kernel runs.
 RISER_DEVICE std::uint64_t launch_id() {
   return reinterpret_cast<std::uint64_t>(__builtin_amdgcn_dispatch_ptr());

@@ -14,8 +14,8 @@ namespace riser::detail {
 /// Keeps the first fault for the host, and so stops every wait on this rank.
 RISER_DEVICE void record_fault(const RegionTables& region, RegionFault fault, std::uint32_t rank,
                                std::uint64_t number) {
-  if (device::load_system(region.status) == 0)
-    device::store_system(region.status, RegionStatus::of(fault, rank, number).word);
+  if (device::load_system(&region.control->status) == 0)
+    device::store_system(&region.control->status, RegionStatus::of(fault, rank, number).word);
 }
 
 /// Changes a word of the card's own atomically, and returns what it held.
@@ -45,7 +45,8 @@ class RegionSync {
     raise_versions(static_cast<std::uint32_t>(stamp));
     send_off();
     // A broken region may have dropped a write, so it must not signal. This overlaps the rest.
-    const bool sound = device::thread_index() != 0 || device::load_system(region_.status) == 0;
+    const bool sound =
+        device::thread_index() != 0 || device::load_system(&region_.control->status) == 0;
     read_back_from_all();
     return give_back(&state->releasing, sound);
   }
@@ -85,12 +86,11 @@ class RegionSync {
     if (!release()) return false;
     tell_all(0, passed);
     const bool met = by_one_thread([&] {
-      for (std::uint32_t rank = 0; rank < region_.ranks; ++rank) {
-        if (!await(inbox_word(region_.rank, rank, 0), passed, RegionFault::barrier, rank,
-                   passed / kOneBarrier))
-          return false;
-      }
-      return true;
+      const auto has_come = [&](std::uint32_t rank) {
+        return device::detail::reached(device::load_system(inbox_word(region_.rank, rank, 0)),
+                                       passed);
+      };
+      return await_ranks(0, region_.ranks, has_come, RegionFault::barrier, passed / kOneBarrier);
     });
     if (!acquire_if(met)) return false;
     if (device::thread_index() == 0) device::compare_exchange(gate, arrival, passed);
@@ -170,27 +170,52 @@ class RegionSync {
     return reinterpret_cast<std::uint64_t*>(region_.state + 1) + index;
   }
 
-  /// A wait behind another workgroup lasts longer, so that the one which knows the late rank
-  /// speaks.
-  template <class Condition>
-  RISER_DEVICE bool await_that(Condition holds, RegionFault fault, std::uint32_t rank,
-                               std::uint64_t number) const {
-    const std::uint64_t ticks = region_.timeout_ticks * (fault == RegionFault::own_card ? 2 : 1);
-    const auto outcome = device::detail::poll_until({region_.status, ticks}, holds);
-    if (outcome == device::detail::WaitOutcome::timed_out)
-      record_fault(region_, fault, rank, number);
-    return outcome == device::detail::WaitOutcome::arrived;
+  /// Waits until `is_done` has held for each of a range of ranks. A wait behind another workgroup
+  /// lasts longer, so that the one which knows the late rank speaks.
+  template <class IsDone>
+  RISER_DEVICE bool await_ranks(std::uint32_t rank, std::uint32_t end, IsDone is_done,
+                                RegionFault fault, std::uint64_t number) const {
+    using device::detail::WaitOutcome;
+    RegionControl* own = region_.control;
+    const bool is_own_card = fault == RegionFault::own_card;
+    device::detail::Patience patience(
+        {&own->status, &own->clock, region_.timeout_ticks * (is_own_card ? 2 : 1)});
+    for (std::uint32_t suspect = end;; device::detail::doze(patience.polls())) {
+      while (rank < end && is_done(rank)) ++rank;
+      if (rank == end) return true;
+      const WaitOutcome outcome = patience.pause();
+      if (outcome == WaitOutcome::timed_out) record_fault(region_, fault, rank, number);
+      if (outcome != WaitOutcome::arrived) return false;
+      if (!patience.has_checked()) continue;
+
+      device::store_system(is_own_card ? &own->own_card_wait : &own->peer_wait,
+                           RegionStatus::of(fault, rank, patience.waited_ticks()).word);
+      std::uint32_t deserter = is_own_card ? end : rank;
+      while (deserter < end && (takes_part(deserter) || is_done(deserter))) ++deserter;
+      // Its last store comes by another path than its status, so that gets until the next check.
+      if (deserter != end && deserter == suspect) {
+        record_fault(region_, RegionFault::deserted, deserter, 0);
+        return false;
+      }
+      suspect = deserter;
+    }
+  }
+
+  [[nodiscard]] RISER_DEVICE bool takes_part(std::uint32_t rank) const {
+    return device::load_system(&(region_.control - region_.rank)[rank].status) == 0;
   }
 
   RISER_DEVICE bool await(const std::uint64_t* word, std::uint64_t target, RegionFault fault,
                           std::uint32_t rank, std::uint64_t number) const {
-    return await_that([&] { return device::detail::reached(device::load_system(word), target); },
-                      fault, rank, number);
+    const auto has_come = [&](std::uint32_t) {
+      return device::detail::reached(device::load_system(word), target);
+    };
+    return await_ranks(rank, rank + 1, has_come, fault, number);
   }
 
   RISER_DEVICE bool take(std::uint64_t* mutex) const {
-    return await_that([&] { return device::compare_exchange(mutex, 0, 1) == 0; },
-                      RegionFault::own_card, region_.rank, 0);
+    const auto is_taken = [&](std::uint32_t) { return device::compare_exchange(mutex, 0, 1) == 0; };
+    return await_ranks(region_.rank, region_.rank + 1, is_taken, RegionFault::own_card, 0);
   }
 
   static RISER_DEVICE bool give_back(std::uint64_t* mutex, bool result) {
@@ -233,15 +258,11 @@ class RegionSync {
   }
 
   [[nodiscard]] RISER_DEVICE bool await_turn(std::uint32_t index, std::uint64_t ticket) const {
-    for (std::uint32_t rank = 0; rank < region_.ranks; ++rank) {
-      const std::uint64_t* word = ticket_of(rank, index);
-      const auto is_behind = [&] {
-        const std::uint64_t theirs = device::load_system(word);
-        return theirs == kIdle || theirs > ticket || (theirs == ticket && rank >= region_.rank);
-      };
-      if (!await_that(is_behind, RegionFault::lock, rank, index)) return false;
-    }
-    return true;
+    const auto is_behind = [&](std::uint32_t rank) {
+      const std::uint64_t theirs = device::load_system(ticket_of(rank, index));
+      return theirs == kIdle || theirs > ticket || (theirs == ticket && rank >= region_.rank);
+    };
+    return await_ranks(0, region_.ranks, is_behind, RegionFault::lock, index);
   }
 
   const RegionTables& region_;

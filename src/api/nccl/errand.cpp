@@ -25,7 +25,7 @@ class Task {
       if (errand_.work)
         errand_.excuse({ErrorCode::invalid_usage, "nothing in the call's group ran"});
     } catch (const std::exception&) {
-      return;  // The other ranks then wait for their timeout.
+      return;  // The other ranks then take it for late.
     }
   }
 

@@ -36,12 +36,18 @@ constexpr bool only_uploads(const BoundStep& step, const Reduction& reduction) {
   return step.input_source == 0 && step.only_copies(reduction) && !step.writes_output;
 }
 
+/// One copies down, and one up.
+inline constexpr std::uint32_t kEngines = 2;
+
 /// The start of a rank's staging in host memory. Only its own card writes it.
 struct alignas(ccnuma::kLineBytes) Pledge {
   /// The last call that it offered to run by copies. Written before the journal says `started`.
   std::uint64_t call;
   /// It has done all that comes before this beat of that call. See beat_mark().
   std::uint64_t mark;
+  /// By engine, the count of meetings as it was at that engine's last copies. The engine writes it
+  /// after them.
+  alignas(ccnuma::kLineBytes) std::uint64_t copied[kEngines];
 };
 
 constexpr std::uint64_t beat_mark(std::uint64_t call, std::uint32_t beat) {
@@ -64,6 +70,7 @@ struct Beat {
   std::byte* boxes;  ///< In VRAM, by queue end and place.
   /// In VRAM: the call's number while it goes by copies, and else zero.
   std::uint64_t* call;
+  std::uint64_t* meetings;  ///< In VRAM: how many there have been.
   Pledge* pledge;
   const Partner* partners;
   Journal* journal;
@@ -76,6 +83,7 @@ struct Beat {
   std::uint16_t partner_count;
   std::uint16_t groups;  ///< For each step of a reduction.
   Occasion occasion;
+  std::uint8_t busy_engines;  ///< A bit for each that had copies in the last beat.
 
   [[nodiscard]] constexpr std::byte* box(std::uint32_t end, const Parcel& parcel) const {
     return boxes + std::uint64_t{box_bytes} * (end * kBoxesPerQueue + parcel.box);

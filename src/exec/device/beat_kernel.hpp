@@ -18,7 +18,11 @@ class Meeting {
 
   RISER_DEVICE void run() const {
     const std::uint32_t thread = device::thread_index();
-    if (thread == 0) tally().call = beat_.occasion == Occasion::first ? offer() : arrive();
+    if (thread == 0) {
+      const auto meetings = device::load<std::uint64_t>(beat_.meetings);
+      tally().call = beat_.occasion == Occasion::first ? offer() : arrive(meetings);
+      device::store(beat_.meetings, meetings + 1);
+    }
     device::barrier();
     if (tally().call == 0) return;
     if (thread < beat_.partner_count)
@@ -63,12 +67,35 @@ class Meeting {
     return call;
   }
 
-  /// The stream has waited for the last beat's copies.
-  [[nodiscard]] RISER_DEVICE std::uint64_t arrive() const {
-    if (beat_.occasion == Occasion::last) ccnuma::change_owner(beat_.counter, kCopies, 0);
+  /// A kernel waits for the last beat's copies, since nothing could end a stream's wait for them.
+  /// It does so even where they run in vain, as they read the caller's input.
+  [[nodiscard]] RISER_DEVICE std::uint64_t arrive(std::uint64_t meetings) const {
     const auto call = device::load<std::uint64_t>(beat_.call);
+    const ccnuma::WaitOutcome outcome = await_copies(meetings);
+    if (beat_.occasion == Occasion::last) ccnuma::change_owner(beat_.counter, kCopies, 0);
+    if (outcome != ccnuma::WaitOutcome::arrived) {
+      device::store(beat_.call, std::uint64_t{0});
+      const bool timed_out = outcome == ccnuma::WaitOutcome::timed_out;
+      const std::uint64_t number = device::detail::load_card(&beat_.counter->position) + 1;
+      journal().fail({timed_out ? FaultKind::stalled_copy : FaultKind::none, 0, 0, {}},
+                     numbered(beat_.job.signature, number));
+      return 0;
+    }
     if (call != 0) device::store_system(&beat_.pledge->mark, beat_mark(call, beat_.number));
     return call;
+  }
+
+  /// It gives up before the partners do, since it knows the cause.
+  [[nodiscard]] RISER_DEVICE ccnuma::WaitOutcome await_copies(std::uint64_t meetings) const {
+    const std::uint64_t ticks = divide_up(beat_.timeout_ticks, 2);
+    return ccnuma::poll_until(beat_.journal->limits(ticks), [&]() RISER_INLINE {
+      bool are_done = true;
+      for (std::uint32_t engine = 0; engine < kEngines; ++engine) {
+        if (device::guard((beat_.busy_engines >> engine & 1) != 0))
+          are_done &= device::load_system(&beat_.pledge->copied[engine]) == meetings;
+      }
+      return are_done;
+    });
   }
 
   /// A partner that has started the call without an offer runs it by its kernel.
@@ -78,7 +105,7 @@ class Meeting {
     const ccnuma::WaitOutcome outcome =
         ccnuma::wait(opens ? &partner.log->started : &partner.pledge->mark,
                      opens ? call : beat_mark(call, beat_.number),
-                     {&beat_.journal->stop, beat_.timeout_ticks})
+                     beat_.journal->limits(beat_.timeout_ticks))
             .outcome;
     if (outcome != ccnuma::WaitOutcome::arrived)
       return outcome == ccnuma::WaitOutcome::stopped ? Answer::stopped : Answer::timed_out;

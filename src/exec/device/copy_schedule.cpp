@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/shared_words.hpp"
 #include "hip/capture.hpp"
 
 namespace riser {
@@ -19,11 +20,12 @@ std::uint32_t chunk_bytes_for(std::uint64_t round_bytes, std::uint32_t parts) {
 }
 
 std::size_t box_offset(const Plan& plan, int part) {
-  return sizeof(Pledge) +
+  return sizeof(Pledge) + Journal::bytes(0) +
          std::size_t{chunk_bytes_for(kMaxRoundBytes, plan.parts)} * kBoxesPerQueue * part;
 }
 
-std::vector<Partner> partners_of(const CopySchedule::Options& options, const Program& program) {
+std::vector<Partner> partners_of(const CopySchedule::Options& options, const Program& program,
+                                 bool for_test) {
   std::vector<Partner> partners;
   for (int peer = 0; peer < program.ranks(); ++peer) {
     if (peer == options.rank) continue;
@@ -31,8 +33,9 @@ std::vector<Partner> partners_of(const CopySchedule::Options& options, const Pro
     const auto end = std::ranges::find_if(program.ends(), [&](const ccnuma::QueueEnd& each) {
       return !each.writes && each.peers.front() == peer;
     });
+    Journal* journal = for_test ? CopySchedule::test_journal_in(theirs.on_card) : theirs.journal;
     partners.push_back({reinterpret_cast<Pledge*>(theirs.on_card),
-                        theirs.journal->log(Channel::collectives()),
+                        journal->log(Channel::collectives()),
                         static_cast<std::uint64_t>(end - program.ends().begin())});
   }
   return partners;
@@ -42,10 +45,15 @@ std::vector<Partner> partners_of(const CopySchedule::Options& options, const Pro
 
 std::size_t CopySchedule::staging_bytes(const Plan& plan) { return box_offset(plan, plan.parts); }
 
+Journal* CopySchedule::test_journal_in(std::byte* staging) {
+  return reinterpret_cast<Journal*>(staging + sizeof(Pledge));
+}
+
 CopySchedule::CopySchedule(const Options& options, const Program& program,
                            const KernelModule& kernels, hip::Stream stream)
     : from_bytes_(std::max<std::uint64_t>(options.from_bytes, 1)),
       parts_(options.plan.parts),
+      own_pledge_(reinterpret_cast<Pledge*>(options.staging[options.rank].on_host)),
       meeting_kernel_(kernels.function("riser_meet")),
       reduction_kernel_(kernels.function("riser_reduce_beat")) {
   // A queue lies in its writer's staging, at the place of the part that it carries.
@@ -81,8 +89,10 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
   common_.boxes = keep(hip::allocate(bytes), bytes);
   common_.steps = upload(steps_);
   common_.call = upload(std::vector<std::uint64_t>{0});
+  common_.meetings = upload(std::vector<std::uint64_t>{0});
   common_.pledge = reinterpret_cast<Pledge*>(options.staging[options.rank].on_card);
-  common_.partners = upload(partners_of(options, program));
+  common_.partners = upload(partners_of(options, program, false));
+  test_partners_ = upload(partners_of(options, program, true));
   common_.partner_count = program.ranks() - 1;
 }
 
@@ -92,20 +102,40 @@ bool CopySchedule::suits(const Job& job) const {
 }
 
 Beat CopySchedule::open(const Work& work, Work* closing) const {
+  Beat beat = first_beat(work.job);
+  beat.journal = work.journal;
+  beat.broken = &work.state->broken;
+  beat.counter = call_counters(work.ends, Channel::collectives());
+  beat.closing_job = &closing->job;
+  beat.timeout_ticks = work.timeout_ticks;
+  return beat;
+}
+
+Beat CopySchedule::open_test(const Job& job, TestState* state) const {
+  Beat beat = first_beat(job);
+  beat.partners = test_partners_;
+  beat.journal = test_journal_in(reinterpret_cast<std::byte*>(beat.pledge));
+  beat.broken = &state->broken;
+  beat.counter = &state->counter;
+  beat.closing_job = &state->closing_job;
+  return beat;
+}
+
+void CopySchedule::forget_tests() const {
+  publish(own_pledge_->call, 0);
+  publish(own_pledge_->mark, 0);
+}
+
+Beat CopySchedule::first_beat(const Job& given) const {
   Beat beat = common_;
-  Job& job = beat.job = work.job;
+  Job& job = beat.job = given;
   const std::uint64_t bytes = job.schedule.block_bytes;
   const std::uint32_t chunk = chunk_bytes_for(divide_up(bytes, kMinRounds), parts_);
   job.schedule = make_schedule(bytes, parts_, {1, chunk, chunk});
   job.first_step = 0;
   job.step_count = steps_.size();
   job.max_lag = std::ranges::max(steps_, {}, &BoundStep::lag).lag;
-  beat.journal = work.journal;
-  beat.broken = &work.state->broken;
-  beat.counter = call_counters(work.ends, Channel::collectives());
-  beat.closing_job = &closing->job;
-  beat.timeout_ticks = work.timeout_ticks;
-  beat.groups = std::min<std::size_t>(work.job.schedule.lanes, kMaxGroups / steps_.size());
+  beat.groups = std::min<std::size_t>(given.schedule.lanes, kMaxGroups / steps_.size());
   // Beat 0 only scales the input.
   beat.number = job.reduction.rescales() ? 0 : 1;
   beat.occasion = Occasion::first;
@@ -150,7 +180,8 @@ void CopySchedule::queue_reduction(Beat& beat, hip::Stream stream) const {
 }
 
 /// Streams may share a hardware queue, where a wait holds up all that follows it. So the three
-/// stages all start before the end of any is marked.
+/// stages all start before the end of any is marked. The record after the meeting is also the fence
+/// between the last beat's copies and this one's reduction.
 bool CopySchedule::queue(Beat& beat, hip::Stream stream) const {
   const Job& job = beat.job;
   const bool last =
@@ -158,25 +189,24 @@ bool CopySchedule::queue(Beat& beat, hip::Stream stream) const {
   if (last) beat.occasion = Occasion::last;
   launch_kernel(meeting_kernel_, 1, kWaveThreads, &beat, stream);
 
-  const std::array engines{has_copies(beat, Stage::down) ? &down_ : nullptr,
-                           has_copies(beat, Stage::up) ? &up_ : nullptr};
+  constexpr std::array<Stage, kEngines> kStages{Stage::down, Stage::up};
   const auto for_each_engine = [&](auto act) {
-    for (const Engine* engine : engines) {
-      if (engine != nullptr) act(*engine);
+    for (std::uint32_t engine = 0; engine < kEngines; ++engine) {
+      if (has_copies(beat, kStages[engine])) act(engine, engines_[engine].get());
     }
   };
   hip::record(met_.get(), stream);
-  for_each_engine([&](const Engine& engine) {
-    hip::await(engine.stream.get(), met_.get());
-    for_each_copy(beat, &engine == &down_ ? Stage::down : Stage::up,
-                  [&](void* target, const void* source, std::size_t bytes) {
-                    hip::start_copy(target, source, bytes, engine.stream.get());
-                  });
+  for_each_engine([&](std::uint32_t engine, hip::Stream copying) {
+    hip::await(copying, met_.get());
+    for_each_copy(beat, kStages[engine], [&](void* target, const void* source, std::size_t bytes) {
+      hip::start_copy(target, source, bytes, copying);
+    });
   });
   queue_reduction(beat, stream);
-  for_each_engine([&](const Engine& engine) {
-    hip::record(engine.done.get(), engine.stream.get());
-    hip::await(stream, engine.done.get());
+  beat.busy_engines = 0;
+  for_each_engine([&](std::uint32_t engine, hip::Stream copying) {
+    hip::start_copy(&own_pledge_->copied[engine], beat.meetings, sizeof *beat.meetings, copying);
+    beat.busy_engines |= 1U << engine;
   });
   ++beat.number;
   beat.occasion = Occasion::between;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -31,7 +32,16 @@ class CopySchedule {
     std::vector<Staging> staging;  ///< By rank. It outlives the schedule.
   };
 
+  /// What a test has in VRAM in place of the general kernel's state.
+  struct TestState {
+    ccnuma::Endpoint counter;
+    std::uint64_t broken;
+    Job closing_job;
+  };
+
   static std::size_t staging_bytes(const Plan& plan);
+  /// A staging has a journal for tests, so that they take no call's number.
+  static Journal* test_journal_in(std::byte* staging);
 
   /// On the current card, using `stream`. `program` is the general kernel's.
   CopySchedule(const Options& options, const Program& program, const KernelModule& kernels,
@@ -42,18 +52,17 @@ class CopySchedule {
   /// The first beat of a call. The general kernel must run `closing` after the last. That lies
   /// in VRAM, and loses its steps if the copies have done its work.
   [[nodiscard]] Beat open(const Work& work, Work* closing) const;
+  /// The same for a test, which has no closing kernel, and waits until its journal is stopped.
+  [[nodiscard]] Beat open_test(const Job& job, TestState* state) const;
+  /// After all ranks' tests, and before the first call.
+  void forget_tests() const;
   /// Queues a beat, and makes it the next. False after the last.
   bool queue(Beat& beat, hip::Stream stream) const;
 
   [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
 
  private:
-  /// A stream for one direction, so that both can be busy at once.
-  struct Engine {
-    hip::OwnedStream stream = hip::create_stream();
-    hip::OwnedEvent done = hip::create_event();
-  };
-
+  [[nodiscard]] Beat first_beat(const Job& given) const;
   [[nodiscard]] bool has_copies(const Beat& beat, Stage stage) const;
   template <class Visit>
   void for_each_copy(const Beat& beat, Stage stage, Visit visit) const;
@@ -61,15 +70,17 @@ class CopySchedule {
 
   std::uint64_t from_bytes_;
   std::uint32_t parts_;
+  Pledge* own_pledge_;  ///< As the host sees it.
   hip::Function meeting_kernel_;
   hip::Function reduction_kernel_;
   std::vector<std::byte*> host_boxes_;  ///< By queue end.
   std::vector<BoundStep> steps_;
   hip::OwnedEvent met_ = hip::create_event();
-  Engine down_;
-  Engine up_;
+  /// A stream for each direction, so that both can be busy at once.
+  std::array<hip::OwnedStream, kEngines> engines_{hip::create_stream(), hip::create_stream()};
   std::vector<hip::DeviceMemory> memory_;  ///< Goes first, since freeing waits for the card.
   std::size_t vram_bytes_ = 0;
+  const Partner* test_partners_ = nullptr;
   Beat common_{};  ///< What all calls share.
 };
 

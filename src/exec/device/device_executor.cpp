@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/patience.hpp"
 #include "base/shared_words.hpp"
@@ -75,14 +76,11 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
   common_.state = reinterpret_cast<CardState*>(allocate(sizeof(CardState)));
   hip::zero_now(&common_.state->broken, sizeof common_.state->broken, stream);
   common_.journal = options.journal;
-  common_.timeout_ticks = hip::to_ticks(options.timeout_seconds, card_);
+  common_.timeout_ticks = to_ticks(options.timeout_seconds, device::detail::kRankTicksPerSecond);
   long_list_ = {reinterpret_cast<Work*>(allocate(kFirstListCapacity * sizeof(Work))),
                 kFirstListCapacity};
   small_plans_.emplace(program, kernels, common_);
   activity_.emplace([this] { return is_busy(); });
-  if (options.copies == nullptr) return;
-  copies_ = std::make_unique<CopySchedule>(*options.copies, program, kernels, stream);
-  vram_bytes_ += copies_->vram_bytes();
 }
 
 // Freeing waits for the card's kernels. Waiting for an event would not do: the runtime then reads
@@ -142,7 +140,30 @@ Job DeviceExecutor::for_site(Job job, const LaunchSite& site) {
   return job;
 }
 
-void DeviceExecutor::expect_eager(Channel channel) {
+Backlog DeviceExecutor::backlog() const {
+  Backlog backlog;
+  std::uint64_t finished = 0;
+  for (std::uint32_t index = 0; index < calls_.size(); ++index) {
+    ChannelLog& log = *options_.host_journal->log({index});
+    const std::uint64_t due = calls_[index].due;
+    if (due == 0) continue;
+    backlog.has_unstarted |= due > observe(log.started);
+    finished += last_finished(log);
+  }
+  // Only the program knows where it replays a graph.
+  hip::Stream stream = stream_;
+  if (!has_replays_ && finished >= calls_before_stream_ && !hip::is_per_thread(stream))
+    backlog.stream = {card_, reinterpret_cast<std::uintptr_t>(stream)};
+  backlog.is_in_order = backlog.stream || !has_shared_tracks_;
+  return backlog;
+}
+
+void DeviceExecutor::expect_eager(Channel channel, hip::Stream stream) {
+  if (stream != stream_.load(std::memory_order_relaxed)) {
+    calls_before_stream_ = eager_calls_;
+    stream_ = stream;
+  }
+  ++eager_calls_;
   // Replays take numbers too. Only after a capture is that worth a look at the card's writes.
   const std::uint64_t started =
       order_.has_graphs() ? observe(options_.host_journal->log(channel)->started) : 0;
@@ -197,8 +218,12 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
   }
   for_each_distinct(submissions, &Submission::executor,
                     [&](const Submission& each) { each.executor->order_.after_kernel(site, end); });
+  const auto is_of_leader = [&](const Submission& each) { return each.executor == &leader; };
+  const bool shares_tracks =
+      submissions.size() > kMaxGroups && !std::ranges::all_of(submissions, is_of_leader);
   for (const Submission& each : submissions) {
-    if (!site.capture) each.executor->expect_eager(each.job.channel);
+    if (!site.capture) each.executor->expect_eager(each.job.channel, site.stream);
+    if (shares_tracks) each.executor->has_shared_tracks_ = true;
   }
   for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(site, other); });
 }
@@ -236,7 +261,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
       launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
       self.order_.after_kernel({stream, std::nullopt});
-      self.expect_eager(Channel::collectives());
+      self.expect_eager(Channel::collectives(), stream);
       run.submission = nullptr;
     }
     std::erase_if(runs, [](const Run& run) { return run.submission == nullptr; });

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "exec/backlog.hpp"
 #include "exec/device/copy_schedule.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "exec/device/kernel_order.hpp"
@@ -28,7 +29,6 @@ class DeviceExecutor {
     double timeout_seconds;
     bool mixes_graphs;
     bool numbers_captures;  ///< Alike on all ranks. It is needed unless they all mix graphs.
-    const CopySchedule::Options* copies = nullptr;  ///< Read only by the constructor.
   };
 
   struct Submission {
@@ -53,8 +53,15 @@ class DeviceExecutor {
   /// and their executors already hold, and what comes later on those follows it.
   static void launch(std::span<const Submission> submissions);
 
+  /// Before the first call. The schedule outlives the executor.
+  void use_copies(const CopySchedule& copies) {
+    copies_ = &copies;
+    vram_bytes_ += copies.vram_bytes();
+  }
   /// Whether the copy engines take jobs of this kind and size.
-  [[nodiscard]] bool has_copies_for(const Job& job) const { return copies_ && copies_->suits(job); }
+  [[nodiscard]] bool has_copies_for(const Job& job) const {
+    return copies_ != nullptr && copies_->suits(job);
+  }
   /// Whether a job that is alone on its card should be given to launch_by_copies(). If another rank
   /// finds otherwise, the job still runs, by the kernel.
   [[nodiscard]] bool offers_copies(const Job& job, hip::Stream stream) const {
@@ -71,6 +78,9 @@ class DeviceExecutor {
   /// Any thread may call it.
   void stop_replays() noexcept;
 
+  /// Any thread may ask.
+  [[nodiscard]] Backlog backlog() const;
+
   [[nodiscard]] int card() const { return card_; }
   [[nodiscard]] std::uint64_t communicator() const { return options_.communicator; }
   [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
@@ -85,7 +95,7 @@ class DeviceExecutor {
   /// With its number among the captured calls, if it is one.
   [[nodiscard]] Job for_site(Job job, const LaunchSite& site);
   /// After its launch.
-  void expect_eager(Channel channel);
+  void expect_eager(Channel channel, hip::Stream stream);
   [[nodiscard]] KeyedWork work_for(const Job& job) const;
   void start_lone(const Job& job, const LaunchSite& site, hip::Event end);
   void start_general(std::span<KeyedWork> works, const LaunchSite& site, hip::Event end);
@@ -100,7 +110,7 @@ class DeviceExecutor {
   hip::Function delivery_kernel_;
   KernelOrder order_;
   hip::OwnedEvent handover_ = hip::create_event();
-  std::unique_ptr<CopySchedule> copies_;  ///< Null unless it is turned on.
+  const CopySchedule* copies_ = nullptr;
   std::vector<hip::DeviceMemory> memory_;
   std::size_t vram_bytes_ = 0;
   Work common_{};  ///< What all jobs share.
@@ -116,6 +126,11 @@ class DeviceExecutor {
   };
   std::vector<Calls> calls_;
   std::atomic<bool> has_replays_ = false;
+  /// A kernel may have had several communicators' calls on one track.
+  std::atomic<bool> has_shared_tracks_ = false;
+  std::uint64_t eager_calls_ = 0;
+  std::atomic<hip::Stream> stream_ = nullptr;           ///< Of the last of those,
+  std::atomic<std::uint64_t> calls_before_stream_ = 0;  ///< and how many had another.
   std::uint64_t started_at_last_look_ = 0;
   std::chrono::steady_clock::time_point last_movement_;
   std::optional<hip::Activity> activity_;

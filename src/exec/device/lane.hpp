@@ -18,19 +18,23 @@ class Lane {
 
   /// All threads get the same answer. After false, the board holds a vote.
   RISER_DEVICE bool run() {
-    return for_each_step(!flagged(), [&](const Chunk& chunk) RISER_INLINE {
+    const bool has_run = for_each_step(!flagged(), [&](const Chunk& chunk) RISER_INLINE {
       if (attends()) begin_turn(chunk);
       return flagged() ? run_flagged(chunk) : run_bulk();
     });
+    const std::uint32_t crosses_boxes = work_.job.reach != Reach::box;
+    return has_run && (ccnuma::uniform(crosses_boxes) == 0 || flush());
   }
 
   /// Only this lane's chunks, since in place, other lanes may still be reading theirs.
   RISER_DEVICE void spoil_output() {
     for_each_step(false, [&](const Chunk& chunk) RISER_INLINE {
-      if (step_.writes_output) {
-        spoil_chunk(work_.job.target_at(kBufferOperand, step_, chunk, nullptr), chunk.bytes,
-                    thread_);
-      }
+      const Job& job = work_.job;
+      std::byte* target = job.target_at(kBufferOperand, step_, chunk, nullptr);
+      // In place, this is data that the call only reads, and that survivors still need.
+      const bool is_input = step_.input_source == 0 && step_.source_count == 1 &&
+                            target == job.source_at(kBufferOperand, step_, chunk, nullptr);
+      if (step_.writes_output && !is_input) spoil_chunk(target, chunk.bytes, thread_);
       return true;
     });
   }
@@ -42,7 +46,7 @@ class Lane {
     return work_.job.protocol == Protocol::flagged;
   }
   [[nodiscard]] RISER_DEVICE ccnuma::WaitLimits limits() const {
-    return {&work_.journal->stop, work_.timeout_ticks};
+    return work_.journal->limits(work_.timeout_ticks);
   }
 
   [[nodiscard]] RISER_DEVICE std::byte* scratch() const {
@@ -154,6 +158,26 @@ class Lane {
     if (carries) mover.give(move());
     device::barrier();
     return true;
+  }
+
+  /// The moment that its stream is done, a process may end.
+  RISER_DEVICE bool flush() {
+    RISER_MARK(aside);
+    thread_ = ccnuma::thread_in_row();
+    device::barrier();  // All have looked at the last step's vote.
+    RISER_NO_UNROLL
+    for (std::uint32_t index = 0; index < work_.job.step_count; ++index) {
+      const BoundStep step = step_at(index);
+      if (thread_ >= kMaxOperands || (step.network_targets >> thread_ & 1) == 0) continue;
+      const std::uint32_t end = step.targets[thread_];
+      const auto outcome = ccnuma::await_flush(endpoint_of(end), limits());
+      if (outcome != ccnuma::WaitOutcome::arrived)
+        vote(board().late_vote, Trouble::of_wait(outcome, end, 0));
+    }
+    device::barrier();
+    const std::uint32_t votes = board().late_vote;
+    device::barrier();
+    return ccnuma::uniform(votes) == 0;
   }
 
   static RISER_DEVICE volatile std::uint32_t& hint() { return board().tags_are_late; }

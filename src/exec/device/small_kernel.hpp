@@ -238,7 +238,8 @@ class SmallMover {
     } while (++peer < counts().peers);
   }
 
-  /// Each thread spoils only the units that it would have written.
+  /// Each thread spoils only the units that it would have written, but not the rank's own block
+  /// of an all-gather in place.
   RISER_DEVICE void spoil_output() {
     RISER_MARK(aside);
     limit_ = call().block_bytes;
@@ -248,7 +249,9 @@ class SmallMover {
       std::uint32_t piece = 0;
       RISER_NO_UNROLL
       do {
-        store_unit(wave_.chunk_of(piece), piece, ~Unit{0});
+        const bool is_input = Shape == SmallShape::all_gather &&
+                              call().output + piece * call().block_bytes == call().input;
+        if (!is_input) store_unit(wave_.chunk_of(piece), piece, ~Unit{0});
       } while (Shape != SmallShape::one_shot && ++piece <= counts().peers);
       wave_.round += call().round_stride;
     } while (wave_.round < limit_);

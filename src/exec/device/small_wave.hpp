@@ -104,7 +104,7 @@ struct SmallWave {
   /// been asked before.
   template <class Lacking>
   [[nodiscard]] RISER_DEVICE Vote await(Lacking lacking) {
-    device::detail::Patience patience({&call.journal->stop, call.timeout_ticks});
+    device::detail::Patience patience(call.journal->limits(call.timeout_ticks));
     Vote vote = 0;
     std::uint32_t lacks = 0;
     do {

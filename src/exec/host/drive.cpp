@@ -4,11 +4,12 @@
 
 #include <chrono>
 
+#include "base/timeout.hpp"
+
 namespace riser {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 /// Some tens of microseconds, which covers a peer that is running.
 constexpr int kPolls = 1000;
@@ -52,9 +53,9 @@ class Driver {
     for (int left = busy_->crowded() ? 0 : kPolls; left > 0; left -= polls) {
       if (advance_all(polls)) return;
     }
-    for (const auto start = Clock::now();;) {
+    for (RunningTime time;;) {
       if (idle_hook_) idle_hook_();
-      const std::chrono::duration<double> waited = Clock::now() - start;
+      const std::chrono::duration<double> waited(time.seconds());
       for (HostExecutor* executor : executors_) executor->check_stall(waited.count());
       if (waited < kYieldTime ? yield() : sleep()) return;
     }

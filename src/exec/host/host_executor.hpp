@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -63,8 +64,13 @@ class HostExecutor {
 
   /// Records a fault if `waited_seconds` without progress is too long.
   void check_stall(double waited_seconds);
-  /// For a caller that keeps a deadline for each call.
-  void never_time_out() { options_.timeout_seconds = 0; }
+  /// For a caller that adds calls while others are open, and keeps a deadline for each.
+  void never_time_out() {
+    options_.timeout_seconds = 0;
+    has_blocking_caller_ = false;
+  }
+  /// Any thread may ask.
+  [[nodiscard]] bool has_blocking_caller() const { return has_blocking_caller_; }
 
   [[nodiscard]] const ccnuma::Doorbell& doorbell() const { return doorbell_; }
   [[nodiscard]] const Loans& loans() const { return loans_; }
@@ -129,6 +135,7 @@ class HostExecutor {
   std::vector<Track> tracks_;  ///< By channel.
   std::vector<Track*> busy_;
   bool broken_ = false;
+  std::atomic<bool> has_blocking_caller_ = true;
 };
 
 }  // namespace riser

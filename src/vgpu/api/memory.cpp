@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/deadline.hpp"
 #include "base/environment.hpp"
 #include "vgpu/machine.hpp"
 
@@ -54,14 +55,22 @@ Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
   return {std::move(allocation), first};
 }
 
+constexpr std::size_t kFlagBytes = sizeof(std::uint64_t);
+
 /// A copy engine takes its time, and lands a copy's halves apart, so that a missing wait shows.
-Action copying_slowly(Dice& dice, const Range& to, const Range& from, std::size_t bytes,
+Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, std::size_t bytes,
                       std::uint64_t& counter) {
-  return [=, &dice, &counter, stall = Stall(), left = bytes]() mutable {
-    if (stall.holds(dice, 2)) return Progress::moved;
+  constexpr double kStallSeconds = 4;
+  const bool stalls = hardware.rig.kind == RigKind::stalling_copies;
+  const bool corrupts = hardware.rig.kind == RigKind::corrupt_copies && bytes > kFlagBytes;
+  return [=, &hardware, &counter, end_of_stall = Deadline(kStallSeconds), stall = Stall(),
+          left = bytes]() mutable {
+    if (stalls && !end_of_stall.passed()) return Progress::waiting;
+    if (stall.holds(hardware.dice, 2)) return Progress::moved;
     const std::size_t piece = std::min(left, bytes - bytes / 2);
     left -= piece;
     std::memcpy(to.bytes + left, from.bytes + left, piece);
+    if (corrupts) to.bytes[left + hardware.dice.below(piece)] ^= std::byte{1};
     std::atomic_ref(counter) += piece;
     return left == 0 ? Progress::done : Progress::moved;
   };
@@ -71,11 +80,13 @@ Action copying(Hardware& hardware, const Range& to, const Range& from, std::size
   if (to.allocation && from.allocation) {
     const int source = from.allocation->home;
     const int target = to.allocation->home;
-    if (source != kHost && target == kHost)
-      return copying_slowly(hardware.dice, to, from, bytes,
-                            hardware.copied[source].payload_written);
+    if (source != kHost && target == kHost) {
+      RiserVgpuTraffic& copied = hardware.copied[source];
+      return copying_slowly(hardware, to, from, bytes,
+                            bytes == kFlagBytes ? copied.flags_written : copied.payload_written);
+    }
     if (source == kHost && target != kHost)
-      return copying_slowly(hardware.dice, to, from, bytes, hardware.copied[target].payload_read);
+      return copying_slowly(hardware, to, from, bytes, hardware.copied[target].payload_read);
   }
   return [=] {
     std::memmove(to.bytes, from.bytes, bytes);

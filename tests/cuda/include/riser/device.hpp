@@ -152,6 +152,8 @@ RISER_DEVICE std::uint64_t ticks() {
 
 namespace detail {
 
+RISER_DEVICE void doze(std::uint32_t /*polls*/) {}
+
 RISER_DEVICE std::uint64_t launch_id() {
   std::uint64_t id;
   asm volatile("mov.u64 %0, %%gridid;" : "=l"(id));

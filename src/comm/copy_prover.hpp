@@ -1,0 +1,29 @@
+#pragma once
+
+#include "bootstrap/bootstrap.hpp"
+#include "exec/device/copy_schedule.hpp"
+
+namespace riser {
+
+/// Tests the copy engines by allreduces that take the very schedule of real ones. Dropping it waits
+/// for copies that have stalled.
+class CopyProver {
+ public:
+  /// `journal` is that of the rank's tests, as the host sees it.
+  CopyProver(const CopySchedule& schedule, Journal& journal, hip::OwnedStream stream)
+      : schedule_(schedule), journal_(journal), stream_(std::move(stream)) {}
+
+  /// Collective. Fails on all ranks with the flaw that any has found.
+  void prove(Bootstrap& bootstrap, double patience_seconds);
+
+ private:
+  void run_round(const Bootstrap& bootstrap, std::uint64_t round, double patience_seconds);
+
+  const CopySchedule& schedule_;
+  Journal& journal_;
+  hip::OwnedStream stream_;
+  std::vector<hip::DeviceMemory> memory_;
+  hip::PinnedMemory result_;
+};
+
+}  // namespace riser
