@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "comm/validation.hpp"
 #include "topology/discovery.hpp"
 #include "watch/watchdog.hpp"
@@ -44,6 +45,7 @@ Rank::~Rank() {
     std::ignore = bootstrap_.release();
     return;
   }
+  const DefaultFloatMode mode;
   scope_.reenter();
   try {
     close();

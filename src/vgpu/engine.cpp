@@ -8,6 +8,8 @@
 #include <csignal>
 #include <thread>
 
+#include "base/float_mode.hpp"
+
 namespace riser::vgpu {
 namespace {
 
@@ -102,6 +104,8 @@ Progress Engine::run_heads(std::unique_lock<std::mutex>& lock) {
   for (auto& [stream, action] : heads) {
     Progress made = Progress::done;
     try {
+      // An earlier action may have been the program's own host function.
+      const DefaultFloatMode mode;
       made = (*action)();
     } catch (const std::exception& error) {
       hardware_.fault(error.what());
@@ -127,6 +131,8 @@ void Engine::run() {
   for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, own);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
+  // A card does not share the mode of the thread that first used it.
+  const DefaultFloatMode mode;
   std::unique_lock lock(mutex_);
   for (int idle_ticks = 0;;) {
     work_added_.wait(lock, [&] { return !busy_.empty(); });

@@ -3,18 +3,23 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "comm/rank_region.hpp"
 
 namespace riser {
 
-Region::Region(Communicator& communicator, const RegionOptions& options)
-    : region_(std::make_unique<RankRegion>(communicator.self(), options)) {}
+Region::Region(Communicator& communicator, const RegionOptions& options) {
+  const DefaultFloatMode mode;
+  region_ = std::make_unique<RankRegion>(communicator.self(), options);
+}
 
 Region::Region(Region&& other) noexcept = default;
 Region& Region::operator=(Region&& other) noexcept = default;
 Region::~Region() {
   // A forked child has neither the memory nor the cards.
   if (region_ && region_->is_inherited()) std::ignore = region_.release();
+  const DefaultFloatMode mode;
+  region_.reset();
 }
 
 RankRegion& Region::self() const {
@@ -28,16 +33,24 @@ std::size_t Region::page_bytes() const { return self().layout().page_bytes(); }
 int Region::home_of(std::size_t offset) const { return self().layout().home_of(offset); }
 
 void Region::write(std::size_t offset, std::span<const std::byte> data, Stream stream) {
+  const DefaultFloatMode mode;
   self().copy(ccnuma::RegionCall::Kind::write, offset, const_cast<std::byte*>(data.data()),
               data.size(), stream);
 }
 
 void Region::read(std::size_t offset, std::span<std::byte> data, Stream stream) {
+  const DefaultFloatMode mode;
   self().copy(ccnuma::RegionCall::Kind::read, offset, data.data(), data.size(), stream);
 }
 
-void Region::barrier(Stream stream) { self().barrier(stream); }
+void Region::barrier(Stream stream) {
+  const DefaultFloatMode mode;
+  self().barrier(stream);
+}
 
-void Region::check() const { self().check(); }
+void Region::check() const {
+  const DefaultFloatMode mode;
+  self().check();
+}
 
 }  // namespace riser

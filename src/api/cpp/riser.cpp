@@ -1,6 +1,7 @@
 #include "riser/riser.hpp"
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "base/names.hpp"
 #include "comm/group.hpp"
 #include "plan/shape.hpp"
@@ -11,6 +12,7 @@ namespace {
 /// A buffer that this rank ignores is not looked at. The other gives the count and the type.
 void run(const std::shared_ptr<Rank>& rank, Collective collective, Input input, Output output,
          ReduceOp op, int root, Stream stream) {
+  const DefaultFloatMode mode;
   const Shape shape = shape_of(collective);
   const std::size_t input_blocks = shape.input_blocks(rank->size(), rank->rank() == root);
   const std::size_t output_blocks = shape.output_blocks(rank->size(), rank->rank() == root);
@@ -35,16 +37,20 @@ void run(const std::shared_ptr<Rank>& rank, Collective collective, Input input, 
 }  // namespace
 
 UniqueId UniqueId::create() {
+  const DefaultFloatMode mode;
   UniqueId id{};
   JobId::issue().encode(id.bytes);
   return id;
 }
 
-Communicator::Communicator(const UniqueId& id, int rank, int size, Device device)
-    : rank_(std::make_shared<Rank>(JobId::decode(id.bytes), rank, size, device.card_index(),
-                                   Settings::from_environment())) {}
+Communicator::Communicator(const UniqueId& id, int rank, int size, Device device) {
+  const DefaultFloatMode mode;
+  rank_ = std::make_shared<Rank>(JobId::decode(id.bytes), rank, size, device.card_index(),
+                                 Settings::from_environment());
+}
 
 std::vector<Communicator> Communicator::create_all(std::span<const Device> devices) {
+  const DefaultFloatMode mode;
   std::vector<std::optional<int>> cards;
   for (const Device& device : devices) cards.push_back(device.card_index());
   std::vector<Communicator> communicators;
@@ -103,10 +109,14 @@ void Communicator::recv(Output output, int peer, Stream stream) {
 }
 
 void Communicator::check() const {
+  const DefaultFloatMode mode;
   if (const auto error = self()->failure()) throw Error(*error);
 }
 
-void Communicator::abort() { self()->abort(); }
+void Communicator::abort() {
+  const DefaultFloatMode mode;
+  self()->abort();
+}
 
 void group(const std::function<void()>& calls) { in_group(calls); }
 

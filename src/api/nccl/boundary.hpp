@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::nccl {
@@ -18,6 +19,7 @@ const char* last_error() noexcept;
 
 template <class Body>
 ncclResult_t guarded(const char* function, Body body) noexcept {
+  const DefaultFloatMode mode;
   try {
     body();
     return ncclSuccess;
