@@ -1,5 +1,6 @@
 riser_component(comm
   SOURCES
+    aliasing.cpp
     census.cpp
     copy_staging.cpp
     dispatcher.cpp
@@ -13,6 +14,9 @@ riser_component(comm
     rank_region.cpp
     routing.cpp
     sharing.cpp
+    snapshot_memory.cpp
+    snapshots.cpp
+    spans.cpp
     validation.cpp
   USES riser_bootstrap riser_collectives riser_exec_device riser_exec_host riser_topology
        riser_proxy riser_transport_host riser_transport_p2p nlohmann_json::nlohmann_json)

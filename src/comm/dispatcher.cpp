@@ -21,7 +21,7 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, const L
 bool differ_only_in_buffers(const Call& one, const Call& other) {
   return one.collective == other.collective && one.count == other.count && one.type == other.type &&
          one.op == other.op && one.root == other.root && one.bias == other.bias && !one.factor &&
-         !other.factor;
+         !other.factor && one.intent == other.intent;
 }
 
 /// A local step shares the meeting.

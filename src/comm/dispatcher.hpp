@@ -9,6 +9,7 @@
 #include "bootstrap/bootstrap.hpp"
 #include "collectives/repertoire.hpp"
 #include "comm/fabric.hpp"
+#include "comm/snapshot_memory.hpp"
 #include "comm/validation.hpp"
 #include "exec/device/device_executor.hpp"
 #include "exec/host/host_executor.hpp"
@@ -45,6 +46,7 @@ class Dispatcher {
 
   [[nodiscard]] const Fabric& fabric() const { return *fabric_; }
   [[nodiscard]] const KernelModule& kernels() const { return *kernels_; }
+  [[nodiscard]] SnapshotMemory& snapshot_memory() { return snapshot_memory_; }
   [[nodiscard]] std::size_t vram_bytes() const;
   /// What a tuning profile for this communicator is keyed by. Empty with several boxes.
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
@@ -85,6 +87,7 @@ class Dispatcher {
   std::unique_ptr<HostExecutor> host_;
   Watchdog::StopWord revocation_;
   std::unique_ptr<DeviceExecutor> device_;
+  SnapshotMemory snapshot_memory_;
   std::set<std::size_t> opened_plans_;
   std::optional<Call> last_call_;
   Extents last_extents_{};

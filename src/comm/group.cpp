@@ -7,26 +7,23 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "base/names.hpp"
 #include "base/threads.hpp"
+#include "comm/aliasing.hpp"
+#include "comm/snapshots.hpp"
 #include "comm/validation.hpp"
 #include "plan/shape.hpp"
 
 namespace riser {
 namespace {
 
-struct Pending {
-  std::shared_ptr<Rank> rank;
-  Call call;
-  Job job;
-  hip::Stream stream;
-};
-
 struct Group {
   std::optional<Error> refusal;
   std::vector<std::function<void()>> initialisations;
   bool goes_on = false;
-  std::vector<Pending> calls;
+  std::vector<GroupedCall> calls;
+  std::uint32_t section = 0;
 };
 
 thread_local Group open_group;
@@ -74,32 +71,29 @@ void require_working(const Rank& rank) {
   if (rank.has_failed()) throw_failure(rank);
 }
 
-bool is_to_self(const Rank& rank, const Call& call) {
-  return is_message(call.collective) && call.root == rank.rank();
-}
-
 /// Gives each Send to self the buffer of its Recv, whose own plan is empty.
-void pair_messages_to_self(std::vector<Pending>& calls) {
-  const auto receives = [](const Pending& each) {
-    return each.call.collective == Collective::recv && is_to_self(*each.rank, each.call);
+void pair_messages_to_self(std::vector<GroupedCall>& calls) {
+  const auto receives = [](const GroupedCall& each) {
+    return each.call.collective == Collective::recv && each.is_to_self();
   };
-  std::map<const Rank*, std::deque<const Pending*>> unpaired;
-  for (const Pending& each : calls) {
+  std::map<const Rank*, std::deque<GroupedCall*>> unpaired;
+  for (GroupedCall& each : calls) {
     if (receives(each) && each.call.count != 0) unpaired[each.rank.get()].push_back(&each);
   }
-  const auto refuse = [](const Pending& lone, const char* missing) {
+  const auto refuse = [](const GroupedCall& lone, const char* missing) {
     fail(ErrorCode::invalid_usage,
          "rank {} has a {}(count {}, {}) with itself, but no matching {} in the same group",
          lone.rank->rank(), name_of(lone.call.collective), lone.call.count, name_of(lone.call.type),
          missing);
   };
-  for (Pending& send : calls) {
-    if (!is_to_self(*send.rank, send.call) || receives(send) || send.call.count == 0) continue;
+  for (GroupedCall& send : calls) {
+    if (!send.is_to_self() || receives(send) || send.call.count == 0) continue;
     auto& waiting = unpaired[send.rank.get()];
     if (waiting.empty() || waiting.front()->job.signature != send.job.signature)
       refuse(send, "recv");
-    validate_copy(send.call.input, waiting.front()->call.output, send.call.block_bytes());
-    send.job.output = waiting.front()->job.output;
+    GroupedCall& receive = *waiting.front();
+    send.job.output = receive.job.output;
+    send.stays_in_place = receive.stays_in_place = send.job.input == send.job.output;
     waiting.pop_front();
   }
   for (const auto& entry : unpaired) {
@@ -125,42 +119,82 @@ Submissions calls_for_copies(const std::map<int, Submissions>& by_card) {
   return lone;
 }
 
-void launch_on_cards(const std::vector<Pending>& calls) {
+std::map<int, Submissions> submissions_by_card(std::span<const GroupedCall> calls) {
   std::map<int, Submissions> by_card;
-  for (const Pending& each : calls) {
+  for (const GroupedCall& each : calls) {
     if (DeviceExecutor* executor = each.rank->dispatcher().device_executor()) {
-      by_card[executor->card()].push_back({executor, each.rank, each.job, each.stream});
+      by_card[executor->card()].push_back(
+          {executor, each.rank, each.job, each.stream, each.needs_one_workgroup});
     }
   }
-  for (const auto& entry : by_card) DeviceExecutor::require_one_launch(entry.second);
+  return by_card;
+}
+
+void launch_stage(const std::map<int, Submissions>& by_card) {
+  if (const auto lone = calls_for_copies(by_card); !lone.empty())
+    return DeviceExecutor::launch_by_copies(lone);
+  for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
+}
+
+/// The calls are in the order of their stages.
+void launch_on_cards(const std::vector<GroupedCall>& calls) {
+  const std::map<int, Submissions> all = submissions_by_card(calls);
+  if (all.empty()) return;
+  for (const auto& entry : all) DeviceExecutor::require_one_launch(entry.second);
   try {
-    if (const auto lone = calls_for_copies(by_card); !lone.empty())
-      return DeviceExecutor::launch_by_copies(lone);
-    for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
+    if (calls.back().stage == 0) return launch_stage(all);
+    for (auto first = calls.begin(); first != calls.end();) {
+      const auto end = std::ranges::upper_bound(calls, first->stage, {}, &GroupedCall::stage);
+      launch_stage(submissions_by_card({std::exchange(first, end), end}));
+    }
   } catch (const std::exception&) {
     // Some cards may have started. They would wait for the rest, or pair with their next calls.
-    for (const Pending& each : calls) each.rank->abort();
+    for (const GroupedCall& each : calls) each.rank->abort();
     throw;
   }
 }
 
-void run_on_host(const std::vector<Pending>& calls) {
+/// Each rank goes on to its next stage by itself, since another's earlier stage may need that.
+void run_on_host(const std::vector<GroupedCall>& calls) {
   std::vector<HostExecutor*> hosts;
-  for (const Pending& each : calls) {
+  std::map<HostExecutor*, std::deque<const GroupedCall*>> later;
+  for (const GroupedCall& each : calls) {
     HostExecutor* executor = each.rank->dispatcher().host_executor();
     if (executor == nullptr) continue;
-    if (executor->idle()) hosts.push_back(executor);
-    executor->enqueue(each.job);
+    if (executor->idle() && !later.contains(executor)) hosts.push_back(executor);
+    if (each.stage == 0) {
+      executor->enqueue(each.job);
+    } else {
+      later[executor].push_back(&each);
+    }
   }
-  if (drive(hosts)) return;
+  const auto start_next_stages = [&later] {
+    for (auto& [executor, waiting] : later) {
+      if (!executor->idle()) continue;
+      for (const std::uint32_t stage = waiting.front()->stage;
+           !waiting.empty() && waiting.front()->stage == stage; waiting.pop_front())
+        executor->enqueue(waiting.front()->job);
+    }
+    std::erase_if(later, [](const auto& entry) { return entry.second.empty(); });
+  };
+  bool completed = true;
+  do {
+    start_next_stages();
+    completed = drive(hosts, later.empty() ? IdleHook() : start_next_stages) && completed;
+  } while (!later.empty());
+  if (completed) return;
   std::optional<Error> cause;
-  for (const Pending& each : calls) keep_cause(cause, each.rank->failure());
+  for (const GroupedCall& each : calls) keep_cause(cause, each.rank->failure());
   throw Error(cause.value());
 }
 
-void run_calls(std::vector<Pending> calls) {
-  for (const Pending& each : calls) require_working(*each.rank);
+void run_calls(std::vector<GroupedCall> calls) {
+  for (const GroupedCall& each : calls) require_working(*each.rank);
   pair_messages_to_self(calls);
+  resolve_aliasing(calls);
+  const auto snapshots = add_snapshots(calls);
+  if (!std::ranges::is_sorted(calls, {}, &GroupedCall::stage))
+    std::ranges::stable_sort(calls, {}, &GroupedCall::stage);
   launch_on_cards(calls);
   run_on_host(calls);
 }
@@ -173,6 +207,7 @@ void abandon_group(const Error& cause) {
 /// The group, if this was its outermost end.
 std::optional<Group> close_group() {
   if (group_depth == 0) fail(ErrorCode::invalid_usage, "no group is open on this thread");
+  ++open_group.section;
   if (--group_depth > 0) return std::nullopt;
   Group group = std::exchange(open_group, {});
   if (group.refusal) {
@@ -183,13 +218,17 @@ std::optional<Group> close_group() {
 
 }  // namespace
 
-void begin_group() { ++group_depth; }
+void begin_group() {
+  ++group_depth;
+  ++open_group.section;
+}
 
 bool group_is_open() { return group_depth > 0; }
 
 bool end_group() {
   std::optional<Group> group = close_group();
   if (!group) return false;
+  const DefaultFloatMode mode;
   run_together(group->initialisations);
   run_calls(std::move(group->calls));
   return group->goes_on;
@@ -199,7 +238,7 @@ double simulate_group() {
   double seconds = 0;
   std::map<const Rank*, double> by_rank;
   const Group group = close_group().value_or(Group{});
-  for (const Pending& each : group.calls) {
+  for (const GroupedCall& each : group.calls) {
     seconds = std::max(seconds, by_rank[each.rank.get()] +=
                                 each.rank->dispatcher().route_of(each.call).modelled_seconds);
   }
@@ -233,8 +272,8 @@ void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream str
   require_working(*rank);
   stream = hip::plain_stream(stream);
   if (group_depth > 0) {
-    open_group.calls.push_back({rank, call, job, stream});
-  } else if (is_to_self(*rank, call)) {
+    open_group.calls.push_back({rank, call, job, stream, open_group.section});
+  } else if (is_message(call.collective) && call.root == rank->rank()) {
     run_calls({{rank, call, job, stream}});
   } else if (HostExecutor* executor = dispatcher.host_executor()) {
     executor->enqueue(job);

@@ -14,9 +14,9 @@ namespace riser {
 void begin_group();
 bool group_is_open();
 
-/// The outermost end runs everything: first initialisations, then one kernel for each card, then
-/// host calls side by side. If anything in the group was refused, nothing runs and it throws that.
-/// Says whether an initialisation goes on in the background.
+/// The outermost end runs everything: first initialisations, then one kernel for each card and
+/// stage, then host calls side by side. If anything in the group was refused, nothing runs and it
+/// throws that. Says whether an initialisation goes on in the background.
 bool end_group();
 
 /// Ends a group as end_group() does, but runs nothing, and returns the modelled time in seconds.

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/names.hpp"
+#include "comm/spans.hpp"
 #include "hip/card.hpp"
 #include "plan/shape.hpp"
 
@@ -28,9 +29,9 @@ struct Range {
 
 /// In place, `input` starts `shift` bytes after `output`.
 void validate_overlap(const Range& input, const Range& output, std::int64_t shift) {
-  const auto from = reinterpret_cast<std::uintptr_t>(input.first);
-  const auto to = reinterpret_cast<std::uintptr_t>(output.first);
-  if (from != to + shift && overlap(input.first, input.bytes, output.first, output.bytes))
+  const Span from = Span::of(input.first, input.bytes);
+  const Span to = Span::of(output.first, output.bytes);
+  if (from.begin != to.begin + shift && from.overlaps(to))
     refuse_overlap(input.name, output.name, shift);
 }
 
@@ -44,19 +45,8 @@ void validate_overlap(const Range& input, const Range& output, std::int64_t shif
 
 }  // namespace
 
-bool overlap(const void* one, std::uint64_t one_bytes, const void* other,
-             std::uint64_t other_bytes) {
-  const auto first = reinterpret_cast<std::uintptr_t>(one);
-  const auto second = reinterpret_cast<std::uintptr_t>(other);
-  return first + one_bytes > second && second + other_bytes > first;
-}
-
 void validate_buffer(const void* buffer, const char* name, bool on_card) {
   if (buffer == nullptr || on_card) examine_buffer(buffer, name);
-}
-
-void validate_copy(const void* input, const void* output, std::uint64_t bytes) {
-  validate_overlap({input, bytes, "sendbuff"}, {output, bytes, "recvbuff"}, 0);
 }
 
 void validate_membership(int rank, int ranks) {
@@ -110,6 +100,11 @@ Extents validate_shape(const Call& call, int rank, int ranks) {
   if (output.bytes == 0) return;
   validate_buffer(output.first, output.name, on_card);
   if (input.bytes != 0) validate_overlap(input, output, extents.in_place_shift);
+  // Each workgroup reads the scalar when it starts, by which time another may have written there.
+  if (on_card && call.factor && call.factor->address != nullptr &&
+      Span::of(call.factor->address, element_bytes(call.type))
+          .overlaps(Span::of(output.first, output.bytes)))
+    fail(ErrorCode::invalid_argument, "the device scalar of op overlaps recvbuff");
   if (call.bias == nullptr) return;
   validate_buffer(call.bias, "bias", on_card);
   validate_overlap({call.bias, output.bytes, "bias"}, output, 0);

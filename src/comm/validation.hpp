@@ -12,12 +12,6 @@ std::optional<int> validated_card(std::optional<int> card);
 
 void validate_buffer(const void* buffer, const char* name, bool on_card);
 
-bool overlap(const void* one, std::uint64_t one_bytes, const void* other,
-             std::uint64_t other_bytes);
-
-/// The two halves of a message to self are one buffer, or else apart.
-void validate_copy(const void* input, const void* output, std::uint64_t bytes);
-
 /// What a call takes of its buffers. One that this rank ignores has no bytes, and may be anything.
 struct Extents {
   std::uint64_t input_bytes;

@@ -17,6 +17,17 @@ std::string describe_number(const Signature& call) {
   return formatted("call {} (a replay of captured call {})", call.number, call.capture);
 }
 
+/// As in " for a barrier".
+std::string describe_purpose(const Intent& intent) {
+  constexpr auto kPurposes = std::to_array<std::string_view>(
+      {"", " for a barrier", " for BAND", " for BOR", " for BXOR", " for an uneven all_gather",
+       " for an uneven reduce_scatter", " for a sparse all_reduce", " for the vote on card buffers",
+       " for a call that is passed on to MPI"});
+  const auto index = static_cast<std::size_t>(intent.purpose);
+  return formatted("{}{}", index < kPurposes.size() ? kPurposes[index] : " for something unknown",
+                   intent.continues ? " with more parts to come" : "");
+}
+
 }  // namespace
 
 std::uint64_t last_finished(ChannelLog& log) {
@@ -29,10 +40,20 @@ std::uint64_t last_finished(ChannelLog& log) {
   return whole != 0 ? whole : least;
 }
 
+std::string describe(Content content) {
+  constexpr auto kContents = std::to_array<std::string_view>(
+      {"plain elements", "untyped bytes", "bool", "complex numbers", "int16", "uint16",
+       "16-bit integers", "32-bit integers", "64-bit integers", "float", "double", "fp8_e4m3fnuz",
+       "fp8_e5m2fnuz"});
+  const auto index = static_cast<std::size_t>(content);
+  return index < kContents.size() ? std::string(kContents[index]) : formatted("type #{}", index);
+}
+
 std::string describe(const ccnuma::Tag& tag, Channel channel) {
   const Signature call = Signature::unpack(tag);
   const Shape shape = shape_of(call.collective);
   std::string details(name_of(call.type));
+  if (call.intent.content != Content::plain) details += " holding " + describe(call.intent.content);
   if (call.collective != Collective::all_to_all_v)
     details = formatted("count {}, {}", call.count, details);
   if (!channel.is_collective()) {
@@ -42,9 +63,9 @@ std::string describe(const ccnuma::Tag& tag, Channel channel) {
   if (shape.reduces)
     details += formatted(", {}", call.op == kPreMulSum ? "premulsum" : name_of(call.op));
   if (shape.has_root()) details += formatted(", root {}", call.root);
-  return formatted("{}({}){}, {}", name_of(call.collective), details,
+  return formatted("{}({}){}{}, {}", name_of(call.collective), details,
                    call.count == 0 ? "" : formatted(" by {}", name_of(call.algorithm)),
-                   describe_number(call));
+                   describe_purpose(call.intent), describe_number(call));
 }
 
 Error mismatch_error(int rank, const Finding& finding) {

@@ -27,6 +27,7 @@ struct Call {
   int root = 0;                    ///< For Send and Recv, the peer.
   std::optional<Factor> factor{};  ///< For a sum.
   const void* bias = nullptr;      ///< Combined with an allreduce's result, on this rank alone.
+  Intent intent{};                 ///< Only on the host.
 
   [[nodiscard]] std::uint64_t block_bytes() const { return count * element_bytes(type); }
   [[nodiscard]] Channel channel() const {
@@ -37,6 +38,9 @@ struct Call {
 
 /// Any thread may ask.
 std::uint64_t last_finished(ChannelLog& log);
+
+/// As in "bool" or "32-bit integers".
+std::string describe(Content content);
 
 /// As in "allreduce(count 8, float, sum) by ring, call 3" or "recv(count 8, half) from rank 1, call
 /// 2". Any bits give some text.

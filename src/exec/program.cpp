@@ -165,7 +165,9 @@ Job Program::prepare(const Call& call, const Method& method) const {
                             call.type,
                             op,
                             static_cast<std::uint16_t>(message ? 0 : call.root),
-                            0};
+                            0,
+                            0,
+                            call.intent};
   const bool empty = call.count == 0;
   const Reduction reduction = make_reduction(call.type, op, ranks_, factor.bits);
   const bool weighs = method.on_card && has_weighted_sum(call.type) &&

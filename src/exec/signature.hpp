@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/vocabulary.hpp"
+#include "exec/intent.hpp"
 #include "transports/ccnuma/queue_format.hpp"
 
 namespace riser {
@@ -27,24 +28,32 @@ struct Signature {
   /// Which of its channel's captured calls it is, from 1, or else zero. It tells replays of equal
   /// calls apart, where nothing keeps them in order.
   std::uint32_t capture = 0;
+  /// Only calls on the host have one, so it takes the bits of `capture`.
+  Intent intent{};
 
   /// Without the number.
   [[nodiscard]] constexpr ccnuma::Tag pack() const {
-    return {count | field(capture % (1U << kLowCaptureBits), kCountBits),
-            field(collective, 0) | field(algorithm, 4) | field(type, 8) | field(op, 12) |
-                field(root, 16) | field(capture >> kLowCaptureBits, 24)};
+    const bool has_intent = intent != Intent{};
+    const std::uint32_t detail = has_intent ? intent.pack() : capture;
+    return {count | field(detail % (1U << kLowCaptureBits), kCountBits),
+            field(collective, 0) | field(algorithm, 4) | field(has_intent, 7) | field(type, 8) |
+                field(op, 12) | field(root, 16) | field(detail >> kLowCaptureBits, 24)};
   }
 
   static constexpr Signature unpack(const ccnuma::Tag& tag) {
+    const bool has_intent = (tag.second >> 7 & 1) != 0;
+    const auto detail =
+        static_cast<std::uint32_t>((tag.first >> kCountBits) % (1U << kLowCaptureBits) |
+                                   (tag.second >> 24 & 0x7f) << kLowCaptureBits);
     return {tag.first & ((std::uint64_t{1} << kCountBits) - 1),
             static_cast<Collective>(tag.second & 0xf),
-            static_cast<Algorithm>(tag.second >> 4 & 0xf),
+            static_cast<Algorithm>(tag.second >> 4 & 0x7),
             static_cast<DataType>(tag.second >> 8 & 0xf),
             static_cast<ReduceOp>(tag.second >> 12 & 0xf),
             static_cast<std::uint16_t>(tag.second >> 16 & 0xff),
             static_cast<std::uint32_t>(tag.second >> 32),
-            static_cast<std::uint32_t>((tag.first >> kCountBits) % (1U << kLowCaptureBits) |
-                                       (tag.second >> 24 & 0x7f) << kLowCaptureBits)};
+            has_intent ? 0 : detail,
+            Intent::unpack(has_intent ? detail : 0)};
   }
 
  private:
@@ -55,6 +64,7 @@ struct Signature {
 };
 
 static_assert(kMaxRanks <= 256, "a root has 8 bits");
+static_assert(Signature::kLastCapture == (1U << Intent::kBits) - 1);
 
 /// Marks both words with the call's number, and with a bit that unwritten memory lacks.
 constexpr ccnuma::Tag numbered(const ccnuma::Tag& packed, std::uint64_t call) {
@@ -65,6 +75,16 @@ constexpr ccnuma::Tag numbered(const ccnuma::Tag& packed, std::uint64_t call) {
 /// Whether both words, read from a journal at any moment, are those of this call.
 constexpr bool belongs_to(const ccnuma::Tag& tag, std::uint64_t call) {
   return tag == numbered(Signature::unpack(tag).pack(), call);
+}
+
+/// Whether two ranks' numbered tags are of one call. A kernel's must be equal.
+constexpr bool agree(const ccnuma::Tag& one, const ccnuma::Tag& other) {
+  if (one == other) return true;
+  Signature first = Signature::unpack(one);
+  Signature second = Signature::unpack(other);
+  if (first.intent.content != Content::any && second.intent.content != Content::any) return false;
+  first.intent.content = second.intent.content = Content::any;
+  return first.number == second.number && first.pack() == second.pack();
 }
 
 }  // namespace riser

@@ -24,7 +24,7 @@ std::optional<Diagnosis> compare(const Board& board, Engagement mine, Engagement
     mine.number = theirs.number = last - back;
     const auto my_call = signature(board, mine);
     const auto their_call = my_call ? signature(board, theirs) : std::nullopt;
-    if (their_call && *my_call != *their_call)
+    if (their_call && !agree(*my_call, *their_call))
       return mismatch(mine.rank,
                       {FaultKind::mismatch, *mine.channel, theirs.rank, *my_call, *their_call});
   }

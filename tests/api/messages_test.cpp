@@ -193,8 +193,8 @@ TEST_P(Messages, ToSelfNeedTheirOtherHalfInTheGroup) {
     EXPECT_NCCL(ncclRecv(buffer.data() + 32, 5, ncclFloat, self.rank, self.comm, self.stream));
     EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
     EXPECT_NCCL(ncclGroupStart());
-    EXPECT_NCCL(ncclSend(buffer.data(), 4, ncclFloat, self.rank, self.comm, self.stream));
     EXPECT_NCCL(ncclRecv(buffer.data() + 4, 4, ncclFloat, self.rank, self.comm, self.stream));
+    EXPECT_NCCL(ncclSend(buffer.data(), 4, ncclFloat, self.rank, self.comm, self.stream));
     EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
     EXPECT_EQ(ncclSend(buffer.data(), 4, ncclFloat, self.size, self.comm, self.stream),
               ncclInvalidArgument);
@@ -264,26 +264,6 @@ INSTANTIATE_TEST_SUITE_P(All, Messages,
                                          Cluster{"p2p", 4, Spread::processes},
                                          Cluster{"no-p2p", 4}),
                          testing::PrintToStringParamName());
-
-TEST(UnevenAllToAll, WarnsOnceThatItCannotWorkInPlace) {
-  in_child({}, [] {
-    const auto ranks = init_all({kHostRanks, 2});
-    const std::array<std::size_t, 2> counts{1, 1};
-    const std::array<std::size_t, 2> offsets{0, 1};
-    std::array<std::array<int, 2>, 2> buffers{};
-    const auto exchange = [&] {
-      EXPECT_NCCL(ncclGroupStart());
-      for (const TestRank& self : ranks) {
-        int* buffer = buffers[self.rank].data();
-        EXPECT_NCCL(ncclAlltoAllv(buffer, counts.data(), offsets.data(), buffer, counts.data(),
-                                  offsets.data(), ncclInt32, self.comm, nullptr));
-      }
-      EXPECT_NCCL(ncclGroupEnd());
-    };
-    EXPECT_THAT(stderr_of(exchange), HasSubstr("cannot work in place"));
-    EXPECT_EQ(stderr_of(exchange), "");
-  });
-}
 
 TEST(Operators, BelongToOneCommunicatorAndTypeUntilDestroyed) {
   in_child({{"NCCL_DEBUG", "none"}}, [] {

@@ -34,8 +34,6 @@ struct Benchmark {
   int receive_blocks;
   ncclResult_t (*call)(const Arguments&);
   int (*expected)(int rank, int block);
-  /// Those that are not are run in place all the same.
-  bool is_defined_in_place = true;
 };
 
 ncclResult_t all_to_all_v(const Arguments& a) {
@@ -90,11 +88,11 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"scatter", kRanks, 1, plain<ncclScatter, kRoot>,
      [](int rank, int) { return input(kRoot, rank); }},
     {"alltoall", kRanks, kRanks, plain<ncclAlltoAll>,
-     [](int rank, int block) { return input(block, rank); }, false},
+     [](int rank, int block) { return input(block, rank); }},
     {"alltoallv", kRanks, kRanks, all_to_all_v,
-     [](int rank, int block) { return input(block, rank); }, false},
+     [](int rank, int block) { return input(block, rank); }},
     {"sendrecv", 1, 1, send_round_the_ring,
-     [](int rank, int) { return input((rank + 2) % kRanks, 0); }, false},
+     [](int rank, int) { return input((rank + 2) % kRanks, 0); }},
 });
 
 void choose_card(const TestRank& self) {
@@ -122,7 +120,6 @@ class Line {
   }
 
   void check() const {
-    if (in_place_ && !benchmark_.is_defined_in_place) return;
     const std::vector<int> all = (in_place_ ? send_ : receive_).read();
     for (int block = 0; block < benchmark_.receive_blocks; ++block) {
       const int expected = benchmark_.expected(self_.rank, block);

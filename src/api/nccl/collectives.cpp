@@ -1,13 +1,10 @@
 // The entry points that move data.
-#include <atomic>
 #include <vector>
 
 #include "api/nccl/boundary.hpp"
 #include "api/nccl/handles.hpp"
 #include "api/nccl/operators.hpp"
-#include "base/log.hpp"
 #include "comm/group.hpp"
-#include "comm/validation.hpp"
 
 using namespace riser;
 using namespace riser::nccl;
@@ -62,22 +59,6 @@ struct Blocks {
   }
 };
 
-/// It is no error, since rccl-tests makes such calls and only ignores their results.
-void warn_of_overlap(const std::vector<Call>& sends, const std::vector<Call>& receives) {
-  static std::atomic<bool> warned{false};
-  if (warned) return;
-  for (const Call& send : sends) {
-    for (const Call& receive : receives) {
-      if (!overlap(send.input, send.block_bytes(), receive.output, receive.block_bytes()) ||
-          warned.exchange(true))
-        continue;
-      log(LogLevel::warn,
-          "an uneven all-to-all cannot work in place: its sendbuff and recvbuff overlap, so its "
-          "result is undefined");
-    }
-  }
-}
-
 ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const Blocks& received,
                                const ncclDataType_t& datatype, ncclComm_t comm,
                                hipStream_t stream) {
@@ -98,9 +79,9 @@ ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const B
     }
     in_group([&] {
       submit(rank, {Collective::all_to_all_v, nullptr, nullptr, 0, type}, stream);
+      // Sends come first, so that in place they carry the old contents.
       for (const Call& send : sends) submit(rank, send, stream);
       for (const Call& receive : receives) submit(rank, receive, stream);
-      warn_of_overlap(sends, receives);
     });
   });
 }

@@ -191,8 +191,10 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
   } else {
     std::vector<KeyedWork> works;
     works.reserve(submissions.size());
-    for (const Submission& each : submissions)
+    for (const Submission& each : submissions) {
       works.push_back(each.executor->work_for(each.executor->for_site(each.job, site)));
+      works.back().needs_one_workgroup = each.needs_one_workgroup;
+    }
     leader.start_general(works, site, end);
   }
   for_each_distinct(submissions, &Submission::executor,

@@ -36,6 +36,7 @@ class DeviceExecutor {
     std::shared_ptr<void> owner;  ///< Of the executor, for a graph to hold.
     Job job;
     hip::Stream stream;
+    bool needs_one_workgroup = false;  ///< For all the jobs of its channel.
   };
 
   /// Uploads the program to the current card, using `stream`. The kernels outlive the executor.

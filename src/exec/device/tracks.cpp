@@ -9,6 +9,7 @@ namespace {
 struct Track {
   std::uint32_t end;
   std::uint16_t groups;
+  bool needs_one_workgroup = false;
 };
 
 std::uint16_t groups_wanted(const Work& work) {
@@ -19,7 +20,11 @@ std::vector<Track> track_per_channel(std::span<const KeyedWork> works) {
   std::vector<Track> tracks;
   for (std::uint32_t i = 0; i < works.size(); ++i) {
     if (i == 0 || works[i].key != works[i - 1].key) tracks.push_back({});
-    tracks.back() = {i + 1, std::max(tracks.back().groups, groups_wanted(works[i].work))};
+    Track& track = tracks.back();
+    track.end = i + 1;
+    track.needs_one_workgroup |= works[i].needs_one_workgroup;
+    track.groups =
+        track.needs_one_workgroup ? 1 : std::max(track.groups, groups_wanted(works[i].work));
   }
   return tracks;
 }

@@ -25,6 +25,7 @@ struct KeyedWork {
   ChannelKey key;
   Work work;
   std::size_t position = 0;  ///< Keeps the order within a channel.
+  bool needs_one_workgroup = false;
 };
 
 /// Sorts the jobs into tracks, and returns the number of workgroups.

@@ -35,6 +35,10 @@ const std::byte* upcoming_input(const Job& job, const BoundStep& step, std::uint
   return next.bytes >= bytes ? job.input + next.offset : nullptr;
 }
 
+[[gnu::noinline, gnu::cold]] bool may_differ(ccnuma::Tag theirs, ccnuma::Tag mine) {
+  return agree(theirs, mine);
+}
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -82,6 +86,15 @@ void HostExecutor::enqueue(const Job& job) {
   track.busy = true;
   busy_.push_back(&track);
   if (!broken_) begin_job(track);
+}
+
+void HostExecutor::move_sends(int peer, std::span<const std::byte> from, const std::byte* to) {
+  const auto move = [&](Job& job) {
+    if (job.input == from.data() && job.schedule.block_bytes == from.size()) job.input = to;
+  };
+  Track& track = tracks_[Channel::send_to(peer).index];
+  move(track.job);
+  std::ranges::for_each(track.later, move);
 }
 
 bool HostExecutor::Track::waits_for(const HostEnd& end, int& polls) {
@@ -212,7 +225,7 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
   auto& [sources, targets] = transfer.operands;
   bool borrows = false;
   for (const auto& [end, operand, place] : step.queue_sources) {
-    if (end->queue.tag() != track.tag) {
+    if (end->queue.tag() != track.tag && !may_differ(end->queue.tag(), track.tag)) {
       record_fault(FaultKind::mismatch, track, end->index);
       return false;
     }

@@ -44,6 +44,8 @@ class HostExecutor {
   HostExecutor& operator=(const HostExecutor&) = delete;
 
   void enqueue(const Job& job);
+  /// Has the open Sends of this buffer to this peer read the rest from a copy.
+  void move_sends(int peer, std::span<const std::byte> from, const std::byte* to);
   [[nodiscard]] bool idle() const { return busy_.empty(); }
   /// Whether it has dropped a job, after a fault or because the journal said stop.
   [[nodiscard]] bool broken() const { return broken_; }
