@@ -48,7 +48,7 @@ if(NOT RISER_PYTHON)
   return()
 endif()
 
-foreach(subject IN ITEMS backend collectives training)
+foreach(subject IN ITEMS backend collectives integrity training)
   add_test(NAME torch-${subject} COMMAND ${RISER_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${subject}_test.py -v)
   set_tests_properties(torch-${subject} PROPERTIES FIXTURES_REQUIRED python-package
     ENVIRONMENT PYTHONPATH=${package} TIMEOUT 900 LABELS sweep)

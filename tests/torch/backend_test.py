@@ -309,7 +309,7 @@ class Faults(RanksTest):
     @on_ranks(1, joins=False)
     def test_a_rank_that_never_joins_is_named(self):
         self.size = 3
-        with self.raises("rank 0 waited 0.2 s .* for rank 1, rank 2"):
+        with self.raises("rank 0 waited 0.2 s .*: rank 1 has not joined; rank 2 has not joined"):
             self.join(seconds=0.2)
 
     @on_ranks(2)

@@ -59,7 +59,8 @@ void run_ranks(const std::function<void(Engine&, int)>& body) {
   std::vector<std::jthread> threads;
   threads.reserve(kRanks);
   for (int rank = 0; rank < kRanks; ++rank)
-    threads.emplace_back([&, rank] { body(*Engine::join({id, rank, kRanks, 120, ""}), rank); });
+    threads.emplace_back(
+        [&, rank] { body(*Engine::join({id, rank, kRanks, 120, ""}, [] {}), rank); });
 }
 
 std::size_t count_in(int round) { return round % 10 == 0 ? 100'000 : round; }

@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "api/torch/work.hpp"
+#include "base/float_mode.hpp"
 
 namespace riser::pytorch {
 
@@ -27,9 +28,9 @@ class Backend final : public c10d::Backend {
   using Time = std::chrono::milliseconds;
 
  public:
-  explicit Backend(const Engine::Membership& membership)
+  Backend(const Engine::Membership& membership, const std::function<void()>& attend)
       : c10d::Backend(membership.rank, membership.size),
-        engine_(translating_errors([&] { return Engine::join(membership); })),
+        engine_(translating_errors([&] { return Engine::join(membership, attend); })),
         timeout_seconds_(membership.timeout_seconds) {}
 
   ~Backend() override { Backend::shutdown(); }
@@ -292,6 +293,7 @@ class Backend final : public c10d::Backend {
 
 inline Backend::Handle Backend::run(Type type, const char* title, Manner manner,
                                     c10::function_ref<void(Draft&)> compose) {
+  const DefaultFloatMode mode;
   Draft draft(rank_, size_);
   translating_errors([&] { compose(draft); });
   auto work = c10::make_intrusive<Work>(rank_, type, title, std::move(draft.used), engine_);
@@ -321,9 +323,11 @@ inline Backend::Handle Backend::allreduce_sparse(List& tensors,
   require_cpu(tensor);
   if (options.reduceOp.op_ != c10d::ReduceOp::SUM) refuse("sparse tensors can only be summed");
   const at::NoGradGuard no_grad;
+  const DefaultFloatMode mode;
   const at::Tensor own = tensor.coalesce();
   const auto gather_all = [&](const List& outputs, const at::Tensor& input) {
     run(Type::ALLGATHER, "riser:sparse_all_reduce", options, [&](Draft& draft) {
+      draft.set_purpose(Purpose::sparse_all_reduce);
       draft.all_gather(draft.out(outputs), draft.in(input));
     })->wait();
   };

@@ -17,7 +17,6 @@ using Op = Reducer::Op;
 using Tensors = Composer::Tensors;
 
 constexpr auto kRefused = ErrorCode::invalid_argument;
-constexpr ElementType kByte{"Byte", Kind::integer, DataType::uint8, 1};
 
 Tensors only(const Tensor& tensor) { return {&tensor, 1}; }
 
@@ -46,6 +45,13 @@ void require_blocks(Tensors tensors, std::size_t blocks, const Tensor& block, co
     if (tensor.count != needed)
       fail(kRefused, "an {} tensor has {} elements, but it needs {}", side, tensor.count, needed);
   }
+}
+
+void require_own_memory(Tensors outputs) {
+  if (!overlap_among(outputs)) return;
+  fail(kRefused,
+       "elements of the output share memory, as after expand() or in a list that repeats a "
+       "tensor; clone it");
 }
 
 /// Nothing for a bitwise operation, which the executors lack.
@@ -94,6 +100,7 @@ void Composer::reduce_scatter(const Tensor& output, Tensors inputs, const Reduce
   if (is_even(inputs) || std::ssize(inputs) != size_)
     return collective(Collective::reduce_scatter, only(output), inputs, output, 0, reducer);
   require_type(inputs, output.element);
+  set_purpose(Purpose::uneven_reduce_scatter);
   std::vector<Tensor> blocks;
   blocks.reserve(size_);
   for (const Tensor& input : inputs) blocks.push_back(apart(input, only(output)));
@@ -112,6 +119,8 @@ void Composer::all_gather(Tensors outputs, const Tensor& input) {
     return collective(Collective::all_gather, outputs, only(input), input);
   require_type(outputs, input.element);
   require_blocks(only(outputs[rank_]), 1, input, "output");
+  require_own_memory(outputs);
+  set_purpose(Purpose::uneven_all_gather);
   const Tensor own = apart(input, outputs);
   for (int root = 0; root < size_; ++root)
     collective(Collective::broadcast, only(outputs[root]), only(own), outputs[root], root);
@@ -132,6 +141,7 @@ void Composer::all_to_all(Tensors outputs, Tensors inputs) {
   }
   require_type(inputs, inputs.front().element);
   require_type(outputs, inputs.front().element);
+  require_own_memory(outputs);
   exchange(outputs, inputs);
 }
 
@@ -150,22 +160,44 @@ void Composer::all_to_all(const Tensor& output, Splits output_splits, const Tens
 void Composer::barrier() {
   const Tensor token{scratch(1), kByte, 1};
   *token.data = {};
+  set_purpose(Purpose::barrier);
   all_reduce(token, {});
 }
 
 void Composer::send(const Tensor& tensor, int peer, int tag) {
   operation_.is_collective = false;
-  const Message message{true, valid_rank(peer, "dst"), tag, readable(only(tensor)).data,
-                        tensor.bytes()};
+  const Message message{true,           valid_rank(peer, "dst"), tag, readable(only(tensor)).data,
+                        tensor.bytes(), tensor.element.name};
   operation_.steps.push_back({.messages = {message}});
 }
 
 void Composer::receive(const Tensor& tensor, std::optional<int> peer, int tag) {
   operation_.is_collective = false;
-  const Message message{false, peer ? valid_rank(*peer, "src") : kAnyRank, tag,
-                        writable(only(tensor)).data, tensor.bytes()};
+  const Message message{false,
+                        peer ? valid_rank(*peer, "src") : kAnyRank,
+                        tag,
+                        writable(only(tensor)).data,
+                        tensor.bytes(),
+                        tensor.element.name};
   operation_.steps.push_back({.messages = {message}});
   end_call();
+}
+
+void Composer::set_purpose(Purpose purpose) {
+  if (purpose_ == Purpose::plain) purpose_ = purpose;
+}
+
+Operation Composer::take() {
+  Call* last = nullptr;
+  for (Operation::Step& step : operation_.steps) {
+    if (!step.call) continue;
+    if (last != nullptr) last->intent.continues = true;
+    last = &*step.call;
+  }
+  operation_.steps.insert(operation_.steps.begin(), std::make_move_iterator(copies_in_.begin()),
+                          std::make_move_iterator(copies_in_.end()));
+  operation_.footprint = std::make_shared<Footprint>(std::move(footprint_));
+  return std::move(operation_);
 }
 
 /// `block` gives the count and the type. A side that this rank ignores is not looked at.
@@ -176,6 +208,7 @@ void Composer::collective(Collective collective, Tensors outputs, Tensors inputs
   const int output_blocks = shape.output_blocks(size_, rank_ == root);
   Call call{collective, nullptr, nullptr, block.count * block.element.parts, block.element.part};
   call.root = root;
+  call.intent = {block.element.content, purpose_};
   const auto op = reducer ? native_op(reducer->op, block.element) : ReduceOp::sum;
 
   Tensor output{nullptr, block.element, 0};
@@ -192,7 +225,18 @@ void Composer::collective(Collective collective, Tensors outputs, Tensors inputs
                           reinterpret_cast<std::intptr_t>(output.data) + shift;
     call.input = in_place ? input.data : apart(input, only(output)).data;
   }
-  validate_buffers(call, validate_shape(call, rank_, size_), false);
+  const Extents extents = validate_shape(call, rank_, size_);
+  validate_buffers(call, extents, false);
+  if (output_blocks != 0 && output.data == outputs.front().data) {
+    // Other work may read a block that stays in place.
+    footprint_.writes.resize(footprint_.writes.size() - outputs.size());
+    const Span whole = span_of(output);
+    for (const Span& part : changed_by(call, extents)) {
+      if (!part.empty())
+        footprint_.writes.push_back(
+            {output.data + (part.begin - whole.begin), kByte, part.end - part.begin});
+    }
+  }
 
   if (op) {
     call.op = *op;
@@ -210,6 +254,9 @@ void Composer::bitwise(Call call, Op op) {
                          call.output != nullptr ? call.block_bytes() : 0);
   std::byte* blocks = scratch(result.size() * size_);
   call.output = blocks;
+  call.intent.purpose = op == Op::band  ? Purpose::bitwise_and
+                        : op == Op::bor ? Purpose::bitwise_or
+                                        : Purpose::bitwise_xor;
   call.collective = call.collective == Collective::all_reduce ? Collective::all_gather
                     : call.collective == Collective::reduce   ? Collective::gather
                                                               : Collective::all_to_all;
@@ -223,13 +270,15 @@ void Composer::bitwise(Call call, Op op) {
 
 /// Its empty call keeps its place among the collectives, so that a mismatch is found.
 void Composer::exchange(Tensors outputs, Tensors inputs) {
-  Operation::Step step{
-      .call = Call{Collective::all_to_all_v, nullptr, nullptr, 0, inputs.front().element.part}};
+  const ElementType& element = inputs.front().element;
+  Call marker{Collective::all_to_all_v, nullptr, nullptr, 0, element.part};
+  marker.intent.content = element.content;
+  Operation::Step step{.call = marker};
   for (int peer = 0; peer < size_; ++peer) {
     const Tensor output = writable(only(outputs[peer]));
     const Tensor input = readable(only(apart(inputs[peer], outputs)));
-    step.messages.push_back({false, peer, 0, output.data, output.bytes()});
-    step.messages.push_back({true, peer, 0, input.data, input.bytes()});
+    step.messages.push_back({false, peer, 0, output.data, output.bytes(), element.name});
+    step.messages.push_back({true, peer, 0, input.data, input.bytes(), element.name});
   }
   operation_.steps.push_back(std::move(step));
   end_call();
@@ -262,18 +311,18 @@ int Composer::valid_rank(std::int64_t rank, const char* name) const {
 }
 
 Tensor Composer::readable(Tensors tensors) {
-  return tensors.size() == 1 && tensors[0].is_contiguous() ? tensors[0] : copy_of(tensors);
+  if (tensors.size() != 1 || !tensors[0].is_contiguous() || written_.overlaps(span_of(tensors[0])))
+    return copy_of(tensors);
+  return footprint_.reads.emplace_back(tensors[0]);
 }
 
 Tensor Composer::writable(Tensors tensors) {
+  require_own_memory(tensors);
+  footprint_.writes.insert(footprint_.writes.end(), tensors.begin(), tensors.end());
   if (tensors.size() == 1 && tensors[0].is_contiguous()) return tensors[0];
   Tensor packed = scratch_for(tensors);
   const std::byte* next = packed.data;
   for (const Tensor& tensor : tensors) {
-    for (const auto& [size, stride] : tensor.axes) {
-      if (size > 1 && stride == 0)
-        fail(kRefused, "elements of an output tensor share memory, as after expand(); clone it");
-    }
     copies_back_.push_back({.local = [next, tensor] { unpack(next, tensor); }});
     next += tensor.bytes();
   }
@@ -284,15 +333,15 @@ Tensor Composer::copy_of(Tensors tensors) {
   Tensor packed = scratch_for(tensors);
   std::byte* next = packed.data;
   for (const Tensor& tensor : tensors) {
-    operation_.steps.push_back({.local = [tensor, next] { pack(tensor, next); }});
+    footprint_.reads.push_back(tensor);
+    copies_in_.push_back({.local = [tensor, next] { pack(tensor, next); }});
     next += tensor.bytes();
   }
   return packed;
 }
 
 Tensor Composer::apart(const Tensor& input, Tensors outputs) {
-  const auto overlaps = [&](const Tensor& output) { return may_overlap(input, output); };
-  return std::ranges::any_of(outputs, overlaps) ? copy_of(only(input)) : input;
+  return overlap(only(input), outputs) ? copy_of(only(input)) : input;
 }
 
 Tensor Composer::scratch_for(Tensors tensors) {
@@ -308,6 +357,8 @@ std::byte* Composer::scratch(std::uint64_t bytes) {
 void Composer::end_call() {
   std::ranges::move(copies_back_, std::back_inserter(operation_.steps));
   copies_back_.clear();
+  for (; ended_writes_ < footprint_.writes.size(); ++ended_writes_)
+    written_.add(span_of(footprint_.writes[ended_writes_]));
 }
 
 }  // namespace riser::pytorch

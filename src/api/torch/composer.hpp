@@ -17,7 +17,8 @@ struct Reducer {
 };
 
 /// Checks the arguments of PyTorch's calls, and appends their steps to one operation. It copies
-/// only tensors that are not contiguous, that come as a list, or that overlap.
+/// only tensors that are not contiguous, that come as a list, or that overlap. Every input is read
+/// as it was before the operation, even if an earlier call of the operation writes there.
 class Composer {
  public:
   /// Either one tensor that holds a block for each rank, or a tensor for each.
@@ -44,7 +45,10 @@ class Composer {
   void send(const Tensor& tensor, int peer, int tag);
   void receive(const Tensor& tensor, std::optional<int> peer, int tag);
 
-  [[nodiscard]] Operation take() { return std::move(operation_); }
+  /// Tells the calls from here on from the program's own of the same kind. The first purpose stays.
+  void set_purpose(Purpose purpose);
+
+  [[nodiscard]] Operation take();
 
  private:
   void collective(Collective collective, Tensors outputs, Tensors inputs, const Tensor& block,
@@ -68,7 +72,12 @@ class Composer {
   int rank_;
   int size_;
   Operation operation_;
+  Purpose purpose_ = Purpose::plain;
+  std::vector<Operation::Step> copies_in_;  ///< They run before all other steps.
   std::vector<Operation::Step> copies_back_;
+  Footprint footprint_;
+  SpanSet written_;  ///< By the calls that have ended, which made the first `ended_writes_`.
+  std::size_t ended_writes_ = 0;
 };
 
 }  // namespace riser::pytorch

@@ -53,16 +53,30 @@ inline std::optional<DataType> native_type(at::ScalarType type) {
   return std::nullopt;
 }
 
+/// For a type that travels as bytes.
+inline Content content_of(at::ScalarType type) {
+  static constexpr std::pair<at::ScalarType, Content> kContents[] = {
+      {at::kShort, Content::int16},
+      {at::kUInt16, Content::uint16},
+      {at::kFloat8_e4m3fnuz, Content::float8_e4m3_fnuz},
+      {at::kFloat8_e5m2fnuz, Content::float8_e5m2_fnuz}};
+  for (const auto& [theirs, ours] : kContents) {
+    if (theirs == type) return ours;
+  }
+  return Intent::content_of_code(static_cast<std::uint64_t>(type));
+}
+
 inline ElementType element_of(at::ScalarType type) {
   using enum ElementType::Kind;
   const std::string_view name = c10::toString(type);
   const bool is_integer = c10::isIntegralType(type, false);
-  if (type == at::kBool) return {name, boolean, DataType::uint8, 1};
+  if (type == at::kBool) return {name, boolean, DataType::uint8, 1, Content::boolean};
   if (const auto native = native_type(type))
     return {name, is_integer ? integer : floating, *native, 1};
-  if (const auto part = native_type(c10::toRealValueType(type))) return {name, complex, *part, 2};
+  if (const auto part = native_type(c10::toRealValueType(type)))
+    return {name, complex, *part, 2, Content::complex};
   return {name, is_integer ? integer_bytes : bytes, DataType::uint8,
-          static_cast<std::uint32_t>(c10::elementSize(type))};
+          static_cast<std::uint32_t>(c10::elementSize(type)), content_of(type)};
 }
 
 inline void require_cpu(const at::Tensor& tensor) {

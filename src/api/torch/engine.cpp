@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
+#include "api/torch/members.hpp"
 #include "api/torch/runner.hpp"
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
 #include "exec/host/drive.hpp"
@@ -16,6 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr double kSettlingSeconds = 1;
 constexpr auto kPollingTime = 500us;
+constexpr auto kAttendingTime = 2ms;
 
 /// Thrown through drive(), which otherwise returns only when all calls have finished.
 struct TurnIsOver {};
@@ -23,16 +27,22 @@ struct TurnIsOver {};
 struct Engines {
   std::mutex mutex;
   std::vector<std::weak_ptr<Engine>> all;
+  std::weak_ptr<Engine> default_group;
 };
 
 thread_local bool driving_here = false;
 
-std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership) {
+std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership,
+                                   const std::stop_token& aborted) {
   constexpr std::size_t kBytes = JobId::kEncodedBytes;
   if (membership.id.size() != kBytes)
     fail(ErrorCode::invalid_argument, "the id has {} bytes, not {}", membership.id.size(), kBytes);
   const JobId id = JobId::decode(std::as_bytes(std::span(membership.id)).first<kBytes>());
-  const Origin origin{.name = membership.name};
+  const Origin origin{.name = membership.name,
+                      .aborted = aborted,
+                      .check_parent = [members = membership.members, since = board_time()] {
+                        Engine::require_members(members, seconds_since(since));
+                      }};
   Settings settings;
   try {
     settings = Settings::from_environment();
@@ -48,40 +58,88 @@ std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership) {
 }  // namespace
 
 std::string Engine::new_id() {
+  const DefaultFloatMode mode;
   std::array<std::byte, JobId::kEncodedBytes> bytes{};
   JobId::create_open().encode(bytes);
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-std::shared_ptr<Engine> Engine::join(const Membership& membership) {
-  // A forked child lacks the threads that its copy would wait for.
-  std::shared_ptr<Engine> engine(new Engine(membership), [](Engine* made) {
-    if (!made->is_inherited()) delete made;
+std::shared_ptr<Engine> Engine::join(const Membership& membership,
+                                     const std::function<void()>& attend) {
+  const DefaultFloatMode mode;
+  std::stop_source impatience;
+  std::packaged_task<std::shared_ptr<Engine>()> start([&] {
+    // A forked child lacks the threads that its copy would wait for.
+    return std::shared_ptr<Engine>(new Engine(membership, impatience.get_token()),
+                                   [](Engine* made) {
+                                     if (!made->is_inherited()) delete made;
+                                   });
   });
+  std::future<std::shared_ptr<Engine>> started = start.get_future();
+  std::thread starter = start_thread("riser-start", std::ref(start));
+  try {
+    do {
+      attend();
+    } while (started.wait_for(kAttendingTime) != std::future_status::ready);
+  } catch (...) {
+    impatience.request_stop();
+    starter.join();
+    throw;
+  }
+  starter.join();
+  std::shared_ptr<Engine> engine = started.get();
+
   auto& engines = process_wide<Engines>();
   const std::scoped_lock lock(engines.mutex);
   std::erase_if(engines.all, std::mem_fn(&std::weak_ptr<Engine>::expired));
   engines.all.push_back(engine);
+  if (membership.members.empty()) engines.default_group = engine;
   return engine;
 }
 
-void Engine::settle_all() {
+void Engine::require_members(std::span<const int> members, double waited_seconds) {
+  if (members.empty()) return;
+  auto& engines = process_wide<Engines>();
+  Lock lock(engines.mutex);
+  const std::shared_ptr<Engine> world = engines.default_group.lock();
+  lock.unlock();
+  if (!world) return;
+  const DefaultFloatMode mode;
+  const Lock world_lock(world->mutex_);
+  if (const Rank* rank = world->rank_.get()) {
+    require_coming(rank->control_channel().watchdog().board(), rank->rank(), members,
+                   waited_seconds);
+  }
+}
+
+void Engine::settle_all(bool is_patient) {
+  const DefaultFloatMode mode;
   auto& engines = process_wide<Engines>();
   const std::scoped_lock lock(engines.mutex);
-  const Deadline deadline(kSettlingSeconds);
+  std::vector<std::shared_ptr<Engine>> live;
   for (const std::weak_ptr<Engine>& known : engines.all) {
-    for (const auto engine = known.lock(); engine && engine->is_busy();) {
-      if (deadline.passed()) engine->abort();
-      std::this_thread::sleep_for(kPollingTime);
+    if (auto engine = known.lock()) live.push_back(std::move(engine));
+  }
+  for (const auto& engine : live) engine->is_exiting_ = true;
+  const auto any = [&](auto test) { return std::ranges::any_of(live, test); };
+  for (Deadline deadline(kSettlingSeconds); any(&Engine::is_busy);
+       std::this_thread::sleep_for(kAttendingTime)) {
+    if (!deadline.passed()) {
+      if (is_patient && any(&Engine::owes_peers) && !any(&Engine::holds_up_a_peer))
+        deadline = Deadline(kSettlingSeconds);
+      continue;
+    }
+    for (const auto& engine : live) {
+      if (engine->is_busy()) engine->abort();
     }
   }
 }
 
 bool Engine::is_driving_here() { return driving_here; }
 
-Engine::Engine(const Membership& membership)
+Engine::Engine(const Membership& membership, const std::stop_token& aborted)
     : generation_(fork_generation()),
-      rank_(join_on_host(membership)),
+      rank_(join_on_host(membership, aborted)),
       runner_(std::make_unique<Runner>(*rank_)),
       thread_(start_thread("riser-torch", [this] { serve(); })) {}
 
@@ -91,6 +149,7 @@ void Engine::submit(Operation operation, bool will_help) {
   require_own_process();
   Lock lock(mutex_);
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
+  open_work_.add(operation);
   inbox_.push_back(std::move(operation));
   if (driving_) return rank_->dispatcher().host_executor()->doorbell().ring();
   lock.unlock();
@@ -99,18 +158,21 @@ void Engine::submit(Operation operation, bool will_help) {
 
 void Engine::help(const std::atomic<bool>& ended) {
   require_own_process();
+  const DefaultFloatMode mode;
   Lock lock(mutex_);
   if (!driving_ && !closed_) take_turn(lock, [&] { return ended || closed_; });
 }
 
 void Engine::abort() {
   if (is_inherited()) return;
+  const DefaultFloatMode mode;
   const Lock lock(mutex_);
   if (rank_) rank_->abort();
 }
 
 void Engine::close() {
   if (is_inherited()) return;
+  const DefaultFloatMode mode;
   std::call_once(closing_, [&] {
     Lock lock(mutex_);
     closed_ = true;
@@ -144,6 +206,20 @@ bool Engine::is_busy() {
   return driving_ || has_work();
 }
 
+bool Engine::holds_up_a_peer() {
+  const Lock lock(mutex_);
+  if (!rank_) return false;
+  const Board& board = rank_->control_channel().watchdog().board();
+  for (int peer = 0; peer < board.size(); ++peer) {
+    if (is_out(board.seat(peer))) continue;
+    for (const Engagement& open : open_engagements(board, peer)) {
+      if (std::ranges::count(awaited(board, open), rank_->rank(), &Engagement::rank) != 0)
+        return true;
+    }
+  }
+  return false;
+}
+
 void Engine::serve() {
   for (Lock lock(mutex_);;) {
     turn_is_free_.wait(lock, [&] { return closed_ || (!driving_ && has_work()); });
@@ -166,6 +242,7 @@ void Engine::take_turn(Lock& lock, const Enough& enough) {
   lock.lock();
   driving_ = driving_here = false;
   unfinished_ = !runner_->idle();
+  if (!unfinished_) owes_peers_ = false;
   if (closed_ || has_work()) turn_is_free_.notify_all();
 }
 
@@ -173,7 +250,9 @@ void Engine::drive_until(const Enough& enough) {
   HostExecutor* executor = rank_->dispatcher().host_executor();
   const auto goes_on = [&] {
     admit();
+    if (is_exiting_) runner_->begin_closing();
     runner_->poll();
+    if (is_exiting_) owes_peers_ = runner_->owes_peers();
     return !runner_->idle() && !enough();
   };
   const IdleHook attend = [&] {

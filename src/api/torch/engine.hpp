@@ -3,9 +3,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <thread>
 
+#include "api/torch/open_work.hpp"
 #include "api/torch/operation.hpp"
 
 namespace riser {
@@ -28,13 +30,19 @@ class Engine {
     int size;
     double timeout_seconds;
     std::string name;
+    std::vector<int> members = {};  ///< As ranks of the default group. None for that itself.
   };
 
   static std::string new_id();
-  /// Collective.
-  static std::shared_ptr<Engine> join(const Membership& membership);
-  /// Gives every engine's operations a moment to end, and then aborts them.
-  static void settle_all();
+  /// Collective. It calls `attend` while it waits, and gives up if that throws.
+  static std::shared_ptr<Engine> join(const Membership& membership,
+                                      const std::function<void()>& attend);
+  /// Fails if the default group, where that is Riser's, shows that one of these will never join.
+  static void require_members(std::span<const int> members, double waited_seconds);
+  /// For a process that exits. It gives every engine's operations a moment to end, and then aborts
+  /// them. `is_patient` waits longer for collectives and sends, but not while a peer waits for a
+  /// call that this process has not made.
+  static void settle_all(bool is_patient);
   /// Whether this thread is driving a rank, and so must not wait for anything else.
   static bool is_driving_here();
 
@@ -55,13 +63,15 @@ class Engine {
   using Lock = std::unique_lock<std::mutex>;
   using Enough = std::function<bool()>;
 
-  explicit Engine(const Membership& membership);
+  Engine(const Membership& membership, const std::stop_token& aborted);
   ~Engine();
 
   [[nodiscard]] bool is_inherited() const;
   void require_own_process() const;
   [[nodiscard]] bool has_work() const { return unfinished_ || !inbox_.empty(); }
   [[nodiscard]] bool is_busy();
+  [[nodiscard]] bool owes_peers() const { return owes_peers_; }
+  [[nodiscard]] bool holds_up_a_peer();
   void serve();
   void take_turn(Lock& lock, const Enough& enough);
   void drive_until(const Enough& enough);
@@ -72,9 +82,12 @@ class Engine {
   std::unique_ptr<Runner> runner_;  ///< Belongs to the thread whose turn it is.
   std::once_flag closing_;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> is_exiting_ = false;
+  std::atomic<bool> owes_peers_ = false;  ///< The driving thread sets it while the process exits.
 
   std::mutex mutex_;  ///< Guards what follows, and the end of the rank's life.
   std::condition_variable turn_is_free_;
+  OpenWork open_work_;
   std::vector<Operation> inbox_;
   bool driving_ = false;
   bool unfinished_ = false;  ///< The last turn left operations in the runner.

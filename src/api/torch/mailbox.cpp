@@ -17,6 +17,28 @@ Call receive_call(int peer, void* data, std::uint64_t bytes) {
 
 }  // namespace
 
+Mailbox::Envelope Mailbox::Envelope::of(const Message& message) {
+  Envelope envelope{message.tag, message.bytes, {}};
+  message.type.copy(envelope.type.data(), envelope.type.size());
+  return envelope;
+}
+
+std::optional<Error> Mailbox::Envelope::misfit(int sender, const Message& receive) const {
+  if (bytes != receive.bytes) {
+    return Error(ErrorCode::invalid_argument,
+                 formatted("rank {} sent {} bytes, but the tensor for them has {}", sender, bytes,
+                           receive.bytes));
+  }
+  if (type == of(receive).type) return std::nullopt;
+  const std::string sent = printable(type);
+  // A program may pass any tensor on as its bytes.
+  if (tag >= kLeastProgramTag && (sent == kByte.name || receive.type == kByte.name))
+    return std::nullopt;
+  return Error(ErrorCode::invalid_argument,
+               formatted("rank {} sent elements of type {}, but the tensor for them has type {}",
+                         sender, sent, receive.type));
+}
+
 void Mailbox::start(const Message& message, Then then) {
   if (message.sends) return send(message, std::move(then));
   Receive receive{message, std::move(then)};
@@ -30,7 +52,7 @@ void Mailbox::start(const Message& message, Then then) {
 }
 
 void Mailbox::send(const Message& message, Then then) {
-  const auto envelope = std::make_shared<Envelope>(Envelope{message.tag, message.bytes});
+  const auto envelope = std::make_shared<Envelope>(Envelope::of(message));
   if (message.peer == channels_.rank().rank()) {
     Parcel parcel = make_parcel(message.peer, *envelope);
     std::copy_n(message.data, message.bytes, parcel.data.get());
@@ -87,7 +109,7 @@ void Mailbox::open_envelope(int peer) {
   const Envelope envelope = inlets_[peer].envelope;
   const auto receive = std::ranges::find_if(
       waiting_, [&](const Receive& each) { return each.wants(peer, envelope.tag); });
-  if (receive != waiting_.end() && receive->message.bytes == envelope.bytes) {
+  if (receive != waiting_.end() && !envelope.misfit(peer, receive->message)) {
     channels_.start(receive_call(peer, receive->message.data, envelope.bytes),
                     [this, peer, then = std::move(receive->then)] {
                       inlets_[peer].busy = false;
@@ -122,10 +144,8 @@ Mailbox::Parcel Mailbox::make_parcel(int peer, Envelope envelope) {
 
 bool Mailbox::deliver(const Parcel& parcel, const Receive& receive) {
   const Message& message = receive.message;
-  if (parcel.envelope.bytes != message.bytes) {
-    receive.then({Error(ErrorCode::invalid_argument,
-                        formatted("rank {} sent {} bytes, but the tensor for them has {}",
-                                  parcel.peer, parcel.envelope.bytes, message.bytes))});
+  if (auto error = parcel.envelope.misfit(parcel.peer, message)) {
+    receive.then({std::move(error)});
     return false;
   }
   std::copy_n(parcel.data.get(), message.bytes, message.data);

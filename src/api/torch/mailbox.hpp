@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 
 #include "api/torch/channels.hpp"
@@ -29,6 +30,11 @@ class Mailbox {
   struct Envelope {
     std::int64_t tag;
     std::uint64_t bytes;
+    std::array<char, 16> type;  ///< As much of its name as fits.
+
+    static Envelope of(const Message& message);
+    /// Why this receive cannot take the message, if it cannot.
+    [[nodiscard]] std::optional<Error> misfit(int sender, const Message& receive) const;
   };
 
   struct Inlet {

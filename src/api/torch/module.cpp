@@ -1,6 +1,7 @@
 // The Python module riser._backend. PyTorch's headers are slow to compile, so this is the only
 // translation unit that includes them.
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include "api/torch/backend.hpp"
 
@@ -11,17 +12,27 @@ namespace {
 
 pybind11::bytes new_id() { return translating_errors(Engine::new_id); }
 
+/// Calls `attend` until all ranks have joined.
 c10::intrusive_ptr<c10d::Backend> join(std::string id, int rank, int size, double timeout_seconds,
-                                       std::string name) {
+                                       std::string name, std::vector<int> members,
+                                       const pybind11::function& attend) {
   const pybind11::gil_scoped_release unlocked;
-  return c10::make_intrusive<Backend>(
-      Engine::Membership{std::move(id), rank, size, timeout_seconds, std::move(name)});
+  return c10::make_intrusive<Backend>(Engine::Membership{std::move(id), rank, size, timeout_seconds,
+                                                         std::move(name), std::move(members)},
+                                      [&] {
+                                        const pybind11::gil_scoped_acquire locked;
+                                        attend();
+                                      });
+}
+
+void require_members(const std::vector<int>& members, double waited_seconds) {
+  translating_errors([&] { Engine::require_members(members, waited_seconds); });
 }
 
 /// Python kills a thread that asks for its lock during finalisation, so none may be left that will.
-void settle() {
+void settle(bool is_patient) {
   const pybind11::gil_scoped_release unlocked;
-  Engine::settle_all();
+  Engine::settle_all(is_patient);
   settle_callbacks();
 }
 
@@ -31,5 +42,6 @@ void settle() {
 PYBIND11_MODULE(_backend, module) {
   module.def("new_id", riser::pytorch::new_id);
   module.def("join", riser::pytorch::join);
+  module.def("require_members", riser::pytorch::require_members);
   module.def("settle", riser::pytorch::settle);
 }

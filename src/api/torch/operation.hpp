@@ -1,17 +1,21 @@
 // One call of PyTorch's, as the steps that carry it out.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "api/torch/tensor.hpp"
 #include "exec/call.hpp"
 
 namespace riser::pytorch {
 
 inline constexpr int kAnyRank = -1;
+inline constexpr std::int64_t kLeastProgramTag = std::numeric_limits<int>::min();
 
 using Scratch = std::unique_ptr<std::byte[]>;
 
@@ -21,6 +25,13 @@ struct Message {
   std::int64_t tag;
   std::byte* data;
   std::uint64_t bytes;
+  std::string_view type;
+};
+
+/// The program's memory that an operation uses.
+struct Footprint {
+  std::vector<Tensor> reads;
+  std::vector<Tensor> writes;
 };
 
 struct Outcome {
@@ -38,6 +49,8 @@ struct Operation {
 
   std::vector<Step> steps;
   std::vector<Scratch> scratch;
+  /// Dropped just before `on_end` is called.
+  std::shared_ptr<const Footprint> footprint;
   /// Collectives run one after another. Sends and receives run beside them, and beside each other.
   bool is_collective = true;
   /// A limit from its start to its end, if not 0.
@@ -47,6 +60,12 @@ struct Operation {
   const std::atomic<bool>* awaited = nullptr;
   /// Called once, on any thread, when the buffers are no longer used. It must not block or throw.
   std::function<void(const Outcome&)> on_end;
+
+  /// Of a send or a receive.
+  [[nodiscard]] const Message& message() const {
+    const auto has_message = [](const Step& step) { return !step.messages.empty(); };
+    return std::ranges::find_if(steps, has_message)->messages.front();
+  }
 };
 
 }  // namespace riser::pytorch

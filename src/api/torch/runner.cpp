@@ -1,19 +1,11 @@
 #include "api/torch/runner.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
 
 namespace riser::pytorch {
-namespace {
-
-/// Of a send or a receive.
-const Message& message_of(const Operation& operation) {
-  const auto has_message = [](const Operation::Step& step) { return !step.messages.empty(); };
-  return std::ranges::find_if(operation.steps, has_message)->messages.front();
-}
-
-}  // namespace
 
 Runner::Runner(Rank& rank) : channels_(rank), mailbox_(channels_) {
   // Its clock starts again whenever any call moves.
@@ -27,9 +19,10 @@ void Runner::add(Operation operation) {
 void Runner::poll() {
   for (bool moved = true; moved;) {
     moved = channels_.poll();
-    while (!collectives_.empty() && advance(collectives_.front(), moved)) collectives_.pop_front();
+    // Messages come first, so that a send has started before later work changes its tensor.
     for (auto running = messages_.begin(); running != messages_.end();)
       running = advance(*running, moved) ? messages_.erase(running) : std::next(running);
+    while (!collectives_.empty() && advance(collectives_.front(), moved)) collectives_.pop_front();
   }
   if (idle()) return;
   channels_.require_working();
@@ -40,13 +33,13 @@ void Runner::fail_all(const Error& error) {
   channels_.forget();
   mailbox_.forget();
   for (std::list<Running>* list : {&collectives_, &messages_}) {
-    for (; !list->empty(); list->pop_front()) list->front().operation.on_end({error});
+    for (; !list->empty(); list->pop_front()) list->front().end({error});
   }
 }
 
 bool Runner::owes_peers() const {
   return !collectives_.empty() || std::ranges::any_of(messages_, [](const Running& running) {
-    return message_of(running.operation).sends;
+    return running.operation.message().sends;
   });
 }
 
@@ -59,13 +52,39 @@ bool Runner::advance(Running& running, bool& moved) {
   while (running.open_parts == 0) {
     moved = true;
     if (running.outcome.error || running.next_step == operation.steps.size()) {
-      operation.on_end(running.outcome);
+      running.end(running.outcome);
       return true;
     }
+    if (running.next_step == 0) copy_sends_from(operation.footprint->writes);
     start_step(running, operation.steps[running.next_step++]);
   }
   if (running.deadline && running.deadline->passed()) time_out(running);
   return false;
+}
+
+void Runner::Running::end(const Outcome& result) {
+  operation.footprint.reset();
+  operation.on_end(result);
+}
+
+void Runner::copy_sends_from(std::span<const Tensor> tensors) {
+  if (tensors.empty()) return;
+  // The executor cannot tell sends of one buffer apart, so they share a copy.
+  std::map<std::pair<std::byte*, std::uint64_t>, std::shared_ptr<std::byte[]>> copies;
+  for (Running& send : messages_) {
+    const Message& message = send.operation.message();
+    const Tensor sent{message.data, kByte, message.bytes};
+    if (!message.sends || send.open_parts == 0 || send.copy || !overlap({&sent, 1}, tensors))
+      continue;
+    std::shared_ptr<std::byte[]>& copy = copies[{message.data, message.bytes}];
+    if (!copy) {
+      copy = std::make_shared_for_overwrite<std::byte[]>(message.bytes);
+      std::copy_n(message.data, message.bytes, copy.get());
+    }
+    send.copy = copy;
+    channels_.rank().dispatcher().host_executor()->move_sends(
+        message.peer, {message.data, message.bytes}, copy.get());
+  }
 }
 
 void Runner::start_step(Running& running, const Operation::Step& step) {
@@ -94,7 +113,7 @@ void Runner::time_out(const Running& running) const {
   const std::string waited = formatted("rank {} waited {} s", rank, running.deadline->seconds());
   std::vector<Engagement> open = open_engagements(board, rank);
   if (!running.operation.is_collective) {
-    const Message& message = message_of(running.operation);
+    const Message& message = running.operation.message();
     if (message.peer == kAnyRank || message.peer == rank) {
       fail(ErrorCode::remote, "{} in recv from {} with tag {}", waited,
            message.peer == rank ? "itself" : "any rank", message.tag);

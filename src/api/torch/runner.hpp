@@ -32,10 +32,15 @@ class Runner {
     std::size_t open_parts = 0;
     std::optional<Deadline> deadline = {};
     Outcome outcome = {};
+    std::shared_ptr<std::byte[]> copy = {};  ///< What a send reads in place of its tensor.
+
+    void end(const Outcome& result);
   };
 
   /// Says whether it has ended.
   bool advance(Running& running, bool& moved);
+  /// Open sends from this memory go on from copies, so that it may change.
+  void copy_sends_from(std::span<const Tensor> tensors);
   void start_step(Running& running, const Operation::Step& step);
   [[noreturn]] void time_out(const Running& running) const;
 
@@ -44,7 +49,7 @@ class Runner {
   std::list<Running> collectives_;
   std::list<Running> messages_;
   bool closing_ = false;
-  /// Each collective's messages get a new tag, out of the range of the program's.
+  /// Each collective's messages get a new tag, below kLeastProgramTag.
   std::int64_t collective_tag_ = std::numeric_limits<std::int64_t>::min();
 };
 

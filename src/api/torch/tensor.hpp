@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "base/vocabulary.hpp"
+#include "comm/spans.hpp"
 
 namespace riser::pytorch {
 
@@ -18,9 +20,12 @@ struct ElementType {
   Kind kind;
   DataType part;
   std::uint32_t parts;
+  Content content = Content::plain;
 
   [[nodiscard]] std::size_t bytes() const { return parts * element_bytes(part); }
 };
+
+inline constexpr ElementType kByte{"Byte", ElementType::Kind::integer, DataType::uint8, 1};
 
 struct Tensor {
   struct Axis {
@@ -37,8 +42,14 @@ struct Tensor {
   [[nodiscard]] std::uint64_t bytes() const { return count * element.bytes(); }
 };
 
-/// Whether the two tensors' spans of memory meet, even if their elements interleave.
-bool may_overlap(const Tensor& one, const Tensor& other);
+/// From its first byte to its last, with the gaps between.
+Span span_of(const Tensor& tensor);
+
+/// Whether a byte belongs to one of the first and one of the second. Tensors that only interleave,
+/// such as two columns, do not overlap.
+bool overlap(std::span<const Tensor> some, std::span<const Tensor> others);
+/// Whether a byte belongs to two of the elements, in one tensor or in two.
+bool overlap_among(std::span<const Tensor> tensors);
 
 /// These go in the order of the indices, since ranks may lay one shape out differently.
 void pack(const Tensor& tensor, std::byte* packed);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "watch/board.hpp"
+
+namespace riser::pytorch {
+
+/// Until a rank has joined a new group, only the default group's board shows what becomes of it.
+/// Fails if that says that one of `members` will never come. `rank` has waited so long for them.
+void require_coming(const Board& world, int rank, std::span<const int> members,
+                    double waited_seconds);
+
+}  // namespace riser::pytorch

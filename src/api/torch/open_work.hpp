@@ -1,0 +1,32 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "api/torch/operation.hpp"
+
+namespace riser::pytorch {
+
+/// The memory that a group's unfinished collectives and receives use. Sends need no entry, since
+/// the Runner copies one whose tensor is about to change.
+class OpenWork {
+ public:
+  /// Fails if the operation would run beside another, and one changes memory that the other uses.
+  /// Waiting for the other instead could deadlock.
+  void add(const Operation& operation);
+
+ private:
+  using Entry = std::weak_ptr<const Footprint>;
+
+  struct Receive {
+    Entry footprint;
+    int peer;
+    std::int64_t tag;
+  };
+
+  std::deque<Entry> collectives_;
+  std::vector<Receive> receives_;
+};
+
+}  // namespace riser::pytorch
