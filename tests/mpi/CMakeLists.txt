@@ -13,7 +13,7 @@ function(riser_mpi_test name mpi launcher shim foreign_shim)
   add_executable(${name}-linked-solver $<TARGET_OBJECTS:${name}-solver-object>)
   target_link_libraries(${name}-linked-solver PRIVATE ${shim} ${mpi})
 
-  add_executable(${name}-scenarios random_calls.cpp scenarios.cpp)
+  add_executable(${name}-scenarios agreement.cpp random_calls.cpp scenarios.cpp)
   target_link_libraries(${name}-scenarios PRIVATE riser_options riser ${mpi} Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${name}-scenarios PRIVATE -O1)
   add_dependencies(${name}-scenarios ${name}-solver ${name}-linked-solver vgpu)

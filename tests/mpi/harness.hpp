@@ -84,4 +84,8 @@ class Memory {
 /// Compares each call's whole buffers with those of the same call through PMPI.
 void run_random_calls(unsigned seed, int calls);
 
+void matching_types();
+void differing_types();
+void one_call_is_empty();
+
 }  // namespace riser::test

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import unittest
 from collections import Counter, defaultdict
 
@@ -184,6 +185,10 @@ class Calls(Case):
         self.assertEqual(set(job.counts[0]["MPI_Allreduce"]), {"host"})
         self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 1})
 
+    @on_one_mpi
+    def test_the_callers_rounding_mode_changes_no_result(self):
+        self.assert_allreduces(self.play("rounding_modes"), host=1)
+
     def test_threads(self):
         self.assert_allreduces(self.play("threads"), host=60)
 
@@ -206,6 +211,14 @@ class Cards(Case):
         self.assertEqual(job.counts[0]["MPI_Allreduce"], {"host": 6})
         self.assertEqual(job.counts[1]["MPI_Allreduce"], {"host": 3, "staged": 3})
 
+    def test_a_runtime_that_cannot_be_used_leaves_all_to_mpi(self):
+        with tempfile.TemporaryDirectory() as folder:
+            runtime = f"{folder}/libamdhip64.so.6"
+            subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", runtime], check=True)
+            job = self.play("add_up", preload=f"{SHIM}:{runtime}", warnings=1)
+        self.assert_allreduces(job, communicator=3)
+        self.assertRegex(job.warnings[0], "left to MPI: cannot tell which buffers are on cards")
+
     def test_buffers_on_another_card_stage(self):
         self.assert_allreduces(self.play("change_of_card", **CARDS), cards=2, staged=1)
 
@@ -219,6 +232,22 @@ class Errors(Case):
         self.assertIn(
             "MPI_Scatter: the root sends blocks of 8 bytes, but receives blocks of 4", job.log
         )
+
+    def test_types_must_match_as_mpi_defines_it(self):
+        job = self.play("matching_types", "differing_types", "one_call_is_empty", warnings=None)
+        self.assertEqual(job.counts[0]["MPI_Allgather"], {"host": 14})
+        self.assertRegex(job.log, "the ranks disagree: .*holding 32-bit integers")
+        self.assertRegex(job.log, "MPI_Allgather: rank . sends double, but receives float")
+        self.assertRegex(job.log, "the ranks disagree: .*for a call that is passed on to MPI")
+
+    @on_one_mpi
+    def test_types_must_match_on_cards(self):
+        job = self.play("own_cards", "matching_types", "differing_types", warnings=None, **CARDS)
+        self.assertGreater(job.counts[0]["MPI_Allgather"]["cards"], 0)
+
+    def test_a_rank_that_finalizes_is_named(self):
+        job = self.play("early_finalize", warnings=None)
+        self.assertRegex(job.log, r"rank 1 \(process \d+\) has left.* cannot complete broadcast")
 
     def test_errors_are_fatal_by_default(self):
         job = Job("SCENARIOS", "fatal")

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <climits>
 #include <cstdint>
 #include <map>
@@ -298,6 +299,26 @@ void absence() {
   MPI_Comm_free(&comm);
 }
 
+/// Rank 1 goes on to MPI_Finalize, which waits for rank 0.
+void early_finalize() {
+  add_up(with_handler(MPI_COMM_WORLD));
+  int value = 0;
+  if (rank_in() == 0)
+    REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, MPI_COMM_WORLD)) == MPI_ERR_OTHER);
+}
+
+void rounding_modes() {
+  const int mode = rank_in() == 0 ? FE_UPWARD : FE_DOWNWARD;
+  std::array<double, 2> values{1, 1};
+  if (rank_in() == 1) values = {0x1p-60, -0x1p-60};
+  std::fesetround(mode);
+  MPI_Allreduce(MPI_IN_PLACE, values.data(), 2, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  REQUIRE((values == std::array<double, 2>{1, 1}));
+  const volatile double tiny = rank_in() == 0 ? 0x1p-60 : -0x1p-60;
+  REQUIRE(1 + tiny != 1);
+  std::fesetround(FE_TONEAREST);
+}
+
 /// Threads make calls at once, in another order on each rank, and make and free communicators.
 void threads() {
   std::vector<MPI_Comm> comms{duplicate(), duplicate(), duplicate()};
@@ -439,7 +460,9 @@ void run_scenario(const std::string& name) {
       {"bad_arguments", bad_arguments},
       {"callbacks", callbacks},
       {"change_of_card", change_of_card},
+      {"differing_types", differing_types},
       {"disagreements", disagreements},
+      {"early_finalize", early_finalize},
       {"fatal", [] { disagree(MPI_COMM_WORLD); }},
       {"freed", freed},
       {"helper", helper},
@@ -447,14 +470,17 @@ void run_scenario(const std::string& name) {
       {"lay_cable", lay_cable},
       {"long_lived", long_lived},
       {"many", many},
+      {"matching_types", matching_types},
       {"mixed_count_widths", mixed_count_widths},
       {"odd_types", odd_types},
+      {"one_call_is_empty", one_call_is_empty},
       {"own_cards", [] { use_card(rank_in()); }},
       {"one_card", [] { use_card(0); }},
       {"card_on_rank_1", [] { rank_in() == 1 ? use_card(0) : void(); }},
       {"part_ways", part_ways},
       {"progress", progress},
       {"read_only_roots", read_only_roots},
+      {"rounding_modes", rounding_modes},
       {"short_lived", short_lived},
       {"signs", signs},
       {"threads", threads}};

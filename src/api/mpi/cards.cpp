@@ -8,7 +8,6 @@
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
-#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "base/shared_library.hpp"
 #include "hip/resources.hpp"
@@ -34,8 +33,14 @@ bool is_host_forced() try {
   return false;  // The first communicator to start reports it.
 }
 
+/// Why the program's runtime cannot be asked where buffers lie. It is never freed.
+std::atomic<const Error*> runtime_failure{nullptr};
+
 bool runtime_has_cards() try { return hip::card_count() > 0; } catch (const Error& error) {
-  log(LogLevel::warn, "MPI buffers are all taken for host memory: {}", error.what());
+  runtime_failure = new Error(
+      error.code(), formatted("cannot tell which buffers are on cards (set RISER_DEVICE=host if "
+                              "none is): {}",
+                              error.what()));
   return false;
 }
 
@@ -69,6 +74,10 @@ bool has_cards() {
   }
   static const bool answer = runtime_has_cards();
   return answer;
+}
+
+void require_known_buffers() {
+  if (const Error* failure = runtime_failure) throw Error(failure->code(), failure->what());
 }
 
 std::optional<int> card_of(const void* address) {

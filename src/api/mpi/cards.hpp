@@ -10,6 +10,8 @@ namespace riser::mpi {
 /// Whether the program has loaded a HIP runtime by now, and that has a card. It never loads one:
 /// a program without it has no card buffers, and may yet bring a runtime of its own.
 bool has_cards();
+/// Fails if has_cards() has found a runtime that Riser cannot use. Any buffer may then be a card's.
+void require_known_buffers();
 
 /// The card whose VRAM this is. Pinned and managed memory count as the host's.
 std::optional<int> card_of(const void* address);

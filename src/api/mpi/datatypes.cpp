@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "api/mpi/library.hpp"
+#include "api/mpi/recipe.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -30,6 +31,10 @@ std::vector<Predefined> list_predefined() {
                                 {MPI_UNSIGNED_LONG, natural},
                                 {MPI_UNSIGNED_LONG_LONG, natural},
                                 {MPI_UNSIGNED_CHAR, natural},
+                                {MPI_SHORT, integer},
+                                {MPI_UNSIGNED_SHORT, natural},
+                                {MPI_INT16_T, integer},
+                                {MPI_UINT16_T, natural},
                                 {MPI_INT8_T, integer},
                                 {MPI_INT32_T, integer},
                                 {MPI_INT64_T, integer},
@@ -94,50 +99,12 @@ std::optional<ReduceOp> operation_of(Family family, MPI_Op op) {
   return std::nullopt;
 }
 
-struct Envelope {
-  int combiner = MPI_COMBINER_NAMED;
-  bool has_large_counts = false;
-};
-
-Envelope envelope_of(MPI_Datatype type) {
-  Envelope envelope;
-#if MPI_VERSION >= 4
-  // The older function refuses a type that was made with large counts.
-  MPI_Count unused = 0;
-  MPI_Count large_counts = 0;
-  check(
-      PMPI_Type_get_envelope_c(type, &unused, &unused, &large_counts, &unused, &envelope.combiner));
-  envelope.has_large_counts = large_counts != 0;
-#else
-  int unused = 0;
-  check(PMPI_Type_get_envelope(type, &unused, &unused, &unused, &envelope.combiner));
-#endif
-  return envelope;
-}
-
-bool repeats_one_type(const Envelope& envelope) {
-  return envelope.combiner == MPI_COMBINER_CONTIGUOUS || envelope.combiner == MPI_COMBINER_DUP;
-}
-
-bool is_derived(const Envelope& envelope) {
-  return envelope.combiner != MPI_COMBINER_NAMED && envelope.combiner != MPI_COMBINER_F90_REAL &&
-         envelope.combiner != MPI_COMBINER_F90_INTEGER &&
-         envelope.combiner != MPI_COMBINER_F90_COMPLEX;
-}
-
 /// A type without gaps may still list its bytes in another order, unless it only repeats.
-bool keeps_order(MPI_Datatype type, const Envelope& envelope) {
-  if (!is_derived(envelope)) return true;
-  if (!repeats_one_type(envelope) || envelope.has_large_counts) return false;
-  int count = 0;
-  MPI_Aint unused = 0;
-  MPI_Datatype inner = MPI_DATATYPE_NULL;
-  check(PMPI_Type_get_contents(type, envelope.combiner == MPI_COMBINER_DUP ? 0 : 1, 0, 1, &count,
-                               &unused, &inner));
-  const Envelope inner_envelope = envelope_of(inner);
-  const bool answer = keeps_order(inner, inner_envelope);
-  if (is_derived(inner_envelope)) check(PMPI_Type_free(&inner));
-  return answer;
+bool keeps_order(MPI_Datatype type) {
+  const Recipe recipe(type);
+  if (recipe.parts().empty()) return true;
+  return (recipe.combiner() == MPI_COMBINER_CONTIGUOUS || recipe.combiner() == MPI_COMBINER_DUP) &&
+         keeps_order(recipe.parts().front());
 }
 
 MPI_Comm make_quiet_communicator() {
@@ -165,7 +132,7 @@ bool is_valid(MPI_Datatype type) {
   check(PMPI_Type_size_x(type, &layout.size));
   check(PMPI_Type_get_extent_x(type, &lower_bound, &layout.extent));
   check(PMPI_Type_get_true_extent_x(type, &layout.first, &layout.reach));
-  layout.dense = layout.size == layout.extent && keeps_order(type, envelope_of(type));
+  layout.dense = layout.size == layout.extent && keeps_order(type);
   return true;
 }
 
@@ -189,7 +156,29 @@ std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op) {
   const auto element = element_of(known->family, known->size);
   const auto operation = operation_of(known->family, op);
   if (!element || !operation) return std::nullopt;
-  return Arithmetic{*element, *operation};
+  const Content content = known->family == Family::boolean   ? Content::boolean
+                          : known->family == Family::complex ? Content::complex
+                                                             : Content::plain;
+  return Arithmetic{*element, *operation, content};
+}
+
+std::optional<Basics> basics_of(MPI_Datatype type) {
+  const Predefined* known = find_predefined(type);
+  if (known == nullptr) return std::nullopt;
+  const int count = known->family == Family::complex ? 2 : 1;
+  const bool is_real = known->family == Family::real || known->family == Family::complex;
+  switch (known->size / count) {
+    case 1:
+      return Basics{Content::any, count};
+    case 2:
+      return Basics{Content::integers16, count};
+    case 4:
+      return Basics{is_real ? Content::float32 : Content::integers32, count};
+    case 8:
+      return Basics{is_real ? Content::float64 : Content::integers64, count};
+    default:
+      return std::nullopt;
+  }
 }
 
 }  // namespace riser::mpi

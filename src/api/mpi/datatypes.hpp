@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "exec/intent.hpp"
 #include "riser/types.hpp"
 
 namespace riser::mpi {
@@ -28,9 +29,19 @@ bool find_layout(MPI_Datatype type, Layout& layout);
 struct Arithmetic {
   DataType type;
   ReduceOp op;
+  Content content = Content::plain;
 };
 
 /// Riser's reduction of the same bytes with the same result, if it has one.
 std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op);
+
+/// What one element of a predefined type consists of.
+struct Basics {
+  Content content;
+  int count;
+};
+
+/// Nothing for a type that is derived, or that Riser does not know.
+std::optional<Basics> basics_of(MPI_Datatype type);
 
 }  // namespace riser::mpi

@@ -2,9 +2,11 @@
 
 #include <climits>
 
+#include "api/mpi/cards.hpp"
 #include "api/mpi/report.hpp"
 #include "api/mpi/shadow.hpp"
 #include "api/mpi/staging.hpp"
+#include "api/mpi/type_signature.hpp"
 #include "base/error.hpp"
 #include "base/last_error.hpp"
 #include "plan/shape.hpp"
@@ -33,19 +35,24 @@ class Handler {
     const std::optional<Arithmetic> arithmetic =
         shape_.reduces ? arithmetic_of(arguments_.send.type, arguments_.op)
                        : Arithmetic{DataType::uint8, ReduceOp::sum};
-    if (!arithmetic) return pass_on(Outcome::reduction);
+    if (!arithmetic) return decline(Outcome::reduction);
     // Some rank may have to pack, and MPI_Pack counts in an int.
     const MPI_Count bytes = block_bytes();
-    if (bytes == 0 || (bytes > INT_MAX && !shape_.reduces)) return pass_on(Outcome::size);
+    if (bytes == 0 || (bytes > INT_MAX && !shape_.reduces)) return decline(Outcome::size);
     Team* team = shadow_.team_for(bytes, peers_);
     if (team == nullptr)
       return pass_on(shadow_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
 
     try {
-      record(arguments_.collective,
-             serve(*team, {arguments_.collective, nullptr, nullptr,
-                           bytes / element_bytes(arithmetic->type), arithmetic->type,
-                           arithmetic->op, arguments_.root}));
+      Call call{arguments_.collective,
+                nullptr,
+                nullptr,
+                bytes / element_bytes(arithmetic->type),
+                arithmetic->type,
+                arithmetic->op,
+                arguments_.root};
+      call.intent.content = shape_.reduces ? arithmetic->content : content();
+      record(arguments_.collective, serve(*team, call));
     } catch (...) {
       team->abort();
       throw;
@@ -67,12 +74,35 @@ class Handler {
            send.block_bytes() != receive.block_bytes();
   }
 
+  /// Of a call that only moves data.
+  [[nodiscard]] Content content() const {
+    const auto of = [](const Operand& operand) {
+      return operand.blocks() == 0 ? Content::any : content_of(operand.type, operand.count);
+    };
+    const auto& [send, receive] = exchange_;
+    const Content sent = of(send);
+    if (send.blocks() != 0 && send.type == receive.type && send.count == receive.count) return sent;
+    const Content received = of(receive);
+    // If the sizes differ too, that is the better message.
+    if (sent != received && sent != Content::any && received != Content::any && !is_uneven()) {
+      fail(ErrorCode::invalid_usage, "rank {} sends {}, but receives {}", peers_.rank(),
+           describe(sent), describe(received));
+    }
+    return sent != Content::any ? sent : received;
+  }
+
   /// The one card that has all this rank's buffers, in a form that a kernel can take.
   [[nodiscard]] std::optional<int> common_card() const {
     const auto& [send, receive] = exchange_;
     if (!send.layout.dense || !receive.layout.dense) return std::nullopt;
     if (send.blocks() == 0) return receive.card;
     return receive.blocks() == 0 || receive.card == send.card ? send.card : std::nullopt;
+  }
+
+  /// For a reason in the arguments, on which the ranks may disagree.
+  int decline(Outcome reason) {
+    if (Team* team = shadow_.team()) team->skip(arguments_.collective);
+    return pass_on(reason);
   }
 
   int pass_on(Outcome reason) {
@@ -85,6 +115,7 @@ class Handler {
   }
 
   Outcome serve(Team& team, const Call& call) {
+    require_known_buffers();
     if (is_uneven()) {
       fail(ErrorCode::invalid_usage, "the root sends blocks of {} bytes, but receives blocks of {}",
            exchange_.send.block_bytes(), exchange_.receive.block_bytes());

@@ -128,6 +128,12 @@ void Shadow::warm_up(std::uint64_t block_bytes, Peers& peers) {
   team_ = Team::start(peers);
 }
 
+void Shadow::retire() {
+  if (team_) team_->forsake_card();
+  team_.reset();
+  warming_up_ = false;
+}
+
 Shadow* shadow_of(MPI_Comm comm) {
   const Recent& last = recent;
   return last.comm == comm && last.epoch == registry_epoch ? last.shadow : look_up(comm);
@@ -149,13 +155,27 @@ int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   return result;
 }
 
+/// MPI_COMM_SELF's attributes go first, and in reverse order. So this follows the program's own.
+void retire_at_finalize() {
+  const auto on_finalize = [](MPI_Comm, int, void*, void*) -> int {
+    auto& registry = process_wide<Registry>();
+    const std::scoped_lock lock(registry.mutex);
+    for (const auto& entry : registry.shadows) entry.second->retire();
+    return MPI_SUCCESS;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr));
+  check(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
+  check(PMPI_Comm_free_keyval(&key));
+}
+
 void drop_all_shadows() {
   Registry::Shadows dropped;
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
   ++registry_epoch;
   dropped.swap(registry.shadows);
-  for (const auto& entry : dropped) entry.second->forsake_card();
+  for (const auto& entry : dropped) entry.second->retire();
 }
 
 }  // namespace riser::mpi

@@ -23,9 +23,9 @@ class Shadow {
     return team_.get();
   }
   [[nodiscard]] bool is_warming_up() const { return warming_up_; }
-  void forsake_card() {
-    if (team_) team_->forsake_card();
-  }
+  [[nodiscard]] Team* team() const { return team_.get(); }
+  /// Leaves the team, and passes all later calls on.
+  void retire();
 
  private:
   void warm_up(std::uint64_t block_bytes, Peers& peers);
@@ -41,6 +41,10 @@ Shadow* shadow_of(MPI_Comm comm);
 
 /// Calls PMPI_Comm_free or the like, and drops the shadow after it.
 int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*));
+
+/// After PMPI_Init. MPI_Finalize waits for the other ranks, so one that still waits for this rank
+/// in a served call must learn before then that it has left.
+void retire_at_finalize();
 
 /// After PMPI_Finalize.
 void drop_all_shadows();

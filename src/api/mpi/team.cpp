@@ -6,11 +6,12 @@
 #include <limits>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "api/mpi/cards.hpp"
 #include "base/deadline.hpp"
-#include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "base/log.hpp"
 #include "base/threads.hpp"
 #include "comm/group.hpp"
@@ -52,12 +53,6 @@ bool all_succeed(Peers& peers, std::string_view consequence, const std::function
   const int first = peers.least(vote);
   if (first != kSuccess && first == vote) log(LogLevel::warn, "{}: {}", consequence, cause);
   return first == kSuccess;
-}
-
-Settings read_settings() {
-  Settings settings = Settings::from_environment();
-  if (!read_variable("RISER_TIMEOUT")) settings.timeout_seconds = 0;
-  return settings;
 }
 
 /// Joins on a thread, while this one keeps asking how the others fare. So MPI makes progress, and
@@ -141,7 +136,8 @@ std::shared_ptr<Rank> start_rank(std::optional<int> card, Peers& peers) {
   Settings settings;
   EncodedId id{};
   const auto prepare = [&] {
-    settings = read_settings();
+    settings = Settings::from_environment();
+    require_known_buffers();
     if (peers.rank() == 0) (is_local ? JobId::create() : JobId::create_open()).encode(id);
   };
   if (!all_succeed(peers, consequence, prepare)) return nullptr;
@@ -169,6 +165,7 @@ std::size_t detour_bytes(const Call& call, const Rank& rank) {
 }  // namespace
 
 std::unique_ptr<Team> Team::start(Peers& peers) {
+  const DefaultFloatMode mode;
   if (peers.least(team_count < kMaxTeams ? 1 : 0) == 0) {
     log(LogLevel::info, "an MPI communicator is left to MPI: a rank already has {} on Riser",
         kMaxTeams);
@@ -187,7 +184,9 @@ Team::Team(std::shared_ptr<Rank> host, bool tries_cards)
 Team::~Team() { --team_count; }
 
 void Team::run_on_host(const Call& call, Peers& peers) {
-  const IdleHook progress = [&peers] { peers.progress(); };
+  DefaultFloatMode mode;
+  // MPI may meanwhile compute the program's nonblocking reductions.
+  const IdleHook progress = [&] { mode.run_in_callers_mode([&] { peers.progress(); }); };
   if (++calls_ % kCallsBetweenProgress == 0) progress();
   const std::size_t bytes = detour_bytes(call, *host_);
   if (bytes == 0) return submit(host_, call, nullptr, progress);
@@ -199,13 +198,27 @@ void Team::run_on_host(const Call& call, Peers& peers) {
   std::memcpy(call.output, scratch.get(), bytes);
 }
 
-bool Team::run_on_cards(const Call& call, std::optional<int> card, Peers& peers) {
+void Team::skip(Collective collective) {
+  const DefaultFloatMode mode;
+  Call marker{collective, nullptr, nullptr, 0, DataType::uint8};
+  marker.intent.purpose = Purpose::left_to_mpi;
+  try {
+    submit(host_, marker, nullptr);
+  } catch (const Error&) {
+    return;  // The next call that is served reports it.
+  }
+}
+
+bool Team::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
   std::unique_lock turn(kernel_mutex, std::defer_lock);
   std::uint8_t all_can = card && (!card_ || card_->card() == card) && turn.try_lock() ? 1 : 0;
-  const Call vote{Collective::all_reduce, &all_can, &all_can, 1, DataType::uint8, ReduceOp::min};
+  Call vote{Collective::all_reduce, &all_can, &all_can, 1, DataType::uint8, ReduceOp::min};
+  // A kernel cannot compare contents, so the vote does.
+  vote.intent = {std::exchange(call.intent, {}).content, Purpose::card_vote};
   run_on_host(vote, peers);
   if (all_can == 0) return false;
 
+  const DefaultFloatMode mode;
   if (!card_) {
     card_ = start_rank(card, peers);
     // A peer may need this rank's progress to leave the start's last call of MPI.
@@ -238,6 +251,7 @@ void Team::forsake_card() {
 }
 
 void Team::abort() {
+  const DefaultFloatMode mode;
   host_->abort();
   if (card_) card_->abort();
 }

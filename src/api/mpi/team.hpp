@@ -27,8 +27,11 @@ class Team {
 
   /// Collective. `card` holds all of this rank's buffers, if one does. Unless that is so on every
   /// rank, all return false and have done nothing.
-  bool run_on_cards(const Call& call, std::optional<int> card, Peers& peers);
+  bool run_on_cards(Call call, std::optional<int> card, Peers& peers);
   void run_on_host(const Call& call, Peers& peers);
+  /// Takes the number of a call that is passed on, so that a rank that serves it finds the
+  /// mismatch. It waits for nobody, and never fails.
+  void skip(Collective collective);
 
   /// Equal on all ranks. Without it, run_on_cards() need not be called.
   [[nodiscard]] bool tries_cards() const { return tries_cards_; }
