@@ -129,8 +129,8 @@ auto lanes_of(const Access& access) {
 
 std::string describe(const GroupedCall& each) {
   const Call& call = each.call;
-  const std::string text = formatted("rank {}'s {}(count {}, {})", each.rank->rank(),
-                                     name_of(call.collective), call.count, name_of(call.type));
+  std::string text = formatted("rank {}'s {}(count {}, {})", each.rank->rank(),
+                               name_of(call.collective), call.count, name_of(call.type));
   if (!is_message(call.collective)) return text;
   return formatted("{} {} rank {}", text, call.channel().sends() ? "to" : "from", call.root);
 }

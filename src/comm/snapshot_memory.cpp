@@ -16,8 +16,9 @@ std::shared_ptr<std::byte> allocate_for_card(std::size_t bytes) {
   try {
     return hip::allocate(bytes);
   } catch (const Error&) {
-    const std::shared_ptr<std::byte> pinned = hip::allocate_pinned(bytes);
-    return {pinned, hip::device_address(pinned.get())};
+    std::shared_ptr<std::byte> pinned = hip::allocate_pinned(bytes);
+    std::byte* address = hip::device_address(pinned.get());
+    return {pinned, address};
   }
 }
 

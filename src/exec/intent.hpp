@@ -34,7 +34,8 @@ enum class Content : std::uint16_t {
   float64,
   float8_e4m3_fnuz,
   float8_e5m2_fnuz,
-  first_code = 32,  ///< From here on, a front end's own number for a type.
+  first_code = 32,  ///< This range holds a front end's own numbers for types.
+  last_code = 0x3fff,
 };
 
 struct Intent {
@@ -48,7 +49,9 @@ struct Intent {
 
   static constexpr Content content_of_code(std::uint64_t code) {
     constexpr auto kFirst = static_cast<std::uint32_t>(Content::first_code);
-    return static_cast<Content>(kFirst + code % ((1U << kContentBits) - kFirst));
+    constexpr auto kLast = static_cast<std::uint32_t>(Content::last_code);
+    static_assert(kLast < 1U << kContentBits);
+    return static_cast<Content>(kFirst + code % (kLast + 1 - kFirst));
   }
 
   [[nodiscard]] constexpr std::uint32_t pack() const {

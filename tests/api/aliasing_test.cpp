@@ -293,6 +293,21 @@ TEST(AliasingOnCards, AGraphTakesItsSnapshotsAtEachReplay) {
   });
 }
 
+TEST(AliasingOnCards, SnapshotsGoToHostMemoryWhenTheCardIsFull) {
+  run_ranks({"p2p", 2, Spread::threads, {{"RISER_VGPU_VRAM_MIB", "96"}}}, [](TestRank& self) {
+    const Array array(self, kLarge);
+    std::size_t left = 0;
+    std::size_t total = 0;
+    void* filler = nullptr;
+    EXPECT_HIP(hipMemGetInfo(&left, &total));
+    EXPECT_HIP(hipMalloc(&filler, left));
+    shift_in_place(self, array, kLarge);
+    EXPECT_NCCL(self.finish());
+    EXPECT_TRUE(array.holds(values_of(1 - self.rank, kLarge)));
+    EXPECT_HIP(hipFree(filler));
+  });
+}
+
 TEST(AliasingOnCards, ADeviceScalarInTheOutputIsRefused) {
   run_ranks({"p2p", 2}, [](TestRank& self) {
     const Array array(self, 10);
