@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/shared_library.hpp"
+#include "base/standard_descriptors.hpp"
 #include "perf/launcher.hpp"
 #include "perf/options.hpp"
 #include "perf/sweep.hpp"
@@ -76,6 +77,7 @@ int default_processes(const Options& options) {
 }
 
 int run(const Options& options) {
+  reserve_standard_descriptors();
   if (options.rig && Settings::from_environment().host_forced) {
     fail(ErrorCode::invalid_usage, "--virtual asks for cards, but RISER_DEVICE is host");
   }

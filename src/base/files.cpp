@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/posix.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -47,6 +48,7 @@ std::string read_all(const Descriptor& descriptor, std::string_view action,
 
 std::string read_file(const fs::path& file, std::size_t most_bytes) {
   const std::string action = formatted("read {}", file.string());
+  reserve_standard_descriptors();
   return read_all({open(file.c_str(), O_RDONLY | O_CLOEXEC), action}, action, most_bytes);
 }
 
@@ -54,6 +56,7 @@ void replace_file(const fs::path& file, std::string_view bytes, fs::perms permis
   const std::string action = formatted("write {}", file.string());
   const fs::path draft =
       file.parent_path() / formatted("{}{:x}", draft_prefix(file), random_number());
+  reserve_standard_descriptors();
   const Descriptor descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                    static_cast<mode_t>(permissions)),
                               action);
@@ -68,6 +71,7 @@ void replace_file(const fs::path& file, std::string_view bytes, fs::perms permis
 }
 
 void remove_drafts(const fs::path& file) {
+  reserve_standard_descriptors();
   for (const auto& entry : fs::directory_iterator(fs::absolute(file).parent_path())) {
     if (entry.path().filename().string().starts_with(draft_prefix(file))) fs::remove(entry.path());
   }
@@ -78,6 +82,7 @@ void write_output(const fs::path& file, std::string_view bytes) {
   const fs::file_status status = fs::symlink_status(file, ignored);
   if (!fs::exists(status) || fs::is_regular_file(status)) return replace_file(file, bytes);
   const std::string action = formatted("write {}", file.string());
+  reserve_standard_descriptors();
   write_all({open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), action}, bytes,
             action);
 }

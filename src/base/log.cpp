@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/environment.hpp"
+#include "base/standard_descriptors.hpp"
 #include "riser/error.hpp"
 
 namespace riser {
@@ -64,6 +65,7 @@ void open_file() {
   log_file = STDERR_FILENO;
   const auto pattern = read_variable("NCCL_DEBUG_FILE");
   if (!pattern) return;
+  reserve_standard_descriptors();
   // Appending lets the ranks of a job share one file.
   const int file = open(expand(*pattern).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (file >= 0) {

@@ -1,9 +1,11 @@
 #include "base/posix.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -14,6 +16,14 @@ constexpr int kUnbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 Descriptor::Descriptor(int result, std::string_view action) : fd_(result) {
   if (result < 0) fail_with_errno(action);
+  if (result > STDERR_FILENO) return;
+  // Another thread has closed a standard descriptor since they were reserved.
+  Descriptor low;
+  low.fd_ = result;
+  fd_ = fcntl(result, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (fd_ < 0) fail_with_errno(action);
+  low = {};
+  reserve_standard_descriptors();
 }
 
 Descriptor::~Descriptor() {

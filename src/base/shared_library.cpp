@@ -4,10 +4,12 @@
 #include <link.h>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& name) {
+  reserve_standard_descriptors();
   void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) return std::nullopt;
   return SharedLibrary(handle, name);

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -32,6 +33,7 @@ bool means_peer_is_gone(int error) {
 }  // namespace
 
 Descriptor duplicate(const Descriptor& descriptor) {
+  reserve_standard_descriptors();
   return {fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"};
 }
 
@@ -115,6 +117,7 @@ void Connection::send_descriptor(const Descriptor& descriptor) const {
 Descriptor Connection::receive_descriptor() const {
   Envelope envelope;
   transfer(POLLIN, [&] {
+    reserve_standard_descriptors();
     return recvmsg(socket_.get(), &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   });
   const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);

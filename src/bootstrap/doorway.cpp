@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "base/vocabulary.hpp"
 
 namespace riser {
@@ -37,6 +38,7 @@ class Address {
 };
 
 Descriptor open_socket() {
+  reserve_standard_descriptors();
   return {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"};
 }
 
@@ -118,6 +120,7 @@ std::vector<Doorway::Caller> Doorway::await(bool patient, std::span<const pollfd
 void Doorway::shut() { shutdown(listener_.get(), SHUT_RDWR); }
 
 void Doorway::accept_caller() {
+  reserve_standard_descriptors();
   const int result = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
   if (result < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return;
   PrivateDescriptor caller({result, "accept a rank's connection"});

@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/posix.hpp"
+#include "base/standard_descriptors.hpp"
 #include "bootstrap/registrar.hpp"
 #include "transports/tcp/siphash.hpp"
 #include "watch/roster.hpp"
@@ -87,6 +88,7 @@ std::uint64_t registrar_at(const JobId& id) {
 std::uint64_t this_machine() {
   std::string boot;
   struct stat network{};
+  reserve_standard_descriptors();
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
       stat("/proc/thread-self/ns/net", &network) != 0) {
     std::array<char, 256> host{};

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "cli/command.hpp"
 
 namespace riser::cli {
@@ -11,6 +12,7 @@ namespace {
 constexpr int kUsageStatus = 2;
 
 int run(int argc, char** argv) {
+  reserve_standard_descriptors();
   // A launcher may leave it ignored, and then no child has a status.
   std::signal(SIGCHLD, SIG_DFL);
   CLI::App app("Looks after Riser and the machine that it runs on.", "riser");

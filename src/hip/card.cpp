@@ -8,6 +8,7 @@
 
 #include "base/deadline.hpp"
 #include "base/format.hpp"
+#include "base/standard_descriptors.hpp"
 #include "hip/runtime.hpp"
 
 namespace riser::hip {
@@ -16,6 +17,7 @@ int card_count() {
   const Runtime* hip = find_runtime();
   if (hip == nullptr) return 0;
   int count = 0;
+  reserve_standard_descriptors();
   const Status status = hip->hipGetDeviceCount(&count);
   if (succeeded(status)) return count;
   if (status != Status::no_device && status != Status::invalid_device &&

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/patience.hpp"
+#include "base/standard_descriptors.hpp"
 #include "hip/card.hpp"
 
 namespace riser::hip {
@@ -49,12 +50,14 @@ std::byte* device_address(std::byte* host) {
 
 IpcHandle export_memory(std::byte* allocation) {
   IpcHandle handle{};
+  reserve_standard_descriptors();
   check(runtime().hipIpcGetMemHandle(&handle, allocation), "export VRAM to other processes");
   return handle;
 }
 
 ImportedMemory import_memory(const IpcHandle& handle) {
   void* address = nullptr;
+  reserve_standard_descriptors();
   check(runtime().hipIpcOpenMemHandle(&address, handle, runtime().abi.ipc_lazy_peer_access),
         "import another process's VRAM");
   return ImportedMemory(bytes_at(address));

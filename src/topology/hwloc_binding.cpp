@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -39,6 +40,7 @@ const Hwloc& hwloc() {
 HwlocTopology start() {
   const Hwloc& api = hwloc();
   hwloc_topology_t raw = nullptr;
+  reserve_standard_descriptors();
   if (api.hwloc_topology_init(&raw) != 0) fail_with_errno("start hwloc");
   // Ranks confined to different cores must still see one and the same machine.
   api.hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);

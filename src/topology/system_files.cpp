@@ -6,6 +6,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 
@@ -36,6 +37,7 @@ std::optional<std::uint64_t> read_whole(const fs::path& file) {
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
+  reserve_standard_descriptors();
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     entries.push_back(entry->path());

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "base/vocabulary.hpp"
 #include "vgpu/failure.hpp"
 
@@ -98,6 +99,7 @@ void* AddressSpace::add(std::shared_ptr<Allocation> allocation) {
 void* AddressSpace::allocate_vram(int card, std::size_t bytes, bool cached) {
   const std::scoped_lock lock(mutex_);
   require(bytes <= rig_.vram_bytes - vram_in_use_[card], Status::out_of_memory);
+  reserve_standard_descriptors();
   if (!file_)
     file_ = std::make_shared<Descriptor>(memfd_create("riser-virtual-vram", MFD_CLOEXEC),
                                          "create virtual VRAM");

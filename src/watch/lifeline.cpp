@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -36,6 +37,7 @@ struct ProcessFacts {
 
 std::optional<ProcessFacts> read_facts(const std::string& process) {
   std::string line;
+  reserve_standard_descriptors();
   std::getline(std::ifstream(formatted("/proc/{}/stat", process)), line);
   // The second field is the program's name, which may hold anything.
   std::istringstream fields(line.substr(line.rfind(')') + 1));
@@ -89,12 +91,14 @@ Coroner::Coroner(const ProcessId& subject, const ProcessId& self)
       visible_(subject.pid != self.pid && self.pid_namespace != 0 &&
                subject.pid_namespace == self.pid_namespace) {
   if (!visible_) return;
+  reserve_standard_descriptors();
   const auto result = static_cast<int>(syscall(kPidfdOpenCall, subject.pid, 0));
   if (result >= 0) handle_ = PrivateDescriptor({result, "open a process"});
 }
 
 std::optional<Standing> Coroner::early_verdict() const {
   if (!visible_) return std::nullopt;
+  reserve_standard_descriptors();
   std::ifstream status(formatted("/proc/{}/status", subject_.pid));
   bool dumping = false;
   for (std::string line; !dumping && std::getline(status, line);)

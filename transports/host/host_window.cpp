@@ -15,6 +15,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/standard_descriptors.hpp"
 #include "base/vocabulary.hpp"
 
 namespace riser {
@@ -39,6 +40,7 @@ void prefer_node(const Descriptor& file, std::size_t bytes, int node) {
 
 void require_host_memory(std::size_t bytes) {
   std::size_t available = SIZE_MAX;
+  reserve_standard_descriptors();
   std::ifstream meminfo("/proc/meminfo");
   for (std::string field; meminfo >> field;) {
     if (std::size_t kib = 0; field == "MemAvailable:" && meminfo >> kib) available = kib << 10;
@@ -52,6 +54,7 @@ void require_host_memory(std::size_t bytes) {
 }
 
 Descriptor create_host_window(std::size_t bytes, Backing backing, std::optional<int> numa_node) {
+  reserve_standard_descriptors();
   Descriptor file(memfd_create("riser-window", MFD_CLOEXEC), "create shared memory");
   bytes = round_up(bytes, kSharedGranule);
   if (numa_node) prefer_node(file, bytes, *numa_node);

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "transports/tcp/socket.hpp"
 
 namespace riser::tcp {
@@ -67,6 +68,7 @@ std::vector<Address> resolve(std::string_view text, std::string_view variable) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
+  reserve_standard_descriptors();
   if (const int status = getaddrinfo(parts->host.c_str(), nullptr, &wanted, &found); status != 0) {
     const std::string cause = status == EAI_SYSTEM ? cause_of(errno) : gai_strerror(status);
     fail(ErrorCode::invalid_usage, "{} is \"{}\", but \"{}\" has no address: {}", variable, text,

@@ -15,6 +15,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "transports/tcp/address.hpp"
 #include "transports/tcp/socket.hpp"
 
@@ -49,6 +50,7 @@ struct Attachment {
 
 std::vector<Attachment> attachments() {
   ifaddrs* entry = nullptr;
+  reserve_standard_descriptors();
   if (getifaddrs(&entry) != 0) fail_with_errno("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(entry, freeifaddrs);
   std::vector<Attachment> found;

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "transports/tcp/calls.hpp"
 
 namespace riser::tcp {
@@ -93,6 +94,7 @@ std::vector<Listener::Call> Listener::poll(const Directory& directory) {
   for (Visitor& visitor : visitors_) serve(visitor, directory, calls);
   make_room();
   for (int turn = 0; turn < kMostAcceptsAtOnce; ++turn) {
+    reserve_standard_descriptors();
     const int result = accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (result < 0) {
       const int error = errno;

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser::tcp {
 namespace {
@@ -54,6 +55,7 @@ std::int64_t coarse_ms() {
 }  // namespace
 
 Socket open_socket(int family) {
+  reserve_standard_descriptors();
   const int result = ::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (result < 0 && errno == EAFNOSUPPORT) return {};
   Socket socket({result, "make a TCP socket"});

@@ -13,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser::verbs {
 namespace {
@@ -131,6 +132,7 @@ std::optional<Obstacle> add_device(ibv_device* device, const PortFilter& filter,
 }  // namespace
 
 Survey survey_ports(const PortFilter& filter) {
+  reserve_standard_descriptors();
   int count = 0;
   // There is no list at all where the kernel has no RDMA.
   const std::unique_ptr<ibv_device*, Release<&Functions::free_device_list>> list(

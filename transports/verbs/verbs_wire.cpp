@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "transports/verbs/adapter.hpp"
 #include "transports/verbs/invitation.hpp"
 #include "transports/verbs/ledger.hpp"
@@ -85,6 +86,7 @@ class Connection final : public VerbsWire {
 
 Connection::Connection(std::shared_ptr<Adapter> adapter)
     : adapter_(std::move(adapter)), pulse_(adapter_->options().patience_seconds()) {
+  reserve_standard_descriptors();
   channel_.reset(ibv().create_comp_channel(adapter_->context()));
   if (!channel_ || fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0)
     fail_with_errno("make an RDMA completion channel");
@@ -344,6 +346,7 @@ void Connection::note_silence(std::string_view detail) {
 
 std::string Connection::describe_port() const {
   const Port& port = adapter_->port();
+  reserve_standard_descriptors();
   const bool up = attributes_of(adapter_->context(), port.number).state == IBV_PORT_ACTIVE;
   return formatted("{}{}", port.name(), up ? "" : ", which is down");
 }
