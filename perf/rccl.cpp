@@ -1,7 +1,5 @@
 #include "perf/rccl.hpp"
 
-#include <dlfcn.h>
-
 #include <exception>
 
 #include "base/error.hpp"
@@ -11,8 +9,7 @@ namespace riser::perf {
 
 SharedLibrary Rccl::load(const std::string& file) {
   const auto library = SharedLibrary::open(file);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps a message for each thread.
-  if (!library) fail(ErrorCode::system, "cannot load RCCL: {}", dlerror());
+  if (!library) fail(ErrorCode::system, "cannot load RCCL: {} is not found", file);
   return *library;
 }
 

@@ -1,5 +1,4 @@
 // riser-perf: see docs/riser-perf.md.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -33,9 +32,8 @@ void use_virtual_cards(const std::string& rig, int ranks) {
   setenv("RISER_VGPU", (has_count ? rig : formatted("{}:{}", rig, ranks)).c_str(), 1);
   const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   const std::string library = prefix / "lib/riser/vgpu/libamdhip64.so.6";
-  if (SharedLibrary::open(library)) return;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): as above.
-  fail(ErrorCode::system, "cannot load the virtual cards: {}", dlerror());
+  if (!SharedLibrary::open(library))
+    fail(ErrorCode::system, "cannot load the virtual cards: {} is not found", library);
 }
 
 /// RCCL prints its banner and its log on standard output, which is for the results alone.

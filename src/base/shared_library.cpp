@@ -2,17 +2,36 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <system_error>
 
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
 
 namespace riser {
 
+namespace {
+
+/// The loader has no error codes. Its message for a missing dependency starts with that one's name.
+bool is_absent(const std::string& name, std::string_view message) {
+  if (struct stat entry{}; name.find('/') != std::string::npos)
+    return lstat(name.c_str(), &entry) != 0;
+  return message.starts_with(name + ": ") &&
+         message.ends_with(std::generic_category().message(ENOENT));
+}
+
+}  // namespace
+
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& name) {
   reserve_standard_descriptors();
-  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) return std::nullopt;
-  return SharedLibrary(handle, name);
+  if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL))
+    return SharedLibrary(handle, name);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps a message for each thread.
+  const std::string message = dlerror();
+  if (is_absent(name, message)) return std::nullopt;
+  fail(ErrorCode::system, "{} is present, but does not load: {}", name, message);
 }
 
 std::optional<SharedLibrary> SharedLibrary::find_loaded(std::string_view stem) {

@@ -9,6 +9,7 @@ namespace riser {
 /// A library bound at run time. It stays loaded, since runtimes leave threads behind.
 class SharedLibrary {
  public:
+  /// Nothing if there is no such file. One that does not load is an error, in the loader's words.
   static std::optional<SharedLibrary> open(const std::string& name);
   /// A library that the process has already loaded, whose file name starts with `stem`.
   static std::optional<SharedLibrary> find_loaded(std::string_view stem);

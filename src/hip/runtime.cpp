@@ -26,7 +26,7 @@ std::vector<std::string> search_folders() {
   return folders;
 }
 
-std::optional<SharedLibrary> open_library() {
+std::optional<SharedLibrary> open_library() try {
   // PyTorch wheels bring their own runtime, and buffers mean nothing to a second one.
   if (auto loaded = SharedLibrary::find_loaded("libamdhip64")) return loaded;
   constexpr int kFutureMajors = 5;
@@ -38,6 +38,9 @@ std::optional<SharedLibrary> open_library() {
     }
   }
   return std::nullopt;
+} catch (const Error& error) {
+  fail(ErrorCode::hip, "{}. Mend that HIP runtime, or set RISER_DEVICE=host for host ranks",
+       error.what());
 }
 
 /// HIP 5 exports one function under its C++ name.

@@ -17,7 +17,8 @@ struct Runtime {
   Abi abi{};
 };
 
-/// The runtime that the process has loaded, or else the newest installed one, or null.
+/// The runtime that the process has loaded, or else the newest installed one, or null. One that
+/// is installed but does not load is an error.
 const Runtime* find_runtime();
 
 /// As find_runtime, but fails without one.

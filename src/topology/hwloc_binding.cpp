@@ -56,6 +56,8 @@ HwlocTopology start() {
 
 }  // namespace
 
+void load_hwloc() { hwloc(); }
+
 HwlocTopology load_this_machine() {
   HwlocTopology topology = start();
   if (hwloc().hwloc_topology_load(topology.get()) != 0)

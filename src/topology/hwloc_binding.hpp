@@ -11,6 +11,7 @@ namespace riser {
 
 using HwlocTopology = std::shared_ptr<hwloc_topology>;
 
+void load_hwloc();
 HwlocTopology load_this_machine();
 /// `name` is for messages.
 HwlocTopology load_xml(const std::string& xml, const std::string& name);

@@ -244,6 +244,8 @@ class Builder {
 
 Machine machine_from_hwloc() { return Builder(root_of(load_this_machine())).take(); }
 
+void require_hwloc() { load_hwloc(); }
+
 Machine machine_from_xml(const std::string& xml, const std::string& name) {
   return Builder(root_of(load_xml(xml, name))).take();
 }

@@ -15,4 +15,5 @@ riser_cli_test(tune)
 # Python cannot load a sanitized library.
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)
+  riser_cli_test(libraries)
 endif()

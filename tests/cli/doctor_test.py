@@ -29,10 +29,20 @@ class Software(DoctorTest):
         self.expect("cards", "error", "no runtime shows it")
 
     def test_no_runtime_at_all(self):
-        # The loader stops at a file that is no library, which hides the system's own.
-        for major in range(5, 13):
-            (self.scratch / f"libamdhip64.so.{major}").touch()
-        nowhere = {"rig": None, "LD_LIBRARY_PATH": self.scratch, "ROCM_PATH": self.scratch}
+        # This keeps the loader from finding the system's own.
+        source = """
+            #include <string.h>
+            unsigned la_version(unsigned version) { return version; }
+            char* la_objsearch(char* name, void* cookie, unsigned flag) {
+                return name[0] == '/' && strstr(name, "libamdhip64") ? "/absent" : name;
+            }"""
+        self.mock_library("hider.so", source)
+        nowhere = {
+            "rig": None,
+            "LD_AUDIT": self.scratch / "hider.so",
+            "LD_LIBRARY_PATH": self.scratch,
+            "ROCM_PATH": self.scratch,
+        }
         self.doctor(**nowhere)
         self.expect("runtime", "error", "No HIP runtime")
         self.expect("bar", "ok", "covers all", SECOND)

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "base/environment.hpp"
-#include "base/format.hpp"
+#include "base/error.hpp"
 #include "base/shared_library.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/text.hpp"
@@ -45,6 +45,16 @@ void check_devices(Findings& findings) {
                         formatted("This user cannot open {}.", device), kOverTcp,
                         "Install rdma-core, whose udev rules open it to all. A container needs "
                         "--device /dev/infiniband."});
+  }
+}
+
+void check_library(Findings& findings) {
+  const char* remedy = "Install rdma-core (libibverbs1 and ibverbs-providers).";
+  try {
+    if (!SharedLibrary::open("libibverbs.so.1"))
+      findings.push_back({"rdma", note, "", "libibverbs is not installed.", kOverTcp, remedy});
+  } catch (const Error& failure) {
+    findings.push_back({"rdma", warning, "", formatted("{}.", failure.what()), kOverTcp, remedy});
   }
 }
 
@@ -107,9 +117,8 @@ void check_network(Findings& findings) {
   if (adapters.empty()) {
     findings.push_back(
         {"rdma", ok, "", "No RDMA adapter is visible. Between machines, Riser takes TCP."});
-  } else if (!SharedLibrary::open("libibverbs.so.1")) {
-    findings.push_back({"rdma", note, "", "libibverbs is not installed.", kOverTcp,
-                        "Install rdma-core (libibverbs1 and ibverbs-providers)."});
+  } else {
+    check_library(findings);
   }
   findings.push_back(memlock_finding(!adapters.empty()));
 }

@@ -13,6 +13,7 @@
 #include "comm/routing.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "hip/card.hpp"
+#include "topology/hwloc_machine.hpp"
 #include "topology/system_files.hpp"
 
 namespace riser::cli {
@@ -48,10 +49,10 @@ void check_version(Findings& findings, const Machine& machine, bool has_cards) {
   const hip::Runtime* runtime = hip::find_runtime();
   if (runtime == nullptr) {
     findings.push_back(
-        {"runtime", has_cards ? error : note, "",
-         "No HIP runtime (libamdhip64) was found, or none that loads.", kNoCards,
-         "Install ROCm, or set ROCM_PATH; `ldd` on the library shows what it lacks. For the "
-         "runtime inside a PyTorch wheel, put its library in LD_PRELOAD for this command."});
+        {"runtime", has_cards ? error : note, "", "No HIP runtime (libamdhip64) was found.",
+         kNoCards,
+         "Install ROCm, or set ROCM_PATH. For the runtime inside a PyTorch wheel, put its library "
+         "in LD_PRELOAD for this command."});
     return;
   }
   int version = 0;
@@ -228,8 +229,13 @@ bool may_open(const std::string& device) {
 
 void check_hwloc(Findings& findings, const Machine& machine) {
   if (machine.sockets() > 0) return;
-  findings.push_back({"hwloc", warning, "", "hwloc is not installed, or finds no processor.",
-                      "Routes ignore switches and sockets.",
+  std::string cause = "hwloc finds no processor";
+  try {
+    require_hwloc();
+  } catch (const Error& failure) {
+    cause = failure.what();
+  }
+  findings.push_back({"hwloc", warning, "", cause + ".", "Routes ignore switches and sockets.",
                       "Install hwloc 2 (libhwloc15), and mount /sys."});
 }
 
