@@ -27,7 +27,7 @@ COLLECTIVES += ["reduce", "gather", "scatter", "alltoall"]
 ROUNDS = 3
 KEPT_LINES = 40
 # With these riser-perf would leave the cards, or take itself for one rank of a launcher's job.
-MISLEADING = ["RISER_DEVICE", "NCCL_COMM_ID", "OMPI_COMM_WORLD_RANK", "RANK", "SLURM_PROCID"]
+MISLEADING = ["NCCL_COMM_ID", "OMPI_COMM_WORLD_RANK", "RANK", "SLURM_PROCID"]
 NAMES = {"riser": "Riser", "rccl": "RCCL"}
 MISHAPS = {
     "wrong": "gave wrong results",
@@ -241,6 +241,7 @@ def parse_options() -> argparse.Namespace:
 def check(options: argparse.Namespace) -> int:
     for name in MISLEADING:
         os.environ.pop(name, None)
+    os.environ["RISER_DEVICE"] = "auto"  # Over any settings file.
     status, report = run_doctor(options.prefix)
     save(report, options.report)
     if not any(each["check"] == "cards" and each["status"] == "ok" for each in report["findings"]):

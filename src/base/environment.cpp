@@ -5,7 +5,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/conf_files.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace riser {
 namespace {
@@ -18,24 +20,33 @@ std::optional<Number> read_number(const char* name, std::string_view meaning) {
   const char* end = text->data() + text->size();
   const auto [stop, status] = std::from_chars(text->data(), end, value);
   if (status != std::errc{} || stop != end || value < 0 || !std::isfinite(value)) {
-    fail(ErrorCode::invalid_usage, "{} is \"{}\", but it must be {}", name, *text, meaning);
+    fail(ErrorCode::invalid_usage, "{} is \"{}\"{}, but it must be {}", name, *text,
+         origin_of(name), meaning);
   }
   return value;
 }
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const auto first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpaces) - first + 1);
+/// As in RCCL, even a blank variable in the environment hides a file's.
+const ConfFiles::Entry* entry_in_force(const char* name) {
+  if (!is_setting(name) || secure_getenv(name) != nullptr) return nullptr;
+  const auto& entries = ConfFiles::get().entries;
+  const auto found = entries.find(name);
+  return found != entries.end() ? &found->second : nullptr;
 }
 
 }  // namespace
 
 std::optional<std::string> read_variable(const char* name) {
-  const char* raw = secure_getenv(name);
-  if (raw == nullptr || trimmed(raw).empty()) return std::nullopt;
-  return std::string(trimmed(raw));
+  const ConfFiles::Entry* entry = entry_in_force(name);
+  const char* raw = entry != nullptr ? entry->value.c_str() : secure_getenv(name);
+  std::string value = trimmed(raw != nullptr ? raw : "");
+  if (value.empty()) return std::nullopt;
+  return value;
+}
+
+std::string origin_of(const char* name) {
+  const ConfFiles::Entry* entry = entry_in_force(name);
+  return entry != nullptr ? " in " + entry->file : "";
 }
 
 std::vector<std::string> split_list(std::string_view text, char separator) {
@@ -64,8 +75,8 @@ std::optional<std::size_t> read_choice(const char* name,
   const auto text = read_variable(name);
   if (!text) return std::nullopt;
   if (const auto index = find_choice(*text, choices)) return index;
-  fail(ErrorCode::invalid_usage, "{} is \"{}\", but it must be one of: {}", name, *text,
-       join(choices, ", "));
+  fail(ErrorCode::invalid_usage, "{} is \"{}\"{}, but it must be one of: {}", name, *text,
+       origin_of(name), join(choices, ", "));
 }
 
 std::optional<double> read_amount(const char* name, std::string_view meaning) {

@@ -9,8 +9,12 @@
 
 namespace riser {
 
-/// The variable without surrounding spaces, or nothing when it is unset or blank.
+/// The variable without surrounding spaces, or nothing when it is unset or blank. A setting that
+/// the environment lacks comes from the settings files.
 std::optional<std::string> read_variable(const char* name);
+
+/// For a message: " in FILE" if the variable's value comes from a settings file, and else empty.
+std::string origin_of(const char* name);
 
 /// The index of the variable's value among `choices`, in any letter case.
 std::optional<std::size_t> read_choice(const char* name, std::span<const std::string_view> choices);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/conf_files.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
 
@@ -70,9 +71,10 @@ class SelectionReader {
 
   [[noreturn]] void refuse() const {
     fail(ErrorCode::invalid_usage,
-         "{} is \"{}\", but it must be a list of: {}. A leading ^ excludes them, and a prefix such "
+         "{} is \"{}\"{}, but it must be a list of: {}. A leading ^ excludes them, and a prefix "
+         "such "
          "as allreduce: limits a list to one collective",
-         variable_, text_, join(choices_, ", "));
+         variable_, text_, origin_of(variable_), join(choices_, ", "));
   }
 
   const char* variable_;
@@ -113,8 +115,8 @@ std::optional<std::uint64_t> read_threshold(const char* name) {
       find_choice({suffix, end}, std::to_array<std::string_view>({"", "K", "M", "G"}));
   if (status != std::errc{} || !unit || number > Settings::kNever >> 10 * *unit) {
     fail(ErrorCode::invalid_usage,
-         "{} is \"{}\", but it must be a size in bytes, as in 65536, 512K or 8M, or never", name,
-         *text);
+         "{} is \"{}\"{}, but it must be a size in bytes, as in 65536, 512K or 8M, or never", name,
+         *text, origin_of(name));
   }
   return number << 10 * *unit;
 }
@@ -146,6 +148,7 @@ std::string spell(const SelectionByCollective<Enum>& selections) {
 }  // namespace
 
 Settings Settings::from_environment() {
+  ConfFiles::get().require_sound();
   Settings settings;
   settings.algorithm = read_enum<Algorithm>("RISER_ALGO");
   settings.algorithms =

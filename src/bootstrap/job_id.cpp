@@ -8,6 +8,7 @@
 #include <fstream>
 #include <string>
 
+#include "base/conf_files.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -109,6 +110,7 @@ std::string spell(const JobId::Token& token) {
 }
 
 JobId JobId::issue() {
+  ConfFiles::get().require_sound();  // A lost line may say where not to listen.
   if (const auto address = read_variable(kAddressVariable)) {
     try {
       return at(*address, kAddressVariable);

@@ -5,25 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "topology/system_files.hpp"
+#include "base/text.hpp"
 
 namespace riser {
 
 std::string plain_text(std::string bytes, const std::string& name) {
-  const auto refuse = [&](std::string_view what) {
-    fail(ErrorCode::invalid_argument, "{} is {}", name, what);
-  };
-  if (bytes.starts_with("\x1f\x8b")) refuse("compressed; unpack it, and give the file or folder");
-  const bool wide = bytes.size() >= 4 && (bytes[0] == 0) != (bytes[1] == 0) &&
-                    (bytes[2] == 0) == (bytes[0] == 0) && (bytes[3] == 0) == (bytes[1] == 0);
-  if (wide || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
-    refuse("UTF-16 text; convert it with: iconv -f UTF-16 -t UTF-8");
-  if (bytes.find('\0') != std::string::npos) refuse("not a text file");
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  if (bytes.find('\n') != std::string::npos) std::erase(bytes, '\r');
-  std::ranges::replace(bytes, '\r', '\n');
-  bytes = trimmed(bytes);
-  if (bytes.empty()) refuse("empty");
+  bytes = trimmed(file_text(std::move(bytes), name));
+  if (bytes.empty()) fail(ErrorCode::invalid_argument, "{} is empty", name);
   return bytes;
 }
 

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.hpp"
+
 namespace riser {
 
 /// An absolute path, under HWLOC_FSROOT if that is set, so that hwloc and Riser see one machine.
@@ -22,8 +24,6 @@ std::optional<std::uint64_t> read_whole(const std::filesystem::path& file);
 /// In order. A folder that cannot be listed has none.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
-std::string trimmed(std::string_view text);
-std::vector<std::string> lines_of(std::string_view text);
 /// Decimal, or hexadecimal after 0x.
 std::optional<std::uint64_t> parse_whole(std::string_view text);
 

@@ -8,6 +8,7 @@ function(riser_cli_test name)
     ENVIRONMENT "RISER_CLI=$<TARGET_FILE:riser-cli>;CXX=${CMAKE_CXX_COMPILER}")
 endfunction()
 
+riser_cli_test(conf_files)
 riser_cli_test(doctor)
 riser_cli_test(doctor_board)
 riser_cli_test(topo)

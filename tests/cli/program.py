@@ -17,6 +17,7 @@ CLEAN = {
     and name != "CUDA_VISIBLE_DEVICES"
 }
 CLEAN["NCCL_SOCKET_IFNAME"] = "lo"
+CLEAN["NCCL_CONF_FILE"] = "none"
 
 
 def virtual(rig, **variables):

@@ -182,7 +182,7 @@ def serve(rank, ranks, replays, ids, torch_copy, environment):
     for name in list(os.environ):
         if name.startswith(("RISER_", "NCCL_", "HIP_VISIBLE", "GPU_MAX")):
             del os.environ[name]
-    os.environ.update(environment, RISER_TIMEOUT="120")
+    os.environ.update(environment, RISER_TIMEOUT="120", NCCL_CONF_FILE="none")
     # PyTorch has loaded the runtime and its own copy of the library by now.
     runtime = ctypes.CDLL(os.environ["HIP_RUNTIME"], ctypes.RTLD_GLOBAL)
     torch = Worker(runtime, Nccl(torch_copy, ctypes.RTLD_GLOBAL), rank, ranks, ids)

@@ -1,13 +1,15 @@
-// Fuzzes: src/base/settings.cpp src/base/environment.cpp
+// Fuzzes: src/base/settings.cpp src/base/environment.cpp src/base/conf_files.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <cstdlib>
 
+#include "base/conf_files.hpp"
 #include "base/settings.hpp"
 #include "riser/error.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  setenv("NCCL_CONF_FILE", "none", 1);
   FuzzedDataProvider input(data, size);
   const char* name = input.PickValueInArray(
       {"RISER_ALGO", "RISER_TRANSPORT", "RISER_DEVICE", "RISER_TIMEOUT", "NCCL_ALGO", "NCCL_PROTO",
@@ -24,6 +26,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (std::string_view(error.what()).find(name) == std::string_view::npos) std::abort();
   }
   unsetenv(name);
+  try {
+    riser::ConfFiles files;
+    files.add(entry, "the file");
+    files.require_sound();
+    if (files.entries.empty()) std::abort();
+  } catch (const riser::Error& error) {
+    if (std::string_view(error.what()).find("the file") == std::string_view::npos) std::abort();
+  }
   return 0;
 }
 // NOLINTEND(concurrency-mt-unsafe)

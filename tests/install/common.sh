@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the tests of installed trees share. Each works in $work, outside the checkout.
 
+export NCCL_CONF_FILE=none
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit

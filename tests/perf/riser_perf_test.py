@@ -15,6 +15,7 @@ CLEAN = {
     if not name.startswith(("RISER_", "NCCL_", "SLURM_", "OMPI_", "HIP_", "MASTER_", "LOCAL_"))
     and name != "RANK"
 }
+CLEAN["NCCL_CONF_FILE"] = "none"
 HOST = {"RISER_DEVICE": "host"}
 RCCL = Path(PERF).parent.parent / "lib/riser/rccl/librccl.so.1"
 

@@ -12,6 +12,7 @@ CLEAN = {
     for name, value in os.environ.items()
     if not name.startswith(("RISER_", "NCCL_", "HIP_"))
 }
+CLEAN["NCCL_CONF_FILE"] = "none"
 
 
 class Examples(unittest.TestCase):

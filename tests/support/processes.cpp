@@ -26,6 +26,10 @@ constexpr const char* kInterfaces = "NCCL_SOCKET_IFNAME";
 std::atomic<bool> interfaces_by_default{setenv(kInterfaces, "lo", 1) == 0};
 std::atomic<bool> in_a_box{false};
 
+/// The tester's own settings files must change no result.
+bool ignore_conf_files() noexcept { return setenv("NCCL_CONF_FILE", "none", 1) == 0; }
+[[maybe_unused]] const bool kIgnoresConfFiles = ignore_conf_files();
+
 void adopt(const Environment& environment) {
   std::vector<std::string> inherited;
   for (char** entry = environ; *entry != nullptr; ++entry) inherited.emplace_back(*entry);
@@ -36,6 +40,7 @@ void adopt(const Environment& environment) {
   }
   setenv("RISER_TIMEOUT", "120", 1);
   setenv("RISER_PROFILE", "none", 1);
+  ignore_conf_files();
   // A child of a process in a box is in that box.
   if (!in_a_box) setenv(kInterfaces, "lo", 1);
   interfaces_by_default = !environment.contains(kInterfaces);

@@ -15,6 +15,7 @@ import torch.distributed as dist
 PATIENCE = 120
 
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+os.environ["NCCL_CONF_FILE"] = "none"
 torch.set_num_threads(1)
 
 

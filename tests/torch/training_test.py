@@ -12,7 +12,7 @@ class Training(unittest.TestCase):
     def test_losses_follow_gloo(self):
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
         loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        settings = {"NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        settings = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_CONF_FILE": "none", "OMP_NUM_THREADS": "1"}
         result = subprocess.run(
             [*torchrun, *loopback, Path(__file__).with_name("train.py")],
             env=os.environ | settings,

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/conf_files.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/settings.hpp"
@@ -56,6 +57,16 @@ constexpr std::array kHarms{
 /// Their values are paths, which a report should not carry.
 constexpr std::array kOtherMachines{"HWLOC_XMLFILE", "HWLOC_SYNTHETIC"};
 
+/// RCCL's own variables mean nothing to Riser in the environment either.
+void check_foreign_lines(Findings& findings) {
+  for (const auto& [name, entry] : ConfFiles::get().entries) {
+    if (is_setting(name) || name.starts_with("RCCL_") || read_variable(name.c_str())) continue;
+    findings.push_back({"variables", warning, name, formatted("It is set only in {}.", entry.file),
+                        "It has no effect: Riser passes no line of that file to other libraries.",
+                        "Set it in the environment."});
+  }
+}
+
 }  // namespace
 
 void check_variables(Findings& findings) {
@@ -74,9 +85,11 @@ void check_variables(Findings& findings) {
     }
     const auto value = read_variable(harm.variable);
     if (!value || strcasecmp(value->c_str(), harm.harmless) == 0) continue;
-    findings.push_back({"variables", harm.verdict, harm.variable, formatted("It is {}.", *value),
-                        harm.cost, "Unset it, unless you mean it."});
+    findings.push_back({"variables", harm.verdict, harm.variable,
+                        formatted("It is {}{}.", *value, origin_of(harm.variable)), harm.cost,
+                        "Unset it, unless you mean it."});
   }
+  check_foreign_lines(findings);
   for (const char* variable : kOtherMachines) {
     if (read_variable(variable))
       findings.push_back({"variables", warning, variable, "It is set.",

@@ -1,0 +1,150 @@
+#include "base/conf_files.hpp"
+
+#include <pwd.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/fork.hpp"
+#include "base/standard_descriptors.hpp"
+#include "base/text.hpp"
+
+namespace riser {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMostBytes = 1 << 20;
+constexpr auto kPrefixes = std::to_array<std::string_view>({"NCCL_", "RISER_"});
+constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kNameLetters =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+
+std::string in_capitals(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
+  }
+  return text;
+}
+
+bool mentions_a_setting(const std::string& text) {
+  const std::string capitals = in_capitals(text);
+  return std::ranges::any_of(
+      kPrefixes, [&](auto prefix) { return capitals.find(prefix) != std::string::npos; });
+}
+
+/// What follows the equals sign, without its quotes and its comment. Nothing if it is not one
+/// value.
+std::optional<std::string> value_in(const std::string& text) {
+  const std::string value = trimmed(text);
+  if (value.starts_with('"') || value.starts_with('\'')) {
+    const std::size_t end = value.find(value.front(), 1);
+    if (end == std::string::npos) return std::nullopt;
+    const std::string rest = trimmed(value.substr(end + 1));
+    if (!rest.empty() && !rest.starts_with('#')) return std::nullopt;
+    return value.substr(1, end - 1);
+  }
+  const std::string bare = trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+  // The first setting on a line must not swallow a second.
+  if (mentions_a_setting(bare) && bare.find('=') != std::string::npos) return std::nullopt;
+  return bare;
+}
+
+struct Assignment {
+  std::string name;
+  std::string value;
+};
+
+std::optional<Assignment> assignment_in(std::string_view line) {
+  const std::string_view first_word = line.substr(0, line.find_first_of(kBlanks));
+  if (first_word == "export") line.remove_prefix(first_word.size());
+  const std::size_t sign = line.find('=');
+  if (sign == std::string_view::npos) return std::nullopt;
+  const std::string name = trimmed(line.substr(0, sign));
+  const auto value = value_in(std::string(line.substr(sign + 1)));
+  const std::string capitals = in_capitals(name);
+  if (!value || name.empty() || name.find_first_not_of(kNameLetters) != std::string::npos ||
+      (is_setting(capitals) && name != capitals)) {
+    return std::nullopt;
+  }
+  return Assignment{name, *value};
+}
+
+/// RCCL asks the user database, and not HOME.
+std::optional<fs::path> home_folder() {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::string room(1 << 16, '\0');
+  reserve_standard_descriptors();
+  getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  if (found == nullptr || !fs::path(found->pw_dir).is_absolute()) return std::nullopt;
+  return found->pw_dir;
+}
+
+void add_file(ConfFiles& files, const fs::path& file) try {
+  // A pipe would hold up a rank, or give its lines to only one process.
+  if (std::error_code ignored; fs::is_other(file, ignored) && file != "/dev/null")
+    fail(ErrorCode::invalid_usage, "{} is not a plain file", file.string());
+  files.add(read_file(file, kMostBytes), file);
+} catch (const Error& error) {
+  if (!files.fault) files.fault = error.what();
+}
+
+ConfFiles read_files() {
+  ConfFiles files;
+  const auto add_if_present = [&](const fs::path& file) {
+    if (std::error_code ignored; fs::exists(file, ignored)) add_file(files, file);
+  };
+  const char* raw = secure_getenv("NCCL_CONF_FILE");
+  const std::string named = trimmed(raw != nullptr ? raw : "");
+  if (in_capitals(named) == "NONE") return files;
+  if (!named.empty()) {
+    add_file(files, named);
+    if (files.fault) files.fault = "NCCL_CONF_FILE: " + *files.fault;
+  } else if (getauxval(AT_SECURE) == 0) {  // A set-user-ID program must not obey its caller's file.
+    if (const auto home = home_folder()) add_if_present(*home / ".rccl.conf");
+  }
+  add_if_present("/etc/rccl.conf");
+  return files;
+}
+
+struct OwnFiles {
+  ConfFiles files = read_files();
+};
+
+}  // namespace
+
+const ConfFiles& ConfFiles::get() { return process_wide<OwnFiles>().files; }
+
+void ConfFiles::add(const std::string& bytes, const std::string& file) {
+  int number = 0;
+  for (const std::string& whole : lines_of(file_text(bytes, file))) {
+    ++number;
+    const std::string line = trimmed(whole);
+    if (line.starts_with('#') || line.starts_with(';') || line.starts_with("//")) continue;
+    if (const auto assignment = assignment_in(line)) {
+      entries.try_emplace(assignment->name, Entry{assignment->value, file});
+    } else if (!fault && mentions_a_setting(line)) {
+      fault = formatted(
+          "line {} of {} is \"{:.200}\", but it must be one NAME=VALUE with the name in capitals, "
+          "or start with #",
+          number, file, line);
+    }
+  }
+}
+
+void ConfFiles::require_sound() const {
+  if (fault) fail(ErrorCode::invalid_usage, "{}", *fault);
+}
+
+bool is_setting(std::string_view name) {
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+}  // namespace riser

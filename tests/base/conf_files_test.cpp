@@ -1,0 +1,56 @@
+#include "base/conf_files.hpp"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/errors.hpp"
+
+namespace riser::test {
+namespace {
+
+using Values = std::map<std::string, std::string>;
+
+Values values_in(const std::string& bytes) {
+  ConfFiles files;
+  files.add(bytes, "my.conf");
+  files.require_sound();
+  Values values;
+  for (const auto& [name, entry] : files.entries) values[name] = entry.value;
+  return values;
+}
+
+TEST(ConfFiles, ReadAlikeHoweverTheyWereSaved) {
+  const Values expected{{"NCCL_P2P_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "=eth0,ib"}};
+  for (const std::string text : {
+           "NCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib\n",
+           "NCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib",
+           "\xef\xbb\xbfNCCL_P2P_DISABLE=1\r\nNCCL_SOCKET_IFNAME==eth0,ib\r\n",
+           "NCCL_P2P_DISABLE=1\rNCCL_SOCKET_IFNAME==eth0,ib\r",
+           "\n  NCCL_P2P_DISABLE = 1 \n\n\tNCCL_SOCKET_IFNAME\t= =eth0,ib\t\n",
+           "export NCCL_P2P_DISABLE=\"1\"\nexport\tNCCL_SOCKET_IFNAME='=eth0,ib' # why\n",
+           "NCCL_P2P_DISABLE=1 # not NCCL_X=0\nNCCL_SOCKET_IFNAME==eth0,ib\nNCCL_P2P_DISABLE=0\n",
+           "Our settings\n[rccl]\n#NCCL_P2P_DISABLE=0\n ; NCCL_ALGO=Ring\n// NCCL_ALGO\n"
+           "NCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib\n",
+       }) {
+    EXPECT_EQ(values_in(text), expected) << text;
+  }
+  EXPECT_EQ(values_in(""), Values());
+  EXPECT_EQ(values_in("NCCL_DEBUG_FILE=/a b/#1\nNCCL_ALGO=ring;allreduce:tree\nNCCL_PROTO= # no"),
+            (Values{{"NCCL_DEBUG_FILE", "/a b/#1"},
+                    {"NCCL_ALGO", "ring;allreduce:tree"},
+                    {"NCCL_PROTO", ""}}));
+}
+
+TEST(ConfFiles, NameALineWhoseSettingWouldBeLost) {
+  for (const std::string line :
+       {"NCCL_P2P_DISABLE", "NCCL_P2P_DISABLE 1", "NCCL_P2P_DISABLE: 1", "nccl_p2p_disable=1",
+        "set NCCL_P2P_DISABLE=1", "NCCL_P2P_DISABLE=\"1", "NCCL_P2P_DISABLE='1' 0",
+        "NCCL_DEBUG=WARN NCCL_P2P_DISABLE=1", "\xc2\xa0NCCL_P2P_DISABLE=1"}) {
+    EXPECT_THAT([&] { values_in("\n# first\n" + line); },
+                FailsWith(ErrorCode::invalid_usage, "line 3 of my.conf is \"" + line + '"'));
+  }
+  EXPECT_THAT([] { values_in(std::string("\xff\xfeN\0C\0", 6)); },
+              FailsWith(ErrorCode::invalid_argument, "my.conf is UTF-16"));
+}
+
+}  // namespace
+}  // namespace riser::test
