@@ -75,9 +75,9 @@ void Admission::host_registrar() {
   Registrar& registrar = hosted_.emplace(id_);
   if (const auto& announce = applicant_.origin.announce_port) {
     announce(registrar.listen(0));
-  } else if (id_.port != 0) {
+  } else if (id_.port != 0 && !id_.addresses.empty()) {
     try {
-      registrar.listen(id_.port);
+      registrar.listen(id_.port, id_.addresses);
     } catch (const Error& error) {
       log(LogLevel::warn, "only ranks on the machine of rank 0 can join: {}", error.what());
     }

@@ -134,8 +134,9 @@ class Assembly {
     auto envoy = std::make_unique<Envoy>(watchdog.board(), rank_);
     std::optional<tcp::Listener> listener;
     if (!machines_below().empty()) listener.emplace();
+    const bool offers = is_hub() || tcp::interfaces_are_limited();
     admission_.send_contact({envoy->port(), listener ? listener->port() : std::uint16_t{0},
-                             is_hub() ? addresses_to_offer() : std::vector<tcp::Address>()});
+                             offers ? addresses_to_offer() : std::vector<tcp::Address>()});
     admission_.await_roster();
     envoy->set_out(roster(), id_.name, id_.join_secret);
     watchdog.employ(std::move(envoy));

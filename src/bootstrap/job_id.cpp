@@ -80,7 +80,10 @@ std::uint64_t registrar_at(const JobId& id) {
   }
   std::string hosts;
   for (const tcp::Address& address : id.addresses) hosts += " " + address.host();
-  if (std::ranges::find_first_of(id.addresses, own) != id.addresses.end()) hosts.clear();
+  if (std::ranges::any_of(id.addresses, &tcp::Address::is_loopback) ||
+      std::ranges::find_first_of(id.addresses, own) != id.addresses.end()) {
+    hosts.clear();
+  }
   return hash_of(formatted("{} {}{}", geteuid(), id.port, hosts));
 }
 
@@ -144,9 +147,13 @@ JobId JobId::at(std::string_view address, std::string_view variable) {
   const std::uint16_t port = resolved.at(0).port;
   const Token token{hash_of(kAddressVariable), port};
   JobId id{0, token, 0, token, token[0], 0, port, with_port(resolved, 0)};
-  // Many machines give their own name a loopback address, and the id may be sent to others.
-  std::erase_if(id.addresses, [](const tcp::Address& one) { return one.is_loopback(); });
-  if (id.addresses.empty()) id.addresses = offered_addresses();
+  const bool local = std::ranges::all_of(resolved, &tcp::Address::is_loopback);
+  // Many machines give their own name a loopback address, while their peers know it by another.
+  if (resolved[0].is_unspecified() || (local && tcp::names_this_machine(address))) {
+    id.addresses = offered_addresses();
+  } else if (!local) {
+    std::erase_if(id.addresses, [](const tcp::Address& one) { return one.is_loopback(); });
+  }
   id.registrar = registrar_at(id);
   auto& editions = process_wide<Editions>();
   id.edition = editions.mark | (editions.count++ & Editions::kCountMask);

@@ -34,7 +34,7 @@ JobId Registrar::adopt(JobId id) {
     own.registrar.emplace(id);
   }
   try {
-    if (!id.addresses.empty()) id.port = own.registrar->listen(0);
+    if (!id.addresses.empty()) id.port = own.registrar->listen(0, id.addresses);
   } catch (const Error& error) {
     log(LogLevel::info, "only ranks on this machine can use the unique id: {}", error.what());
   }
@@ -69,10 +69,12 @@ void Registrar::expect(const JobId& id) {
   jobs_.try_emplace(id.name, id);
 }
 
-std::uint16_t Registrar::listen(std::uint16_t port) {
+std::uint16_t Registrar::listen(std::uint16_t port, std::span<const tcp::Address> addresses) {
   std::unique_lock lock(mutex_);
-  if (listener_) return listener_->port();
-  port = listener_.emplace(port).port();
+  if (!listener_ && port != 0) listener_.emplace(addresses, port);
+  if (!listener_) listener_.emplace();
+  listener_->extend(addresses);  // The settings may have changed since an earlier id.
+  port = listener_->port();
   lock.unlock();
   is_listening(socket_name_);  // Wakes the thread, which has one more socket to watch.
   return port;
@@ -83,8 +85,8 @@ void Registrar::serve() {
   std::vector<pollfd> watched;
   for (const JobId::Token& name : active_) jobs_.at(name).watch(watched);
   for (const Newcomer& newcomer : newcomers_) watched.push_back(newcomer.mailbox.watched());
+  const bool patient = watched.empty() && (!listener_ || listener_->visitors() == 0);
   if (listener_) listener_->watch(watched);
-  const bool patient = watched.size() == (listener_ ? 1 : 0);
   lock.unlock();
   std::vector<Doorway::Caller> callers = doorway_.await(patient, watched);
   lock.lock();

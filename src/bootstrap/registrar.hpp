@@ -26,8 +26,8 @@ class Registrar {
   ~Registrar();
 
   /// Takes calls from other machines too, until no id needs that. Returns the port, which for 0 the
-  /// system picks.
-  std::uint16_t listen(std::uint16_t port);
+  /// system picks. A given port is opened only at `addresses`.
+  std::uint16_t listen(std::uint16_t port, std::span<const tcp::Address> addresses = {});
 
  private:
   /// A caller on another machine that has proved an id's secret, and has yet to greet.

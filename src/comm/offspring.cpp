@@ -74,7 +74,7 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
   };
   if (is_at_home(parent.rank())) return;
   id.machine = 0;
-  id.addresses = parent.roster().addresses_of(home);
+  id.addresses = parent.roster().addresses_of_rank(members[0]);
   origin.find_port = [&seat = watchdog.board().seat(members[0]), mark] {
     const std::uint64_t word = seat.child_port;
     return static_cast<std::uint16_t>((word & ~kPortBits) == mark ? word : 0);

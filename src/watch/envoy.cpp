@@ -238,8 +238,7 @@ Envoy::Prospect Envoy::reach(int peer) {
 Search& Envoy::search_for(int peer, double silent_seconds) {
   auto found = searches_.find(peer);
   if (found == searches_.end()) {
-    Search search({with_port(roster_.addresses_of(roster_.machine_of(peer)),
-                             roster_.contact_of(peer).envoy_port),
+    Search search({with_port(roster_.addresses_of_rank(peer), roster_.contact_of(peer).envoy_port),
                    extension_of(peer), secret_, static_cast<std::uint64_t>(rank_)},
                   silent_seconds);
     found = searches_.emplace(peer, Wanted{std::move(search)}).first;

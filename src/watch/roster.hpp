@@ -9,7 +9,8 @@
 
 namespace riser {
 
-/// How to call a rank from another machine. Only a machine's first rank gives the last two.
+/// How to call a rank from another machine. Only a machine's first rank gives the last two, but
+/// any rank that listens on only some interfaces gives its addresses.
 struct Contact {
   static constexpr std::size_t kMaxAddresses = 12;
 
@@ -42,6 +43,10 @@ class Roster {
   [[nodiscard]] const Contact& contact_of(int rank) const { return members_.at(rank).contact; }
   [[nodiscard]] const std::vector<tcp::Address>& addresses_of(int machine) const {
     return contact_of(ranks_on(machine).front()).addresses;
+  }
+  [[nodiscard]] const std::vector<tcp::Address>& addresses_of_rank(int rank) const {
+    const auto& own = contact_of(rank).addresses;
+    return own.empty() ? addresses_of(machine_of(rank)) : own;
   }
 
   void write(LetterWriter& letter) const;

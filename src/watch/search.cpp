@@ -1,5 +1,7 @@
 #include "watch/search.hpp"
 
+#include <algorithm>
+
 #include "watch/board.hpp"
 
 namespace riser {
@@ -30,7 +32,8 @@ tcp::Socket Search::poll(const std::optional<tcp::Address>& proven) {
 void Search::dial(const std::optional<tcp::Address>& proven) {
   dialled_ = board_time();
   std::vector<tcp::Address> addresses = target_.addresses;
-  if (proven && silent_seconds_ == 0)
+  if (proven && silent_seconds_ == 0 &&
+      std::ranges::count(addresses, proven->ip, &tcp::Address::ip) != 0)
     std::erase_if(addresses, [&](const tcp::Address& other) { return other.ip != proven->ip; });
   dial_.emplace(addresses, target_.callee, target_.secret, target_.caller, kHopelessSeconds);
   dial_->wait_for_the_unheard();

@@ -1,4 +1,9 @@
 // Making communicators whose ranks are on several machines.
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <fstream>
+
 #include "tests/faults/support.hpp"
 #include "tests/support/network.hpp"
 
@@ -28,6 +33,17 @@ void await_success(ncclComm_t comm) {
 
 void set_variable(const char* name, const std::string& value) {
   setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): before any thread starts.
+}
+
+/// For this process alone, which must have one thread.
+void name_this_machine(const std::string& name, const std::string& address) {
+  const std::string hosts = testing::TempDir() + "riser-hosts-" + std::to_string(getpid());
+  std::ofstream(hosts) << address << ' ' << name << '\n';
+  ASSERT_EQ(unshare(CLONE_NEWNS | CLONE_NEWUTS), 0);
+  ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+  ASSERT_EQ(mount(hosts.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr), 0);
+  ASSERT_EQ(sethostname(name.data(), name.size()), 0);
+  std::filesystem::remove(hosts);
 }
 
 class Joining : public testing::Test {
@@ -108,9 +124,10 @@ TEST_F(Joining, SplitsAndShrinksWithoutBlocking) {
 TEST_F(Joining, MeetsAtNcclCommIdHoweverItIsSpelled) {
   for (const Addressing addressing : {Addressing::ipv4, Addressing::ipv6}) {
     const Network network(2, addressing);
-    const std::string loopback = addressing == Addressing::ipv4 ? "127.0.1.1" : "[::1]";
+    const std::string loopback = addressing == Addressing::ipv4 ? "127.0.1.1" : "::1";
     run(network, in_boxes({0, 1, 0, 1}), [&](TestRank& self) {
-      set_variable("NCCL_COMM_ID", (self.rank == 0 ? loopback : network.address(0)) + ":29500");
+      if (self.rank == 0) name_this_machine("node0", loopback);
+      set_variable("NCCL_COMM_ID", (self.rank == 0 ? "node0" : network.address(0)) + ":29500");
       if (self.rank == 0) std::this_thread::sleep_for(100ms);
       std::array<TestRank, 2> both{self, self};
       for (TestRank& one : both) {

@@ -36,12 +36,7 @@ struct Office {
 
   [[nodiscard]] Address address() const { return at("127.0.0.1", listener.port()); }
 
-  /// Those in the middle of a handshake.
-  [[nodiscard]] std::size_t visitors() const {
-    std::vector<pollfd> watched;
-    listener.watch(watched);
-    return watched.size() - 1;
-  }
+  [[nodiscard]] std::size_t visitors() const { return listener.visitors(); }
 
   void settle() {
     ASSERT_TRUE(test::eventually([&] { return serve(), visitors() == 0; }));

@@ -2,10 +2,14 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <climits>
+#include <functional>
 #include <memory>
 
 #include "base/error.hpp"
@@ -43,6 +47,10 @@ bool Address::is_ipv4() const {
 
 bool Address::is_loopback() const {
   return is_ipv4() ? ip[12] == 127 : std::ranges::equal(ip, in6addr_loopback.s6_addr);
+}
+
+bool Address::is_unspecified() const {
+  return std::all_of(ip.begin() + (is_ipv4() ? 12 : 0), ip.end(), std::logical_not());
 }
 
 bool Address::is_link_local_ipv6() const { return ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80; }
@@ -89,6 +97,17 @@ std::vector<Address> resolve(std::string_view text, std::string_view variable) {
          variable, text);
   }
   return addresses;
+}
+
+bool names_this_machine(std::string_view text) {
+  const auto first_label = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  const std::string own = first_label(name.data());
+  const auto parts = split(text);
+  // A machine that was never given a name calls itself localhost.
+  return parts && own != "localhost" &&
+         strcasecmp(first_label(parts->host).c_str(), own.c_str()) == 0;
 }
 
 }  // namespace riser::tcp

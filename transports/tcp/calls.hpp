@@ -19,7 +19,8 @@
 
 namespace riser::tcp {
 
-/// Listens on every IPv4 and IPv6 address. Strangers and silent callers cannot hold it up.
+/// Listens at one port of some of this machine's addresses. Strangers and silent callers cannot
+/// hold it up.
 class Listener {
  public:
   struct Call {
@@ -30,16 +31,23 @@ class Listener {
   /// The secret of an extension that this listener serves, or nothing.
   using Directory = std::function<std::optional<Secret>(const Extension&)>;
 
-  /// With 0, the system picks the port, and a process confined_to_loopback() listens only there.
+  /// Listens at the local_addresses() if interfaces_are_limited(), and else at every address. With
+  /// 0, the system picks the port.
   explicit Listener(std::uint16_t port = 0);
+  /// Listens at those of these addresses that this machine has, and fails if it has none.
+  Listener(std::span<const Address> addresses, std::uint16_t port);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
   [[nodiscard]] std::uint16_t port() const;
+  /// Makes sure that it listens at these too, as far as this machine has them.
+  void extend(std::span<const Address> addresses);
   /// The calls that have proved themselves since the last time. It throws a system error if this
   /// process cannot take another socket, and may then be asked again.
   [[nodiscard]] std::vector<Call> poll(const Directory& directory);
+  /// How many callers are in the middle of a handshake.
+  [[nodiscard]] std::size_t visitors() const;
   /// Appends what to sleep on.
   void watch(std::vector<pollfd>& watched) const;
 
@@ -49,8 +57,11 @@ class Listener {
   /// Takes the handshake as far as it can go. The socket is empty afterwards if that has ended.
   static void serve(Visitor& visitor, const Directory& directory, std::vector<Call>& calls);
   void make_room();
+  /// Returns an errno, or 0.
+  [[nodiscard]] int listen_at(std::span<const Address> addresses, std::uint16_t port);
+  void accept_from(const Socket& socket, const Directory& directory, std::vector<Call>& calls);
 
-  Socket socket_;
+  std::vector<Socket> sockets_;
   std::vector<Visitor> visitors_;  ///< The oldest first.
 };
 

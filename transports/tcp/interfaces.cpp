@@ -170,11 +170,8 @@ std::vector<Address> local_addresses(std::string_view nearest_adapter) {
   return addresses;
 }
 
-bool confined_to_loopback() {
-  if (!read_variable(kNamesVariable)) return false;
-  const std::vector<Attachment> allowed = allowed_attachments();
-  return !allowed.empty() &&
-         std::ranges::all_of(allowed, [](const auto& one) { return one.address.is_loopback(); });
+bool interfaces_are_limited() {
+  return read_variable(kNamesVariable) || read_variable(kFamilyVariable);
 }
 
 std::vector<Address> dialling_order(std::span<const Address> offered) {

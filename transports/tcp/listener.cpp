@@ -14,10 +14,18 @@ namespace {
 constexpr std::ptrdiff_t kMostStrangers = 128;
 constexpr double kStrangerSeconds = 10;
 constexpr int kMostAcceptsAtOnce = 256;
+/// A port that the system picks for one address may be taken at another.
+constexpr int kMostPortsTried = 64;
 
 /// Other failures of accept() are the caller's, or its network's.
 bool is_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+}
+
+std::vector<Address> usual_addresses() {
+  if (interfaces_are_limited()) return local_addresses();
+  // An IPv6 socket takes IPv4 too, so the second is only for a kernel without IPv6.
+  return {Address{}, Address{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}, 0}};
 }
 
 }  // namespace
@@ -52,25 +60,50 @@ struct Listener::Visitor {
   }
 };
 
-Listener::Listener(std::uint16_t port) : socket_(open_socket(AF_INET6)) {
-  Address everywhere{{}, port};
-  if (!socket_) {
-    socket_ = open_socket(AF_INET);
-    everywhere.ip[10] = everywhere.ip[11] = 0xff;
+Listener::Listener(std::uint16_t port) : Listener(usual_addresses(), port) {}
+
+Listener::Listener(std::span<const Address> addresses, std::uint16_t port) {
+  int error = listen_at(addresses, port);
+  for (int tried = 1; error == EADDRINUSE && port == 0 && tried < kMostPortsTried; ++tried) {
+    sockets_.clear();
+    error = listen_at(addresses, port);
   }
-  if (!socket_) fail(ErrorCode::system, "cannot listen: this kernel has neither IPv4 nor IPv6");
-  // Kernels before 5.7 refuse this to ordinary users, which leaves the handshake as the guard.
-  if (port == 0 && confined_to_loopback())
-    setsockopt(socket_.get(), SOL_SOCKET, SO_BINDTODEVICE, "lo", sizeof "lo");
-  const std::string action = port == 0 ? "listen on TCP" : formatted("listen on TCP port {}", port);
-  SystemAddress own(everywhere);
-  if (bind(socket_.get(), own.get(), own.length) != 0 || listen(socket_.get(), SOMAXCONN) != 0)
-    fail_with_errno(action);
+  if (error == 0 && !sockets_.empty()) return;
+  std::vector<std::string> hosts;
+  for (const Address& address : addresses) hosts.push_back(address.host());
+  fail(ErrorCode::system, "cannot listen on TCP{} at {}: {}",
+       port == 0 ? "" : formatted(" port {}", port), join(hosts, ", "),
+       error != 0 ? cause_of(error) : "this machine has no such address");
+}
+
+int Listener::listen_at(std::span<const Address> addresses, std::uint16_t port) {
+  for (Address address : addresses) {
+    const auto covers = [&](const Socket& socket) {
+      const Address bound = own_address(socket);
+      return bound.ip == address.ip || bound.is_unspecified();
+    };
+    if (std::ranges::any_of(sockets_, covers)) continue;
+    address.port = sockets_.empty() ? port : this->port();
+    SystemAddress own(address);
+    Socket socket = open_socket(own.family());
+    if (!socket) continue;
+    if (bind(socket.get(), own.get(), own.length) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
+      sockets_.push_back(std::move(socket));
+    } else if (errno != EADDRNOTAVAIL) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+void Listener::extend(std::span<const Address> addresses) {
+  if (const int error = listen_at(addresses, port()); error != 0)
+    fail(ErrorCode::system, "cannot listen on TCP port {}: {}", port(), cause_of(error));
 }
 
 Listener::~Listener() = default;
 
-std::uint16_t Listener::port() const { return own_address(socket_).port; }
+std::uint16_t Listener::port() const { return own_address(sockets_.front()).port; }
 
 void Listener::serve(Visitor& visitor, const Directory& directory, std::vector<Call>& calls) {
   const bool kept =
@@ -89,30 +122,36 @@ void Listener::make_room() {
     visitors_.erase(std::ranges::find_if(visitors_, &Visitor::is_stranger));
 }
 
-std::vector<Listener::Call> Listener::poll(const Directory& directory) {
-  std::vector<Call> calls;
-  for (Visitor& visitor : visitors_) serve(visitor, directory, calls);
-  make_room();
+void Listener::accept_from(const Socket& socket, const Directory& directory,
+                           std::vector<Call>& calls) {
   for (int turn = 0; turn < kMostAcceptsAtOnce; ++turn) {
+    // accept() wants a free descriptor even when nobody is calling.
+    if (pollfd waiting{socket.get(), POLLIN, 0}; ::poll(&waiting, 1, 0) <= 0) return;
     reserve_standard_descriptors();
-    const int result = accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    const int result = accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (result < 0) {
-      const int error = errno;
-      // accept() wants a free descriptor even when nobody is calling.
-      pollfd waiting{socket_.get(), POLLIN, 0};
-      if (is_shortage(error) && calls.empty() && ::poll(&waiting, 1, 0) > 0)
+      if (const int error = errno; is_shortage(error) && calls.empty())
         fail(ErrorCode::system, "cannot take a TCP connection: {}", cause_of(error));
-      break;
+      return;
     }
     visitors_.push_back({Socket({result, "take a TCP connection"})});
     serve(visitors_.back(), directory, calls);
     make_room();
   }
+}
+
+std::vector<Listener::Call> Listener::poll(const Directory& directory) {
+  std::vector<Call> calls;
+  for (Visitor& visitor : visitors_) serve(visitor, directory, calls);
+  make_room();
+  for (const Socket& socket : sockets_) accept_from(socket, directory, calls);
   return calls;
 }
 
+std::size_t Listener::visitors() const { return visitors_.size(); }
+
 void Listener::watch(std::vector<pollfd>& watched) const {
-  watched.push_back({socket_.get(), POLLIN, 0});
+  for (const Socket& socket : sockets_) watched.push_back({socket.get(), POLLIN, 0});
   for (const Visitor& visitor : visitors_) watched.push_back({visitor.socket.get(), POLLIN, 0});
 }
 
