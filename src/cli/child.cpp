@@ -87,7 +87,9 @@ class Copy {
   }
 
   [[nodiscard]] std::string next_message(std::string_view what, double seconds) {
-    for (int ticks = 0; unread_.find('\0') == std::string::npos;) {
+    std::size_t searched = 0;
+    for (int ticks = 0; unread_.find('\0', searched) == std::string::npos;) {
+      searched = unread_.size();
       pollfd watched{pipe_.reader.get(), POLLIN, 0};
       if (poll(&watched, 1, kTickMs) <= 0) {
         if (++ticks * kTickSeconds > seconds)

@@ -80,8 +80,9 @@ std::string obstacle_to_hidden(const Member& self, const Member& peer) {
   const Machine& machine = Discovery::here();
   const Part* writer = machine.find_gpu(self.pci_address);
   const Part* reader = machine.find_gpu(peer.pci_address);
-  return writer != nullptr && reader != nullptr ? peer_access(machine, *writer, *reader).obstacle
-                                                : "";
+  return writer != nullptr && reader != nullptr
+             ? peer_access(machine, {writer, reader})[0][1].obstacle
+             : "";
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <set>
 #include <span>
 
 #include "base/format.hpp"
@@ -106,8 +108,11 @@ class Builder {
     if (std::ranges::none_of(machine_.numa_nodes, &NumaNode::has_memory)) {
       for (NumaNode& node : machine_.numa_nodes) node.has_memory = true;
     }
+    for (const NumaNode& node : machine_.numa_nodes) {
+      if (node.has_memory) with_memory_.insert(node.index);
+    }
     if (machine_.numa_nodes.size() == 1) machine_.parts[0].numa = machine_.numa_nodes[0].index;
-    add_children(root, 0);
+    add_children(root, 0, own_memory(root).value_or(kUnknown));
     // hwloc hangs the buses of a single socket from the machine.
     if (machine_.sockets() == 1) {
       for (Part& part : machine_.parts) part.socket = 0;
@@ -130,18 +135,15 @@ class Builder {
     }
   }
 
-  /// A part whose own nodes have no memory takes the nearest ancestor's.
-  [[nodiscard]] int nearest_memory(const hwloc_obj* object) const {
-    for (; object != nullptr; object = object->parent) {
-      for (const int index : members_of(object->nodeset)) {
-        const auto node = std::ranges::find(machine_.numa_nodes, index, &NumaNode::index);
-        if (node != machine_.numa_nodes.end() && node->has_memory) return index;
-      }
+  [[nodiscard]] std::optional<int> own_memory(const hwloc_obj& object) const {
+    for (const int index : members_of(object.nodeset)) {
+      if (with_memory_.contains(index)) return index;
     }
-    return kUnknown;
+    return std::nullopt;
   }
 
-  void add_children(const hwloc_obj& object, int index) {
+  /// A child whose own nodes have no memory takes `nearest_memory`.
+  void add_children(const hwloc_obj& object, int index, int nearest_memory) {
     if (const std::string vendor = info(object, "CPUVendor"); !vendor.empty()) {
       machine_.cpu_vendor = vendor;
       machine_.cpu_family =
@@ -153,9 +155,9 @@ class Builder {
       Part& part = machine_.add(socket ? PartKind::socket : PartKind::cpus, index,
                                 formatted("{}/{:05}", child->depth, child->logical_index));
       if (socket) part.socket = static_cast<int>(child->logical_index);
-      part.numa = nearest_memory(child);
+      part.numa = own_memory(*child).value_or(nearest_memory);
       part.cpus = members_of(child->cpuset);
-      add_children(*child, last());
+      add_children(*child, last(), part.numa);
     }
     for (const hwloc_obj* child : siblings(object.io_first_child)) {
       if (child->type != HWLOC_OBJ_BRIDGE || is_pci_bridge(*child)) {
@@ -237,6 +239,7 @@ class Builder {
   }
 
   Machine machine_;
+  std::set<int> with_memory_;  ///< NUMA nodes.
   std::map<std::string, int> hives_{{"0", 0}};
 };
 

@@ -8,8 +8,9 @@ namespace riser {
 
 /// What hwloc alone knows. Both fail where it is not installed.
 Machine machine_from_hwloc();
+Machine machine_from_xml(const std::string& xml, const std::string& name);
+
 /// Fails, with the cause, unless the library loads.
 void require_hwloc();
-Machine machine_from_xml(const std::string& xml, const std::string& name);
 
 }  // namespace riser

@@ -26,19 +26,27 @@ std::vector<const Part*> fast_nics(const Machine& machine) {
 std::string nearest_nic(const Machine& machine, const Part& wanted) {
   const std::vector<const Part*> nics = fast_nics(machine);
   if (nics.empty()) return {};
-  const auto nearest_to = [&](const Part& part) {
-    const auto path = machine.path_to(part);
-    std::map<std::ptrdiff_t, std::vector<const Part*>> by_shared_levels;
-    for (const Part* nic : nics) {
-      const auto other = machine.path_to(*nic);
-      by_shared_levels[std::ranges::mismatch(path, other).in1 - path.begin()].push_back(nic);
-    }
-    return by_shared_levels.rbegin()->second;
+  const std::vector<Part>& parts = machine.parts;
+  std::vector<int> nics_below(parts.size());
+  for (const Part* nic : nics) nics_below[nic - parts.data()] = 1;
+  for (std::size_t index = parts.size() - 1; index > 0; --index)
+    nics_below[parts[index].parent] += nics_below[index];
+  // The highest part that holds just the nearest adapters, and so stands for that set.
+  const auto holder_for = [&](const Part& part) {
+    std::size_t index = &part - parts.data();
+    while (index != 0 &&
+           (nics_below[index] == 0 || nics_below[index] == nics_below[parts[index].parent]))
+      index = parts[index].parent;
+    return index;
   };
-  const std::vector<const Part*> nearest = nearest_to(wanted);
-  if (nearest.size() == 1) return nearest.front()->name;
+  const std::size_t holder = holder_for(wanted);
+  std::vector<bool> held(parts.size());
+  for (std::size_t index = holder; index < parts.size(); ++index)
+    held[index] = index == holder || held[parts[index].parent];
+  std::vector<const Part*> nearest = nics;
+  std::erase_if(nearest, [&](const Part* nic) { return !held[nic - parts.data()]; });
   const auto turn = std::ranges::count_if(machine.cards(), [&](const Part* card) {
-    return card->name < wanted.name && nearest_to(*card) == nearest;
+    return card->name < wanted.name && holder_for(*card) == holder;
   });
   return nearest[turn % nearest.size()]->name;
 }
@@ -50,17 +58,18 @@ Place place_of(const Machine& machine, const Part& part) {
   return place;
 }
 
-/// The group for the CPU node that a GPU's link leads to, or else the machine.
-int parent_by_kfd(Machine& machine, const KfdNode& gpu) {
+/// The group for the CPU node that a GPU's link leads to, or else the machine. `groups` has every
+/// CPU node, with its part or kUnknown.
+int parent_by_kfd(Machine& machine, const KfdNode& gpu, std::map<int, int>& groups) {
   // That link comes first, and those to far nodes follow.
   for (const KfdLink& link : gpu.links) {
-    const auto cpu = std::ranges::find(machine.kfd, link.to, &KfdNode::index);
-    if (cpu == machine.kfd.end() || cpu->is_gpu()) continue;
-    const std::string name = formatted("kfd/{:05}", link.to);
-    const auto known = std::ranges::find(machine.parts, name, &Part::name);
-    const int index = static_cast<int>(known - machine.parts.begin());
-    if (known == machine.parts.end()) machine.add(PartKind::cpus, 0, name).numa = link.to;
-    return index;
+    const auto group = groups.find(link.to);
+    if (group == groups.end()) continue;
+    if (group->second == kUnknown) {
+      group->second = static_cast<int>(machine.parts.size());
+      machine.add(PartKind::cpus, 0, formatted("kfd/{:05}", link.to)).numa = link.to;
+    }
+    return group->second;
   }
   return 0;
 }
@@ -171,19 +180,28 @@ void Machine::use_only(const std::vector<std::string>& addresses, const std::str
 void Machine::learn_from(std::vector<KfdNode> nodes) {
   kfd = std::move(nodes);
   const bool knows_numa = !numa_nodes.empty();
+  std::map<int, int> groups;
+  for (const KfdNode& node : kfd) {
+    if (node.is_gpu()) continue;
+    groups.emplace(node.index, kUnknown);
+    if (!knows_numa) numa_nodes.push_back({node.index});
+  }
+  std::map<std::string, std::size_t> gpus;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    if (parts[index].kind == PartKind::gpu) gpus.emplace(parts[index].name, index);
+  }
   for (KfdNode& node : kfd) {
-    if (!node.is_gpu()) {
-      if (!knows_numa) numa_nodes.push_back({node.index});
-      continue;
-    }
+    if (!node.is_gpu()) continue;
     // The driver numbers a GPU's partitions as if they were its PCI functions.
-    if (find_gpu(node.pci) == nullptr) node.pci.back() = '0';
-    if (find_gpu(node.pci) == nullptr) {
-      Part& added = add(PartKind::gpu, knows_numa ? 0 : parent_by_kfd(*this, node), node.pci);
+    if (!gpus.contains(node.pci)) node.pci.back() = '0';
+    if (!gpus.contains(node.pci)) {
+      Part& added =
+          add(PartKind::gpu, knows_numa ? 0 : parent_by_kfd(*this, node, groups), node.pci);
       added.vendor = node.vendor;
       added.device = node.device;
+      gpus.emplace(node.pci, parts.size() - 1);
     }
-    Part& gpu = parts[find_gpu(node.pci) - parts.data()];
+    Part& gpu = parts[gpus.at(node.pci)];
     gpu.architecture = node.architecture;
     gpu.hive = node.hive;
     if (is_integrated(node.architecture)) gpu.ignored = kIntegrated;

@@ -25,22 +25,34 @@ bool share_a_switch(const Machine& machine, const Part& first, const Part& secon
   });
 }
 
-PeerAccess peer_access(const Machine& machine, const Part& writer, const Part& reader) {
-  if (const auto row = machine.seen_obstacles.find(writer.name);
-      row != machine.seen_obstacles.end() && row->second.contains(reader.name)) {
-    return {row->second.at(reader.name)};
+std::vector<std::vector<PeerAccess>> peer_access(const Machine& machine,
+                                                 const std::vector<const Part*>& cards) {
+  std::map<const Part*, const KfdNode*> nodes;
+  for (const Part* card : cards) nodes[card] = machine.find_kfd_node(card->name);
+  const bool processor_blocks = root_complex_passes_p2p(machine) == false;
+  const auto between = [&](const Part& writer, const Part& reader) -> PeerAccess {
+    if (const auto row = machine.seen_obstacles.find(writer.name);
+        row != machine.seen_obstacles.end() && row->second.contains(reader.name)) {
+      return {row->second.at(reader.name)};
+    }
+    const KfdNode* from = nodes.at(&writer);
+    const KfdNode* to = nodes.at(&reader);
+    if (from != nullptr && to != nullptr) {
+      const bool linked = std::ranges::any_of(from->links, [&](const KfdLink& link) {
+        return link.to == to->index && (link.flags & KfdLink::kNoPeerDma) == 0;
+      });
+      return {linked ? "" : "the driver lists no peer link"};
+    }
+    if (processor_blocks && !share_a_switch(machine, writer, reader))
+      return {"the kernel passes no peer traffic through this processor"};
+    return {"", true};
+  };
+  std::vector<std::vector<PeerAccess>> rows;
+  for (const Part* writer : cards) {
+    auto& row = rows.emplace_back();
+    for (const Part* reader : cards) row.push_back(between(*writer, *reader));
   }
-  const KfdNode* from = machine.find_kfd_node(writer.name);
-  const KfdNode* to = machine.find_kfd_node(reader.name);
-  if (from != nullptr && to != nullptr) {
-    const bool linked = std::ranges::any_of(from->links, [&](const KfdLink& link) {
-      return link.to == to->index && (link.flags & KfdLink::kNoPeerDma) == 0;
-    });
-    return {linked ? "" : "the driver lists no peer link"};
-  }
-  if (root_complex_passes_p2p(machine) == false && !share_a_switch(machine, writer, reader))
-    return {"the kernel passes no peer traffic through this processor"};
-  return {"", true};
+  return rows;
 }
 
 }  // namespace riser

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "topology/machine.hpp"
 
@@ -19,7 +20,9 @@ struct PeerAccess {
   bool assumed = false;  ///< Nothing spoke against it, but no driver spoke for it.
 };
 
-/// By what the runtime said, or else the driver's links, or else the kernel's rule.
-PeerAccess peer_access(const Machine& machine, const Part& writer, const Part& reader);
+/// By writer, then reader: what the runtime said, or else the driver's links, or else the kernel's
+/// rule.
+std::vector<std::vector<PeerAccess>> peer_access(const Machine& machine,
+                                                 const std::vector<const Part*>& cards);
 
 }  // namespace riser

@@ -35,6 +35,12 @@ Enum named(const std::string& word, const std::string& file) {
 }
 
 std::vector<Preference> parse_ranges(const nlohmann::json& list, const std::string& file) {
+  // Rank 0 sends every collective's list to the others, in one message of at most 1 MiB.
+  constexpr std::size_t kMostRanges = 512;
+  if (list.size() > kMostRanges) {
+    fail(ErrorCode::invalid_argument, "{} is damaged: a collective has over {} ranges", file,
+         kMostRanges);
+  }
   std::vector<Preference> ranges;
   for (const nlohmann::json& entry : list) {
     const nlohmann::json& from = entry.at("from_bytes");

@@ -36,6 +36,8 @@ constexpr StoredFormat kReport{"riser-report", 1};
 
 void require_a_tree(const Machine& machine, const std::string& name) {
   constexpr int kDeepest = 64;
+  // A part's name is repeated for every part below it.
+  constexpr std::size_t kLongestName = 256;
   std::vector<int> depths;
   for (const Part& part : machine.parts) {
     const bool root = depths.empty();
@@ -45,6 +47,10 @@ void require_a_tree(const Machine& machine, const std::string& name) {
         (!root && depths[part.parent] >= kDeepest)) {
       fail(ErrorCode::invalid_argument, "{} is damaged: part {} has a wrong parent or kind", name,
            depths.size());
+    }
+    if (part.name.size() > kLongestName) {
+      fail(ErrorCode::invalid_argument, "{} is damaged: the name of part {} has over {} bytes",
+           name, depths.size(), kLongestName);
     }
     depths.push_back(root ? 0 : depths[part.parent] + 1);
   }

@@ -8,6 +8,47 @@
 #include "base/text.hpp"
 
 namespace riser {
+namespace {
+
+/// A pass of its own, since the parser that takes a callback needs quadratic time for a long list.
+class Limits final : public nlohmann::json::json_sax_t {
+ public:
+  explicit Limits(std::string_view name) : name_(name) {}
+
+  bool number_float(number_float_t value, const string_t&) override {
+    return require(std::abs(value) <= kLargestFraction);
+  }
+  bool start_object(std::size_t) override { return require(depth_++ <= kDeepest); }
+  bool start_array(std::size_t) override { return require(depth_++ <= kDeepest); }
+  bool end_object() override { return depth_-- > 0; }
+  bool end_array() override { return depth_-- > 0; }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(number_integer_t) override { return true; }
+  bool number_unsigned(number_unsigned_t) override { return true; }
+  bool string(string_t&) override { return true; }
+  bool binary(binary_t&) override { return true; }
+  bool key(string_t&) override { return true; }
+  /// The next pass stops at the same byte, and says why.
+  bool parse_error(std::size_t, const std::string&, const nlohmann::json::exception&) override {
+    return false;
+  }
+
+ private:
+  static constexpr int kDeepest = 16;
+  static constexpr double kLargestFraction = 1e9;  // So that it converts to an int.
+
+  [[nodiscard]] bool require(bool within) const {
+    if (within) return true;
+    fail(ErrorCode::invalid_argument, "{} is damaged: a value is too large or too deep", name_);
+  }
+
+  std::string_view name_;
+  int depth_ = 0;
+};
+
+}  // namespace
 
 std::string plain_text(std::string bytes, const std::string& name) {
   bytes = trimmed(file_text(std::move(bytes), name));
@@ -18,16 +59,10 @@ std::string plain_text(std::string bytes, const std::string& name) {
 void read_stored(const std::string& text, const std::string& name, StoredFormat format,
                  const std::function<void(const nlohmann::json&)>& read) {
   using nlohmann::json;
-  const auto within_limits = [&](int depth, json::parse_event_t, const json& value) {
-    constexpr int kDeepest = 16;
-    constexpr double kLargestFraction = 1e9;  // So that it converts to an int.
-    if (depth > kDeepest ||
-        (value.is_number_float() && std::abs(value.get<double>()) > kLargestFraction))
-      fail(ErrorCode::invalid_argument, "{} is damaged: a value is too large or too deep", name);
-    return true;
-  };
   try {
-    const json object = json::parse(text, within_limits);
+    Limits limits(name);
+    json::sax_parse(text, &limits);
+    const json object = json::parse(text);
     if (!object.is_object() || object.value("format", "") != format.name)
       fail(ErrorCode::invalid_argument, "{} is JSON, but its format is not {}", name, format.name);
     const int version = object.at("version");

@@ -17,4 +17,8 @@ riser_cli_test(tune)
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)
   riser_cli_test(libraries)
+  # Its limits on processor time are for an optimised build.
+  if(CMAKE_BUILD_TYPE STREQUAL Release)
+    riser_cli_test(large_files)
+  endif()
 endif()

@@ -198,6 +198,28 @@ class Files(TopoTest):
         labels = Counter(column(drawn["edges"], "label"))
         self.assertEqual((labels["ring: p2p"], labels["ring: host"]), (2, 2))
 
+    @unittest.skipUnless(shutil.which("dot"), "Graphviz is not installed")
+    def test_names_stay_text_in_the_picture(self):
+        name = r'a&amp;b &#65; &lt;i&gt; <b> \N \E \n "q" ]; x -> y'
+        report = json.loads(REPORT_V1.read_text())
+        for part in report["machine"]["parts"]:
+            if part["kind"] == "host_bridge":
+                part["name"] = name
+            part["model"] = name
+        file = self.saved(json.dumps(report).encode())
+        picture = self.riser("topo", "--dot", "--input", file).stdout
+        drawn = subprocess.check_output(["dot", "-Tplain"], input=picture, text=True)
+        self.assertEqual(drawn.count("\nnode "), picture.count("[label="))
+        drawn = subprocess.check_output(["dot", "-Tjson"], input=picture, text=True)
+        texts = [
+            step["text"]
+            for node in json.loads(drawn)["objects"]
+            for step in node["_ldraw_"]
+            if step["op"] == "T"
+        ]
+        self.assertIn(f"host bridge {name}, NUMA 0", texts)
+        self.assertIn(f"GPU 0 0000:03:00.0 [1002:744c] virtual {name}", texts)
+
     def test_a_report_of_version_1_still_opens(self):
         topo = self.topo("--input", REPORT_V1)
         self.assertEqual(buses(topo["ring"]), "03 0b")

@@ -95,13 +95,15 @@ std::string quoted_for_dot(const std::string& text) {
   for (const char letter : printable(text)) {
     if (letter == '"' || letter == '\\') quoted += '\\';
     quoted += letter;
+    // Graphviz reads HTML's entities even in quoted text.
+    if (letter == '&') quoted += "amp;";
   }
   return quoted + '"';
 }
 
 std::string dot_below(const Chart& chart, int parent) {
   std::string text;
-  for (const int index : chart.children(parent)) {
+  for (const int index : chart.children[parent]) {
     const Part& part = chart.machine.parts[index];
     const char* style = part.is_card()          ? ", style=filled, fillcolor=lightblue"
                         : !part.ignored.empty() ? ", style=dotted"

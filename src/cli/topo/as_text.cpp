@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "base/format.hpp"
 #include "cli/text.hpp"
@@ -33,7 +34,7 @@ std::string machine_text(const Chart& chart) {
   if (machine.sockets() > 0) facts.push_back(counted(machine.sockets(), "socket"));
   facts.push_back(counted(machine.numa_nodes.size(), "NUMA node"));
   facts.push_back(counted(chart.ranks(), "GPU"));
-  const Drawing drawing{[&](int part) { return chart.children(part); },
+  const Drawing drawing{[&](int part) { return chart.children[part]; },
                         [&](int part) {
                           const std::string link = describe(machine.parts[part].link);
                           return (link.empty() ? "" : "(" + link + ") ") + title_of(chart, part);
@@ -81,6 +82,7 @@ std::string ring_and_trees_text(const Chart& chart) {
 
 std::string links_text(const Chart& chart) {
   std::vector<std::string> reasons;
+  std::map<std::string_view, std::size_t> numbers;
   Rows rows{{""}};
   for (int writer = 0; writer < chart.ranks(); ++writer) {
     rows.front().push_back(std::to_string(writer));
@@ -91,9 +93,9 @@ std::string links_text(const Chart& chart) {
         rows.back().emplace_back("-");
         continue;
       }
-      const auto index = std::ranges::find(reasons, link.reason) - reasons.begin();
-      if (index == std::ssize(reasons)) reasons.push_back(link.reason);
-      rows.back().push_back(formatted("{}:{}", name_of(link.transport), index + 1));
+      const auto [entry, is_new] = numbers.try_emplace(link.reason, reasons.size() + 1);
+      if (is_new) reasons.push_back(link.reason);
+      rows.back().push_back(formatted("{}:{}", name_of(link.transport), entry->second));
     }
   }
   std::string text = "\nTransports, from the row's GPU to the column's\n" + table_text(rows);

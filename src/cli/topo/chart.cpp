@@ -13,30 +13,29 @@
 namespace riser::cli {
 namespace {
 
-Topology topology_of(const Chart& chart, const Settings& settings) {
+using Access = std::vector<std::vector<PeerAccess>>;
+
+Topology topology_of(const Chart& chart, const Access& access, const Settings& settings) {
   Topology topology{chart.places, {}, settings.p2p_level};
   for (int writer = 0; writer < chart.ranks(); ++writer) {
     auto& obstacles = topology.p2p_obstacles.emplace_back();
     for (int reader = 0; reader < chart.ranks(); ++reader) {
-      obstacles.push_back(
-          settings.p2p_disabled
-              ? "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns p2p off"
-              : peer_access(chart.machine, chart.card(writer), chart.card(reader)).obstacle);
+      obstacles.push_back(settings.p2p_disabled ? "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns p2p off"
+                                                : access[writer][reader].obstacle);
     }
   }
   return topology;
 }
 
 std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topology,
-                                        const Settings& settings) {
+                                        const Access& access, const Settings& settings) {
   std::vector<std::vector<Link>> links(chart.ranks());
   for (int writer = 0; writer < chart.ranks(); ++writer) {
     for (int reader = 0; reader < chart.ranks(); ++reader) {
       Link& link = links[writer].emplace_back(Link{Transport::host, ""});
       if (writer == reader) continue;
       link = choose_link(topology, writer, reader, settings.transport);
-      if (link.reason == kDriverAllows &&
-          peer_access(chart.machine, chart.card(writer), chart.card(reader)).assumed) {
+      if (link.reason == kDriverAllows && access[writer][reader].assumed) {
         link.reason = "peer access is assumed, since no driver was asked";
       }
     }
@@ -52,6 +51,26 @@ std::vector<std::vector<int>> boxes_of(const Chart& chart, const Settings& setti
     boxes.back().push_back(rank);
   }
   return boxes;
+}
+
+std::vector<std::vector<int>> children_in(const Machine& machine) {
+  const bool lone_socket = machine.sockets() == 1;
+  std::vector<std::vector<int>> children(machine.parts.size());
+  std::vector<std::vector<int>> all(machine.parts.size());
+  for (int index = 1; index < std::ssize(all); ++index)
+    all[machine.parts[index].parent].push_back(index);
+  // A child comes after its parent, so its own list is ready.
+  for (std::size_t index = all.size(); index-- > 0;) {
+    for (const int child : all[index]) {
+      const PartKind kind = machine.parts[child].kind;
+      if (kind == PartKind::cpus || (kind == PartKind::socket && lone_socket)) {
+        std::ranges::copy(children[child], std::back_inserter(children[index]));
+      } else {
+        children[index].push_back(child);
+      }
+    }
+  }
+  return children;
 }
 
 std::optional<Profile> profile_of(const Chart& chart) {
@@ -75,20 +94,6 @@ int Chart::rank_of(int part) const {
   return found != cards.end() ? static_cast<int>(found - cards.begin()) : kUnknown;
 }
 
-std::vector<int> Chart::children(int part) const {
-  std::vector<int> found;
-  for (int child = part + 1; child < std::ssize(machine.parts); ++child) {
-    if (machine.parts[child].parent != part) continue;
-    const PartKind kind = machine.parts[child].kind;
-    if (kind == PartKind::cpus || (kind == PartKind::socket && machine.sockets() == 1)) {
-      std::ranges::copy(children(child), std::back_inserter(found));
-    } else {
-      found.push_back(child);
-    }
-  }
-  return found;
-}
-
 int Chart::partitions(const Part& card) const {
   return std::max(1, static_cast<int>(std::ranges::count(machine.kfd, card.name, &KfdNode::pci)));
 }
@@ -96,6 +101,7 @@ int Chart::partitions(const Part& card) const {
 Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
   Chart chart;
   chart.machine = machine.outline();
+  chart.children = children_in(chart.machine);
   const auto cards = chart.machine.cards();
   if (cards.size() > kMaxRanks) {
     fail(ErrorCode::invalid_argument,
@@ -107,8 +113,9 @@ Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
   }
   if (cards.empty()) return chart;
 
-  const Topology topology = topology_of(chart, settings);
-  chart.links = links_of(chart, topology, settings);
+  const Access access = peer_access(chart.machine, cards);
+  const Topology topology = topology_of(chart, access, settings);
+  chart.links = links_of(chart, topology, access, settings);
   const Ring ring = ring_of(topology, boxes_of(chart, settings));
   for (int position = 0; position < ring.size(); ++position)
     chart.ring.push_back(ring.at(position));

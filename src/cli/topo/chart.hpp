@@ -16,6 +16,8 @@ namespace riser::cli {
 /// The route of a communicator with a rank on each card, in the order of their addresses.
 struct Chart {
   Machine machine;
+  /// By part, those drawn under it. Groups of cores, and a lone socket, are passed through.
+  std::vector<std::vector<int>> children;
   /// By rank: an index into the machine's parts, and the card's place.
   std::vector<int> cards;
   std::vector<Place> places;
@@ -32,8 +34,6 @@ struct Chart {
   [[nodiscard]] const Part& card(int rank) const { return machine.parts[cards.at(rank)]; }
   /// kUnknown for a part that is no card.
   [[nodiscard]] int rank_of(int part) const;
-  /// The parts drawn under `part`. Groups of cores, and a lone socket, are passed through.
-  [[nodiscard]] std::vector<int> children(int part) const;
   /// How many GPUs the driver makes of a card.
   [[nodiscard]] int partitions(const Part& card) const;
 };
