@@ -18,3 +18,11 @@ if(RISER_VERBS_INCLUDE_DIR AND NOT RISER_SANITIZE)
     ENVIRONMENT RXE_VM_CACHE=${PROJECT_BINARY_DIR}/rxe-vm
     SKIP_RETURN_CODE 77 COST 200 TIMEOUT 3600 LABELS sweep PROCESSORS 2)
 endif()
+
+# No test runs this, since all it shows is a fault of the guest's kernel.
+find_library(RISER_VERBS_LIBRARY ibverbs)
+if(RISER_VERBS_INCLUDE_DIR AND RISER_VERBS_LIBRARY)
+  add_executable(rxe-lockup lockup/rxe_lockup.cpp)
+  target_include_directories(rxe-lockup SYSTEM PRIVATE ${RISER_VERBS_INCLUDE_DIR})
+  target_link_libraries(rxe-lockup PRIVATE riser_options ${RISER_VERBS_LIBRARY})
+endif()

@@ -155,14 +155,14 @@ TEST(SoftRoce, SpellsOutAMismatch) {
 }
 
 TEST(SoftRoceFaults, ALinkThatGoesDownIsNamedByARankThatOnlyReceives) {
-  const Job job{.cable = Cable::lay()};
+  const Job job{.cable = Cable::lay_through_a_switch()};
   const Rendezvous ready;
   const Rendezvous named;
   job.run_by_verbs([&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(2);
     if (self.rank == 1) return named.await();
-    job.cable->unplug(1);
+    job.cable->unplug();
     const double start = now_seconds();
     expect_prompt(receive_from(self, 1), ncclRemoteError,
                   AllOf(HasSubstr("rank 1"), HasSubstr("port 1, which is down")));

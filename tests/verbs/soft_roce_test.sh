@@ -5,13 +5,9 @@ set -euo pipefail
 
 if [[ -z ${RXE_VM:-} ]]; then
   cycles=${RISER_TEST_CYCLES:-1}
-  # The guest's kernel locks up now and then, which gives no verdict. Only that earns a second boot.
-  for _ in 1 2; do
-    status=0
-    RXE_VM_CPUS=1 RXE_VM_TIMEOUT=$((600 * cycles)) "$(dirname "$0")/../../scripts/rxe-vm" \
-      env RISER_TEST_CYCLES="$cycles" RISER_TEST_ROUND="${RISER_TEST_ROUND:-}" "$0" "$@" || status=$?
-    ((status == 123)) || break
-  done
+  status=0
+  RXE_VM_CPUS=1 RXE_VM_TIMEOUT=$((600 * cycles)) "$(dirname "$0")/../../scripts/rxe-vm" \
+    env RISER_TEST_CYCLES="$cycles" RISER_TEST_ROUND="${RISER_TEST_ROUND:-}" "$0" "$@" || status=$?
   if ((status == 77)) && [[ ${CI:-} == true ]]; then exit 1; fi
   exit "$status"
 fi
