@@ -66,6 +66,14 @@ HwlocTopology load_this_machine() {
 }
 
 HwlocTopology load_xml(const std::string& xml, const std::string& name) {
+  // hwloc's time grows with the square of their number. A machine has a few for each processor.
+  constexpr int kMostObjects = 32'768;
+  int objects = 0;
+  for (std::size_t at = 0; (at = xml.find("<object", at)) != std::string::npos; ++at) ++objects;
+  if (objects > kMostObjects) {
+    fail(ErrorCode::invalid_argument, "{} has {} objects, above the limit of {}", name, objects,
+         kMostObjects);
+  }
   HwlocTopology topology = start();
   const int size = static_cast<int>(xml.size() + 1);
   if (hwloc().hwloc_topology_set_xmlbuffer(topology.get(), xml.c_str(), size) == 0 &&

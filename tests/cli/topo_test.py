@@ -260,6 +260,7 @@ class Files(TopoTest):
                 xml.replace(b'version="2.0"', b'version="3.9"').replace(b"PU", b"Teapot"),
                 "--export-xml-flags v2",
             ),
+            (xml.replace(b"<info", b"<object/>" * 32768 + b"<info"), "above the limit of 32768"),
             (b'{"gpus": []}', "format is not riser-report"),
             (report.replace(b'"version": 1', b'"version": 99'), "use a newer Riser"),
             (report.replace(b'"parent": 0', b'"parent": 50'), "wrong parent"),
