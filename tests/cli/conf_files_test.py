@@ -1,4 +1,4 @@
-"""RCCL's settings files, in the library and the tools. Each run has an /etc/rccl.conf of its own."""
+"""RCCL's settings files, in the library and the tools. Each run has an /etc of its own."""
 
 import json
 import os

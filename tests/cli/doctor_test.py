@@ -29,20 +29,8 @@ class Software(DoctorTest):
         self.expect("cards", "error", "no runtime shows it")
 
     def test_no_runtime_at_all(self):
-        # This keeps the loader from finding the system's own.
-        source = """
-            #include <string.h>
-            unsigned la_version(unsigned version) { return version; }
-            char* la_objsearch(char* name, void* cookie, unsigned flag) {
-                return name[0] == '/' && strstr(name, "libamdhip64") ? "/absent" : name;
-            }"""
-        self.mock_library("hider.so", source)
-        nowhere = {
-            "rig": None,
-            "LD_AUDIT": self.scratch / "hider.so",
-            "LD_LIBRARY_PATH": self.scratch,
-            "ROCM_PATH": self.scratch,
-        }
+        folders = {"LD_LIBRARY_PATH": self.scratch, "ROCM_PATH": self.scratch}
+        nowhere = {"rig": None, **folders, **self.without_library("libamdhip64")}
         self.doctor(**nowhere)
         self.expect("runtime", "error", "No HIP runtime")
         self.expect("bar", "ok", "covers all", SECOND)
@@ -199,8 +187,7 @@ class Network(DoctorTest):
     def test_a_container_without_the_device_or_the_library(self):
         self.use(machines.epyc_box)
         self.machine.write("sys/class/infiniband_verbs/uverbs0", ibdev="mlx5_0")
-        (self.scratch / "libibverbs.so.1").touch()
-        self.on_mock("")
+        self.doctor(**self.without_library("libibverbs"))
         self.expect("rdma", "note", "cannot open /dev/infiniband/uverbs0", "mlx5_0")
         self.expect("rdma", "note", "libibverbs is not installed")
         self.machine.write("dev/infiniband", uverbs0="")

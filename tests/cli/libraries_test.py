@@ -9,14 +9,12 @@ from program import PREFIX, virtual
 PERF = PREFIX / "bin/riser-perf"
 ALL_REDUCE = ("allreduce", "--ranks", 2, "-e", 8)
 START_ALL = """
-    #include <stdio.h>
-    int ncclCommInitAll(void**, int, int*);
-    char* ncclGetLastError(void*);
-    __attribute__((constructor)) static void start(void) {
-        void* comms[2];
-        int result = ncclCommInitAll(comms, 2, 0);
-        printf("%d %s", result, ncclGetLastError(0));
-    }"""
+import ctypes, sys
+rccl = ctypes.CDLL(sys.argv[1])
+rccl.ncclGetLastError.restype = ctypes.c_char_p
+result = rccl.ncclCommInitAll((ctypes.c_void_p * 2)(), 2, None)
+print(result, rccl.ncclGetLastError(None).decode(), end="")
+"""
 
 
 class BrokenLibraries(DoctorTest):
@@ -27,9 +25,7 @@ class BrokenLibraries(DoctorTest):
         return self.scratch
 
     def test_a_hip_runtime_makes_no_host_ranks(self):
-        rccl = PREFIX / "lib/riser/rccl/librccl.so.1"
-        self.mock_library("start.so", START_ALL, rccl, f"-Wl,-rpath,{rccl.parent}")
-        load = ("-c", "import ctypes; ctypes.CDLL('./start.so')")
+        load = ("-c", START_ALL, PREFIX / "lib/riser/rccl/librccl.so.1")
         folder = self.lacking_a_dependency("libamdhip64.so.7")
         output = self.riser(*load, program=sys.executable, LD_LIBRARY_PATH=folder).stdout
         self.assertRegex(output, "^1 .*libamdhip64.so.7.*libgone.so: cannot open shared object")

@@ -51,6 +51,17 @@ class ProgramTest(unittest.TestCase):
         self.mock_library("libamdhip64.so.7", source, *(options if on_virtual_cards else []))
         return self.scratch
 
+    def without_library(self, stem):
+        """Variables with which the loader does not find the system's own."""
+        source = """
+            #include <string.h>
+            unsigned la_version(unsigned version) { return version; }
+            char* la_objsearch(char* name, void* cookie, unsigned flag) {
+                return name[0] == '/' && strstr(name, STEM) ? "/absent" : name;
+            }"""
+        self.mock_library("hider.so", source, f'-DSTEM="{stem}"')
+        return {"LD_AUDIT": self.scratch / "hider.so"}
+
     def riser(self, *arguments, status=0, program=RISER, prepare=obey_permissions, **variables):
         """A status of None accepts any."""
         result = subprocess.run(
