@@ -1,5 +1,4 @@
 // riser-perf: see docs/riser-perf.md.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "base/shared_library.hpp"
+#include "base/standard_descriptors.hpp"
 #include "perf/launcher.hpp"
 #include "perf/options.hpp"
 #include "perf/sweep.hpp"
@@ -32,9 +32,8 @@ void use_virtual_cards(const std::string& rig, int ranks) {
   setenv("RISER_VGPU", (has_count ? rig : formatted("{}:{}", rig, ranks)).c_str(), 1);
   const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
   const std::string library = prefix / "lib/riser/vgpu/libamdhip64.so.6";
-  if (SharedLibrary::open(library)) return;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): as above.
-  fail(ErrorCode::system, "cannot load the virtual cards: {}", dlerror());
+  if (!SharedLibrary::open(library))
+    fail(ErrorCode::system, "cannot load the virtual cards: {} is not found", library);
 }
 
 /// RCCL prints its banner and its log on standard output, which is for the results alone.
@@ -76,6 +75,7 @@ int default_processes(const Options& options) {
 }
 
 int run(const Options& options) {
+  reserve_standard_descriptors();
   if (options.rig && Settings::from_environment().host_forced) {
     fail(ErrorCode::invalid_usage, "--virtual asks for cards, but RISER_DEVICE is host");
   }

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "base/threads.hpp"
 #include "base/vocabulary.hpp"
 
@@ -38,6 +39,7 @@ class Address {
 };
 
 Descriptor open_socket() {
+  reserve_standard_descriptors();
   return {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"};
 }
 
@@ -119,6 +121,7 @@ std::vector<Doorway::Caller> Doorway::await(bool patient, std::span<const pollfd
 void Doorway::answer_without_descriptors(const std::function<void(Caller)>& answer) {
   const auto take_one = [&] {
     constexpr int kGreetingMilliseconds = 1000;
+    reserve_standard_descriptors();
     PrivateDescriptor caller(
         {accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a rank's connection"});
     pollfd greets{caller.get(), POLLIN, 0};
@@ -131,6 +134,7 @@ void Doorway::answer_without_descriptors(const std::function<void(Caller)>& answ
 void Doorway::shut() { shutdown(listener_.get(), SHUT_RDWR); }
 
 void Doorway::accept_caller() {
+  reserve_standard_descriptors();
   const int result = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
   if (result < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return;
   PrivateDescriptor caller({result, "accept a rank's connection"});

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
+#include "base/standard_descriptors.hpp"
 
 namespace riser {
 namespace {
@@ -39,6 +40,7 @@ const Hwloc& hwloc() {
 HwlocTopology start() {
   const Hwloc& api = hwloc();
   hwloc_topology_t raw = nullptr;
+  reserve_standard_descriptors();
   if (api.hwloc_topology_init(&raw) != 0) fail_with_errno("start hwloc");
   // Ranks confined to different cores must still see one and the same machine.
   api.hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
@@ -54,6 +56,8 @@ HwlocTopology start() {
 
 }  // namespace
 
+void load_hwloc() { hwloc(); }
+
 HwlocTopology load_this_machine() {
   HwlocTopology topology = start();
   if (hwloc().hwloc_topology_load(topology.get()) != 0)
@@ -62,6 +66,14 @@ HwlocTopology load_this_machine() {
 }
 
 HwlocTopology load_xml(const std::string& xml, const std::string& name) {
+  // hwloc's time grows with the square of their number. A machine has a few for each processor.
+  constexpr int kMostObjects = 32'768;
+  int objects = 0;
+  for (std::size_t at = 0; (at = xml.find("<object", at)) != std::string::npos; ++at) ++objects;
+  if (objects > kMostObjects) {
+    fail(ErrorCode::invalid_argument, "{} has {} objects, above the limit of {}", name, objects,
+         kMostObjects);
+  }
   HwlocTopology topology = start();
   const int size = static_cast<int>(xml.size() + 1);
   if (hwloc().hwloc_topology_set_xmlbuffer(topology.get(), xml.c_str(), size) == 0 &&

@@ -10,4 +10,7 @@ namespace riser {
 Machine machine_from_hwloc();
 Machine machine_from_xml(const std::string& xml, const std::string& name);
 
+/// Fails, with the cause, unless the library loads.
+void require_hwloc();
+
 }  // namespace riser

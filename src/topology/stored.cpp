@@ -5,41 +5,64 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "topology/system_files.hpp"
+#include "base/text.hpp"
 
 namespace riser {
+namespace {
+
+/// A pass of its own, since the parser that takes a callback needs quadratic time for a long list.
+class Limits final : public nlohmann::json::json_sax_t {
+ public:
+  explicit Limits(std::string_view name) : name_(name) {}
+
+  bool number_float(number_float_t value, const string_t&) override {
+    return require(std::abs(value) <= kLargestFraction);
+  }
+  bool start_object(std::size_t) override { return require(depth_++ <= kDeepest); }
+  bool start_array(std::size_t) override { return require(depth_++ <= kDeepest); }
+  bool end_object() override { return depth_-- > 0; }
+  bool end_array() override { return depth_-- > 0; }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(number_integer_t) override { return true; }
+  bool number_unsigned(number_unsigned_t) override { return true; }
+  bool string(string_t&) override { return true; }
+  bool binary(binary_t&) override { return true; }
+  bool key(string_t&) override { return true; }
+  /// The next pass stops at the same byte, and says why.
+  bool parse_error(std::size_t, const std::string&, const nlohmann::json::exception&) override {
+    return false;
+  }
+
+ private:
+  static constexpr int kDeepest = 16;
+  static constexpr double kLargestFraction = 1e9;  // So that it converts to an int.
+
+  [[nodiscard]] bool require(bool within) const {
+    if (within) return true;
+    fail(ErrorCode::invalid_argument, "{} is damaged: a value is too large or too deep", name_);
+  }
+
+  std::string_view name_;
+  int depth_ = 0;
+};
+
+}  // namespace
 
 std::string plain_text(std::string bytes, const std::string& name) {
-  const auto refuse = [&](std::string_view what) {
-    fail(ErrorCode::invalid_argument, "{} is {}", name, what);
-  };
-  if (bytes.starts_with("\x1f\x8b")) refuse("compressed; unpack it, and give the file or folder");
-  const bool wide = bytes.size() >= 4 && (bytes[0] == 0) != (bytes[1] == 0) &&
-                    (bytes[2] == 0) == (bytes[0] == 0) && (bytes[3] == 0) == (bytes[1] == 0);
-  if (wide || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
-    refuse("UTF-16 text; convert it with: iconv -f UTF-16 -t UTF-8");
-  if (bytes.find('\0') != std::string::npos) refuse("not a text file");
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  if (bytes.find('\n') != std::string::npos) std::erase(bytes, '\r');
-  std::ranges::replace(bytes, '\r', '\n');
-  bytes = trimmed(bytes);
-  if (bytes.empty()) refuse("empty");
+  bytes = trimmed(file_text(std::move(bytes), name));
+  if (bytes.empty()) fail(ErrorCode::invalid_argument, "{} is empty", name);
   return bytes;
 }
 
 void read_stored(const std::string& text, const std::string& name, StoredFormat format,
                  const std::function<void(const nlohmann::json&)>& read) {
   using nlohmann::json;
-  const auto within_limits = [&](int depth, json::parse_event_t, const json& value) {
-    constexpr int kDeepest = 16;
-    constexpr double kLargestFraction = 1e9;  // So that it converts to an int.
-    if (depth > kDeepest ||
-        (value.is_number_float() && std::abs(value.get<double>()) > kLargestFraction))
-      fail(ErrorCode::invalid_argument, "{} is damaged: a value is too large or too deep", name);
-    return true;
-  };
   try {
-    const json object = json::parse(text, within_limits);
+    Limits limits(name);
+    json::sax_parse(text, &limits);
+    const json object = json::parse(text);
     if (!object.is_object() || object.value("format", "") != format.name)
       fail(ErrorCode::invalid_argument, "{} is JSON, but its format is not {}", name, format.name);
     const int version = object.at("version");

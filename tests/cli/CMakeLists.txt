@@ -8,6 +8,7 @@ function(riser_cli_test name)
     ENVIRONMENT "RISER_CLI=$<TARGET_FILE:riser-cli>;CXX=${CMAKE_CXX_COMPILER}")
 endfunction()
 
+riser_cli_test(conf_files)
 riser_cli_test(doctor)
 riser_cli_test(doctor_board)
 riser_cli_test(topo)
@@ -15,4 +16,9 @@ riser_cli_test(tune)
 # Python cannot load a sanitized library.
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)
+  riser_cli_test(libraries)
+  # Its limits on processor time are for an optimised build.
+  if(CMAKE_BUILD_TYPE STREQUAL Release)
+    riser_cli_test(large_files)
+  endif()
 endif()

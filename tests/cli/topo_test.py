@@ -198,6 +198,28 @@ class Files(TopoTest):
         labels = Counter(column(drawn["edges"], "label"))
         self.assertEqual((labels["ring: p2p"], labels["ring: host"]), (2, 2))
 
+    @unittest.skipUnless(shutil.which("dot"), "Graphviz is not installed")
+    def test_names_stay_text_in_the_picture(self):
+        name = r'a&amp;b &#65; &lt;i&gt; <b> \N \E \n "q" ]; x -> y'
+        report = json.loads(REPORT_V1.read_text())
+        for part in report["machine"]["parts"]:
+            if part["kind"] == "host_bridge":
+                part["name"] = name
+            part["model"] = name
+        file = self.saved(json.dumps(report).encode())
+        picture = self.riser("topo", "--dot", "--input", file).stdout
+        drawn = subprocess.check_output(["dot", "-Tplain"], input=picture, text=True)
+        self.assertEqual(drawn.count("\nnode "), picture.count("[label="))
+        drawn = subprocess.check_output(["dot", "-Tjson"], input=picture, text=True)
+        texts = [
+            step["text"]
+            for node in json.loads(drawn)["objects"]
+            for step in node["_ldraw_"]
+            if step["op"] == "T"
+        ]
+        self.assertIn(f"host bridge {name}, NUMA 0", texts)
+        self.assertIn(f"GPU 0 0000:03:00.0 [1002:744c] virtual {name}", texts)
+
     def test_a_report_of_version_1_still_opens(self):
         topo = self.topo("--input", REPORT_V1)
         self.assertEqual(buses(topo["ring"]), "03 0b")
@@ -238,6 +260,7 @@ class Files(TopoTest):
                 xml.replace(b'version="2.0"', b'version="3.9"').replace(b"PU", b"Teapot"),
                 "--export-xml-flags v2",
             ),
+            (xml.replace(b"<info", b"<object/>" * 32768 + b"<info"), "above the limit of 32768"),
             (b'{"gpus": []}', "format is not riser-report"),
             (report.replace(b'"version": 1', b'"version": 99'), "use a newer Riser"),
             (report.replace(b'"parent": 0', b'"parent": 50'), "wrong parent"),

@@ -1,3 +1,5 @@
+#include <atomic>
+#include <latch>
 #include <numeric>
 #include <thread>
 
@@ -143,6 +145,7 @@ TEST_P(Regions, EndEveryWaitAtItsDeadlineAndNameTheRank) {
     auto comms = Communicator::create_all(
         on_cards ? std::vector{Device::card(0), Device::card(1), Device::card(2)}
                  : std::vector(3, Device::host()));
+    std::latch all_failed(3);
     on_threads(3, [&](int rank) {
       if (on_cards) hip::hipSetDevice(rank);
       const TestRank self{rank, 3, on_cards};
@@ -158,6 +161,7 @@ TEST_P(Regions, EndEveryWaitAtItsDeadlineAndNameTheRank) {
                              "for rank 0 at signal 7"};
       EXPECT_THAT([&] { rank == 0 ? second.barrier() : first.check(); },
                   FailsWith(ErrorCode::remote, texts.at(rank)));
+      all_failed.arrive_and_wait();
     });
   });
 }
@@ -179,14 +183,19 @@ TEST_P(Regions, EndAChainOfWaitsForARankThatHasLeftButKeepItsLastSignal) {
 }
 
 TEST_P(Regions, StopWaitingWhenTheCommunicatorIsAborted) {
-  run_region_ranks(with({{"RISER_TIMEOUT", "0"}}), [](RegionRank rank) {
+  const auto aborted = shared_with_children<std::atomic<bool>>();
+  run_region_ranks(with({{"RISER_TIMEOUT", "0"}}), [&](RegionRank rank) {
     Region region(rank.comm, {.bytes = 8});
-    if (rank.self.rank != 0) return;
+    if (rank.self.rank != 0) {
+      EXPECT_TRUE(eventually([&] { return aborted->load(); }));
+      return;
+    }
     const std::jthread aborter([&] {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
       rank.comm.abort();
     });
     EXPECT_THAT([&] { region.barrier(); }, FailsWith(ErrorCode::invalid_usage, "aborted"));
+    *aborted = true;
   });
 }
 

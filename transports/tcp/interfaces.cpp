@@ -15,6 +15,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/standard_descriptors.hpp"
 #include "transports/tcp/address.hpp"
 #include "transports/tcp/socket.hpp"
 
@@ -49,6 +50,7 @@ struct Attachment {
 
 std::vector<Attachment> attachments() {
   ifaddrs* entry = nullptr;
+  reserve_standard_descriptors();
   if (getifaddrs(&entry) != 0) fail_with_errno("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(entry, freeifaddrs);
   std::vector<Attachment> found;
@@ -168,11 +170,8 @@ std::vector<Address> local_addresses(std::string_view nearest_adapter) {
   return addresses;
 }
 
-bool confined_to_loopback() {
-  if (!read_variable(kNamesVariable)) return false;
-  const std::vector<Attachment> allowed = allowed_attachments();
-  return !allowed.empty() &&
-         std::ranges::all_of(allowed, [](const auto& one) { return one.address.is_loopback(); });
+bool interfaces_are_limited() {
+  return read_variable(kNamesVariable) || read_variable(kFamilyVariable);
 }
 
 std::vector<Address> dialling_order(std::span<const Address> offered) {
