@@ -50,7 +50,7 @@ std::optional<std::string> value_in(const std::string& text) {
     if (!rest.empty() && !rest.starts_with('#')) return std::nullopt;
     return value.substr(1, end - 1);
   }
-  const std::string bare = trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+  std::string bare = trimmed(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
   // The first setting on a line must not swallow a second.
   if (mentions_a_setting(bare) && bare.find('=') != std::string::npos) return std::nullopt;
   return bare;

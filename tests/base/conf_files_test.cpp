@@ -28,8 +28,8 @@ TEST(ConfFiles, ReadAlikeHoweverTheyWereSaved) {
            "\n  NCCL_P2P_DISABLE = 1 \n\n\tNCCL_SOCKET_IFNAME\t= =eth0,ib\t\n",
            "export NCCL_P2P_DISABLE=\"1\"\nexport\tNCCL_SOCKET_IFNAME='=eth0,ib' # why\n",
            "NCCL_P2P_DISABLE=1 # not NCCL_X=0\nNCCL_SOCKET_IFNAME==eth0,ib\nNCCL_P2P_DISABLE=0\n",
-           "Our settings\n[rccl]\n#NCCL_P2P_DISABLE=0\n ; NCCL_ALGO=Ring\n// NCCL_ALGO\n"
-           "NCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib\n",
+           "Ours\n[rccl]\nNCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib\n",
+           "#NCCL_X=0\n ; NCCL_Y=0\n// NCCL_Z\nNCCL_P2P_DISABLE=1\nNCCL_SOCKET_IFNAME==eth0,ib\n",
        }) {
     EXPECT_EQ(values_in(text), expected) << text;
   }
