@@ -35,6 +35,7 @@ class Bootstrap {
   /// Its name is this communicator's alone, even where the id that started it serves again.
   [[nodiscard]] const JobId& id() const { return id_; }
   [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
+  [[nodiscard]] const std::shared_ptr<Watchdog>& shared_watchdog() const { return watchdog_; }
 
   /// Every rank's message, by rank. `vigil` is called during the wait, and fails the rank by
   /// throwing.

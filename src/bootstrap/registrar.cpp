@@ -159,6 +159,7 @@ void Registrar::make_room() noexcept try {
     has_room = true;
   }
   if (has_room) return;
+  if (listener_) return listener_.reset();  // Callers on other machines are then refused.
   // Another thread has taken the spare one, perhaps to call this registrar.
   doorway_.answer_without_descriptors([&](Doorway::Caller caller) {
     Enrolment* job = activate(caller.greeting.job);

@@ -58,6 +58,7 @@ void CopyProver::run_round(const Bootstrap& bootstrap, std::uint64_t round,
       continue;
     hip::start_copy(result, job.output, bytes, stream_.get());
     hip::start_copy(result + words, job.output + bytes, sizeof round, stream_.get());
+    hip::record(fence_.get(), stream_.get());
     for (Timeout timeout(patience_seconds); observe(result[words]) != round;
          std::this_thread::sleep_for(std::chrono::microseconds(200))) {
       if (const auto failure = bootstrap.watchdog().failure()) throw Error(*failure);

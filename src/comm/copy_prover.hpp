@@ -22,6 +22,7 @@ class CopyProver {
   const CopySchedule& schedule_;
   Journal& journal_;
   hip::OwnedStream stream_;
+  hip::OwnedEvent fence_ = hip::create_event();  ///< In case the runtime copies by a kernel.
   std::vector<hip::DeviceMemory> memory_;
   hip::PinnedMemory result_;
 };

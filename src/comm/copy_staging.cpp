@@ -52,6 +52,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
                                                 hip::OwnedStream stream) {
   // Freeing may wait for another communicator's kernel, or for a copy that has stalled.
   struct Parts {
+    std::shared_ptr<Watchdog> board_owner;  ///< The staging pins journals on the board.
     std::shared_ptr<CopyStaging> staging = std::make_shared<CopyStaging>();
     std::optional<CopyProver> prover;
   };
@@ -65,12 +66,13 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
         CopySchedule::test_journal_in(staging.windows_.at(bootstrap.rank()).host_address());
     parts->prover.emplace(*staging.schedule_, *journal, std::move(stream))
         .prove(bootstrap, PathProver::patience_seconds(request.timeout_seconds));
-    proved = parts->staging;
+    proved = std::move(parts->staging);
     if (speaks) {
       log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",
           name_of(copy_engine_algorithm(bootstrap.size())), request.from_bytes);
     }
   } catch (const Error& error) {
+    parts->board_owner = bootstrap.shared_watchdog();
     if (speaks && !bootstrap.watchdog().failure())
       log(LogLevel::warn, "allreduce falls back from copy engines to kernels: {}", error.what());
   }

@@ -48,6 +48,26 @@ Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
   return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
 }
 
+/// A split or a shrink. It is equal on the ranks that have asked for its purpose equally often.
+class Attempt {
+ public:
+  Attempt(Rank& parent, const std::string& purpose)
+      : family_(parent.control_channel().id().child(purpose)),
+        number_(parent.next_child_number(purpose)) {}
+
+  [[nodiscard]] JobId id() const { return family_.child(std::to_string(number_)); }
+  /// For a seat, where the smallest values mean other things.
+  [[nodiscard]] std::uint64_t mark() const { return (family_.name[0] | 1) << 32 | number_; }
+  /// A rank that has failed a later attempt has given this one up too.
+  [[nodiscard]] bool is_failed_by(std::uint64_t failed_mark) const {
+    return failed_mark >> 32 == mark() >> 32 && failed_mark >= mark();
+  }
+
+ private:
+  JobId family_;
+  std::uint32_t number_;
+};
+
 /// Whether a child needs its parent to be sound. The ranks of a split may not all have heard its
 /// colours, and those that did not then go on to something else.
 enum class Parent : std::uint8_t { must_work, may_be_broken };
@@ -56,8 +76,8 @@ enum class Parent : std::uint8_t { must_work, may_be_broken };
 /// also has the numbers by which callers know the ranks.
 class Members {
  public:
-  Members(const Board& parent, const std::vector<int>& ranks, const JobId& child, Parent need)
-      : parent_(parent), ranks_(ranks), child_(child.name[0]), need_(need) {}
+  Members(const Board& parent, const std::vector<int>& ranks, const Attempt& attempt, Parent need)
+      : parent_(parent), ranks_(ranks), attempt_(attempt), need_(need) {}
 
   /// Why the child cannot start. A kill wins over what may be its effects.
   [[nodiscard]] std::optional<Error> obstacle() const {
@@ -74,7 +94,7 @@ class Members {
         if (standing.presence == Presence::killed) return error;
         if (!departure) departure = error;
       }
-      if (!failure && seat.child == child_) failure = seat.child_failure.read();
+      if (!failure && attempt_.is_failed_by(seat.child)) failure = seat.child_failure.read();
       if (!failure && need_ == Parent::must_work) failure = seat.failure.read();
     }
     if (awaits_verdict && !departure) return std::nullopt;
@@ -94,7 +114,7 @@ class Members {
  private:
   const Board& parent_;
   const std::vector<int>& ranks_;
-  std::uint64_t child_;
+  const Attempt& attempt_;
   Parent need_;
 };
 
@@ -122,14 +142,15 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
 }
 
 /// `members` are the parent's ranks, in their new order.
-std::shared_ptr<Rank> make_child(const Rank& parent, JobId id, const std::vector<int>& members,
-                                 Parent need, const Settings& settings, Origin origin) {
+std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, JobId id,
+                                 const std::vector<int>& members, Parent need,
+                                 const Settings& settings, Origin origin) {
   Watchdog& watchdog = parent.control_channel().watchdog();
   arrange_calls(parent.control_channel(), members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.board().seat(members[0]).process.pid);
-  const Members others(watchdog.board(), members, id, need);
+  const Members others(watchdog.board(), members, attempt, need);
   std::optional<Error> seen;
   origin.check_parent = [&] {
     seen = others.obstacle();
@@ -147,11 +168,11 @@ std::shared_ptr<Rank> make_child(const Rank& parent, JobId id, const std::vector
     if (aborted || (!seen && error.code() != ErrorCode::remote)) {
       post_child_failure(watchdog,
                          of_parent_rank(parent, aborted ? ErrorCode::remote : error.code(), error),
-                         id.name[0]);
+                         attempt.mark());
       throw;
     }
     const Error cause = seen ? *seen : others.cause_of(error);
-    post_child_failure(watchdog, cause, id.name[0]);
+    post_child_failure(watchdog, cause, attempt.mark());
     throw Error(cause);
   }
 }
@@ -160,7 +181,7 @@ std::shared_ptr<Rank> make_child(const Rank& parent, JobId id, const std::vector
 
 std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin) {
-  const JobId family = parent.next_child_id("split");
+  const Attempt attempt(parent, "split");
   const Refusals refusals(parent.control_channel().watchdog());
   const auto vigil = [&] {
     if (origin.aborted.stop_requested())
@@ -182,8 +203,8 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
   }
   std::vector<int> members;
   for (const auto& entry : by_key) members.push_back(entry.second);
-  return make_child(parent, family.child(std::to_string(*color)), members, Parent::must_work,
-                    settings, std::move(origin));
+  return make_child(parent, attempt, attempt.id().child(std::to_string(*color)), members,
+                    Parent::must_work, settings, std::move(origin));
 }
 
 void decline_child(const Rank& parent, const Error& error) {
@@ -200,7 +221,8 @@ std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const 
     members.push_back(rank);
     purpose += formatted(" {}", rank);
   }
-  return make_child(parent, parent.next_child_id(purpose), members, Parent::may_be_broken, settings,
+  const Attempt attempt(parent, purpose);
+  return make_child(parent, attempt, attempt.id(), members, Parent::may_be_broken, settings,
                     std::move(origin));
 }
 

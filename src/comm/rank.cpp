@@ -55,10 +55,6 @@ Rank::~Rank() {
   }
 }
 
-JobId Rank::next_child_id(const std::string& purpose) {
-  return bootstrap_->id().child(formatted("{} {}", purpose, ++children_[purpose]));
-}
-
 std::optional<Error> Rank::failure() const {
   if (is_inherited()) {
     return Error(ErrorCode::invalid_usage,

@@ -34,8 +34,10 @@ class Rank {
   [[nodiscard]] std::optional<int> card() const { return card_; }
   [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
   [[nodiscard]] const Census& census() const { return *census_; }
-  /// A new id, equal on the ranks that have asked for this purpose equally often.
-  [[nodiscard]] JobId next_child_id(const std::string& purpose);
+  /// Counts from 1, for each purpose.
+  [[nodiscard]] std::uint32_t next_child_number(const std::string& purpose) {
+    return ++children_[purpose];
+  }
 
   /// Whether this is a forked child's copy, which can do nothing and is never freed.
   [[nodiscard]] bool is_inherited() const { return generation_ != fork_generation(); }
@@ -59,7 +61,7 @@ class Rank {
   std::optional<int> card_;
   double timeout_seconds_;
   std::uint32_t generation_;
-  std::map<std::string, std::uint64_t> children_;
+  std::map<std::string, std::uint32_t> children_;
   std::unique_ptr<Bootstrap> bootstrap_;
   std::unique_ptr<Census> census_;
   std::unique_ptr<Dispatcher> dispatcher_;

@@ -16,8 +16,10 @@ struct Backlog {
 
   /// Only the end of an open call lets another start, or else that of one on `stream`.
   bool is_in_order = false;
-  bool has_unstarted = false;         ///< Calls that are queued on a card.
-  std::optional<Stream> stream = {};  ///< The one that has all its unfinished calls, if known.
+  bool has_unstarted = false;  ///< Calls that are queued on a card.
+  /// Where its open calls may hold up others'. If it is in order, all its unfinished calls are
+  /// there.
+  std::optional<Stream> stream = {};
 };
 
 }  // namespace riser

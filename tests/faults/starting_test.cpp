@@ -161,6 +161,30 @@ TEST_P(Starting, CancelsASplitWhoseChildIsAborted) {
   }));
 }
 
+TEST(Shrinking, FailsALateRankForEachAttemptThatAnotherHasGivenUp) {
+  const Rendezvous given_up;
+  const Rendezvous failed;
+  const Cluster cluster{kHostRanks, 3, Spread::processes, {{"NCCL_DEBUG", "none"}}};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = self.rank == 0 ? 0 : 1;
+    ncclCommInitRankConfig(&self.comm, self.size, id, self.rank, &config);
+    const auto is_ready = [&] { return state_of(self.comm) == ncclSuccess; };
+    ASSERT_TRUE(eventually(is_ready));
+    int excluded = 2;
+    if (self.rank == 1) given_up.await();
+    for (int attempt = 0; attempt < 2 && self.rank != excluded; ++attempt) {
+      ncclComm_t child = nullptr;
+      const ncclResult_t result = ncclCommShrink(self.comm, &excluded, 1, &child, nullptr, 0);
+      if (self.rank == 1) expect_prompt(result, ncclRemoteError, HasSubstr("rank 0 of the parent"));
+      EXPECT_NCCL(ncclCommAbort(child));
+      ASSERT_TRUE(eventually(is_ready));
+    }
+    if (self.rank == 0) given_up.arrive();
+    failed.pass(3);
+  }));
+}
+
 TEST(StartingOnCards, DoesNotWaitForAnotherCommunicatorsKernel) {
   // On this rig, the ranks also let go of the windows that failed the test.
   run_ranks({"dead-p2p", 2, Spread::processes, {{"NCCL_DEBUG", "none"}}}, [](TestRank& self) {

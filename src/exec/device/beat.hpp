@@ -70,7 +70,8 @@ struct Beat {
   std::byte* boxes;  ///< In VRAM, by queue end and place.
   /// In VRAM: the call's number while it goes by copies, and else zero.
   std::uint64_t* call;
-  std::uint64_t* meetings;  ///< In VRAM: how many there have been.
+  std::uint64_t* meetings;     ///< In VRAM: how many there have been.
+  std::uint64_t* has_stalled;  ///< In VRAM: set once a broken card has given up on its copies.
   Pledge* pledge;
   const Partner* partners;
   Journal* journal;

@@ -85,17 +85,26 @@ class Meeting {
     return call;
   }
 
-  /// It gives up before the partners do, since it knows the cause.
+  /// It gives up before the partners do, since it knows the cause. After a stop, sound copies still
+  /// get the time to end, since the caller may unmap their source once its stream is done.
   [[nodiscard]] RISER_DEVICE ccnuma::WaitOutcome await_copies(std::uint64_t meetings) const {
-    const std::uint64_t ticks = divide_up(beat_.timeout_ticks, 2);
-    return ccnuma::poll_until(beat_.journal->limits(ticks), [&]() RISER_INLINE {
-      bool are_done = true;
+    using ccnuma::WaitOutcome;
+    const auto are_done = [&]() RISER_INLINE {
+      bool all = true;
       for (std::uint32_t engine = 0; engine < kEngines; ++engine) {
         if (device::guard((beat_.busy_engines >> engine & 1) != 0))
-          are_done &= device::load_system(&beat_.pledge->copied[engine]) == meetings;
+          all &= device::load_system(&beat_.pledge->copied[engine]) == meetings;
       }
-      return are_done;
-    });
+      return all;
+    };
+    const WaitOutcome outcome =
+        ccnuma::poll_until(beat_.journal->limits(divide_up(beat_.timeout_ticks, 2)), are_done);
+    constexpr std::uint64_t kHalfASecond = 50'000'000;
+    if (outcome == WaitOutcome::stopped &&
+        ccnuma::poll_until({beat_.has_stalled, nullptr, kHalfASecond}, are_done) !=
+            WaitOutcome::arrived)
+      device::store_system(beat_.has_stalled, std::uint64_t{1});
+    return outcome;
   }
 
   /// A partner that has started the call without an offer runs it by its kernel.

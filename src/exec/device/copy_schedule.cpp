@@ -90,6 +90,7 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
   common_.steps = upload(steps_);
   common_.call = upload(std::vector<std::uint64_t>{0});
   common_.meetings = upload(std::vector<std::uint64_t>{0});
+  common_.has_stalled = upload(std::vector<std::uint64_t>{0});
   common_.pledge = reinterpret_cast<Pledge*>(options.staging[options.rank].on_card);
   common_.partners = upload(partners_of(options, program, false));
   test_partners_ = upload(partners_of(options, program, true));
@@ -206,6 +207,7 @@ bool CopySchedule::queue(Beat& beat, hip::Stream stream) const {
   beat.busy_engines = 0;
   for_each_engine([&](std::uint32_t engine, hip::Stream copying) {
     hip::start_copy(&own_pledge_->copied[engine], beat.meetings, sizeof *beat.meetings, copying);
+    hip::record(copied_.get(), copying);  // Its fence, in case the runtime copies by a kernel.
     beat.busy_engines |= 1U << engine;
   });
   ++beat.number;

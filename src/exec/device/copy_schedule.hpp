@@ -76,6 +76,7 @@ class CopySchedule {
   std::vector<std::byte*> host_boxes_;  ///< By queue end.
   std::vector<BoundStep> steps_;
   hip::OwnedEvent met_ = hip::create_event();
+  hip::OwnedEvent copied_ = hip::create_event();
   /// A stream for each direction, so that both can be busy at once.
   std::array<hip::OwnedStream, kEngines> engines_{hip::create_stream(), hip::create_stream()};
   std::vector<hip::DeviceMemory> memory_;  ///< Goes first, since freeing waits for the card.

@@ -151,10 +151,13 @@ Backlog DeviceExecutor::backlog() const {
     finished += last_finished(log);
   }
   // Only the program knows where it replays a graph.
-  hip::Stream stream = stream_;
-  if (!has_replays_ && finished >= calls_before_stream_ && !hip::is_per_thread(stream))
+  const bool knows_stream =
+      !has_replays_ && finished >= calls_before_stream_ && !hip::is_per_thread(stream_);
+  backlog.is_in_order = knows_stream || !has_shared_tracks_;
+  if (knows_stream || has_shared_tracks_) {
+    hip::Stream stream = knows_stream ? stream_ : shared_stream_;
     backlog.stream = {card_, reinterpret_cast<std::uintptr_t>(stream)};
-  backlog.is_in_order = backlog.stream || !has_shared_tracks_;
+  }
   return backlog;
 }
 
@@ -225,7 +228,9 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
       submissions.size() > kMaxGroups && !std::ranges::all_of(submissions, is_of_leader);
   for (const Submission& each : submissions) {
     if (!site.capture) each.executor->expect_eager(each.job.channel, site.stream);
-    if (shares_tracks) each.executor->has_shared_tracks_ = true;
+    if (!shares_tracks) continue;
+    each.executor->shared_stream_ = site.stream;
+    each.executor->has_shared_tracks_ = true;
   }
   for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(site, other); });
 }
@@ -249,6 +254,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
     DeviceExecutor& self = *each.executor;
     const hip::CardScope scope(self.card_);
     self.order_.follow(each.stream);
+    self.expect_eager(Channel::collectives(), each.stream);
     KeyedWork closing = self.work_for(each.job);
     const std::uint32_t groups = assign_tracks({&closing, 1});
     self.deliver({&closing, 1}, self.long_list_.data(), each.stream);
@@ -263,7 +269,6 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
       launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
       self.order_.after_kernel({stream, std::nullopt});
-      self.expect_eager(Channel::collectives(), stream);
       run.submission = nullptr;
     }
     std::erase_if(runs, [](const Run& run) { return run.submission == nullptr; });

@@ -95,7 +95,6 @@ class DeviceExecutor {
   [[nodiscard]] bool is_busy();
   /// With its number among the captured calls, if it is one.
   [[nodiscard]] Job for_site(Job job, const LaunchSite& site);
-  /// After its launch.
   void expect_eager(Channel channel, hip::Stream stream);
   [[nodiscard]] KeyedWork work_for(const Job& job) const;
   void start_lone(const Job& job, const LaunchSite& site, hip::Event end);
@@ -127,8 +126,9 @@ class DeviceExecutor {
   };
   std::vector<Calls> calls_;
   std::atomic<bool> has_replays_ = false;
-  /// A kernel may have had several communicators' calls on one track.
+  /// A kernel may have had several communicators' calls on one track, last on this stream.
   std::atomic<bool> has_shared_tracks_ = false;
+  std::atomic<hip::Stream> shared_stream_ = nullptr;
   std::uint64_t eager_calls_ = 0;
   std::atomic<hip::Stream> stream_ = nullptr;           ///< Of the last of those,
   std::atomic<std::uint64_t> calls_before_stream_ = 0;  ///< and how many had another.
