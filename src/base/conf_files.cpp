@@ -6,8 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <list>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -82,7 +85,10 @@ std::optional<fs::path> home_folder() {
   passwd* found = nullptr;
   std::string room(1 << 16, '\0');
   reserve_standard_descriptors();
-  getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  errno = getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  // Other numbers are ways of saying that there is no such user.
+  if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO)
+    fail_with_errno("look up the home folder, for .rccl.conf");
   if (found == nullptr || !fs::path(found->pw_dir).is_absolute()) return std::nullopt;
   return found->pw_dir;
 }
@@ -108,19 +114,32 @@ ConfFiles read_files() {
     add_file(files, named);
     if (files.fault) files.fault = "NCCL_CONF_FILE: " + *files.fault;
   } else if (getauxval(AT_SECURE) == 0) {  // A set-user-ID program must not obey its caller's file.
-    if (const auto home = home_folder()) add_if_present(*home / ".rccl.conf");
+    try {
+      if (const auto home = home_folder()) add_if_present(*home / ".rccl.conf");
+    } catch (const Error& error) {
+      files.fault = error.what();
+    }
   }
   add_if_present("/etc/rccl.conf");
   return files;
 }
 
 struct OwnFiles {
-  ConfFiles files = read_files();
+  std::mutex mutex;
+  std::list<ConfFiles> readings;  ///< Callers may still hold an earlier one.
 };
 
 }  // namespace
 
-const ConfFiles& ConfFiles::get() { return process_wide<OwnFiles>().files; }
+const ConfFiles& ConfFiles::get() {
+  auto& [mutex, readings] = process_wide<OwnFiles>();
+  const std::scoped_lock lock(mutex);
+  if (!readings.empty() && !readings.back().fault) return readings.back();
+  ConfFiles files = read_files();
+  if (readings.empty() || files.fault != readings.back().fault)
+    readings.push_back(std::move(files));
+  return readings.back();
+}
 
 void ConfFiles::add(const std::string& bytes, const std::string& file) {
   int number = 0;

@@ -14,7 +14,7 @@ struct ConfFiles {
     std::string file;
   };
 
-  /// Those of this process, which reads them once.
+  /// Those of this process, which reads them until it has done so without a fault.
   static const ConfFiles& get();
 
   /// Takes the lines of a file. As in RCCL, the first that gives a variable counts.

@@ -157,7 +157,7 @@ std::string describe(const GroupedCall& each) {
        describe(send), describe(*writer));
 }
 
-/// How far one rank has come in the list.
+/// How far a host rank has come in the list, or the ranks of a card, whose stages are its kernels.
 struct Progress {
   /// What its calls in the current section do.
   struct Section {
@@ -168,38 +168,52 @@ struct Progress {
 
   std::vector<SpanSet> written = std::vector<SpanSet>(1);  ///< By stage.
   int unpaired_sends_to_self = 0;
+  /// A section has only sent or only received, so its peers may need a later call beside it.
+  bool has_lone_message = false;
   Section section;
 };
 
-using ProgressByRank = std::map<const Rank*, Progress>;
+class Progresses {
+ public:
+  Progress& of(const GroupedCall& each) {
+    const std::optional<int> card = each.rank->card();
+    return card ? by_card_[*card] : by_host_rank_[each.rank.get()];
+  }
+
+ private:
+  std::map<int, Progress> by_card_;
+  std::map<const Rank*, Progress> by_host_rank_;
+};
 
 /// A section that both sends and receives, such as an uneven all-to-all, needs no earlier call to
 /// run beside it. So it can wait for results that it sends.
-void begin_stages(std::span<const GroupedCall> section, ProgressByRank& ranks) {
+void begin_stages(std::span<const GroupedCall> section, Progresses& all) {
   for (const GroupedCall& each : section) {
-    Progress& progress = ranks[each.rank.get()];
+    Progress& progress = all.of(each);
     progress.section.sends |= each.call.collective == Collective::send;
     progress.section.receives |= each.call.collective == Collective::recv;
     progress.section.sends_a_result |= progress.written.back().overlaps(sent_by(each));
   }
   for (const GroupedCall& each : section) {
-    Progress& progress = ranks[each.rank.get()];
+    Progress& progress = all.of(each);
     const auto [sends, receives, sends_a_result] = std::exchange(progress.section, {});
-    if (sends && receives && sends_a_result && progress.unpaired_sends_to_self == 0)
+    progress.has_lone_message |= sends != receives;
+    if (sends && sends_a_result && !progress.has_lone_message &&
+        progress.unpaired_sends_to_self == 0)
       progress.written.emplace_back();
   }
 }
 
 void order_sends(std::span<GroupedCall> calls) {
-  ProgressByRank ranks;
+  Progresses all;
   for (auto first = calls.begin(); first != calls.end();) {
     const auto end = std::find_if(first, calls.end(), [&](const GroupedCall& each) {
       return each.section != first->section;
     });
     const std::span section(std::exchange(first, end), end);
-    begin_stages(section, ranks);
+    begin_stages(section, all);
     for (GroupedCall& each : section) {
-      Progress& progress = ranks[each.rank.get()];
+      Progress& progress = all.of(each);
       each.stage = progress.written.size() - 1;
       if (progress.written.back().overlaps(sent_by(each))) refuse_send(calls, each);
       for (const Span& span : written_by(each)) progress.written.back().add(span);
@@ -209,7 +223,20 @@ void order_sends(std::span<GroupedCall> calls) {
   }
   for (GroupedCall& each : calls) {
     each.needs_snapshot =
-        !each.stays_in_place && ranks[each.rank.get()].written[each.stage].overlaps(sent_by(each));
+        !each.stays_in_place && all.of(each).written[each.stage].overlaps(sent_by(each));
+  }
+}
+
+/// PyTorch's pipelines greet both neighbours through one buffer.
+void discard_replaced_receives(std::span<GroupedCall> calls) {
+  using Target = std::tuple<const Rank*, std::uint32_t, const void*, std::uint64_t>;
+  std::map<Target, GroupedCall*> last;
+  for (GroupedCall& each : calls) {
+    const Call& call = each.call;
+    if (call.collective != Collective::recv || call.count == 0 || each.is_to_self()) continue;
+    GroupedCall*& earlier = last[{each.rank.get(), each.stage, call.output, call.block_bytes()}];
+    if (earlier != nullptr) earlier->is_discarded = true;
+    earlier = &each;
   }
 }
 
@@ -230,7 +257,8 @@ void resolve_aliasing(std::span<GroupedCall> calls) {
 
   find_conflicts(accesses, whole_group, rank_of, refuse);
   order_sends(calls);
-  std::erase_if(accesses, [](const Access& access) { return access.by->needs_snapshot; });
+  discard_replaced_receives(calls);
+  std::erase_if(accesses, [](const Access& access) { return access.by->needs_room(); });
   find_conflicts(accesses, stage_of, channel_of, refuse);
   find_conflicts(accesses, sequence_of, lanes_of,
                  [](const Access& one, const Access&) { one.by->needs_one_workgroup = true; });

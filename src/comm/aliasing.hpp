@@ -22,11 +22,14 @@ struct GroupedCall {
   std::uint32_t stage = 0;
   /// A Send whose buffer a later call of its stage overwrites.
   bool needs_snapshot = false;
+  /// A Recv whose whole buffer a later one of its stage overwrites, so that it lands elsewhere.
+  bool is_discarded = false;
   /// A card's workgroups do not wait for each other between calls. If two calls deal the same
   /// memory out differently, their order holds only within one workgroup.
   bool needs_one_workgroup = false;
 
   [[nodiscard]] bool is_to_self() const;
+  [[nodiscard]] bool needs_room() const { return needs_snapshot || is_discarded; }
 };
 
 /// Sets each call's stage and needs, so that the results are those of the order of the list. Fails

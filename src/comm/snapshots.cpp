@@ -6,7 +6,7 @@
 namespace riser {
 
 std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& calls) {
-  if (std::ranges::none_of(calls, &GroupedCall::needs_snapshot)) return {};
+  if (std::ranges::none_of(calls, &GroupedCall::needs_room)) return {};
   struct Layout {
     std::map<std::uint32_t, std::size_t> bytes_by_stage;
     std::size_t most_bytes = 0;
@@ -16,7 +16,7 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
   std::map<Rank*, Layout> layouts;
   std::vector<std::size_t> offsets(calls.size());
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    if (!calls[i].needs_snapshot) continue;
+    if (!calls[i].needs_room()) continue;
     Layout& layout = layouts[calls[i].rank.get()];
     std::size_t& bytes = layout.bytes_by_stage[calls[i].stage];
     offsets[i] = bytes;
@@ -32,6 +32,8 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
   }
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     calls[i].stage = 2 * calls[i].stage + 1;
+    if (calls[i].is_discarded)
+      calls[i].job.output = layouts[calls[i].rank.get()].memory + offsets[i];
     if (!calls[i].needs_snapshot) continue;
     GroupedCall copy = calls[i];
     copy.call.root = copy.rank->rank();

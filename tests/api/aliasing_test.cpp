@@ -227,6 +227,45 @@ TEST_P(Aliasing, CallsMayShareWhatNoneOfThemChanges) {
   });
 }
 
+TEST_P(Aliasing, OfTwoReceivesIntoOneBufferTheLaterStays) {
+  run_ranks(GetParam(), [](TestRank& self) {
+    const Array sent(self, kLarge);
+    const Array received(self, kLarge);
+    EXPECT_NCCL(grouped([&] {
+      for (const int places : {1, -1}) {
+        receive(self, received.at(), kLarge, places);
+        send(self, sent.at(), kLarge, places);
+      }
+    }));
+    EXPECT_NCCL(self.finish());
+    EXPECT_TRUE(received.holds(values_of(neighbour(self, -1), kLarge)));
+  });
+}
+
+TEST_P(Aliasing, RanksMayNeedStagesOnDifferentCommunicators) {
+  run_ranks({GetParam().rig, 2}, [](TestRank& self) {
+    std::array comms{self, self};
+    EXPECT_NCCL(ncclCommSplit(self.comm, 0, 0, &comms[1].comm, nullptr));
+    const std::array<Array, 2> arrays{Array(self, 20), Array(self, 20)};
+    // Only rank r sends on communicator r.
+    EXPECT_NCCL(grouped([&] {
+      for (const int sender : {0, 1}) {
+        const Array& array = arrays[sender];
+        sum(comms[sender], array.at(), array.at(), 10);
+        EXPECT_NCCL(grouped([&] {
+          send(comms[sender], array.at(), self.rank == sender ? 10 : 0);
+          receive(comms[sender], array.at(10), self.rank == sender ? 0 : 10);
+        }));
+      }
+    }));
+    EXPECT_NCCL(self.finish());
+    Values expected = sums(2, 10);
+    std::ranges::copy(sums(2, 10), std::back_inserter(expected));
+    EXPECT_TRUE(arrays[1 - self.rank].holds(expected));
+    EXPECT_NCCL(ncclCommDestroy(comms[1].comm));
+  });
+}
+
 TEST_P(Aliasing, CallsThatWouldRaceAreRefused) {
   Cluster quiet = GetParam();
   quiet.extra["NCCL_DEBUG"] = "none";
@@ -249,6 +288,14 @@ TEST_P(Aliasing, CallsThatWouldRaceAreRefused) {
     refused("send.* reads what .*allreduce.* writes", [&] {
       sum(self, array.at(), array.at(10), 10);
       EXPECT_NCCL(grouped([&] { send(self, array.at(19), 1); }));
+    });
+    refused("send.* reads what .*allreduce.* writes", [&] {
+      receive(self, array.at(), 10);
+      sum(self, array.at(10), array.at(10), 10);
+      EXPECT_NCCL(grouped([&] {
+        send(self, array.at(10), 1, -1);
+        receive(self, array.at(11), 1, 1);
+      }));
     });
     refused("recv.* writes memory that .*allreduce.* reads", [&] {
       receive(self, array.at(9), 1);

@@ -1,8 +1,13 @@
 #include "base/conf_files.hpp"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
 
 #include "tests/support/errors.hpp"
+#include "tests/support/processes.hpp"
 
 namespace riser::test {
 namespace {
@@ -50,6 +55,16 @@ TEST(ConfFiles, NameALineWhoseSettingWouldBeLost) {
   }
   EXPECT_THAT([] { values_in(std::string("\xff\xfeN\0C\0", 6)); },
               FailsWith(ErrorCode::invalid_argument, "my.conf is UTF-16"));
+}
+
+TEST(ConfFiles, AreReadAgainAfterAFault) {
+  const std::string file = testing::TempDir() + "late-" + std::to_string(getpid()) + ".conf";
+  in_child({{"NCCL_CONF_FILE", file}}, [&] {
+    EXPECT_TRUE(ConfFiles::get().fault);
+    std::ofstream(file) << "NCCL_P2P_DISABLE=1\n";
+    EXPECT_TRUE(ConfFiles::get().entries.contains("NCCL_P2P_DISABLE"));
+  });
+  std::filesystem::remove(file);
 }
 
 }  // namespace

@@ -65,6 +65,18 @@ class SharedMemory(RanksTest):
         for send in sends:
             send.wait()
 
+    @on_ranks(3)
+    def test_a_pipeline_greets_both_neighbours_through_one_tensor(self):
+        if self.rank != 1:
+            self.hear("posted")
+            return dist.send(torch.full((2,), self.rank), 1)
+        greeting = torch.ones(2, dtype=torch.int64)
+        works = [dist.irecv(greeting, peer) for peer in (0, 2)]
+        self.tell("posted")
+        for work in works:
+            work.wait()
+        self.assertIn(greeting.tolist(), ([0, 0], [2, 2]))
+
     @on_ranks(2)
     def test_work_that_would_race_is_refused(self):
         grid, summed, shown = torch.zeros(2, 2), torch.ones(2), torch.ones(1)
@@ -245,6 +257,22 @@ class Exits(RanksTest):
         time.sleep(1.5)
         dist.recv(tensor, 0)
         self.assertSame(tensor, values((LARGE,), seed=0))
+
+    @on_ranks(3)
+    def test_a_queued_collective_waits_though_a_peer_has_begun_it(self):
+        total = torch.ones(1)
+        if self.rank == 2:
+            self.hear("exiting")
+            time.sleep(1.5)
+        parts = [torch.empty(1) for _ in range(3)] if self.rank == 0 else None
+        dist.gather(torch.ones(1), parts, dst=0, async_op=True)
+        work = dist.all_reduce(total, async_op=True)
+        if self.rank == 0:
+            self.tell("exiting")
+            atexit._run_exitfuncs()
+            os._exit(0)
+        work.wait()
+        self.assertEqual(total.item(), 3)
 
     @on_ranks(2)
     def test_open_work_does_not_hold_up_a_peer_that_needs_more(self):

@@ -213,6 +213,8 @@ bool Engine::holds_up_a_peer() {
   for (int peer = 0; peer < board.size(); ++peer) {
     if (is_out(board.seat(peer))) continue;
     for (const Engagement& open : open_engagements(board, peer)) {
+      // The board shows only the first of the collectives that this rank has made.
+      if (open.channel == Channel::collectives() && has_collectives_) continue;
       if (std::ranges::count(awaited(board, open), rank_->rank(), &Engagement::rank) != 0)
         return true;
     }
@@ -242,7 +244,7 @@ void Engine::take_turn(Lock& lock, const Enough& enough) {
   lock.lock();
   driving_ = driving_here = false;
   unfinished_ = !runner_->idle();
-  if (!unfinished_) owes_peers_ = false;
+  if (!unfinished_) owes_peers_ = has_collectives_ = false;
   if (closed_ || has_work()) turn_is_free_.notify_all();
 }
 
@@ -252,7 +254,10 @@ void Engine::drive_until(const Enough& enough) {
     admit();
     if (is_exiting_) runner_->begin_closing();
     runner_->poll();
-    if (is_exiting_) owes_peers_ = runner_->owes_peers();
+    if (is_exiting_) {
+      owes_peers_ = runner_->owes_peers();
+      has_collectives_ = runner_->has_collectives();
+    }
     return !runner_->idle() && !enough();
   };
   const IdleHook attend = [&] {

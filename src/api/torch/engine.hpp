@@ -83,7 +83,9 @@ class Engine {
   std::once_flag closing_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_exiting_ = false;
-  std::atomic<bool> owes_peers_ = false;  ///< The driving thread sets it while the process exits.
+  // The driving thread sets these while the process exits.
+  std::atomic<bool> owes_peers_ = false;
+  std::atomic<bool> has_collectives_ = false;
 
   std::mutex mutex_;  ///< Guards what follows, and the end of the rank's life.
   std::condition_variable turn_is_free_;

@@ -1,6 +1,7 @@
 #include "api/torch/open_work.hpp"
 
 #include "base/error.hpp"
+#include "exec/host/host_executor.hpp"
 
 namespace riser::pytorch {
 namespace {
@@ -31,10 +32,15 @@ void OpenWork::add(const Operation& operation) {
   for (const Receive& open : receives_) {
     const bool follows = !message.sends && message.peer != kAnyRank && message.peer == open.peer &&
                          message.tag == open.tag;
-    if (!follows) require_apart(mine, open.footprint, "receive");
+    // A message of one chunk lands whole. PyTorch's pipelines greet both neighbours so.
+    const bool replaces = !message.sends && message.data == open.data &&
+                          message.bytes == open.bytes && message.bytes <= kHostGeometry.slot_bytes;
+    if (!follows && !replaces) require_apart(mine, open.footprint, "receive");
   }
   for (const Entry& open : collectives_) require_apart(mine, open, "collective");
-  if (!message.sends) receives_.push_back({operation.footprint, message.peer, message.tag});
+  if (!message.sends)
+    receives_.push_back(
+        {operation.footprint, message.peer, message.tag, message.data, message.bytes});
 }
 
 }  // namespace riser::pytorch

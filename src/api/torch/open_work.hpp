@@ -23,6 +23,8 @@ class OpenWork {
     Entry footprint;
     int peer;
     std::int64_t tag;
+    const std::byte* data;
+    std::uint64_t bytes;
   };
 
   std::deque<Entry> collectives_;

@@ -22,6 +22,7 @@ class Runner {
   void begin_closing() { closing_ = true; }
 
   [[nodiscard]] bool idle() const { return collectives_.empty() && messages_.empty(); }
+  [[nodiscard]] bool has_collectives() const { return !collectives_.empty(); }
   /// Whether a peer needs any operation that is left.
   [[nodiscard]] bool owes_peers() const;
 
