@@ -95,22 +95,12 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
     std::vector<ccnuma::QueueEnd> ends = fabric_->ends();
     if (gateway_) gateway_->add_ends(queues_, ends);
     program_ = std::make_unique<Program>(ranks_, repertoire_->plans(), queues_, std::move(ends));
-    if (on_card) {
-      device_ = std::make_unique<DeviceExecutor>(
-          *program_, *kernels_,
-          DeviceExecutor::Options{rank_, communicator, card_journal, &journal, timeout_seconds_,
-                                  settings.graph_mixing, !census.all_mix_graphs()},
-          stream.get());
-    } else {
-      Watchdog& watchdog = bootstrap.watchdog();
-      host_ = std::make_unique<HostExecutor>(
-          *program_, fabric_->windows(),
-          HostExecutor::Options{rank_, &journal, timeout_seconds_, census.crowded(rank_), geometry,
-                                gateway_ ? &gateway_->proxy() : nullptr, fabric_->spare_room(),
-                                &fabric_->heaps(),
-                                [&watchdog](const Error& error) { watchdog.fail(error); }});
-      revocation_ = watchdog.stop_on_failure(host_->loans().revocation());
-    }
+    if (!on_card) return start_host_executor(census, bootstrap.watchdog());
+    device_ = std::make_unique<DeviceExecutor>(
+        *program_, *kernels_,
+        DeviceExecutor::Options{rank_, communicator, card_journal, &journal, timeout_seconds_,
+                                settings.graph_mixing, !census.all_mix_graphs()},
+        stream.get());
   });
   if (const auto from = copy_engine_threshold(ranks_, settings, tuned.copy_engine_from_bytes);
       from && on_card && one_box) {
@@ -126,6 +116,16 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
 }
 
 Dispatcher::~Dispatcher() = default;
+
+void Dispatcher::start_host_executor(const Census& census, Watchdog& watchdog) {
+  host_ = std::make_unique<HostExecutor>(
+      *program_, fabric_->windows(),
+      HostExecutor::Options{rank_, &journal_, timeout_seconds_, census.crowded(rank_),
+                            lanes_->uniform(), gateway_ ? &gateway_->proxy() : nullptr,
+                            fabric_->spare_room(), &fabric_->heaps(),
+                            [&watchdog](const Error& error) { watchdog.fail(error); }});
+  revocation_ = watchdog.stop_on_failure(host_->loans().revocation());
+}
 
 void Dispatcher::log_route(const Ring& ring, bool tuned) const {
   if (rank_ == 0) {

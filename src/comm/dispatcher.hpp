@@ -69,6 +69,7 @@ class Dispatcher {
  private:
   [[nodiscard]] Program::Method method_for(const Call& call,
                                            const Repertoire::Choice& choice) const;
+  void start_host_executor(const Census& census, Watchdog& watchdog);
   void plan(const Call& call);
   void open_queues_of(std::size_t plan);
   void log_route(const Ring& ring, bool tuned) const;

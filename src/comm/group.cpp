@@ -4,6 +4,7 @@
 #include <deque>
 #include <latch>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "base/error.hpp"
@@ -188,13 +189,20 @@ void run_on_host(const std::vector<GroupedCall>& calls) {
   throw Error(cause.value());
 }
 
+/// Calls of one stage keep their order.
+void order_by_stage(std::vector<GroupedCall>& calls) {
+  if (std::ranges::is_sorted(calls, {}, &GroupedCall::stage)) return;
+  std::multimap<std::uint32_t, GroupedCall> by_stage;
+  for (const GroupedCall& each : calls) by_stage.emplace(each.stage, each);
+  std::ranges::copy(by_stage | std::views::values, calls.begin());
+}
+
 void run_calls(std::vector<GroupedCall> calls) {
   for (const GroupedCall& each : calls) require_working(*each.rank);
   pair_messages_to_self(calls);
   resolve_aliasing(calls);
   const auto snapshots = add_snapshots(calls);
-  if (!std::ranges::is_sorted(calls, {}, &GroupedCall::stage))
-    std::ranges::stable_sort(calls, {}, &GroupedCall::stage);
+  order_by_stage(calls);
   launch_on_cards(calls);
   run_on_host(calls);
 }

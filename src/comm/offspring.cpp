@@ -88,9 +88,9 @@ class Members {
       const Seat& seat = parent_.seat(member);
       awaits_verdict = awaits_verdict || died_unexplained(seat);
       if (const Standing standing = seat.standing; !standing.attends()) {
-        const Error error(ErrorCode::remote,
-                          formatted("rank {} (process {}) of the parent communicator {}", member,
-                                    seat.process.pid, describe_departure(standing)));
+        Error error(ErrorCode::remote,
+                    formatted("rank {} (process {}) of the parent communicator {}", member,
+                              seat.process.pid, describe_departure(standing)));
         if (standing.presence == Presence::killed) return error;
         if (!departure) departure = error;
       }

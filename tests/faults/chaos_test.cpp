@@ -205,6 +205,10 @@ class Round {
                       Not(HasSubstr("RISER_TIMEOUT"))));
     const double notice = time_of_outcome - shared_->time_of_death;
     EXPECT_LT(notice, 15) << "the path test gives up after 20 s";
+    if (notice > 2)
+      std::cout << "slow: seed " << seed_ << ", " << notice << " s: " << outcome.value_or("")
+                << '\n'
+                << std::flush;
     for (double longest = tally_.longest_notice;
          longest < notice && !tally_.longest_notice.compare_exchange_weak(longest, notice);)
       continue;

@@ -65,7 +65,8 @@ void run(int writes, int rounds) {
   ibv_cq* completions = ibv_create_cq(context, 2 * kDepth, nullptr, nullptr, 0);
   require(domain != nullptr && completions != nullptr, "make a domain and a completion queue");
   static std::array<char, 4096> packet;
-  const ibv_mr* memory = ibv_reg_mr(domain, packet.data(), packet.size(), IBV_ACCESS_LOCAL_WRITE);
+  const ibv_mr* memory =
+      ibv_reg_mr(domain, packet.data(), packet.size(), unsigned{IBV_ACCESS_LOCAL_WRITE});
   require(memory != nullptr, "register memory");
 
   ibv_sge piece{reinterpret_cast<std::uintptr_t>(packet.data()), packet.size(), memory->lkey};
