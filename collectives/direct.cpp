@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-#include "collectives/recipe.hpp"
+#include "collectives/algorithm.hpp"
 #include "collectives/steps.hpp"
 
 namespace riser {
@@ -104,16 +104,16 @@ Family family_in_heap(const std::vector<int>& ranks, int rank) {
 }
 
 /// Every rank publishes its input, and reduces all inputs.
-Plan one_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
-  Plan plan = terrain.ranks() > 1 ? only_send({rank, kEveryone}) : Plan{};
-  plan.steps.push_back(sum(terrain.ring, rank, kEveryone, 1));
+Plan one_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
+  Plan plan = topo.ranks() > 1 ? only_send({rank, kEveryone}) : Plan{};
+  plan.steps.push_back(sum(topo.ring, rank, kEveryone, 1));
   plan.marks_inputs = true;
   return plan;
 }
 
 /// Every rank reduces one part, and publishes it.
-Plan two_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
-  const Ring& ring = terrain.ring;
+Plan two_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
+  const Ring& ring = topo.ring;
   if (ring.sockets().size() > 1) return all_reduce_by_sockets(ring, rank);
   Plan plan = deal_blocks(ring, rank);
   Step& own = plan.steps.emplace_back(sum(ring, rank, rank, 1));
@@ -128,77 +128,77 @@ Plan two_shot_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
   return plan;
 }
 
-Plan broadcast(const Terrain& terrain, int rank, int root) {
+Plan broadcast(const TopoGraph& topo, int rank, int root) {
   if (rank != root) return only_receive({root, kEveryone});
-  return {.steps = {{.sources = {kBuffer}, .targets = everyone_and_output(terrain.ring, rank)}}};
+  return {.steps = {{.sources = {kBuffer}, .targets = everyone_and_output(topo.ring, rank)}}};
 }
 
-Plan reduce(const Terrain& terrain, int rank, int root) {
+Plan reduce(const TopoGraph& topo, int rank, int root) {
   Plan plan =
-      rank != root ? only_send({rank, root}) : Plan{.steps = {sum(terrain.ring, rank, rank, 0)}};
+      rank != root ? only_send({rank, root}) : Plan{.steps = {sum(topo.ring, rank, rank, 0)}};
   plan.marks_inputs = true;
   return plan;
 }
 
-Plan gather(const Terrain& terrain, int rank, int root) {
+Plan gather(const TopoGraph& topo, int rank, int root) {
   if (rank != root) return only_send({rank, root});
   Plan plan{.steps = {keep(0, rank)}};
-  collect_blocks(plan, terrain.ring, rank, rank, 0);
+  collect_blocks(plan, topo.ring, rank, rank, 0);
   return plan;
 }
 
-Plan scatter(const Terrain& terrain, int rank, int root) {
+Plan scatter(const TopoGraph& topo, int rank, int root) {
   if (rank != root) return only_receive({root, rank});
-  Plan plan = deal_blocks(terrain.ring, rank);
+  Plan plan = deal_blocks(topo.ring, rank);
   plan.steps.push_back(keep(rank, 0));
   return plan;
 }
 
-Plan all_gather(const Terrain& terrain, int rank, int /*root*/) {
+Plan all_gather(const TopoGraph& topo, int rank, int /*root*/) {
   Plan plan{.steps = {{.sources = {kBuffer},
-                       .targets = everyone_and_output(terrain.ring, rank),
+                       .targets = everyone_and_output(topo.ring, rank),
                        .output_block = rank}}};
-  collect_blocks(plan, terrain.ring, rank, kEveryone, 1);
+  collect_blocks(plan, topo.ring, rank, kEveryone, 1);
   return plan;
 }
 
-Plan reduce_scatter(const Terrain& terrain, int rank, int /*root*/) {
-  Plan plan = deal_blocks(terrain.ring, rank);
-  plan.steps.emplace_back(sum(terrain.ring, rank, rank, 1)).input_block = rank;
+Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
+  Plan plan = deal_blocks(topo.ring, rank);
+  plan.steps.emplace_back(sum(topo.ring, rank, rank, 1)).input_block = rank;
   plan.marks_inputs = true;
   return plan;
 }
 
-Plan all_to_all(const Terrain& terrain, int rank, int /*root*/) {
-  Plan plan = deal_blocks(terrain.ring, rank);
+Plan all_to_all(const TopoGraph& topo, int rank, int /*root*/) {
+  Plan plan = deal_blocks(topo.ring, rank);
   plan.steps.push_back(keep(rank, rank));
-  collect_blocks(plan, terrain.ring, rank, rank, 1);
+  collect_blocks(plan, topo.ring, rank, rank, 1);
   return plan;
 }
 
-/// Every box publishes its sum, and reduces all sums, so data crosses the network once. A step
-/// cannot keep its result for another, so a box's first rank publishes, and its last reduces. They
+/// Every node publishes its sum, and reduces all sums, so data crosses the network once. A step
+/// cannot keep its result for another, so a node's first rank publishes, and its last reduces. They
 /// are the roots of two trees, each as wide as a step allows.
-Plan one_crossing_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
-  const std::vector<int>& box = terrain.ring.box_of(rank);
-  const Family up = family_in_heap(box, rank);
-  const Family down = family_in_heap({box.rbegin(), box.rend()}, rank);
+Plan one_crossing_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
+  const std::vector<int>& node = topo.ring.node_of(rank);
+  const Family up = family_in_heap(node, rank);
+  const Family down = family_in_heap({node.rbegin(), node.rend()}, rank);
   Step sending = collect(rank, up.parent, up.children);
   Step keeping = spread(rank, down.parent, down.children);
-  if (rank == box.front()) {
+  if (rank == node.front()) {
     sending.targets.clear();
     sending.finishes = false;
-    for (const std::vector<int>& other : terrain.ring.boxes()) {
+    for (const std::vector<int>& other : topo.ring.nodes()) {
       if (other.back() != rank) sending.targets.emplace_back(QueueId{rank, other.back()});
     }
   }
-  if (rank == box.back()) {
+  if (rank == node.back()) {
     keeping.sources.clear();
     keeping.finishes = true;
-    for (const std::vector<int>& other : terrain.ring.boxes())
+    for (const std::vector<int>& other : topo.ring.nodes())
       keeping.sources.push_back(other.front() == rank ? kBuffer : QueueId{other.front(), rank});
   }
-  const int crossing = depth_in_heap(terrain.ring.largest_box() - 1);
+  const int crossing = depth_in_heap(topo.ring.largest_node() - 1);
   Timetable table;
   table.add(crossing - up.depth, 0, std::move(sending));
   table.add(crossing + kChunksInFlight + down.depth, 0, std::move(keeping));
@@ -206,108 +206,111 @@ Plan one_crossing_all_reduce(const Terrain& terrain, int rank, int /*root*/) {
 }
 
 /// To itself, a rank's send does the receive's work too.
-Plan send(const Terrain& /*terrain*/, int rank, int peer) {
+Plan send(const TopoGraph& /*topology graph*/, int rank, int peer) {
   if (peer == rank) return {.steps = {keep(0, 0)}};
   return only_send({rank, peer, Traffic::point_to_point});
 }
 
-Plan receive(const Terrain& /*terrain*/, int rank, int peer) {
+Plan receive(const TopoGraph& /*topology graph*/, int rank, int peer) {
   return peer == rank ? Plan{} : only_receive({peer, rank, Traffic::point_to_point});
 }
 
 /// One crossing, with a step for each peer.
-double fanned_hop(const Terrain& terrain) { return 1 + (terrain.ranks() - 2) / 8.0; }
+double fanned_hop(const TopoGraph& topo) { return 1 + (topo.ranks() - 2) / 8.0; }
 
 /// Among many cards, writes between all pairs contend for shared links, which a ring crosses once.
-double contention(const Terrain& terrain) {
-  return !terrain.through_host && terrain.ranks() > 4 ? 1.1 : 1;
+double contention(const TopoGraph& topo) {
+  return !topo.through_host && topo.ranks() > 4 ? 1.1 : 1;
 }
 
 /// When all write to all, the busiest link is a card's own, or else a socket's.
-double busiest_link(const Terrain& terrain) {
-  std::ptrdiff_t blocks = terrain.ranks() - 1;
-  for (const std::vector<int>& socket : terrain.ring.sockets())
-    blocks = std::max(blocks, std::ssize(socket) * (terrain.ranks() - std::ssize(socket)));
+double busiest_link(const TopoGraph& topo) {
+  std::ptrdiff_t blocks = topo.ranks() - 1;
+  for (const std::vector<int>& socket : topo.ring.sockets())
+    blocks = std::max(blocks, std::ssize(socket) * (topo.ranks() - std::ssize(socket)));
   return static_cast<double>(blocks);
 }
 
-Cost one_shot(const Terrain& terrain) { return {1, busiest_link(terrain)}; }
-Cost one_step(const Terrain& terrain) { return {1, terrain.ranks() - 1.0}; }
-Cost fan(const Terrain& terrain) { return {fanned_hop(terrain), terrain.ranks() - 1.0}; }
+Cost one_shot(const TopoGraph& topo) { return {1, busiest_link(topo)}; }
+Cost one_step(const TopoGraph& topo) { return {1, topo.ranks() - 1.0}; }
+Cost fan(const TopoGraph& topo) { return {fanned_hop(topo), topo.ranks() - 1.0}; }
 
-Cost exchange(const Terrain& terrain) {
-  return {fanned_hop(terrain), busiest_link(terrain) * contention(terrain)};
+Cost exchange(const TopoGraph& topo) {
+  return {fanned_hop(topo), busiest_link(topo) * contention(topo)};
 }
 
-Cost two_exchanges(const Terrain& terrain) {
-  if (terrain.ring.sockets().size() > 1) return cost_by_sockets(terrain);
-  const Cost one = exchange(terrain);
-  return {2 * one.hops, 2 * one.passes / terrain.ranks()};
+Cost two_exchanges(const TopoGraph& topo) {
+  if (topo.ring.sockets().size() > 1) return cost_by_sockets(topo);
+  const Cost one = exchange(topo);
+  return {2 * one.hops, 2 * one.passes / topo.ranks()};
 }
 
-Cost one_copy(const Terrain& /*terrain*/) { return {1, 1}; }
+Cost one_copy(const TopoGraph& /*topology graph*/) { return {1, 1}; }
 
-Cost publication(const Terrain& terrain) {
-  return terrain.through_host ? one_copy(terrain) : one_step(terrain);
+Cost publication(const TopoGraph& topo) {
+  return topo.through_host ? one_copy(topo) : one_step(topo);
 }
 
-Cost one_crossing(const Terrain& terrain) {
-  const int largest = terrain.ring.largest_box();
-  const double others = terrain.boxes() - 1;
+Cost one_crossing(const TopoGraph& topo) {
+  const int largest = topo.ring.largest_node();
+  const double others = topo.nodes() - 1;
   // A lone rank reads its input to send it, and again to add it. A CPU pays half a copy for that.
-  const double rereading = largest == 1 && !terrain.on_cards ? 0.5 : 0;
+  const double rereading = largest == 1 && !topo.on_cards ? 0.5 : 0;
   return {2.0 * depth_in_heap(largest - 1), std::min(largest - 1, kHeapWidth) + others + rereading,
           1, others};
 }
 
-Cost exchange_across_boxes(const Terrain& terrain) {
-  Cost cost = fan(terrain);
+Cost exchange_across_nodes(const TopoGraph& topo) {
+  Cost cost = fan(topo);
   cost.network_hops = 1;
-  for (const std::vector<int>& box : terrain.ring.boxes()) {
-    const auto size = static_cast<double>(box.size());
-    cost.network_passes = std::max(cost.network_passes, size * (terrain.ranks() - size));
+  for (const std::vector<int>& node : topo.ring.nodes()) {
+    const auto size = static_cast<double>(node.size());
+    cost.network_passes = std::max(cost.network_passes, size * (topo.ranks() - size));
   }
   return cost;
 }
 
-/// Where there are several boxes, the peer is taken to be in another.
-Cost message(const Terrain& terrain) {
-  return terrain.boxes() == 1 ? one_copy(terrain) : Cost{1, 1, 1, 1};
+/// Where there are several nodes, the peer is taken to be in another.
+Cost message(const TopoGraph& topo) {
+  return topo.nodes() == 1 ? one_copy(topo) : Cost{1, 1, 1, 1};
 }
 
-constexpr std::array kRecipes{
-    Recipe{Collective::all_reduce, Algorithm::oneshot, kMaxDirectRanks, one_shot_all_reduce,
-           one_shot},
-    Recipe{Collective::all_reduce, Algorithm::twoshot, kMaxDirectRanks, two_shot_all_reduce,
-           two_exchanges},
-    Recipe{Collective::broadcast, Algorithm::oneshot, kMaxDirectRanks, broadcast, publication},
-    Recipe{Collective::reduce, Algorithm::oneshot, kMaxDirectRanks, reduce, one_step},
-    Recipe{Collective::gather, Algorithm::oneshot, kMaxRanks, gather, fan},
-    Recipe{Collective::scatter, Algorithm::oneshot, kMaxRanks, scatter, fan},
-    Recipe{Collective::all_gather, Algorithm::oneshot, kMaxDirectRanks, all_gather, exchange},
-    Recipe{Collective::reduce_scatter, Algorithm::oneshot, kMaxDirectRanks, reduce_scatter,
-           exchange},
-    Recipe{Collective::all_to_all, Algorithm::oneshot, kMaxRanks, all_to_all, exchange},
+constexpr std::array kAlgorithms{
+    AlgorithmEntry{Collective::all_reduce, Algorithm::oneshot, kMaxDirectRanks, one_shot_all_reduce,
+                   one_shot},
+    AlgorithmEntry{Collective::all_reduce, Algorithm::twoshot, kMaxDirectRanks, two_shot_all_reduce,
+                   two_exchanges},
+    AlgorithmEntry{Collective::broadcast, Algorithm::oneshot, kMaxDirectRanks, broadcast,
+                   publication},
+    AlgorithmEntry{Collective::reduce, Algorithm::oneshot, kMaxDirectRanks, reduce, one_step},
+    AlgorithmEntry{Collective::gather, Algorithm::oneshot, kMaxRanks, gather, fan},
+    AlgorithmEntry{Collective::scatter, Algorithm::oneshot, kMaxRanks, scatter, fan},
+    AlgorithmEntry{Collective::all_gather, Algorithm::oneshot, kMaxDirectRanks, all_gather,
+                   exchange},
+    AlgorithmEntry{Collective::reduce_scatter, Algorithm::oneshot, kMaxDirectRanks, reduce_scatter,
+                   exchange},
+    AlgorithmEntry{Collective::all_to_all, Algorithm::oneshot, kMaxRanks, all_to_all, exchange},
 };
 
-/// Each further box would cost a rank up to two more standing queues.
-constexpr int kMaxDirectBoxes = 4;
+/// Each further node would cost a rank up to two more standing queues.
+constexpr int kMaxDirectNodes = 4;
 
-constexpr std::array kRecipesAcrossBoxes{
-    Recipe{Collective::all_reduce, Algorithm::oneshot, kNoLimit, one_crossing_all_reduce,
-           one_crossing, kMaxDirectBoxes},
-    Recipe{Collective::all_to_all, Algorithm::oneshot, kNoLimit, all_to_all, exchange_across_boxes},
+constexpr std::array kAlgorithmsAcrossNodes{
+    AlgorithmEntry{Collective::all_reduce, Algorithm::oneshot, kNoLimit, one_crossing_all_reduce,
+                   one_crossing, kMaxDirectNodes},
+    AlgorithmEntry{Collective::all_to_all, Algorithm::oneshot, kNoLimit, all_to_all,
+                   exchange_across_nodes},
 };
 
-constexpr std::array kMessageRecipes{
-    Recipe{Collective::send, Algorithm::oneshot, kMaxRanks, send, message},
-    Recipe{Collective::recv, Algorithm::oneshot, kMaxRanks, receive, message},
+constexpr std::array kMessageAlgorithms{
+    AlgorithmEntry{Collective::send, Algorithm::oneshot, kMaxRanks, send, message},
+    AlgorithmEntry{Collective::recv, Algorithm::oneshot, kMaxRanks, receive, message},
 };
 
 }  // namespace
 
-std::span<const Recipe> direct_recipes() { return kRecipes; }
-std::span<const Recipe> direct_recipes_across_boxes() { return kRecipesAcrossBoxes; }
-std::span<const Recipe> message_recipes() { return kMessageRecipes; }
+std::span<const AlgorithmEntry> direct_algorithms() { return kAlgorithms; }
+std::span<const AlgorithmEntry> direct_algorithms_across_nodes() { return kAlgorithmsAcrossNodes; }
+std::span<const AlgorithmEntry> message_algorithms() { return kMessageAlgorithms; }
 
 }  // namespace riser

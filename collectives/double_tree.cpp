@@ -85,10 +85,10 @@ int grow(Edges& edges, const Ring& ring, std::span<const int> ranks, std::size_t
   return join_roots(edges, std::move(roots), second);
 }
 
-int grow_boxes(Edges& edges, const Ring& ring, bool second) {
+int grow_nodes(Edges& edges, const Ring& ring, bool second) {
   std::vector<int> roots;
-  for (const std::vector<int>& box : ring.boxes())
-    roots.push_back(grow(edges, ring, box, 0, second));
+  for (const std::vector<int>& node : ring.nodes())
+    roots.push_back(grow(edges, ring, node, 0, second));
   return join_roots(edges, std::move(roots), second);
 }
 
@@ -168,10 +168,10 @@ std::vector<Tree::Descendant> Tree::descendants(int rank) const {
 std::array<Tree, 2> double_binary_tree(const Ring& ring) {
   Edges first{std::vector<std::vector<int>>(ring.size())};
   Edges second = first;
-  const int first_root = grow_boxes(first, ring, false);
-  const int second_root = grow_boxes(second, ring, true);
+  const int first_root = grow_nodes(first, ring, false);
+  const int second_root = grow_nodes(second, ring, true);
   const auto length = [&](int one, int other) {
-    if (!crosses_boxes({one, other}, ring)) return 1;
+    if (!crosses_nodes({one, other}, ring)) return 1;
     return first.joins(one, other) && second.joins(one, other) ? kChunksInFlight / 2
                                                                : kChunksInFlight;
   };

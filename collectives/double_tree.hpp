@@ -55,9 +55,9 @@ class Tree {
   std::array<int, 2> ends_{};
 };
 
-/// Two trees that follow the machine: the ranks under each switch, socket or box are a subtree. The
-/// children of one part are joined by two binary trees, of which none forwards in both, so that the
-/// links are loaded evenly. An edge between boxes is as long as keeps kChunksInFlight on its
+/// Two trees that follow the machine: the ranks under each switch, socket or node are a subtree.
+/// The children of one part are joined by two binary trees, of which none forwards in both, so that
+/// the links are loaded evenly. An edge between nodes is as long as keeps kChunksInFlight on its
 /// queues.
 std::array<Tree, 2> double_binary_tree(const Ring& ring);
 

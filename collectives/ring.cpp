@@ -1,7 +1,7 @@
 // Every rank receives from the one before it and sends to the one after it.
 #include <array>
 
-#include "collectives/recipe.hpp"
+#include "collectives/algorithm.hpp"
 
 namespace riser {
 namespace {
@@ -11,8 +11,8 @@ QueueId outgoing(const Ring& ring, int rank) { return {rank, ring.next(rank)}; }
 
 /// Each of n parts starts at another rank, collects contributions for one lap, and is handed out
 /// on a second.
-Plan all_reduce(const Terrain& terrain, int rank, int /*root*/) {
-  const Ring& ring = terrain.ring;
+Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
+  const Ring& ring = topo.ring;
   const int ranks = ring.size();
   const int last_hop = 2 * (ranks - 1);
   Plan plan{.parts = ranks, .steps = {}, .marks_inputs = true};
@@ -29,8 +29,8 @@ Plan all_reduce(const Terrain& terrain, int rank, int /*root*/) {
   return plan;
 }
 
-Plan broadcast(const Terrain& terrain, int rank, int root) {
-  const Ring& ring = terrain.ring;
+Plan broadcast(const TopoGraph& topo, int rank, int root) {
+  const Ring& ring = topo.ring;
   Step step;
   step.sources.push_back(rank == root ? kBuffer : incoming(ring, rank));
   if (ring.next(rank) != root) step.targets.emplace_back(outgoing(ring, rank));
@@ -39,8 +39,8 @@ Plan broadcast(const Terrain& terrain, int rank, int root) {
 }
 
 /// A rank passes on its own block, then those of the ranks behind it, nearest first.
-Plan gather(const Terrain& terrain, int rank, int root) {
-  const Ring& ring = terrain.ring;
+Plan gather(const TopoGraph& topo, int rank, int root) {
+  const Ring& ring = topo.ring;
   Plan plan;
   int origin = rank;
   do {
@@ -53,8 +53,8 @@ Plan gather(const Terrain& terrain, int rank, int root) {
 }
 
 /// A chain that ends at the root.
-Plan reduce(const Terrain& terrain, int rank, int root) {
-  const Ring& ring = terrain.ring;
+Plan reduce(const TopoGraph& topo, int rank, int root) {
+  const Ring& ring = topo.ring;
   Step step{.sources = {},
             .targets = {rank == root ? kBuffer : outgoing(ring, rank)},
             .finishes = rank == root,
@@ -65,8 +65,8 @@ Plan reduce(const Terrain& terrain, int rank, int root) {
 }
 
 /// Each block goes round for one lap from its rank.
-Plan all_gather(const Terrain& terrain, int rank, int /*root*/) {
-  const Ring& ring = terrain.ring;
+Plan all_gather(const TopoGraph& topo, int rank, int /*root*/) {
+  const Ring& ring = topo.ring;
   Plan plan;
   for (int hop = 0; hop < ring.size(); ++hop) {
     Step& step = plan.steps.emplace_back();
@@ -79,8 +79,8 @@ Plan all_gather(const Terrain& terrain, int rank, int /*root*/) {
 }
 
 /// Each block collects contributions for one lap, which ends at its rank.
-Plan reduce_scatter(const Terrain& terrain, int rank, int /*root*/) {
-  const Ring& ring = terrain.ring;
+Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
+  const Ring& ring = topo.ring;
   Plan plan{.steps = {}, .marks_inputs = true};
   for (int hop = 0; hop < ring.size(); ++hop) {
     Step& step = plan.steps.emplace_back();
@@ -94,29 +94,30 @@ Plan reduce_scatter(const Terrain& terrain, int rank, int /*root*/) {
   return plan;
 }
 
-Cost two_laps(const Terrain& terrain) {
-  const double others = terrain.ranks() - 1;
-  return {2 * others, 2 * others / terrain.ranks() * terrain.rewriting()};
+Cost two_laps(const TopoGraph& topo) {
+  const double others = topo.ranks() - 1;
+  return {2 * others, 2 * others / topo.ranks() * topo.rewriting()};
 }
 
-Cost chain(const Terrain& terrain) { return {terrain.ranks() - 1.0, terrain.rewriting()}; }
+Cost chain(const TopoGraph& topo) { return {topo.ranks() - 1.0, topo.rewriting()}; }
 
-Cost lap_of_blocks(const Terrain& terrain) {
-  const double others = terrain.ranks() - 1;
-  return {others, others * terrain.rewriting()};
+Cost lap_of_blocks(const TopoGraph& topo) {
+  const double others = topo.ranks() - 1;
+  return {others, others * topo.rewriting()};
 }
 
-constexpr std::array kRecipes{
-    Recipe{Collective::all_reduce, Algorithm::ring, kMaxRanks, all_reduce, two_laps},
-    Recipe{Collective::broadcast, Algorithm::ring, kMaxRanks, broadcast, chain},
-    Recipe{Collective::reduce, Algorithm::ring, kMaxRanks, reduce, chain},
-    Recipe{Collective::gather, Algorithm::ring, kMaxRanks, gather, lap_of_blocks},
-    Recipe{Collective::all_gather, Algorithm::ring, kMaxRanks, all_gather, lap_of_blocks},
-    Recipe{Collective::reduce_scatter, Algorithm::ring, kMaxRanks, reduce_scatter, lap_of_blocks},
+constexpr std::array kAlgorithms{
+    AlgorithmEntry{Collective::all_reduce, Algorithm::ring, kMaxRanks, all_reduce, two_laps},
+    AlgorithmEntry{Collective::broadcast, Algorithm::ring, kMaxRanks, broadcast, chain},
+    AlgorithmEntry{Collective::reduce, Algorithm::ring, kMaxRanks, reduce, chain},
+    AlgorithmEntry{Collective::gather, Algorithm::ring, kMaxRanks, gather, lap_of_blocks},
+    AlgorithmEntry{Collective::all_gather, Algorithm::ring, kMaxRanks, all_gather, lap_of_blocks},
+    AlgorithmEntry{Collective::reduce_scatter, Algorithm::ring, kMaxRanks, reduce_scatter,
+                   lap_of_blocks},
 };
 
 }  // namespace
 
-std::span<const Recipe> ring_recipes() { return kRecipes; }
+std::span<const AlgorithmEntry> ring_algorithms() { return kAlgorithms; }
 
 }  // namespace riser

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "collectives/algorithm.hpp"
 #include "collectives/double_tree.hpp"
-#include "collectives/recipe.hpp"
 #include "collectives/steps.hpp"
 
 namespace riser {
@@ -33,23 +33,23 @@ Plan up_and_down(std::span<const Tree> trees, int rank) {
   return std::move(table).plan(parts);
 }
 
-Plan all_reduce(const Terrain& terrain, int rank, int /*root*/) {
-  return up_and_down(terrain.trees, rank);
+Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
+  return up_and_down(topo.trees, rank);
 }
 
-Plan reduce(const Terrain& terrain, int rank, int root) {
+Plan reduce(const TopoGraph& topo, int rank, int root) {
   Timetable table;
   for (const int part : {0, 1}) {
-    const Tree tree = terrain.trees[part].rooted_at(root);
+    const Tree tree = topo.trees[part].rooted_at(root);
     table.add(tree.height() - tree.depth(rank), part, step_up(tree, rank));
   }
   return std::move(table).plan(2);
 }
 
-Plan broadcast(const Terrain& terrain, int rank, int root) {
+Plan broadcast(const TopoGraph& topo, int rank, int root) {
   Timetable table;
   for (const int part : {0, 1}) {
-    const Tree tree = terrain.trees[part].rooted_at(root);
+    const Tree tree = topo.trees[part].rooted_at(root);
     table.add(tree.depth(rank), part, step_down(tree, rank));
   }
   return std::move(table).plan(2);
@@ -57,8 +57,8 @@ Plan broadcast(const Terrain& terrain, int rank, int root) {
 
 /// Every block crosses the root's link, so a second tree would gain nothing. Breadth-first order
 /// within a subtree is the same seen from any ancestor, so writers and readers agree on it.
-Plan gather(const Terrain& terrain, int rank, int root) {
-  const Tree tree = terrain.trees[0].rooted_at(root);
+Plan gather(const TopoGraph& topo, int rank, int root) {
+  const Tree tree = topo.trees[0].rooted_at(root);
   const Operand up = rank == root ? kBuffer : QueueId{rank, tree.parent(rank)};
   Plan plan{.steps = {{.sources = {kBuffer}, .targets = {up}, .output_block = rank}}};
   for (const auto& [origin, child] : tree.descendants(rank))
@@ -68,8 +68,8 @@ Plan gather(const Terrain& terrain, int rank, int root) {
 }
 
 /// A gather, with every block going the other way.
-Plan scatter(const Terrain& terrain, int rank, int root) {
-  Plan plan = gather(terrain, rank, root);
+Plan scatter(const TopoGraph& topo, int rank, int root) {
+  Plan plan = gather(topo, rank, root);
   for (Step& step : plan.steps) {
     std::swap(step.sources, step.targets);
     std::swap(step.input_block, step.output_block);
@@ -92,60 +92,60 @@ double busiest_rank(std::span<const Tree> trees, int ranks) {
 }
 
 /// Up and down again.
-Cost round_trip(std::span<const Tree> trees, const Terrain& terrain) {
-  Cost cost{0, busiest_rank(trees, terrain.ranks()) * terrain.rewriting()};
-  std::vector<int> box_edges(terrain.boxes());
+Cost round_trip(std::span<const Tree> trees, const TopoGraph& topo) {
+  Cost cost{0, busiest_rank(trees, topo.ranks()) * topo.rewriting()};
+  std::vector<int> node_edges(topo.nodes());
   for (const Tree& tree : trees) {
-    for (int rank = 0; rank < terrain.ranks(); ++rank) {
+    for (int rank = 0; rank < topo.ranks(); ++rank) {
       Cost way{0, 0};
       for (int at = rank, up = tree.parent(at); up != kNoParent; at = up, up = tree.parent(up)) {
-        const bool crosses = crosses_boxes({at, up}, terrain.ring);
+        const bool crosses = crosses_nodes({at, up}, topo.ring);
         (crosses ? way.network_hops : way.hops) += 2;
         if (!crosses || at != rank) continue;
-        for (const int end : {at, up}) ++box_edges[terrain.ring.site_of(end).box];
+        for (const int end : {at, up}) ++node_edges[topo.ring.site_of(end).node];
       }
       cost.hops = std::max(cost.hops, way.hops);
       cost.network_hops = std::max(cost.network_hops, way.network_hops);
     }
   }
-  cost.network_passes = std::ranges::max(box_edges) / static_cast<double>(trees.size());
+  cost.network_passes = std::ranges::max(node_edges) / static_cast<double>(trees.size());
   return cost;
 }
 
-Cost both_ways(const Terrain& terrain) {
-  Cost cost = round_trip(terrain.trees, terrain);
-  cost.passes = std::max(cost.passes, 2 * terrain.rewriting());
+Cost both_ways(const TopoGraph& topo) {
+  Cost cost = round_trip(topo.trees, topo);
+  cost.passes = std::max(cost.passes, 2 * topo.rewriting());
   return cost;
 }
 
 /// From an arbitrary root, the farthest rank is up to twice the height away.
-Cost one_way(const Terrain& terrain) {
-  Cost cost = both_ways(terrain);
-  cost.hops = std::min(terrain.ranks() - 1.0, 0.75 * cost.hops);
-  cost.network_hops = std::min(terrain.boxes() - 1.0, 0.75 * cost.network_hops);
+Cost one_way(const TopoGraph& topo) {
+  Cost cost = both_ways(topo);
+  cost.hops = std::min(topo.ranks() - 1.0, 0.75 * cost.hops);
+  cost.network_hops = std::min(topo.nodes() - 1.0, 0.75 * cost.network_hops);
   return cost;
 }
 
-Cost gathering(const Terrain& terrain) {
-  Cost cost = one_way(terrain);
-  cost.passes = terrain.ranks() - 1;
-  cost.network_passes = terrain.ranks() - terrain.ring.smallest_box();
+Cost gathering(const TopoGraph& topo) {
+  Cost cost = one_way(topo);
+  cost.passes = topo.ranks() - 1;
+  cost.network_passes = topo.ranks() - topo.ring.smallest_node();
   return cost;
 }
 
-constexpr std::array kRecipes{
-    Recipe{Collective::all_reduce, Algorithm::tree, kMaxRanks, all_reduce, both_ways},
-    Recipe{Collective::broadcast, Algorithm::tree, kMaxRanks, broadcast, one_way},
-    Recipe{Collective::reduce, Algorithm::tree, kMaxRanks, reduce, one_way},
-    Recipe{Collective::gather, Algorithm::tree, kMaxRanks, gather, gathering},
+constexpr std::array kAlgorithms{
+    AlgorithmEntry{Collective::all_reduce, Algorithm::tree, kMaxRanks, all_reduce, both_ways},
+    AlgorithmEntry{Collective::broadcast, Algorithm::tree, kMaxRanks, broadcast, one_way},
+    AlgorithmEntry{Collective::reduce, Algorithm::tree, kMaxRanks, reduce, one_way},
+    AlgorithmEntry{Collective::gather, Algorithm::tree, kMaxRanks, gather, gathering},
 };
 
-constexpr std::array kRecipesAcrossBoxes{
-    Recipe{Collective::all_reduce, Algorithm::tree, kNoLimit, all_reduce, both_ways},
-    Recipe{Collective::broadcast, Algorithm::tree, kNoLimit, broadcast, one_way},
-    Recipe{Collective::reduce, Algorithm::tree, kNoLimit, reduce, one_way},
-    Recipe{Collective::gather, Algorithm::tree, kNoLimit, gather, gathering},
-    Recipe{Collective::scatter, Algorithm::tree, kNoLimit, scatter, gathering},
+constexpr std::array kAlgorithmsAcrossNodes{
+    AlgorithmEntry{Collective::all_reduce, Algorithm::tree, kNoLimit, all_reduce, both_ways},
+    AlgorithmEntry{Collective::broadcast, Algorithm::tree, kNoLimit, broadcast, one_way},
+    AlgorithmEntry{Collective::reduce, Algorithm::tree, kNoLimit, reduce, one_way},
+    AlgorithmEntry{Collective::gather, Algorithm::tree, kNoLimit, gather, gathering},
+    AlgorithmEntry{Collective::scatter, Algorithm::tree, kNoLimit, scatter, gathering},
 };
 
 }  // namespace
@@ -154,11 +154,9 @@ Plan all_reduce_by_sockets(const Ring& ring, int rank) {
   return up_and_down(socket_stars(ring), rank);
 }
 
-Cost cost_by_sockets(const Terrain& terrain) {
-  return round_trip(socket_stars(terrain.ring), terrain);
-}
+Cost cost_by_sockets(const TopoGraph& topo) { return round_trip(socket_stars(topo.ring), topo); }
 
-std::span<const Recipe> tree_recipes() { return kRecipes; }
-std::span<const Recipe> tree_recipes_across_boxes() { return kRecipesAcrossBoxes; }
+std::span<const AlgorithmEntry> tree_algorithms() { return kAlgorithms; }
+std::span<const AlgorithmEntry> tree_algorithms_across_nodes() { return kAlgorithmsAcrossNodes; }
 
 }  // namespace riser

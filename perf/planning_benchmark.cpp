@@ -2,7 +2,7 @@
 // pair's transport and every plan. The machines are synthetic.
 #include <benchmark/benchmark.h>
 
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "comm/routing.hpp"
 #include "tests/topology/random_machine.hpp"
 
@@ -17,7 +17,7 @@ void plan(benchmark::State& state) {
   while (state.KeepRunning()) {
     for (int writer = 0; writer < cards; ++writer)
       benchmark::DoNotOptimize(p2p_readers(topology, writer, {}));
-    benchmark::DoNotOptimize(Repertoire({ring_of(topology), true, false}, 0, {}));
+    benchmark::DoNotOptimize(AlgorithmSelector({ring_of(topology), true, false}, 0, {}));
   }
 }
 

@@ -32,7 +32,7 @@ class Pipe {
   }
 
  private:
-  Mapping window_ = Mapping::anonymous(ccnuma::kLineBytes + kHostGeometry.lane_bytes());
+  Mapping window_ = Mapping::anonymous(ccnuma::kLineBytes + kHostGeometry.channel_bytes());
   ccnuma::Endpoint end_{window_.data() + ccnuma::kLineBytes,
                         reinterpret_cast<std::uint64_t*>(window_.data()),
                         nullptr,

@@ -13,17 +13,17 @@ SharedLibrary Rccl::load(const std::string& file) {
   return *library;
 }
 
-Rccl::Rccl(const SharedLibrary& library, Bootstrap& channel) {
+Rccl::Rccl(const SharedLibrary& library, Bootstrap& bootstrap) {
 #define RISER_RCCL_BIND(name) library.bind(name##_, #name)
   RISER_RCCL_FUNCTIONS(RISER_RCCL_BIND);
 #undef RISER_RCCL_BIND
   ncclUniqueId id{};
-  const std::vector<std::string> ids = channel.gather_results([&] {
-    if (channel.rank() == 0) check(ncclGetUniqueId_(&id), "ncclGetUniqueId");
+  const std::vector<std::string> ids = bootstrap.gather_results([&] {
+    if (bootstrap.rank() == 0) check(ncclGetUniqueId_(&id), "ncclGetUniqueId");
     return std::string(id.internal, sizeof id.internal);
   });
   ids.front().copy(id.internal, sizeof id.internal);
-  check(ncclCommInitRank_(&comm_, channel.size(), id, channel.rank()), "ncclCommInitRank");
+  check(ncclCommInitRank_(&comm_, bootstrap.size(), id, bootstrap.rank()), "ncclCommInitRank");
 }
 
 Rccl::~Rccl() {

@@ -16,8 +16,8 @@ class Rccl {
   static SharedLibrary load(const std::string& file);
   static bool works_in_place(Collective collective) { return collective != Collective::all_to_all; }
 
-  /// Collective. The ranks are those of `channel`.
-  Rccl(const SharedLibrary& library, Bootstrap& channel);
+  /// Collective. The ranks are those of `bootstrap`.
+  Rccl(const SharedLibrary& library, Bootstrap& bootstrap);
   Rccl(const Rccl&) = delete;
   Rccl& operator=(const Rccl&) = delete;
   ~Rccl();

@@ -27,8 +27,7 @@ std::vector<std::string> names_of(const std::set<Transport>& transports) {
 }
 
 std::string text_of(const Route& route) {
-  return formatted("{}{}/{}", name_of(route.algorithm),
-                   route.protocol == Protocol::flagged ? "-LL" : "",
+  return formatted("{}{}/{}", name_of(route.algorithm), route.protocol == Protocol::ll ? "-LL" : "",
                    route.transports.empty() ? "local" : join(names_of(route.transports), "+"));
 }
 

@@ -51,7 +51,8 @@ class Sweep {
     const std::string where = card_ ? formatted("card {} [{}] {}", *card_, hip::pci_address(*card_),
                                                 hip::architecture(*card_))
                                     : "host memory";
-    auto ranks = channel().all_gather(formatted("Pid {} on {}, {}", getpid(), host_name(), where));
+    auto ranks =
+        bootstrap().all_gather(formatted("Pid {} on {}, {}", getpid(), host_name(), where));
     std::optional<Report> report;
     if (rank_->rank() == 0)
       report.emplace(
@@ -70,12 +71,12 @@ class Sweep {
       }
     }
     if (report) report->finish();
-    channel().all_gather("");  // Nobody exits with a failure before the report is out.
+    bootstrap().all_gather("");  // Nobody exits with a failure before the report is out.
     return wrong;
   }
 
  private:
-  [[nodiscard]] Bootstrap& channel() const { return rank_->control_channel(); }
+  [[nodiscard]] Bootstrap& bootstrap() const { return rank_->bootstrap(); }
 
   Row measure_size(std::uint64_t size, DataType type, ReduceOp op) {
     // As in nccl-tests, the size is that of the larger buffer.
@@ -100,7 +101,7 @@ class Sweep {
     Route route{mine.algorithm, mine.protocol, {}};
     std::string used;
     for (const Transport transport : mine.transports) used += static_cast<char>(transport);
-    for (const char transport : join(channel().all_gather(used), ""))
+    for (const char transport : join(bootstrap().all_gather(used), ""))
       route.transports.insert(static_cast<Transport>(transport));
     return route;
   }
@@ -131,7 +132,7 @@ std::uint64_t run_sweep(const Options& options, const JobId& id, const Seat& sea
   const auto rank =
       std::make_shared<Rank>(id, seat.rank, seat.ranks, library ? std::nullopt : card, settings);
   std::optional<Rccl> rccl;
-  if (library) rccl.emplace(*library, rank->control_channel());
+  if (library) rccl.emplace(*library, rank->bootstrap());
   return Sweep(options, rank, card, rccl ? &*rccl : nullptr).run(output);
 }
 

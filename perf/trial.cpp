@@ -75,9 +75,9 @@ Measurement Trial::measure_path(int writer, int reader, std::uint64_t count) con
   return over_all_ranks({}, 1);
 }
 
-/// Ranks leave the control channel far apart, and a tiny allreduce brings them together.
+/// Ranks leave the bootstrap far apart, and a tiny allreduce brings them together.
 void Trial::line_up() const {
-  rank_->control_channel().all_gather("");
+  rank_->bootstrap().all_gather("");
   repeat({Collective::all_reduce, token_.address(), token_.address(), 1, DataType::uint8}, 1);
 }
 
@@ -110,7 +110,7 @@ std::uint64_t Trial::count_wrong(const Call& call, const Buffer& output) const {
 Measurement Trial::over_all_ranks(const Measurement& mine, int taking_part) const {
   Measurement all;
   for (const std::string& text :
-       rank_->control_channel().all_gather(formatted("{} {}", mine.time_us, mine.wrong))) {
+       rank_->bootstrap().all_gather(formatted("{} {}", mine.time_us, mine.wrong))) {
     Measurement theirs;
     std::istringstream(text) >> theirs.time_us >> theirs.wrong;
     all.time_us += theirs.time_us / taking_part;

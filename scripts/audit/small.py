@@ -41,7 +41,7 @@ MOST_FOR_TWO_SHOT = Counts(200, 450, 1)
 
 
 # The movers pass theirs once they have sent.
-_ROLES = ("attendants", "movers")
+_ROLES = ("control_threads", "movers")
 
 
 def _stores(kernel: Kernel, index: int) -> bool:
@@ -62,12 +62,12 @@ def count(kernel: Kernel) -> Counts:
         return length
 
     sending = UsualWays(kernel, avoided=_ROLES)
-    movers = UsualWays(kernel, avoided=("attendants",), required="movers")
-    attendants = UsualWays(kernel, avoided=("movers",), required="attendants")
+    movers = UsualWays(kernel, avoided=("control_threads",), required="movers")
+    control_threads = UsualWays(kernel, avoided=("movers",), required="control_threads")
     return Counts(
         found(sending.longest(lambda at: _stores(kernel, at))),
-        1 + max(found(wave.longest(ends)) for wave in (movers, attendants)),
-        max(found(wave.longest(ends, _is_barrier)) for wave in (movers, attendants)),
+        1 + max(found(wave.longest(ends)) for wave in (movers, control_threads)),
+        max(found(wave.longest(ends, _is_barrier)) for wave in (movers, control_threads)),
     )
 
 

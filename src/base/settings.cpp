@@ -92,8 +92,8 @@ std::optional<P2pLevel> read_p2p_level() {
   return avoids_host ? std::optional(machine) : std::nullopt;
 }
 
-/// All lanes always exist, so a minimum matters only against a maximum.
-std::optional<int> read_max_lanes() {
+/// All channels always exist, so a minimum matters only against a maximum.
+std::optional<int> read_max_channels() {
   const int least = std::max(
       {1, read_count("NCCL_MIN_NCHANNELS").value_or(0), read_count("NCCL_MIN_CTAS").value_or(0)});
   std::optional<int> most;
@@ -160,7 +160,7 @@ Settings Settings::from_environment() {
   settings.p2p_level = read_p2p_level();
   settings.p2p_disabled =
       read_switch("NCCL_P2P_DISABLE", false) || settings.p2p_level == P2pLevel::never;
-  settings.max_lanes = read_max_lanes();
+  settings.max_channels = read_max_channels();
   settings.copy_engine_from = read_threshold("RISER_COPY_ENGINE_FROM");
   settings.graph_mixing = read_switch("NCCL_GRAPH_MIXING_SUPPORT", false);
   settings.host_forced =
@@ -181,7 +181,7 @@ std::map<std::string, std::string> Settings::agreed() const {
       {"NCCL_PROTO", spell(protocols)},
       {"NCCL_P2P_LEVEL",
        p2p_level ? std::string(kLevelNames.at(static_cast<std::size_t>(*p2p_level))) : unset},
-      {"NCCL_MAX_NCHANNELS", max_lanes ? std::to_string(*max_lanes) : unset},
+      {"NCCL_MAX_NCHANNELS", max_channels ? std::to_string(*max_channels) : unset},
   };
 }
 

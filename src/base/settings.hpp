@@ -37,7 +37,7 @@ struct Settings {
   std::optional<Transport> transport;             ///< RISER_TRANSPORT
   bool p2p_disabled = false;                      ///< NCCL_P2P_DISABLE, or a level of never
   std::optional<P2pLevel> p2p_level;              ///< NCCL_P2P_LEVEL, or else NCCL_SHM_DISABLE
-  std::optional<int> max_lanes;                   ///< NCCL_MAX_NCHANNELS, NCCL_MIN_NCHANNELS
+  std::optional<int> max_channels;                ///< NCCL_MAX_NCHANNELS, NCCL_MIN_NCHANNELS
   std::optional<std::uint64_t> copy_engine_from;  ///< RISER_COPY_ENGINE_FROM, in bytes
   bool graph_mixing = false;                      ///< NCCL_GRAPH_MIXING_SUPPORT
   bool host_forced = false;                       ///< RISER_DEVICE=host

@@ -27,7 +27,7 @@ enum class Transport : std::uint8_t { p2p, host, verbs, tcp };
 constexpr bool is_network(Transport transport) { return transport >= Transport::verbs; }
 
 /// How a reader learns that data has come: by a flag behind it, or by one in each 8-byte word.
-enum class Protocol : std::uint8_t { bulk, flagged };
+enum class Protocol : std::uint8_t { simple, ll };
 
 /// A sum of inputs that each rank has multiplied by a factor of its own. Callers never pass it.
 inline constexpr auto kPreMulSum = static_cast<ReduceOp>(5);

@@ -30,16 +30,16 @@ std::string registrar_name(const JobId& id, const Origin& origin) {
        id.creator);
 }
 
-/// For an id whose maker is not on this machine.
+/// For an id whose maker is not on this node.
 [[noreturn]] void fail_as_unanswered(const JobId& id, const tcp::Unanswered& outcome) {
   if (outcome.refused) {
     fail(ErrorCode::remote,
          "the unique id is stale: it has already started a communicator, or process {}, which made "
-         "it on another machine, has ended ({})",
+         "it on another node, has ended ({})",
          id.creator, outcome.what());
   }
   fail(ErrorCode::remote,
-       "cannot reach process {}, which made the unique id on another machine and is usually rank "
+       "cannot reach process {}, which made the unique id on another node and is usually rank "
        "0: {}. Check the firewall, and NCCL_SOCKET_IFNAME there",
        id.creator, outcome.what());
 }
@@ -71,7 +71,7 @@ Greeting Admission::greeting() const {
 }
 
 void Admission::host_registrar() {
-  id_.machine = this_machine();
+  id_.node = this_node();
   Registrar& registrar = hosted_.emplace(id_);
   if (const auto& announce = applicant_.origin.announce_port) {
     announce(registrar.listen(0));
@@ -79,7 +79,7 @@ void Admission::host_registrar() {
     try {
       registrar.listen(id_.port, id_.addresses);
     } catch (const Error& error) {
-      log(LogLevel::warn, "only ranks on the machine of rank 0 can join: {}", error.what());
+      log(LogLevel::warn, "only ranks on the node of rank 0 can join: {}", error.what());
     }
   }
 }
@@ -104,16 +104,16 @@ void Admission::call_registrar() {
 
 /// Empty if rank 0 is to run the registrar, and may yet do so.
 tcp::Socket Admission::try_network(const Vigil& vigil) {
-  const bool made_here = id_.machine == this_machine();
+  const bool made_here = id_.node == this_node();
   if (made_here && id_.has_creator()) fail_as_orphaned(id_);
   if (applicant_.origin.find_port) id_.port = applicant_.origin.find_port();
   if (made_here || id_.port == 0 || id_.addresses.empty()) {
     if (!id_.has_creator()) return {};
     fail(ErrorCode::invalid_usage,
-         "the unique id was made on another machine or in another network namespace, by a process "
+         "the unique id was made on another node or in another network namespace, by a process "
          "that has no network: see NCCL_SOCKET_IFNAME there, and its log with NCCL_DEBUG=INFO");
   }
-  // Rank 0 opens its local socket first, so that tells for certain whether it is on this machine.
+  // Rank 0 opens its local socket first, so that tells for certain whether it is on this node.
   const auto require_elsewhere = [&] {
     if (!id_.has_creator() && is_listening(registrar_socket(id_))) throw tcp::Unanswered("", true);
   };
@@ -286,7 +286,7 @@ void renounce(const JobId& id, int rank, std::uint64_t caller, const Error& erro
   const auto complain = [&] {
     if (const Descriptor socket = dial(registrar_socket(id), vigil)) {
       send(socket.get(), &greeting, sizeof greeting, MSG_NOSIGNAL);
-    } else if (id.port != 0 && id.machine != this_machine() && error.code() != ErrorCode::remote) {
+    } else if (id.port != 0 && id.node != this_node() && error.code() != ErrorCode::remote) {
       // A remote error has come from the registrar, or from failing to reach it.
       Connection(call_over_network(id, vigil), "the registrar", vigil).send(greeting.for_network());
     }

@@ -13,13 +13,13 @@ namespace riser {
 /// Gets a rank its seat and the roster. It lives until all ranks have met.
 class Admission {
  public:
-  /// On the registrar's machine, it returns with the rank seated.
+  /// On the registrar's node, it returns with the rank seated.
   Admission(JobId id, const Applicant& applicant);
 
   [[nodiscard]] bool is_at_home() const { return at_home_; }
   /// Null until the rank is seated.
   [[nodiscard]] const std::shared_ptr<Watchdog>& watchdog() const { return watchdog_; }
-  /// On another machine, whose first rank makes the board.
+  /// On another node, whose first rank makes the board.
   void take_seat(SharedBoard board);
 
   /// Hears the registrar, and throws if the ranks that are missing can no longer come.
@@ -32,8 +32,8 @@ class Admission {
   [[nodiscard]] const Roster& roster() const { return roster_; }
   /// Drawn by the registrar, so that jobs with equal ids differ from here on.
   [[nodiscard]] std::uint64_t salt() const { return salt_; }
-  /// Whether any rank is on another machine than the registrar, which then asks for contacts.
-  [[nodiscard]] bool involves_network() const { return !at_home_ || roster_.machine_count() > 1; }
+  /// Whether any rank is on another node than the registrar, which then asks for contacts.
+  [[nodiscard]] bool involves_network() const { return !at_home_ || roster_.node_count() > 1; }
   /// The next roster has everybody's.
   void send_contact(const Contact& contact);
 
@@ -42,7 +42,7 @@ class Admission {
 
  private:
   void host_registrar();
-  /// Calls on this machine or over the network, until the registrar answers.
+  /// Calls on this node or over the network, until the registrar answers.
   void call_registrar();
   [[nodiscard]] tcp::Socket try_network(const Vigil& vigil);
   void enter_at_home();

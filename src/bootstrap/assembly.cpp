@@ -1,4 +1,4 @@
-// From a rank's admission to its first meeting. The ranks of a machine form a star around its first
+// From a rank's admission to its first meeting. The ranks of a node form a star around its first
 // rank, the hub, and the hubs form a binary tree.
 #include "base/error.hpp"
 #include "bootstrap/admission.hpp"
@@ -8,11 +8,11 @@
 namespace riser {
 namespace {
 
-int parent_of(int machine) { return (machine - 1) / 2; }
+int parent_of(int node) { return (node - 1) / 2; }
 
-bool is_below(int machine, int top) {
-  while (machine > top) machine = parent_of(machine);
-  return machine == top;
+bool is_below(int node, int top) {
+  while (node > top) node = parent_of(node);
+  return node == top;
 }
 
 class Assembly {
@@ -32,15 +32,15 @@ class Assembly {
     } else {
       call_hub();
     }
-    if (spans_machines()) {
-      join_machines();
+    if (spans_nodes()) {
+      join_nodes();
     } else if (admission_.involves_network()) {
       admission_.send_contact({});
       admission_.await_roster();
     }
     auto bootstrap = std::make_unique<Bootstrap>(admission_.watchdog(), std::move(salted), roster(),
                                                  std::move(tree_));
-    if (spans_machines()) {
+    if (spans_nodes()) {
       bootstrap->all_gather("");
     } else {
       admission_.watchdog()->end_meeting();
@@ -52,16 +52,16 @@ class Assembly {
 
  private:
   [[nodiscard]] const Roster& roster() const { return admission_.roster(); }
-  [[nodiscard]] bool spans_machines() const { return roster().machine_count() > 1; }
-  [[nodiscard]] int machine() const { return roster().machine_of(rank_); }
-  [[nodiscard]] int hub_of(int machine) const { return roster().ranks_on(machine).front(); }
-  [[nodiscard]] bool is_hub() const { return hub_of(machine()) == rank_; }
+  [[nodiscard]] bool spans_nodes() const { return roster().node_count() > 1; }
+  [[nodiscard]] int node() const { return roster().node_of(rank_); }
+  [[nodiscard]] int hub_of(int node) const { return roster().ranks_on(node).front(); }
+  [[nodiscard]] bool is_hub() const { return hub_of(node()) == rank_; }
 
   Connection connect(PrivateDescriptor socket, int peer) {
     return {std::move(socket), formatted("rank {}", peer), vigil_};
   }
 
-  /// Rank 0 is a hub for certain, and on one machine its spokes may have the roster first.
+  /// Rank 0 is a hub for certain, and on one node its spokes may have the roster first.
   void await_roster() {
     if (rank_ != 0) return admission_.await_roster();
     doorway_.emplace(root_socket(id_));
@@ -80,14 +80,14 @@ class Assembly {
     }
   }
 
-  /// On a machine without the registrar, it also makes the board and hands that out.
+  /// On a node without the registrar, it also makes the board and hands that out.
   void gather_spokes() {
     if (!admission_.is_at_home()) {
       SharedBoard board = SharedBoard::create(size_);
       board_file_ = PrivateDescriptor(duplicate(board.file()));
       admission_.take_seat(std::move(board));
     }
-    const std::size_t expected = roster().ranks_on(machine()).size() - 1;
+    const std::size_t expected = roster().ranks_on(node()).size() - 1;
     if (!doorway_ && expected > 0) doorway_.emplace(root_socket(id_));
     while (spokes_.size() < expected) {
       admission_.check();
@@ -107,7 +107,7 @@ class Assembly {
 
   void call_hub() {
     Connection hub =
-        connect(PrivateDescriptor(dial_patiently(root_socket(id_), vigil_)), hub_of(machine()));
+        connect(PrivateDescriptor(dial_patiently(root_socket(id_), vigil_)), hub_of(node()));
     Greeting::to(id_, rank_, size_, 0).send(hub);
     if (!admission_.is_at_home()) {
       admission_.take_seat(SharedBoard(hub.receive_descriptor()));
@@ -117,40 +117,40 @@ class Assembly {
     tree_.set_hub(std::move(hub));
   }
 
-  [[nodiscard]] std::vector<int> machines_below() const {
-    std::vector<int> machines;
-    for (int other = 1; is_hub() && other < roster().machine_count(); ++other) {
-      if (parent_of(other) == machine()) machines.push_back(other);
+  [[nodiscard]] std::vector<int> nodes_below() const {
+    std::vector<int> nodes;
+    for (int other = 1; is_hub() && other < roster().node_count(); ++other) {
+      if (parent_of(other) == node()) nodes.push_back(other);
     }
-    return machines;
+    return nodes;
   }
 
-  [[nodiscard]] tcp::Extension extension_of(int machine) const {
-    return {id_.name, (std::uint64_t{3} << 62) + static_cast<std::uint64_t>(machine)};
+  [[nodiscard]] tcp::Extension extension_of(int node) const {
+    return {id_.name, (std::uint64_t{3} << 62) + static_cast<std::uint64_t>(node)};
   }
 
-  void join_machines() {
+  void join_nodes() {
     Watchdog& watchdog = *admission_.watchdog();
     auto envoy = std::make_unique<Envoy>(watchdog.board(), rank_);
     std::optional<tcp::Listener> listener;
-    if (!machines_below().empty()) listener.emplace();
+    if (!nodes_below().empty()) listener.emplace();
     const bool offers = is_hub() || tcp::interfaces_are_limited();
     admission_.send_contact({envoy->port(), listener ? listener->port() : std::uint16_t{0},
                              offers ? addresses_to_offer() : std::vector<tcp::Address>()});
     admission_.await_roster();
     envoy->set_out(roster(), id_.name, id_.join_secret);
     watchdog.employ(std::move(envoy));
-    if (is_hub() && machine() != 0) call_parent();
+    if (is_hub() && node() != 0) call_parent();
     if (listener) take_branches(*listener);
   }
 
   void call_parent() {
-    const int parent = parent_of(machine());
+    const int parent = parent_of(node());
     const int peer = hub_of(parent);
     try {
       tree_.set_trunk(connect(
           call(with_port(roster().addresses_of(parent), roster().contact_of(peer).meeting_port),
-               extension_of(parent), id_.join_secret, machine(), vigil_),
+               extension_of(parent), id_.join_secret, node(), vigil_),
           peer));
     } catch (const tcp::Unanswered& outcome) {
       const std::string text =
@@ -163,9 +163,9 @@ class Assembly {
 
   void take_branches(tcp::Listener& listener) {
     const auto directory = [&](const tcp::Extension& callee) {
-      return callee == extension_of(machine()) ? std::optional(id_.join_secret) : std::nullopt;
+      return callee == extension_of(node()) ? std::optional(id_.join_secret) : std::nullopt;
     };
-    for (std::vector<int> missing = machines_below(); !missing.empty();) {
+    for (std::vector<int> missing = nodes_below(); !missing.empty();) {
       admission_.check();
       std::vector<pollfd> watched;
       listener.watch(watched);
@@ -175,7 +175,7 @@ class Assembly {
         if (std::erase(missing, branch) == 0) continue;
         std::vector<int> ranks;
         for (int rank = 0; rank < size_; ++rank) {
-          if (is_below(roster().machine_of(rank), branch)) ranks.push_back(rank);
+          if (is_below(roster().node_of(rank), branch)) ranks.push_back(rank);
         }
         tree_.add_branch(std::move(ranks), connect(std::move(call.socket), hub_of(branch)));
       }

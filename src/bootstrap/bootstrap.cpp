@@ -54,8 +54,8 @@ std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std:
   std::map<int, Descriptor> descriptors;
   meet([&] {
     for (const int owner : wanted) {
-      if (machine_of(owner) != machine_of(rank_))
-        fail(ErrorCode::internal, "rank {} is on another machine, and cannot share memory", owner);
+      if (node_of(owner) != node_of(rank_))
+        fail(ErrorCode::internal, "rank {} is on another node, and cannot share memory", owner);
     }
     descriptors = tree_.pass_descriptors(mine, wanted);
   });

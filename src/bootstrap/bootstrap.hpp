@@ -19,7 +19,7 @@ namespace riser {
 
 class Watchdog;
 
-/// How ranks talk outside their queues. A communicator keeps it as its control channel. Every call
+/// How ranks talk outside their queues. Every call
 /// is collective, and ends when the watchdog finds a failure or the wait too long.
 class Bootstrap {
  public:
@@ -30,7 +30,7 @@ class Bootstrap {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return roster_.size(); }
   /// 0, 1, ... in order of lowest rank. The ranks of one share a board, and can pass descriptors.
-  [[nodiscard]] int machine_of(int rank) const { return roster_.machine_of(rank); }
+  [[nodiscard]] int node_of(int rank) const { return roster_.node_of(rank); }
   [[nodiscard]] const Roster& roster() const { return roster_; }
   /// Its name is this communicator's alone, even where the id that started it serves again.
   [[nodiscard]] const JobId& id() const { return id_; }
@@ -41,7 +41,7 @@ class Bootstrap {
   /// throwing.
   std::vector<std::string> all_gather(const std::string& message, std::function<void()> vigil = {});
 
-  /// Offers a descriptor to the ranks of this machine, and gets those of the `wanted` ones.
+  /// Offers a descriptor to the ranks of this node, and gets those of the `wanted` ones.
   std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted);
 
   /// Gathers the results of a local step. If it throws on any rank, it throws on all, with the
@@ -63,7 +63,7 @@ class Bootstrap {
   MeetingTree tree_;
 };
 
-/// Tells this thread from every other on the machine.
+/// Tells this thread from every other on the node.
 std::uint64_t calling_thread();
 
 /// What a rank brings along from the call that asked for it.
@@ -74,7 +74,7 @@ struct Origin {
   /// Throws if the communicator that this one is made from shows that a rank will never come.
   std::function<void()> check_parent = [] {};
   std::string first_rank = "rank 0";  ///< As the caller knows it.
-  // For a child that spans machines, the port at which its rank 0 admits the others.
+  // For a child that spans nodes, the port at which its rank 0 admits the others.
   std::function<void(std::uint16_t)> announce_port = {};
   std::function<std::uint16_t()> find_port = {};  ///< 0 until it is known.
 };

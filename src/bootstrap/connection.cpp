@@ -27,7 +27,7 @@ struct Envelope {
   msghdr header{nullptr, 0, &data, 1, control, sizeof control, 0};
 };
 
-/// For TCP, that includes a machine that has stopped answering.
+/// For TCP, that includes a node that has stopped answering.
 bool means_peer_is_gone(int error) {
   return error == EPIPE || error == ECONNRESET || error == ETIMEDOUT || error == EHOSTUNREACH ||
          error == ENETUNREACH;

@@ -27,7 +27,7 @@ class HungUp : public Error {
 
 Descriptor duplicate(const Descriptor& descriptor);
 
-/// Calls another machine, and waits for as long as the callee may only be frozen or busy. Throws
+/// Calls another node, and waits for as long as the callee may only be frozen or busy. Throws
 /// tcp::Unanswered.
 tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::Extension& callee,
                  const tcp::Secret& secret, std::uint64_t caller, const Vigil& vigil);

@@ -64,9 +64,9 @@ void Enrolment::greet_remote(Mailbox mailbox, const Greeting& greeting) {
   if (hear_complaint(greeting)) return;
   try {
     make_room_for(greeting);
-    if (greeting.machine == 0 || greeting.machine == this_machine()) {
+    if (greeting.node == 0 || greeting.node == this_node()) {
       fail(ErrorCode::invalid_usage,
-           "rank {} is on the machine that admits the ranks, but did not find its local socket: "
+           "rank {} is on the node that admits the ranks, but did not find its local socket: "
            "the ranks there need one user, and equal NCCL_COMM_ID and NCCL_SOCKET_IFNAME",
            greeting.rank);
     }
@@ -77,7 +77,7 @@ void Enrolment::greet_remote(Mailbox mailbox, const Greeting& greeting) {
   introduce((*board_)->seat(greeting.rank), greeting.process,
             tcp::peer_address(mailbox.socket()).host());
   involves_network_ = true;
-  admit(greeting, std::move(mailbox), greeting.machine);
+  admit(greeting, std::move(mailbox), greeting.node);
 }
 
 std::optional<Error> Enrolment::objection_to(const Greeting& greeting) const {
@@ -118,15 +118,15 @@ void Enrolment::make_room_for(const Greeting& greeting) {
   for (Complaint& complaint : complaints_) complaint.grace = Deadline(kGraceSeconds);
 }
 
-void Enrolment::admit(const Greeting& greeting, Mailbox mailbox, std::uint64_t machine) {
+void Enrolment::admit(const Greeting& greeting, Mailbox mailbox, std::uint64_t node) {
   std::erase_if(complaints_, [&](const Complaint& complaint) {
     return complaint.greeting.caller == greeting.caller || complaint.greeting.rank == greeting.rank;
   });
-  admitted_.emplace(greeting.rank, Member{std::move(mailbox), machine, greeting.process});
+  admitted_.emplace(greeting.rank, Member{std::move(mailbox), node, greeting.process});
   if (std::ssize(admitted_) < greeting.size) return;
   std::map<std::uint64_t, int> numbers;
   for (const auto& [rank, member] : admitted_)
-    roster_.add(numbers.try_emplace(member.machine, numbers.size()).first->second, member.process);
+    roster_.add(numbers.try_emplace(member.node, numbers.size()).first->second, member.process);
   send_roster();
 }
 
@@ -157,10 +157,10 @@ std::optional<Error> Enrolment::hear(int rank, Member& member) try {
     if (++contacts_ == roster_.size()) send_roster();
   }
   if (member.mailbox.state() == Mailbox::State::silent) {
-    fail(ErrorCode::remote, "its machine, {}, is down, or the link to it is cut",
+    fail(ErrorCode::remote, "its node, {}, is down, or the link to it is cut",
          (*board_)->seat(rank).address.get());
   }
-  const bool remote = member.machine != 0;
+  const bool remote = member.node != 0;
   // One that has not answered the roster shows as frozen.
   if (remote && (roster_.size() == 0 || member.has_contact))
     (*board_)->seat(rank).heartbeat = board_time();
@@ -215,7 +215,7 @@ void Enrolment::name_the_missing() {
   letter.put(Topic::missing);
   letter.put_text(names);
   for (auto& [rank, member] : admitted_) {
-    if (member.machine == 0 || std::exchange(member.told_missing, names) == names) continue;
+    if (member.node == 0 || std::exchange(member.told_missing, names) == names) continue;
     member.mailbox.post(letter.bytes());
     member.mailbox.send();
   }
@@ -239,7 +239,7 @@ void Enrolment::refuse(const Error& error) {
 void Enrolment::close(const Error& cause) {
   if (!failure_) failure_.emplace(cause.code(), cause.what());
   for (auto& [rank, member] : admitted_) {
-    if (member.machine != 0) turn_away(member.mailbox, *failure_);
+    if (member.node != 0) turn_away(member.mailbox, *failure_);
   }
   board_.reset();
   admitted_.clear();

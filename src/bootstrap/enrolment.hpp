@@ -13,7 +13,7 @@ namespace riser {
 /// The registrar's record of one id, from its making until the ranks can watch each other. It never
 /// waits.
 ///
-/// Once all ranks have called, each gets the roster. If all are on this machine, it ends when they
+/// Once all ranks have called, each gets the roster. If all are on this node, it ends when they
 /// are seated. Otherwise each rank, once seated, sends its contact, and it ends with a roster that
 /// has them all.
 class Enrolment {
@@ -24,7 +24,7 @@ class Enrolment {
 
   /// Hands a holder of the secret the board, or the reason why the job cannot start.
   void greet(Doorway::Caller caller);
-  /// For a caller on another machine, which has proved that it holds the secret.
+  /// For a caller on another node, which has proved that it holds the secret.
   void greet_remote(Mailbox mailbox, const Greeting& greeting);
   /// Hears the ranks, looks for any that have failed, and says whether its work is done.
   bool review();
@@ -44,7 +44,7 @@ class Enrolment {
   };
   struct Member {
     Mailbox mailbox;
-    std::uint64_t machine;  ///< 0 for the registrar's.
+    std::uint64_t node;  ///< 0 for the registrar's.
     std::uint64_t process;
     bool has_contact = false;
     std::string told_missing = {};
@@ -55,7 +55,7 @@ class Enrolment {
   bool hear_complaint(const Greeting& greeting);
   /// Throws the reason why this caller cannot be admitted.
   void make_room_for(const Greeting& greeting);
-  void admit(const Greeting& greeting, Mailbox mailbox, std::uint64_t machine);
+  void admit(const Greeting& greeting, Mailbox mailbox, std::uint64_t node);
   void send_roster();
 
   /// Returns what the rank's news means for the job.

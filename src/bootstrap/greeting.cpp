@@ -66,8 +66,8 @@ void Greeting::send(const Connection& connection) const {
 std::string Greeting::for_network() const {
   Greeting greeting = *this;
   greeting.secret = {};
-  greeting.machine = this_machine();
-  greeting.borrowed_edition = 0;  // Each machine may have had an id made for it.
+  greeting.node = this_node();
+  greeting.borrowed_edition = 0;  // Each node may have had an id made for it.
   return {reinterpret_cast<const char*>(&greeting), sizeof greeting};
 }
 

@@ -18,12 +18,12 @@ Error as_seen_by_others(const Error& error);
 /// What the messages between the registrar and an admitted rank begin with.
 enum class Topic : std::uint8_t {
   failure,  ///< Either way: an error.
-  missing,  ///< To a rank on another machine: the ranks that are waited for, in words.
+  missing,  ///< To a rank on another node: the ranks that are waited for, in words.
   roster,   ///< To a rank: the salt and the roster.
   contact,  ///< From a rank.
 };
 
-/// Whom other machines call to reach the registrar.
+/// Whom other nodes call to reach the registrar.
 inline tcp::Extension registrar_extension(const JobId& id) {
   return {id.name, std::uint64_t{1} << 63};
 }
@@ -36,7 +36,7 @@ struct Greeting {
   std::int32_t rank;
   std::int32_t size;
   std::uint64_t caller;
-  std::uint64_t machine;  ///< Only over the network.
+  std::uint64_t node;  ///< Only over the network.
   std::uint64_t process;
   std::uint64_t borrowed_edition;  ///< Or 0.
   /// Not zero for a caller that only says why it cannot join.
@@ -53,7 +53,7 @@ struct Greeting {
     return job == id.name && secret == id.join_secret;
   }
   void send(const Connection& connection) const;
-  /// With this machine, and without the secret, which the call itself has proved.
+  /// With this node, and without the secret, which the call itself has proved.
   [[nodiscard]] std::string for_network() const;
 };
 

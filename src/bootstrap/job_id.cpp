@@ -29,11 +29,11 @@ constexpr const char* kAddressVariable = "NCCL_COMM_ID";
 struct Encoded {
   std::uint32_t magic;
   std::uint32_t checksum;  ///< Of all, with zero in its own place.
-  std::uint64_t machine;
+  std::uint64_t node;
   JobId::Token name;  ///< With a creator, its first word names the registrar.
   JobId::Token join_secret;
   std::uint64_t root_secret;
-  std::uint32_t creator;  ///< Or the edition, where the machine is 0.
+  std::uint32_t creator;  ///< Or the edition, where the node is 0.
   std::uint16_t port;
   /// From the lowest bit, one for each address, which is set for IPv6. A set bit ends the list.
   std::uint16_t families;
@@ -50,7 +50,7 @@ struct Editions {
   std::atomic<std::uint32_t> count{0};
 };
 
-/// Equal on every machine, whatever library a build has.
+/// Equal on every node, whatever library a build has.
 std::uint64_t hash_of(std::string_view text) {
   return tcp::siphash({}, std::as_bytes(std::span(text)));
 }
@@ -61,16 +61,16 @@ std::uint32_t checksum_of(Encoded encoded) {
       hash_of({reinterpret_cast<const char*>(&encoded), sizeof encoded}));
 }
 
-/// None, with the reason in the log, where only ranks of this machine can join.
+/// None, with the reason in the log, where only ranks of this node can join.
 std::vector<tcp::Address> offered_addresses() try {
   return addresses_to_offer();
 } catch (const Error& error) {
-  log(LogLevel::info, "only ranks on this machine can use the unique id: {}", error.what());
+  log(LogLevel::info, "only ranks on this node can use the unique id: {}", error.what());
   return {};
 }
 
-/// For an id that says where rank 0 listens. Its callers on this machine must find its socket
-/// however they spell the host, and those of a job with that port on another machine must not.
+/// For an id that says where rank 0 listens. Its callers on this node must find its socket
+/// however they spell the host, and those of a job with that port on another node must not.
 std::uint64_t registrar_at(const JobId& id) {
   std::vector<tcp::Address> own;
   try {
@@ -89,7 +89,7 @@ std::uint64_t registrar_at(const JobId& id) {
 
 }  // namespace
 
-std::uint64_t this_machine() {
+std::uint64_t this_node() {
   std::string boot;
   struct stat network{};
   reserve_standard_descriptors();
@@ -134,12 +134,12 @@ JobId JobId::create() { return Registrar::adopt(without_creator()); }
 
 JobId JobId::without_creator() {
   const Token name = random_token();
-  return {this_machine(), name, name[0], random_token(), random_number()};
+  return {this_node(), name, name[0], random_token(), random_number()};
 }
 
 JobId JobId::derive(std::string_view key) {
   const Token token{hash_of(formatted("{} {}", geteuid(), key)), geteuid()};
-  return {this_machine(), token, token[0], token, token[0]};
+  return {this_node(), token, token[0], token, token[0]};
 }
 
 JobId JobId::at(std::string_view address, std::string_view variable) {
@@ -148,8 +148,8 @@ JobId JobId::at(std::string_view address, std::string_view variable) {
   const Token token{hash_of(kAddressVariable), port};
   JobId id{0, token, 0, token, token[0], 0, port, with_port(resolved, 0)};
   const bool local = std::ranges::all_of(resolved, &tcp::Address::is_loopback);
-  // Many machines give their own name a loopback address, while their peers know it by another.
-  if (resolved[0].is_unspecified() || (local && tcp::names_this_machine(address))) {
+  // Many nodes give their own name a loopback address, while their peers know it by another.
+  if (resolved[0].is_unspecified() || (local && tcp::names_this_node(address))) {
     id.addresses = offered_addresses();
   } else if (!local) {
     std::erase_if(id.addresses, [](const tcp::Address& one) { return one.is_loopback(); });
@@ -166,14 +166,14 @@ bool JobId::is_borrowed() const {
 
 JobId JobId::child(std::string_view key) const {
   const Token token{hash_of(formatted("{} {}", spell(name), key)), name[1]};
-  return {this_machine(), token, token[0], join_secret, root_secret};
+  return {this_node(), token, token[0], join_secret, root_secret};
 }
 
 JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
   Encoded encoded{};
   std::memcpy(&encoded, bytes.data(), sizeof encoded);
   bool sound = encoded.magic == kMagic && encoded.checksum == checksum_of(encoded);
-  JobId id{encoded.machine,     encoded.name,    encoded.name[0], encoded.join_secret,
+  JobId id{encoded.node,        encoded.name,    encoded.name[0], encoded.join_secret,
            encoded.root_secret, encoded.creator, encoded.port};
   std::span<const std::uint8_t> rest = encoded.addresses;
   for (unsigned families = encoded.families; sound && families > 1; families >>= 1) {
@@ -189,7 +189,7 @@ JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
     fail(ErrorCode::invalid_argument,
          "the unique id (commId) is damaged, or was not made by this version of Riser");
   }
-  if (id.machine == 0) {
+  if (id.node == 0) {
     id.edition = std::exchange(id.creator, 0);
     id.registrar = registrar_at(id);
   }
@@ -197,9 +197,8 @@ JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
 }
 
 void JobId::encode(std::span<std::byte, kEncodedBytes> bytes) const {
-  Encoded encoded{
-      kMagic, 0, machine, name, join_secret, root_secret, machine == 0 ? edition : creator,
-      port,   0, {}};
+  Encoded encoded{kMagic, 0, node, name, join_secret, root_secret, node == 0 ? edition : creator,
+                  port,   0, {}};
   std::span<std::uint8_t> rest = encoded.addresses;
   std::size_t count = 0;
   for (const tcp::Address& address : addresses) {

@@ -17,14 +17,14 @@ struct JobId {
   static constexpr std::size_t kEncodedBytes = 128;
   using Token = std::array<std::uint64_t, 2>;
 
-  std::uint64_t machine;      ///< Where the registrar is, or 0 if that is not known.
-  Token name;                 ///< Names rank 0's socket, so anyone on the machine can read it.
+  std::uint64_t node;         ///< Where the registrar is, or 0 if that is not known.
+  Token name;                 ///< Names rank 0's socket, so anyone on the node can read it.
   std::uint64_t registrar;    ///< Likewise for the registrar's socket.
-  Token join_secret;          ///< A rank shows this to a listener on its own machine,
+  Token join_secret;          ///< A rank shows this to a listener on its own node,
   std::uint64_t root_secret;  ///< and the listener answers with this.
 
   std::uint32_t creator = 0;  ///< Its process.
-  /// Where other machines call the registrar, the best address first.
+  /// Where other nodes call the registrar, the best address first.
   std::uint16_t port = 0;
   std::vector<tcp::Address> addresses = {};
   /// Tells apart the ids that at() has made of one address, and the processes that made them.
@@ -32,20 +32,20 @@ struct JobId {
 
   /// For the caller of an API: that of NCCL_COMM_ID if it is set, and else create_open().
   static JobId issue();
-  /// As create(), but open to other machines if this one has a network.
+  /// As create(), but open to other nodes if this one has a network.
   static JobId create_open();
-  /// For one machine. This process admits the ranks, from a thread, so it must live until all have
+  /// For one node. This process admits the ranks, from a thread, so it must live until all have
   /// joined.
   static JobId create();
   /// Starts nothing: rank 0 admits the ranks, and they wait for it to come.
   static JobId without_creator();
-  /// The id without a creator that every process of this machine with this key gets. It is no
+  /// The id without a creator that every process of this node with this key gets. It is no
   /// secret, so it relies on ranks accepting only their own user.
   static JobId derive(std::string_view key);
   /// The id without a creator whose rank 0 listens at "host:port". It is no secret either. Errors
   /// name `variable`.
   static JobId at(std::string_view address, std::string_view variable);
-  /// The id without a creator, on this machine, that every holder of this id gets for this key.
+  /// The id without a creator, on this node, that every holder of this id gets for this key.
   [[nodiscard]] JobId child(std::string_view key) const;
 
   /// Whether another process made it with at(). It then joins only holders of the same edition.
@@ -61,7 +61,7 @@ struct JobId {
 };
 
 /// Stands for the running kernel and the calling thread's network namespace. It is never 0.
-std::uint64_t this_machine();
+std::uint64_t this_node();
 
 JobId::Token random_token();
 std::string spell(const JobId::Token& token);

@@ -9,7 +9,7 @@
 
 namespace riser {
 
-/// One rank's connections for meetings. A hub has one to each other rank of its machine, and up to
+/// One rank's connections for meetings. A hub has one to each other rank of its node, and up to
 /// three to other hubs. Every other rank has one, where a mesh would take one for each rank.
 class MeetingTree {
  public:
@@ -18,16 +18,16 @@ class MeetingTree {
   /// For a rank that is no hub.
   void set_hub(Connection hub) { hub_ = std::move(hub); }
   void add_spoke(int rank, Connection spoke) { spokes_[rank] = std::move(spoke); }
-  /// To the hub of the machine above.
+  /// To the hub of the node above.
   void set_trunk(Connection trunk) { trunk_ = std::move(trunk); }
-  /// To the hub of a machine below, which speaks for these ranks, in rising order.
+  /// To the hub of a node below, which speaks for these ranks, in rising order.
   void add_branch(std::vector<int> ranks, Connection branch) {
     branches_.push_back({std::move(ranks), std::move(branch)});
   }
   void set_vigil(const Vigil& vigil);
 
   std::vector<std::string> pass_messages(const std::string& message);
-  /// Among the ranks of this machine.
+  /// Among the ranks of this node.
   std::map<int, Descriptor> pass_descriptors(const Descriptor& mine, const std::set<int>& wanted);
 
  private:

@@ -36,7 +36,7 @@ JobId Registrar::adopt(JobId id) {
   try {
     if (!id.addresses.empty()) id.port = own.registrar->listen(0, id.addresses);
   } catch (const Error& error) {
-    log(LogLevel::info, "only ranks on this machine can use the unique id: {}", error.what());
+    log(LogLevel::info, "only ranks on this node can use the unique id: {}", error.what());
   }
   return id;
 }
@@ -159,7 +159,7 @@ void Registrar::make_room() noexcept try {
     has_room = true;
   }
   if (has_room) return;
-  if (listener_) return listener_.reset();  // Callers on other machines are then refused.
+  if (listener_) return listener_.reset();  // Callers on other nodes are then refused.
   // Another thread has taken the spare one, perhaps to call this registrar.
   doorway_.answer_without_descriptors([&](Doorway::Caller caller) {
     Enrolment* job = activate(caller.greeting.job);

@@ -16,7 +16,7 @@ namespace riser {
 class Registrar {
  public:
   /// Has the registrar of this process, which is started if need be, serve the id that it returns.
-  /// Other machines can call if the id has addresses, and a port is to be had.
+  /// Other nodes can call if the id has addresses, and a port is to be had.
   static JobId adopt(JobId id);
 
   /// Serves this id, and others that name the same registrar.
@@ -25,12 +25,12 @@ class Registrar {
   Registrar& operator=(const Registrar&) = delete;
   ~Registrar();
 
-  /// Takes calls from other machines too, until no id needs that. Returns the port, which for 0 the
+  /// Takes calls from other nodes too, until no id needs that. Returns the port, which for 0 the
   /// system picks. A given port is opened only at `addresses`.
   std::uint16_t listen(std::uint16_t port, std::span<const tcp::Address> addresses = {});
 
  private:
-  /// A caller on another machine that has proved an id's secret, and has yet to greet.
+  /// A caller on another node that has proved an id's secret, and has yet to greet.
   struct Newcomer {
     JobId::Token job;
     Mailbox mailbox;

@@ -53,7 +53,7 @@ JobReport read_board(const Descriptor& file, std::size_t bytes, std::uint32_t ca
 std::string describe_rank(const RankReport& rank) {
   if (rank.state == "absent") return formatted("  rank {}: has not joined\n", rank.rank);
   std::string text = formatted("  rank {}: {} (process {}{}{})\n", rank.rank, rank.state, rank.pid,
-                               rank.machine ? " on " + *rank.machine : "",
+                               rank.node ? " on " + *rank.node : "",
                                rank.device.empty() ? "" : ", " + rank.device);
   for (const RankReport::Recent& call : rank.calls)
     text += formatted("    {:<9} {}\n", call.finished ? "finished" : "started", call.call);
@@ -83,7 +83,7 @@ Json rank_as_json(const RankReport& rank) {
           {"state", rank.state},
           {"pid", rank.pid},
           {"device", rank.device},
-          {"machine", or_null(rank.machine)},
+          {"machine", or_null(rank.node)},
           {"problem", or_null(rank.problem)},
           {"calls", calls},
           {"waits", waits}};

@@ -18,7 +18,7 @@ Command add_status(CLI::App& app) {
       ->check(CLI::PositiveNumber);
   command->add_option("--calls", options->calls, "How many of a rank's last calls to show")
       ->capture_default_str()
-      ->check(CLI::Range(0U, ChannelLog::kRecent));
+      ->check(CLI::Range(0U, SequenceLog::kRecent));
   command->add_flag("--json", options->json, "Print one JSON object");
   return {command, [options] {
             const auto jobs = find_jobs(options->processes, options->calls);

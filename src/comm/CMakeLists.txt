@@ -8,7 +8,7 @@ riser_component(comm
     fabric.cpp
     gateway.cpp
     group.cpp
-    lanes.cpp
+    channel_layout.cpp
     memory.cpp
     offspring.cpp
     path_prover.cpp

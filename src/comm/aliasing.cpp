@@ -18,12 +18,12 @@ struct Access {
   Span span;
   bool writes;
   GroupedCall* by;
-  /// Where the buffer's blocks begin, modulo their size, or else kEveryLane.
+  /// Where the buffer's blocks begin, modulo their size, or else kEveryChannel.
   std::uint64_t phase;
 };
 
 /// Of a device scalar.
-constexpr std::uint64_t kEveryLane = ~std::uint64_t{0};
+constexpr std::uint64_t kEveryChannel = ~std::uint64_t{0};
 
 Extents extents_of(const GroupedCall& each) {
   return validate_shape(each.call, each.rank->rank(), each.rank->size());
@@ -52,7 +52,7 @@ std::vector<Access> accesses_of(std::span<GroupedCall> calls) {
     for (const Span& span : written_by(each)) add(span, true);
     if (call.bias != nullptr) add(Span::of(call.bias, call.block_bytes()), false);
     if (const void* scalar = each.job.factor)
-      accesses.push_back({Span::of(scalar, element_bytes(call.type)), false, &each, kEveryLane});
+      accesses.push_back({Span::of(scalar, element_bytes(call.type)), false, &each, kEveryChannel});
   }
   return accesses;
 }
@@ -113,17 +113,17 @@ const Rank* rank_of(const Access& access) { return access.by->rank.get(); }
 auto stage_of(const Access& access) { return std::pair(rank_of(access), access.by->stage); }
 
 /// A message to self is copied by its Send.
-std::uint32_t channel_of(const Access& access) {
+std::uint32_t sequence_of(const Access& access) {
   const GroupedCall& each = *access.by;
-  return (each.is_to_self() ? Channel::send_to(each.call.root) : each.call.channel()).index;
+  return (each.is_to_self() ? OpSequence::send_to(each.call.root) : each.call.sequence()).index;
 }
 
-auto sequence_of(const Access& access) { return std::pair(stage_of(access), channel_of(access)); }
+auto sequence_of(const Access& access) { return std::pair(stage_of(access), sequence_of(access)); }
 
-/// Where this is equal, each byte is in the same lane.
-auto lanes_of(const Access& access) {
+/// Where this is equal, each byte is in the same channel.
+auto channels_of(const Access& access) {
   const Schedule& schedule = access.by->job.schedule;
-  return std::tuple(access.phase, schedule.block_bytes, schedule.chunk_bytes, schedule.lanes,
+  return std::tuple(access.phase, schedule.block_bytes, schedule.chunk_bytes, schedule.channels,
                     schedule.parts);
 }
 
@@ -132,7 +132,7 @@ std::string describe(const GroupedCall& each) {
   std::string text = formatted("rank {}'s {}(count {}, {})", each.rank->rank(),
                                name_of(call.collective), call.count, name_of(call.type));
   if (!is_message(call.collective)) return text;
-  return formatted("{} {} rank {}", text, call.channel().sends() ? "to" : "from", call.root);
+  return formatted("{} {} rank {}", text, call.sequence().sends() ? "to" : "from", call.root);
 }
 
 [[noreturn]] void refuse(const Access& one, const Access& other) {
@@ -218,7 +218,7 @@ void order_sends(std::span<GroupedCall> calls) {
       if (progress.written.back().overlaps(sent_by(each))) refuse_send(calls, each);
       for (const Span& span : written_by(each)) progress.written.back().add(span);
       if (each.is_to_self() && each.call.count != 0)
-        progress.unpaired_sends_to_self += each.call.channel().sends() ? 1 : -1;
+        progress.unpaired_sends_to_self += each.call.sequence().sends() ? 1 : -1;
     }
   }
   for (GroupedCall& each : calls) {
@@ -259,8 +259,8 @@ void resolve_aliasing(std::span<GroupedCall> calls) {
   order_sends(calls);
   discard_replaced_receives(calls);
   std::erase_if(accesses, [](const Access& access) { return access.by->needs_room(); });
-  find_conflicts(accesses, stage_of, channel_of, refuse);
-  find_conflicts(accesses, sequence_of, lanes_of,
+  find_conflicts(accesses, stage_of, sequence_of, refuse);
+  find_conflicts(accesses, sequence_of, channels_of,
                  [](const Access& one, const Access&) { one.by->needs_one_workgroup = true; });
 }
 

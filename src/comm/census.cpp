@@ -67,7 +67,7 @@ void require_own_cards(const std::vector<Member>& members, const Bootstrap& boot
   std::map<std::pair<int, std::string>, int> users;
   for (int rank = 0; rank < bootstrap.size(); ++rank) {
     const std::string& card = members[rank].pci_address;
-    const int user = users.try_emplace({bootstrap.machine_of(rank), card}, rank).first->second;
+    const int user = users.try_emplace({bootstrap.node_of(rank), card}, rank).first->second;
     if (user == rank) continue;
     fail(ErrorCode::invalid_usage,
          "rank {} and rank {} are both on card {}, but each needs its own", user, rank, card);
@@ -77,12 +77,11 @@ void require_own_cards(const std::vector<Member>& members, const Bootstrap& boot
 /// The runtime says nothing of a hidden card, but the driver may. If it does not, the path test
 /// will.
 std::string obstacle_to_hidden(const Member& self, const Member& peer) {
-  const Machine& machine = Discovery::here();
-  const Part* writer = machine.find_gpu(self.pci_address);
-  const Part* reader = machine.find_gpu(peer.pci_address);
-  return writer != nullptr && reader != nullptr
-             ? peer_access(machine, {writer, reader})[0][1].obstacle
-             : "";
+  const Node& node = Discovery::here();
+  const Part* writer = node.find_gpu(self.pci_address);
+  const Part* reader = node.find_gpu(peer.pci_address);
+  return writer != nullptr && reader != nullptr ? peer_access(node, {writer, reader})[0][1].obstacle
+                                                : "";
 }
 
 }  // namespace
@@ -94,10 +93,9 @@ Census::Census(Bootstrap& bootstrap, std::optional<int> card, const Settings& se
 
   const bool all_apart = settings.transport && is_network(*settings.transport);
   for (int rank = 0; rank < bootstrap.size(); ++rank) {
-    const std::size_t box =
-        box_numbers_.emplace_back(all_apart ? rank : bootstrap.machine_of(rank));
-    boxes_.resize(std::max(boxes_.size(), box + 1));
-    boxes_[box].push_back(rank);
+    const std::size_t node = node_numbers_.emplace_back(all_apart ? rank : bootstrap.node_of(rank));
+    nodes_.resize(std::max(nodes_.size(), node + 1));
+    nodes_[node].push_back(rank);
   }
 }
 
@@ -128,8 +126,8 @@ Topology Census::survey(Bootstrap& bootstrap) const {
   const auto obstacle_to = [&](const Member& peer) -> std::string {
     if (&peer == &self) return "it is the same rank";
     if (!on_cards()) return "the ranks are on the host";
-    if (!share_a_box(bootstrap.rank(), static_cast<int>(&peer - members_.data())))
-      return "the cards are in different boxes";
+    if (!share_a_node(bootstrap.rank(), static_cast<int>(&peer - members_.data())))
+      return "the cards are in different nodes";
     if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
     const auto obstacle = p2p_obstacle(peer.pci_address);
     return obstacle ? *obstacle : obstacle_to_hidden(self, peer);

@@ -37,14 +37,14 @@ class Census {
   /// Whether the ranks on this one's kernel outnumber the cores that they may run on.
   [[nodiscard]] bool crowded(int rank) const;
 
-  /// The ranks that share memory, in rank order. A box is a machine, unless RISER_TRANSPORT puts
+  /// The ranks that share memory, in rank order. A node is a node, unless RISER_TRANSPORT puts
   /// every pair on the network.
-  [[nodiscard]] const std::vector<std::vector<int>>& boxes() const { return boxes_; }
-  [[nodiscard]] const std::vector<int>& box_of(int rank) const {
-    return boxes_[box_numbers_.at(rank)];
+  [[nodiscard]] const std::vector<std::vector<int>>& nodes() const { return nodes_; }
+  [[nodiscard]] const std::vector<int>& node_of(int rank) const {
+    return nodes_[node_numbers_.at(rank)];
   }
-  [[nodiscard]] bool share_a_box(int rank, int other) const {
-    return box_numbers_.at(rank) == box_numbers_.at(other);
+  [[nodiscard]] bool share_a_node(int rank, int other) const {
+    return node_numbers_.at(rank) == node_numbers_.at(other);
   }
 
   /// Collective. The places, and what each rank's runtime says of its peers.
@@ -52,8 +52,8 @@ class Census {
 
  private:
   std::vector<Member> members_;
-  std::vector<int> box_numbers_;  ///< By rank.
-  std::vector<std::vector<int>> boxes_;
+  std::vector<int> node_numbers_;  ///< By rank.
+  std::vector<std::vector<int>> nodes_;
 };
 
 /// Collective. Each rank gives one list, and gets them all.

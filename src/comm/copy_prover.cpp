@@ -49,12 +49,13 @@ void CopyProver::run_round(const Bootstrap& bootstrap, std::uint64_t round,
   const std::size_t bytes = words * sizeof(std::uint64_t);
   Job job{};
   job.input = job.output = memory_.back().get();
-  job.schedule = {.block_bytes = bytes, .rounds = 0, .chunk_bytes = 0, .lanes = 1, .parts = 0};
+  job.schedule = {.block_bytes = bytes, .rounds = 0, .chunk_bytes = 0, .channels = 1, .parts = 0};
   job.reduction = make_reduction(DataType::uint64, ReduceOp::sum, bootstrap.size());
   auto* state = reinterpret_cast<CopySchedule::TestState*>(memory_[memory_.size() - 2].get());
   auto* result = reinterpret_cast<std::uint64_t*>(result_.get());
   try {
-    for (Beat beat = schedule_.open_test(job, state); schedule_.queue(beat, stream_.get());)
+    for (PipelineStep pipeline_step = schedule_.open_test(job, state);
+         schedule_.queue(pipeline_step, stream_.get());)
       continue;
     hip::start_copy(result, job.output, bytes, stream_.get());
     hip::start_copy(result + words, job.output + bytes, sizeof round, stream_.get());

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/log.hpp"
-#include "collectives/recipe.hpp"
+#include "collectives/algorithm.hpp"
 #include "comm/copy_prover.hpp"
 #include "comm/path_prover.hpp"
 #include "comm/sharing.hpp"
@@ -22,11 +22,11 @@ std::vector<int> all_ranks(int ranks) {
 
 /// As on a flat machine, since the plan for several sockets needs more staging than a part each.
 Plan plan_for(int rank, int ranks) {
-  const auto recipe = std::ranges::find_if(direct_recipes(), [&](const Recipe& each) {
+  const auto entry = std::ranges::find_if(direct_algorithms(), [&](const AlgorithmEntry& each) {
     return each.collective == Collective::all_reduce &&
            each.algorithm == copy_engine_algorithm(ranks);
   });
-  return recipe->build({Ring(all_ranks(ranks))}, rank, 0);
+  return entry->build({Ring(all_ranks(ranks))}, rank, 0);
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& se
   const bool allowed =
       settings.transport != Transport::p2p &&
       settings.algorithms_for(Collective::all_reduce).has(copy_engine_algorithm(cards)) &&
-      settings.protocols_for(Collective::all_reduce).has(Protocol::bulk);
+      settings.protocols_for(Collective::all_reduce).has(Protocol::simple);
   return allowed ? tuned : std::nullopt;
 }
 

@@ -11,7 +11,7 @@
 
 namespace riser {
 
-/// The least allreduce that goes by copy engines among so many cards in one box: the setting's, or
+/// The least allreduce that goes by copy engines among so many cards in one node: the setting's, or
 /// else the one that `riser tune` measured, unless other settings rule that out.
 std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& settings,
                                                    std::optional<std::uint64_t> tuned);

@@ -4,17 +4,18 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "comm/channel_layout.hpp"
 #include "comm/copy_staging.hpp"
 #include "comm/gateway.hpp"
-#include "comm/lanes.hpp"
 #include "comm/routing.hpp"
 
 namespace riser {
 namespace {
 
-std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues, const Lanes& lanes) {
+std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues,
+                                        const ChannelLayout& channels) {
   std::vector<ccnuma::QueueSpec> specs;
-  for (const QueueId& queue : queues) specs.push_back(lanes.spec_of(queue));
+  for (const QueueId& queue : queues) specs.push_back(channels.spec_of(queue));
   return specs;
 }
 
@@ -38,7 +39,7 @@ std::string describe_choices(const std::vector<Preference>& ranges) {
   std::vector<std::string> texts(ranges.size());
   std::ranges::transform(ranges, texts.begin(), [](const Preference& range) {
     return formatted("{}{} from {} B", name_of(range.algorithm),
-                     range.protocol == Protocol::flagged ? " (LL)" : "",
+                     range.protocol == Protocol::ll ? " (LL)" : "",
                      std::max<std::uint64_t>(range.from_bytes, 1));
   });
   return join(texts, ", ");
@@ -66,35 +67,35 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
 
   Topology topology = census.survey(bootstrap);
   topology.p2p_level = settings.p2p_level;
-  const Ring ring = ring_of(topology, census.boxes());
-  const bool one_box = census.boxes().size() == 1;
-  if (one_box) hardware_ = gather_hardware(bootstrap, census, topology, settings);
-  queues_ = box_queues(ring, rank_);
-  lanes_ = std::make_unique<Lanes>(census, settings, ring);
-  const ccnuma::Geometry geometry = lanes_->uniform();
+  const Ring ring = ring_of(topology, census.nodes());
+  const bool one_node = census.nodes().size() == 1;
+  if (one_node) hardware_ = gather_hardware(bootstrap, census, topology, settings);
+  queues_ = node_queues(ring, rank_);
+  layout_ = std::make_unique<ChannelLayout>(census, settings, ring);
+  const ccnuma::Geometry geometry = layout_->uniform();
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
-      Fabric::Request{census, specs_of(queues_, *lanes_), geometry, settings, kernels_.get(),
+      Fabric::Request{census, specs_of(queues_, *layout_), geometry, settings, kernels_.get(),
                       stream.get(), card_journal});
   all_through_host_ = fabric_->p2p_pairs() == 0;
-  const Profile tuned = settings.algorithm || ranks_ == 1 || !one_box
+  const Profile tuned = settings.algorithm || ranks_ == 1 || !one_node
                             ? Profile()
                             : agree_on_profile(bootstrap, hardware_, fabric_->p2p_pairs());
 
   const std::uint64_t communicator = agree_on_random_number(bootstrap, [&] {
-    repertoire_ =
-        std::make_unique<Repertoire>(Terrain{ring, on_card, all_through_host_}, rank_, settings);
-    repertoire_->prefer(tuned.preferences);
+    selector_ = std::make_unique<AlgorithmSelector>(TopoGraph{ring, on_card, all_through_host_},
+                                                    rank_, settings);
+    selector_->prefer(tuned.preferences);
   });
-  if (!one_box) {
+  if (!one_node) {
     gateway_ = std::make_unique<Gateway>(
         bootstrap,
-        Gateway::Request{census, settings, *fabric_, repertoire_->standing_queues(), geometry});
+        Gateway::Request{census, settings, *fabric_, selector_->standing_queues(), geometry});
   }
   bootstrap.all_succeed([&] {
     std::vector<ccnuma::QueueEnd> ends = fabric_->ends();
     if (gateway_) gateway_->add_ends(queues_, ends);
-    program_ = std::make_unique<Program>(ranks_, repertoire_->plans(), queues_, std::move(ends));
+    program_ = std::make_unique<Program>(ranks_, selector_->plans(), queues_, std::move(ends));
     if (!on_card) return start_host_executor(census, bootstrap.watchdog());
     device_ = std::make_unique<DeviceExecutor>(
         *program_, *kernels_,
@@ -103,7 +104,7 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
         stream.get());
   });
   if (const auto from = copy_engine_threshold(ranks_, settings, tuned.copy_engine_from_bytes);
-      from && on_card && one_box) {
+      from && on_card && one_node) {
     staging_ = CopyStaging::start(
         bootstrap,
         {*from, card_journal, fabric_->numa_node(), *program_, *kernels_, timeout_seconds_},
@@ -121,7 +122,7 @@ void Dispatcher::start_host_executor(const Census& census, Watchdog& watchdog) {
   host_ = std::make_unique<HostExecutor>(
       *program_, fabric_->windows(),
       HostExecutor::Options{rank_, &journal_, timeout_seconds_, census.crowded(rank_),
-                            lanes_->uniform(), gateway_ ? &gateway_->proxy() : nullptr,
+                            layout_->uniform(), gateway_ ? &gateway_->proxy() : nullptr,
                             fabric_->spare_room(), &fabric_->heaps(),
                             [&watchdog](const Error& error) { watchdog.fail(error); }});
   revocation_ = watchdog.stop_on_failure(host_->loans().revocation());
@@ -134,8 +135,8 @@ void Dispatcher::log_route(const Ring& ring, bool tuned) const {
       order[position] = std::to_string(ring.at(position));
     log(LogLevel::info, "{} ranks on {}{}; ring {}", ranks_,
         device_ ? "cards" : formatted("the host ({})", simd_targets().front().name),
-        gateway_ ? formatted(" in {} boxes", ring.boxes().size()) : "", join(order, " "));
-    for (const auto& [collective, ranges] : repertoire_->choices_by_size()) {
+        gateway_ ? formatted(" in {} nodes", ring.nodes().size()) : "", join(order, " "));
+    for (const auto& [collective, ranges] : selector_->choices_by_size()) {
       log(LogLevel::info, "{} takes the least {} time by {}", name_of(collective),
           tuned ? "measured" : "modelled", describe_choices(ranges));
     }
@@ -145,7 +146,7 @@ void Dispatcher::log_route(const Ring& ring, bool tuned) const {
         place.nic.empty() ? "" : " and NIC " + place.nic);
   }
   for (int peer = 0; device_ && peer < ranks_; ++peer) {
-    if (peer == rank_ || ring.site_of(peer).box != ring.site_of(rank_).box) continue;
+    if (peer == rank_ || ring.site_of(peer).node != ring.site_of(rank_).node) continue;
     const Link link = fabric_->link(rank_, peer);
     log(LogLevel::info, "rank {} to rank {} by {}: {}{}", rank_, peer, name_of(link.transport),
         link.reason,
@@ -159,11 +160,12 @@ std::size_t Dispatcher::vram_bytes() const {
   return device_ ? fabric_->vram_bytes() + device_->vram_bytes() : 0;
 }
 
-Program::Method Dispatcher::method_for(const Call& call, const Repertoire::Choice& choice) const {
-  const auto parts = static_cast<std::uint32_t>(repertoire_->plans()[choice.plan].parts);
+Program::Method Dispatcher::method_for(const Call& call,
+                                       const AlgorithmSelector::Choice& choice) const {
+  const auto parts = static_cast<std::uint32_t>(selector_->plans()[choice.plan].parts);
   return {choice.algorithm, choice.protocol, choice.plan,
-          lanes_->limits_for({call.collective, choice.algorithm, choice.protocol, parts,
-                              call.block_bytes(), all_through_host_}),
+          layout_->limits_for({call.collective, choice.algorithm, choice.protocol, parts,
+                               call.block_bytes(), all_through_host_}),
           device_ != nullptr};
 }
 
@@ -176,14 +178,14 @@ const Job& Dispatcher::prepare(const Call& call) {
   } else {
     plan(call);
   }
-  if (last_job_.reach != Reach::box && device_) gateway_->proxy().expect_work();
+  if (last_job_.reach != Reach::node && device_) gateway_->proxy().expect_work();
   return last_job_;
 }
 
 [[gnu::noinline]] void Dispatcher::plan(const Call& call) {
   const Extents extents = validate_shape(call, rank_, ranks_);
   validate_buffers(call, extents, device_ != nullptr);
-  const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
+  const auto choice = selector_->choose(call.collective, call.block_bytes(), call.root);
   const Job job = program_->prepare(call, method_for(call, choice));
   if (job.reach == Reach::new_peers) open_queues_of(choice.plan);
   last_job_ = job;
@@ -201,12 +203,12 @@ void Dispatcher::open_queues_of(std::size_t plan) {
 }
 
 Dispatcher::Route Dispatcher::route_of(const Call& call) const {
-  const auto choice = repertoire_->choose(call.collective, call.block_bytes(), call.root);
+  const auto choice = selector_->choose(call.collective, call.block_bytes(), call.root);
   const Job job = program_->prepare(call, method_for(call, choice));
   if (device_ && device_->has_copies_for(job)) {
     return {copy_engine_algorithm(ranks_),
-            Protocol::bulk,
-            job.schedule.lanes,
+            Protocol::simple,
+            job.schedule.channels,
             {Transport::host},
             choice.modelled_seconds};
   }
@@ -216,7 +218,7 @@ Dispatcher::Route Dispatcher::route_of(const Call& call) const {
     transports.insert(is_network(end.transport) ? gateway_->proxy().transport_to(end.peers.front())
                                                 : end.transport);
   }
-  return {choice.algorithm, choice.protocol, job.schedule.lanes, std::move(transports),
+  return {choice.algorithm, choice.protocol, job.schedule.channels, std::move(transports),
           choice.modelled_seconds};
 }
 

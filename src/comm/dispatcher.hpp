@@ -7,7 +7,7 @@
 #include "base/settings.hpp"
 #include "base/shared_words.hpp"
 #include "bootstrap/bootstrap.hpp"
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "comm/fabric.hpp"
 #include "comm/snapshot_memory.hpp"
 #include "comm/validation.hpp"
@@ -20,7 +20,7 @@ namespace riser {
 
 class CopyStaging;
 class Gateway;
-class Lanes;
+class ChannelLayout;
 
 /// The part of a rank that moves data: its plans, queues and executor.
 class Dispatcher {
@@ -29,7 +29,7 @@ class Dispatcher {
   struct Route {
     Algorithm algorithm;
     Protocol protocol;
-    int lanes;
+    int channels;
     std::set<Transport> transports;
     double modelled_seconds;
   };
@@ -48,7 +48,7 @@ class Dispatcher {
   [[nodiscard]] const KernelModule& kernels() const { return *kernels_; }
   [[nodiscard]] SnapshotMemory& snapshot_memory() { return snapshot_memory_; }
   [[nodiscard]] std::size_t vram_bytes() const;
-  /// What a tuning profile for this communicator is keyed by. Empty with several boxes.
+  /// What a tuning profile for this communicator is keyed by. Empty with several nodes.
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
 
   /// Checks a call and picks its plan. The job lasts until the next one is asked for.
@@ -68,7 +68,7 @@ class Dispatcher {
 
  private:
   [[nodiscard]] Program::Method method_for(const Call& call,
-                                           const Repertoire::Choice& choice) const;
+                                           const AlgorithmSelector::Choice& choice) const;
   void start_host_executor(const Census& census, Watchdog& watchdog);
   void plan(const Call& call);
   void open_queues_of(std::size_t plan);
@@ -78,15 +78,15 @@ class Dispatcher {
   int ranks_;
   double timeout_seconds_;
   Journal& journal_;
-  std::unique_ptr<Lanes> lanes_;
+  std::unique_ptr<ChannelLayout> layout_;
   bool all_through_host_ = false;
   Hardware hardware_;
   std::vector<QueueId> queues_;
   hip::Registration pinned_journal_;
   std::unique_ptr<KernelModule> kernels_;
-  std::unique_ptr<Repertoire> repertoire_;
+  std::unique_ptr<AlgorithmSelector> selector_;
   std::unique_ptr<Fabric> fabric_;
-  std::unique_ptr<Gateway> gateway_;      ///< Null with one box.
+  std::unique_ptr<Gateway> gateway_;      ///< Null with one node.
   std::shared_ptr<CopyStaging> staging_;  ///< Null without copy engines.
   std::unique_ptr<Program> program_;
   std::unique_ptr<HostExecutor> host_;

@@ -23,7 +23,7 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
   owners.insert(rank_);
   const bool trades =
-      !on_cards_ && census_.box_of(rank_).size() <= ccnuma::SpareBuffers::kMaxBoxRanks;
+      !on_cards_ && census_.node_of(rank_).size() <= ccnuma::SpareBuffers::kMaxNodeRanks;
   const std::size_t spare_bytes =
       trades ? ccnuma::SpareBuffers::room_bytes(request.host_geometry) : 0;
   const auto queue_bytes = [&](int owner) {
@@ -71,7 +71,7 @@ int Fabric::p2p_pairs() const {
 }
 
 bool Fabric::by_p2p(int writer, int reader) const {
-  return on_cards_ && writer != reader && census_.share_a_box(writer, reader) &&
+  return on_cards_ && writer != reader && census_.share_a_node(writer, reader) &&
          link(writer, reader).transport == Transport::p2p;
 }
 
@@ -92,7 +92,7 @@ ccnuma::Placement Fabric::place(const Request& request) const {
 }
 
 std::size_t Fabric::test_area_bytes() const {
-  return PathProver::area_bytes(static_cast<int>(census_.box_of(rank_).size()));
+  return PathProver::area_bytes(static_cast<int>(census_.node_of(rank_).size()));
 }
 
 /// The window is sized for every path that might work, so that it is exported only once, and so

@@ -18,7 +18,7 @@
 
 namespace riser {
 
-/// One rank's windows, and its views of those in its box. Everything is connected at once, so that
+/// One rank's windows, and its views of those in its node. Everything is connected at once, so that
 /// no call has to.
 class Fabric {
  public:
@@ -35,7 +35,7 @@ class Fabric {
   /// Collective. A pair whose p2p path cannot be set up, or fails its test, takes `host`.
   Fabric(Bootstrap& bootstrap, Topology topology, const Request& request);
 
-  /// Within a box.
+  /// Within a node.
   [[nodiscard]] Link link(int writer, int reader) const {
     return choose_link(topology_, writer, reader, forced_transport_);
   }
@@ -49,7 +49,7 @@ class Fabric {
   [[nodiscard]] bool needs_flush(int reader) const { return need_flush_.contains(reader); }
   /// Whether every other rank can write, flush and read this one's VRAM.
   [[nodiscard]] bool can_hold_regions(int owner) const;
-  /// Directed pairs, in all boxes.
+  /// Directed pairs, in all nodes.
   [[nodiscard]] int p2p_pairs() const;
   /// Where this rank's host memory belongs.
   [[nodiscard]] std::optional<int> numa_node() const;
@@ -57,9 +57,9 @@ class Fabric {
   /// By rank.
   [[nodiscard]] const std::vector<ccnuma::Windows>& windows() const { return windows_; }
   [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
-  /// For a host rank's SpareBuffers, in a box that is small enough. Else null.
+  /// For a host rank's SpareBuffers, in a node that is small enough. Else null.
   [[nodiscard]] std::byte* spare_room() const { return spare_room_; }
-  /// Those of its peers, by rank, in such a box.
+  /// Those of its peers, by rank, in such a node.
   [[nodiscard]] std::map<int, HeapView>& heaps() { return heaps_.views; }
 
  private:

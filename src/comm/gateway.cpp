@@ -71,7 +71,7 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
       geometry_(request.geometry) {
   const std::vector<std::string> offers = bootstrap.gather_results([&] {
     for (int peer = 0; peer < bootstrap.size(); ++peer) {
-      if (!request.census.share_a_box(rank_, peer)) peers_.push_back(peer);
+      if (!request.census.share_a_node(rank_, peer)) peers_.push_back(peer);
     }
     const std::size_t bytes = bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
@@ -156,12 +156,12 @@ void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEn
         .position = ccnuma::kFirstMessage,
         .credit = ccnuma::kFirstMessage,
         .grant = reinterpret_cast<std::uint64_t*>(grants_.value().address() + grant_offset(queue))};
-    end.lanes.assign(geometry_.lanes, unbound);
-    for (std::uint32_t lane = 0; grant(queue) != 0 && lane < geometry_.lanes; ++lane) {
-      const ccnuma::MirrorLane mirror(ccnuma::granted_mirror(grant(queue)), geometry_, lane);
-      end.lanes[lane].slots = mirror.slots;
-      end.lanes[lane].credits = mirror.credit;
-      end.lanes[lane].grant = nullptr;
+    end.channels.assign(geometry_.channels, unbound);
+    for (std::uint32_t channel = 0; grant(queue) != 0 && channel < geometry_.channels; ++channel) {
+      const ccnuma::MirrorChannel mirror(ccnuma::granted_mirror(grant(queue)), geometry_, channel);
+      end.channels[channel].slots = mirror.slots;
+      end.channels[channel].credits = mirror.credit;
+      end.channels[channel].grant = nullptr;
     }
   }
 }

@@ -12,7 +12,7 @@
 
 namespace riser {
 
-/// One rank's queues to the ranks of other boxes. Those of the rings and trees stand from the
+/// One rank's queues to the ranks of other nodes. Those of the rings and trees stand from the
 /// start. Any other takes a mirror from the pool when a call first needs it.
 class Gateway {
  public:
@@ -27,7 +27,7 @@ class Gateway {
   /// Collective.
   Gateway(Bootstrap& bootstrap, const Request& request);
 
-  /// Appends every queue between this rank and another box, and this rank's end of it.
+  /// Appends every queue between this rank and another node, and this rank's end of it.
   void add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEnd>& ends) const;
   /// Gives a queue its mirror, if it has none. It waits for no peer, and may be captured.
   void open(const QueueId& queue);

@@ -52,7 +52,7 @@ Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
 class Attempt {
  public:
   Attempt(Rank& parent, const std::string& purpose)
-      : family_(parent.control_channel().id().child(purpose)),
+      : family_(parent.bootstrap().id().child(purpose)),
         number_(parent.next_child_number(purpose)) {}
 
   [[nodiscard]] JobId id() const { return family_.child(std::to_string(number_)); }
@@ -118,12 +118,12 @@ class Members {
   Parent need_;
 };
 
-/// The first rank of a child that spans machines admits the others at a port of its own, which they
+/// The first rank of a child that spans nodes admits the others at a port of its own, which they
 /// learn from its seat on the parent's board.
 void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, JobId& id,
                    Origin& origin) {
-  const int home = parent.machine_of(members[0]);
-  const auto is_at_home = [&](int member) { return parent.machine_of(member) == home; };
+  const int home = parent.node_of(members[0]);
+  const auto is_at_home = [&](int member) { return parent.node_of(member) == home; };
   if (std::ranges::all_of(members, is_at_home)) return;
   constexpr std::uint64_t kPortBits = 0xffff;
   const std::uint64_t mark = id.name[0] & ~kPortBits;
@@ -133,7 +133,7 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
     watchdog.announce_child();
   };
   if (is_at_home(parent.rank())) return;
-  id.machine = 0;
+  id.node = 0;
   id.addresses = parent.roster().addresses_of_rank(members[0]);
   origin.find_port = [&seat = watchdog.board().seat(members[0]), mark] {
     const std::uint64_t word = seat.child_port;
@@ -145,8 +145,8 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
 std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, JobId id,
                                  const std::vector<int>& members, Parent need,
                                  const Settings& settings, Origin origin) {
-  Watchdog& watchdog = parent.control_channel().watchdog();
-  arrange_calls(parent.control_channel(), members, id, origin);
+  Watchdog& watchdog = parent.bootstrap().watchdog();
+  arrange_calls(parent.bootstrap(), members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.board().seat(members[0]).process.pid);
@@ -182,7 +182,7 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, Job
 std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin) {
   const Attempt attempt(parent, "split");
-  const Refusals refusals(parent.control_channel().watchdog());
+  const Refusals refusals(parent.bootstrap().watchdog());
   const auto vigil = [&] {
     if (origin.aborted.stop_requested())
       fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
@@ -191,7 +191,7 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
     }
   };
   const std::vector<std::string> wishes =
-      parent.control_channel().all_gather(color ? formatted("{} {}", *color, key) : "", vigil);
+      parent.bootstrap().all_gather(color ? formatted("{} {}", *color, key) : "", vigil);
   if (!color) return nullptr;
 
   std::multimap<int, int> by_key;
@@ -208,7 +208,7 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
 }
 
 void decline_child(const Rank& parent, const Error& error) {
-  post_child_failure(parent.control_channel().watchdog(),
+  post_child_failure(parent.bootstrap().watchdog(),
                      of_parent_rank(parent, ErrorCode::invalid_usage, error), Seat::kDeclined);
 }
 

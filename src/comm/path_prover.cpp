@@ -47,9 +47,9 @@ std::string explain(PathFinding finding) {
   }
 }
 
-/// A card that is alone in its box is tested against the CPU, as its proxy will use that memory.
-std::size_t paths_in(const std::vector<int>& box) {
-  return std::max<std::size_t>(1, box.size() - 1);
+/// A card that is alone in its node is tested against the CPU, as its proxy will use that memory.
+std::size_t paths_in(const std::vector<int>& node) {
+  return std::max<std::size_t>(1, node.size() - 1);
 }
 
 /// The CPU's part, opposite ReadTester::read().
@@ -85,16 +85,16 @@ double PathProver::patience_seconds(double timeout_seconds) {
 PathProver::PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
                        hip::Stream stream, double timeout_seconds, const Journal* journal)
     : bootstrap_(bootstrap),
-      boxes_(census.boxes()),
-      box_(census.box_of(bootstrap.rank())),
+      nodes_(census.nodes()),
+      node_(census.node_of(bootstrap.rank())),
       kernels_(kernels),
       stream_(stream),
       patience_seconds_(patience_seconds(timeout_seconds)),
       journal_(journal) {
   const std::size_t bytes =
-      area_bytes(static_cast<int>(box_.size())) + box_.size() * sizeof(PathTalk);
+      area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathTalk);
   host_windows_ =
-      share_host_windows(bootstrap, {box_.begin(), box_.end()}, [&](int) { return bytes; }, true);
+      share_host_windows(bootstrap, {node_.begin(), node_.end()}, [&](int) { return bytes; }, true);
 
   const auto memory_of = [&](int reader) {
     return Memory{host_windows_.at(reader).address(), nullptr};
@@ -174,11 +174,11 @@ std::map<PathProver::Pair, PathProver::Findings> PathProver::test(Test which, Tr
                                                                   const PairFilter& wanted) {
   std::map<Pair, Findings> paths;
   const auto for_each_path = [&](auto visit) {
-    for (const std::vector<int>& box : boxes_) {
-      for (std::size_t index = 0; index < box.size(); ++index) {
-        for (std::size_t turn = 0; turn < paths_in(box); ++turn) {
-          const Pair pair{box[index], box[(index + turn + 1) % box.size()]};
-          if (wanted(pair.first, pair.second)) visit(pair, turn, paths_in(box) + turn);
+    for (const std::vector<int>& node : nodes_) {
+      for (std::size_t index = 0; index < node.size(); ++index) {
+        for (std::size_t turn = 0; turn < paths_in(node); ++turn) {
+          const Pair pair{node[index], node[(index + turn + 1) % node.size()]};
+          if (wanted(pair.first, pair.second)) visit(pair, turn, paths_in(node) + turn);
         }
       }
     }
@@ -199,15 +199,15 @@ std::map<PathProver::Pair, PathProver::Findings> PathProver::test(Test which, Tr
 /// Every rank writes to r + 1 first, while that rank reads from r, and so on.
 std::vector<PathEnd> PathProver::own_ends(const MemoryOf& memory_of,
                                           const PairFilter& wanted) const {
-  // Here ranks are numbered within the box.
-  const auto rank = static_cast<int>(std::ranges::find(box_, bootstrap_.rank()) - box_.begin());
-  const auto ranks = static_cast<int>(box_.size());
+  // Here ranks are numbered within the node.
+  const auto rank = static_cast<int>(std::ranges::find(node_, bootstrap_.rank()) - node_.begin());
+  const auto ranks = static_cast<int>(node_.size());
   const auto end_of = [&](int writer, int reader) -> PathEnd {
-    if (!wanted(box_[writer], box_[reader])) return {};
-    const Memory memory = memory_of(box_[reader]);
+    if (!wanted(node_[writer], node_[reader])) return {};
+    const Memory memory = memory_of(node_[reader]);
     PathArea* area = reinterpret_cast<PathArea*>(memory.areas) + writer;
     PathTalk* talk =
-        reinterpret_cast<PathTalk*>(host_windows_.at(box_[reader]).address() + area_bytes(ranks)) +
+        reinterpret_cast<PathTalk*>(host_windows_.at(node_[reader]).address() + area_bytes(ranks)) +
         writer;
     return {area,
             talk,
@@ -222,7 +222,7 @@ std::vector<PathEnd> PathProver::own_ends(const MemoryOf& memory_of,
              .credit = first_number_}};
   };
   std::vector<PathEnd> ends;
-  const auto paths = static_cast<int>(paths_in(box_));
+  const auto paths = static_cast<int>(paths_in(node_));
   for (int shift = 1; shift <= paths; ++shift)
     ends.push_back(ranks == 1 ? PathEnd{} : end_of(rank, (rank + shift) % ranks));
   for (int shift = 1; shift <= paths; ++shift)
@@ -235,7 +235,7 @@ std::vector<std::string> PathProver::attempt(Test which, Transport home, const M
                                              const PairFilter& wanted) {
   first_number_ += ccnuma::PathTests::kRunLength;
   std::vector<PathEnd> ends = own_ends(memory_of, wanted);
-  const std::size_t paths = paths_in(box_);
+  const std::size_t paths = paths_in(node_);
   const auto ticks = [](double seconds) { return hip::to_ticks(seconds, hip::current_card()); };
   const bool in_vram = home == Transport::p2p;
   ccnuma::PathTests tests{
@@ -255,7 +255,7 @@ std::vector<std::string> PathProver::attempt(Test which, Transport home, const M
     {
       // Started first, since with HIP_LAUNCH_BLOCKING a launch returns only when its kernel has.
       std::thread cpu;
-      if (box_.size() == 1 && tests.count != 0 && ends.back().area != nullptr)
+      if (node_.size() == 1 && tests.count != 0 && ends.back().area != nullptr)
         cpu = start_thread("riser-path", [&] { on_cpu = answer_from_cpu(); });
       const auto join = [](std::thread* thread) {
         if (thread->joinable()) thread->join();

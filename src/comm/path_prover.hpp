@@ -25,12 +25,12 @@ class PathProver {
   /// By writer, then reader: what is wrong with the path, or empty.
   using Flaws = std::vector<std::vector<std::string>>;
 
-  /// What the test uses at the start of each window in VRAM, in a box of so many ranks.
+  /// What the test uses at the start of each window in VRAM, in a node of so many ranks.
   static std::size_t area_bytes(int ranks);
   /// How long a test at start-up waits for an answer.
   static double patience_seconds(double timeout_seconds);
 
-  /// Fails on every rank unless host memory is coherent between every pair in a box. The kernels
+  /// Fails on every rank unless host memory is coherent between every pair in a node. The kernels
   /// give up when `journal`, an address for the card, is stopped.
   PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
              hip::Stream stream, double timeout_seconds, const Journal* journal);
@@ -64,7 +64,7 @@ class PathProver {
   using Pair = std::pair<int, int>;
   using MemoryOf = std::function<Memory(int reader)>;
 
-  /// By writer and reader, for the pairs that are wanted, in all boxes.
+  /// By writer and reader, for the pairs that are wanted, in all nodes.
   std::map<Pair, Findings> test(Test which, Transport home, const MemoryOf& memory_of,
                                 const PairFilter& wanted);
   std::vector<std::string> attempt(Test which, Transport home, const MemoryOf& memory_of,
@@ -74,8 +74,8 @@ class PathProver {
   [[nodiscard]] ccnuma::PathFinding answer_from_cpu() const;
 
   Bootstrap& bootstrap_;
-  std::vector<std::vector<int>> boxes_;
-  std::vector<int> box_;  ///< This rank's.
+  std::vector<std::vector<int>> nodes_;
+  std::vector<int> node_;  ///< This rank's.
   const KernelModule& kernels_;
   hip::Stream stream_;
   double patience_seconds_;

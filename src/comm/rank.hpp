@@ -30,7 +30,7 @@ class Rank {
   [[nodiscard]] Dispatcher& dispatcher() const { return *dispatcher_; }
 
   // What regions and other communicators are built from.
-  [[nodiscard]] Bootstrap& control_channel() const { return *bootstrap_; }
+  [[nodiscard]] Bootstrap& bootstrap() const { return *bootstrap_; }
   [[nodiscard]] std::optional<int> card() const { return card_; }
   [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
   [[nodiscard]] const Census& census() const { return *census_; }

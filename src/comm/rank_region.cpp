@@ -16,12 +16,13 @@ constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
 constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
 
 ccnuma::RegionLayout agree_on_layout(const Rank& self, const RegionOptions& options) {
-  if (const auto& boxes = self.census().boxes(); boxes.size() > 1) {
-    fail(ErrorCode::invalid_usage,
-         "a region needs all its ranks in one box, but the network lies between rank 0 and rank {}",
-         boxes[1].front());
+  if (const auto& nodes = self.census().nodes(); nodes.size() > 1) {
+    fail(
+        ErrorCode::invalid_usage,
+        "a region needs all its ranks in one node, but the network lies between rank 0 and rank {}",
+        nodes[1].front());
   }
-  Bootstrap& bootstrap = self.control_channel();
+  Bootstrap& bootstrap = self.bootstrap();
   std::optional<ccnuma::RegionLayout> layout;
   const auto descriptions = bootstrap.gather_results(
       [&] { return layout.emplace(options, bootstrap.size()).describe(); });
@@ -42,18 +43,18 @@ RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
       layout_(agree_on_layout(*rank_, options)),
       watch_(*rank_) {
   hip::OwnedStream stream;
-  rank_->control_channel().all_succeed([&] {
+  rank_->bootstrap().all_succeed([&] {
     if (const auto error = rank_->failure()) throw Error(*error);
     if (rank_->card()) stream = hip::create_stream();
   });
   connect_homes(stream.get());
-  rank_->control_channel().all_succeed([&] { make_tables(options, stream.get()); });
+  rank_->bootstrap().all_succeed([&] { make_tables(options, stream.get()); });
   scope_.leave();
 }
 
 /// A home is in VRAM if every other card has a proved path to it, and else in host memory.
 void RankRegion::connect_homes(hip::Stream stream) {
-  Bootstrap& bootstrap = rank_->control_channel();
+  Bootstrap& bootstrap = rank_->bootstrap();
   std::set<int> in_vram;
   std::set<int> on_host;
   std::size_t host_bytes = 0;

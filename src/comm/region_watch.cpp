@@ -25,9 +25,9 @@ const char* name_of_wait(RegionFault fault) {
 
 RegionWatch::RegionWatch(const Rank& rank)
     : rank_(rank),
-      watchdog_(rank.control_channel().watchdog()),
+      watchdog_(rank.bootstrap().watchdog()),
       windows_(share_host_windows(
-          rank.control_channel(), {0},
+          rank.bootstrap(), {0},
           [&](int owner) { return owner == 0 ? rank.size() * sizeof(RegionControl) : 1; },
           rank.card().has_value())),
       stop_(watchdog_.stop_on_failure(control_of(rank.rank()).status)),

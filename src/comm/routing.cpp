@@ -35,16 +35,16 @@ Ring ring_of(const Topology& topology) {
   return Ring(ring_order(topology), std::move(sites));
 }
 
-Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& boxes) {
+Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& nodes) {
   std::vector<int> order;
   std::vector<Site> sites(topology.places.size());
-  for (int box = 0; box < std::ssize(boxes); ++box) {
-    const std::vector<int>& ranks = boxes[box];
+  for (int node = 0; node < std::ssize(nodes); ++node) {
+    const std::vector<int>& ranks = nodes[node];
     const Ring within = ring_of(part_of(topology, ranks));
     for (int index = 0; index < within.size(); ++index) {
       order.push_back(ranks[within.at(index)]);
       sites[ranks[index]] = within.site_of(index);
-      sites[ranks[index]].box = box;
+      sites[ranks[index]].node = node;
     }
   }
   return Ring(std::move(order), std::move(sites));
@@ -104,7 +104,7 @@ Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p
 
 void dump_topology(const std::string& file, const Census& census, const Topology& topology) try {
   Machine machine = Discovery::here().outline();
-  const std::vector<int> cards = census.on_cards() ? census.box_of(0) : std::vector<int>();
+  const std::vector<int> cards = census.on_cards() ? census.node_of(0) : std::vector<int>();
   std::vector<std::string> addresses;
   for (const int writer : cards) {
     addresses.push_back(census[writer].pci_address);

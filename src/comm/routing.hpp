@@ -5,7 +5,7 @@
 #include <string>
 
 #include "bootstrap/bootstrap.hpp"
-#include "collectives/recipe.hpp"
+#include "collectives/algorithm.hpp"
 #include "comm/census.hpp"
 #include "topology/profile.hpp"
 #include "topology/topology.hpp"
@@ -14,8 +14,8 @@ namespace riser {
 
 /// The ring in its best order, with each rank's site in the machine.
 Ring ring_of(const Topology& topology);
-/// The same within each box, and the boxes one after another.
-Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& boxes);
+/// The same within each node, and the nodes one after another.
+Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& nodes);
 
 /// The ranks that `writer` reaches by p2p.
 std::vector<int> p2p_readers(const Topology& topology, int writer, std::optional<Transport> forced);

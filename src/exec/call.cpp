@@ -30,11 +30,11 @@ std::string describe_purpose(const Intent& intent) {
 
 }  // namespace
 
-std::uint64_t last_finished(ChannelLog& log) {
-  std::uint64_t least = observe(log.finished_lanes[0]);
-  for (std::uint64_t& word : log.finished_lanes) {
-    const std::uint64_t lane = observe(word);
-    if (ccnuma::reached(least, lane)) least = lane;
+std::uint64_t last_finished(SequenceLog& log) {
+  std::uint64_t least = observe(log.finished_channels[0]);
+  for (std::uint64_t& word : log.finished_channels) {
+    const std::uint64_t channel = observe(word);
+    if (ccnuma::reached(least, channel)) least = channel;
   }
   const std::uint64_t whole = observe(log.finished);
   return whole != 0 ? whole : least;
@@ -49,16 +49,16 @@ std::string describe(Content content) {
   return index < kContents.size() ? std::string(kContents[index]) : formatted("type #{}", index);
 }
 
-std::string describe(const ccnuma::Tag& tag, Channel channel) {
+std::string describe(const ccnuma::Tag& tag, OpSequence sequence) {
   const Signature call = Signature::unpack(tag);
   const Shape shape = shape_of(call.collective);
   std::string details(name_of(call.type));
   if (call.intent.content != Content::plain) details += " holding " + describe(call.intent.content);
   if (call.collective != Collective::all_to_all_v)
     details = formatted("count {}, {}", call.count, details);
-  if (!channel.is_collective()) {
-    return formatted("{}({}) {} rank {}, {}", channel.sends() ? "send" : "recv", details,
-                     channel.sends() ? "to" : "from", channel.peer(), describe_number(call));
+  if (!sequence.is_collective()) {
+    return formatted("{}({}) {} rank {}, {}", sequence.sends() ? "send" : "recv", details,
+                     sequence.sends() ? "to" : "from", sequence.peer(), describe_number(call));
   }
   if (shape.reduces)
     details += formatted(", {}", call.op == kPreMulSum ? "premulsum" : name_of(call.op));
@@ -75,8 +75,8 @@ Error mismatch_error(int rank, const Finding& finding) {
       mine.capture != theirs.capture || (mine.capture != 0 && mine.number != theirs.number);
   return {ErrorCode::invalid_usage,
           formatted("the ranks disagree: rank {} is in {}, but rank {} is in {}{}", rank,
-                    describe(finding.mine, finding.channel), finding.peer,
-                    describe(finding.theirs, finding.channel.counterpart(rank)),
+                    describe(finding.mine, finding.sequence), finding.peer,
+                    describe(finding.theirs, finding.sequence.counterpart(rank)),
                     out_of_order ? formatted(". {}", kOrderAdvice) : "")};
 }
 
@@ -89,13 +89,13 @@ Error overlap_error(int rank) {
 Error timeout_error(int rank, const Finding& finding, double seconds) {
   return {ErrorCode::remote,
           formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} in {}", rank, seconds,
-                    finding.peer, describe(finding.mine, finding.channel))};
+                    finding.peer, describe(finding.mine, finding.sequence))};
 }
 
 Error hung_up_error(int rank, const Finding& finding) {
   return {ErrorCode::remote,
           formatted("rank {} has closed its connection, so rank {} cannot complete {}",
-                    finding.peer, rank, describe(finding.mine, finding.channel))};
+                    finding.peer, rank, describe(finding.mine, finding.sequence))};
 }
 
 Error aborted_error(int rank) {

@@ -30,26 +30,27 @@ struct Call {
   Intent intent{};                 ///< Only on the host.
 
   [[nodiscard]] std::uint64_t block_bytes() const { return count * element_bytes(type); }
-  [[nodiscard]] Channel channel() const {
-    if (collective == Collective::send) return Channel::send_to(root);
-    return collective == Collective::recv ? Channel::receive_from(root) : Channel::collectives();
+  [[nodiscard]] OpSequence sequence() const {
+    if (collective == Collective::send) return OpSequence::send_to(root);
+    return collective == Collective::recv ? OpSequence::receive_from(root)
+                                          : OpSequence::collectives();
   }
 };
 
 /// Any thread may ask.
-std::uint64_t last_finished(ChannelLog& log);
+std::uint64_t last_finished(SequenceLog& log);
 
 /// As in "bool" or "32-bit integers".
 std::string describe(Content content);
 
 /// As in "allreduce(count 8, float, sum) by ring, call 3" or "recv(count 8, half) from rank 1, call
 /// 2". Any bits give some text.
-std::string describe(const ccnuma::Tag& tag, Channel channel);
+std::string describe(const ccnuma::Tag& tag, OpSequence sequence);
 
 /// A fault that an executor recorded, in terms of ranks.
 struct Finding {
   FaultKind kind;
-  Channel channel;
+  OpSequence sequence;
   int peer;  ///< Who sent the differing message, or was waited for.
   ccnuma::Tag mine;
   ccnuma::Tag theirs;

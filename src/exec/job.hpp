@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kMaxOperands = 8;
 // An operand is a queue end's index, or else one of these.
 /// The caller's input as a source, and its output as a target.
 inline constexpr std::uint32_t kBufferOperand = 0xffff;
-/// The lane's own memory for one chunk.
+/// The channel's own memory for one chunk.
 inline constexpr std::uint32_t kScratchOperand = 0xfffe;
 inline constexpr std::uint32_t kBiasOperand = 0xfffd;
 
@@ -54,7 +54,7 @@ struct alignas(8) BoundStep {
   std::uint8_t batch;
   /// A bit for each source that is a rank's input as it was given, if the plan tells.
   std::uint8_t inputs;
-  std::uint8_t network_targets;  ///< A bit for each target that is a queue between boxes.
+  std::uint8_t network_targets;  ///< A bit for each target that is a queue between nodes.
 
   /// Whether the bytes pass through unchanged.
   [[nodiscard]] constexpr bool only_copies(const Reduction& reduction) const {
@@ -70,7 +70,7 @@ struct Operands {
 
 /// What the farthest of a job's queues is.
 enum class Reach : std::uint8_t {
-  box,
+  node,
   network,
   new_peers,  ///< A network queue that gets its mirror on first use.
 };
@@ -86,7 +86,7 @@ struct Job {
   std::uint32_t first_step;
   std::uint16_t step_count;
   std::uint16_t max_lag;
-  Channel channel;
+  OpSequence sequence;
   Protocol protocol;
   Reach reach;
 

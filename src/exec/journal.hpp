@@ -9,64 +9,66 @@
 
 namespace riser {
 
-/// The most lanes that share a call.
-inline constexpr std::uint32_t kMaxLanes = 32;
+/// The most channels that share a call.
+inline constexpr std::uint32_t kMaxChannels = 32;
 
 /// The most workgroups of one kernel. So many are resident at once on the smallest card.
 inline constexpr std::uint32_t kMaxGroups = 32;
 
 /// A sequence of calls, numbered from 1. Collectives are one, and so is each direction of Send and
 /// Recv with each peer. Every call takes a number, even an empty one.
-struct Channel {
+struct OpSequence {
   std::uint32_t index;
 
-  static constexpr Channel collectives() { return {0}; }
-  static constexpr Channel send_to(int peer) { return {1 + 2 * static_cast<std::uint32_t>(peer)}; }
-  static constexpr Channel receive_from(int peer) { return {send_to(peer).index + 1}; }
+  static constexpr OpSequence collectives() { return {0}; }
+  static constexpr OpSequence send_to(int peer) {
+    return {1 + 2 * static_cast<std::uint32_t>(peer)};
+  }
+  static constexpr OpSequence receive_from(int peer) { return {send_to(peer).index + 1}; }
   static constexpr std::uint32_t count(int ranks) { return send_to(ranks).index; }
 
   [[nodiscard]] constexpr bool is_collective() const { return index == 0; }
   [[nodiscard]] constexpr bool sends() const { return index % 2 == 1; }
   /// For Send and Recv.
   [[nodiscard]] constexpr int peer() const { return static_cast<int>((index - 1) / 2); }
-  /// Where a peer of `rank` has the calls that must match this channel's.
-  [[nodiscard]] constexpr Channel counterpart(int rank) const {
+  /// Where a peer of `rank` has the calls that must match this op sequence's.
+  [[nodiscard]] constexpr OpSequence counterpart(int rank) const {
     return is_collective() ? *this : sends() ? receive_from(rank) : send_to(rank);
   }
 
-  friend constexpr bool operator==(Channel, Channel) = default;
+  friend constexpr bool operator==(OpSequence, OpSequence) = default;
 };
 
 /// Each word is written whole. A card's stores land in any order, so a signature says itself which
 /// call it belongs to. A call that fails is started and never finished, and later ones leave no
 /// trace.
-struct alignas(ccnuma::kLineBytes) ChannelLog {
+struct alignas(ccnuma::kLineBytes) SequenceLog {
   static constexpr std::uint32_t kRecent = 32;
 
   std::uint64_t started;
   /// The last call that is finished, where one writer can tell. A kernel has several, and so notes
-  /// the last call that each lane has done its share of, which may be nothing.
+  /// the last call that each channel has done its share of, which may be nothing.
   std::uint64_t finished;
   /// The signature of call n is at n % kRecent.
   ccnuma::Tag recent[kRecent];
-  std::uint64_t finished_lanes[kMaxLanes];
+  std::uint64_t finished_channels[kMaxChannels];
 };
 
 /// An executor records `hung_up` as a mismatch with the tag kHungUp. In an `overlap`, two kernels
-/// ran calls of one channel at once.
+/// ran calls of one op sequence at once.
 enum class FaultKind : std::uint8_t { none, timeout, mismatch, hung_up, overlap, stalled_copy };
 
 /// What the executor itself first found wrong.
 struct Fault {
   std::uint64_t kind;  ///< Written last, and before the stop word.
-  std::uint64_t channel;
+  std::uint64_t sequence;
   std::uint64_t end;     ///< The queue end,
   std::uint64_t reader;  ///< and for a writer, whose credit it lacked.
   ccnuma::Tag mine;
   ccnuma::Tag theirs;
 };
 
-/// Starts as zeros. A ChannelLog for each channel follows it.
+/// Starts as zeros. A SequenceLog for each op sequence follows it.
 struct alignas(ccnuma::kLineBytes) Journal {
   /// Anybody may set it to 1, and nobody clears it. Every call then ends soon, and fails.
   std::uint64_t stop;
@@ -74,15 +76,15 @@ struct alignas(ccnuma::kLineBytes) Journal {
   alignas(ccnuma::kLineBytes) Fault fault;
 
   static constexpr std::size_t bytes(int ranks) {
-    return sizeof(Journal) + Channel::count(ranks) * sizeof(ChannelLog);
+    return sizeof(Journal) + OpSequence::count(ranks) * sizeof(SequenceLog);
   }
 
   [[nodiscard]] RISER_DEVICE device::detail::WaitLimits limits(std::uint64_t timeout_ticks) const {
     return {&stop, &clock, timeout_ticks};
   }
 
-  [[nodiscard]] RISER_DEVICE ChannelLog* log(Channel channel) {
-    return reinterpret_cast<ChannelLog*>(this + 1) + channel.index;
+  [[nodiscard]] RISER_DEVICE SequenceLog* log(OpSequence sequence) {
+    return reinterpret_cast<SequenceLog*>(this + 1) + sequence.index;
   }
 };
 

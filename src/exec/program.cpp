@@ -190,9 +190,9 @@ Job Program::prepare(const Call& call, const Method& method) const {
           .first_step = steps.first,
           .step_count = empty ? std::uint16_t{0} : steps.count,
           .max_lag = routine.max_lag,
-          .channel = call.channel(),
+          .sequence = call.sequence(),
           .protocol = method.protocol,
-          .reach = empty ? Reach::box : routine.reach};
+          .reach = empty ? Reach::node : routine.reach};
 }
 
 std::set<std::uint32_t> Program::ends_of(std::size_t plan) const {
@@ -207,9 +207,9 @@ std::set<std::uint32_t> Program::ends_of(std::size_t plan) const {
 }
 
 Reach Program::reach_of(std::size_t plan) const {
-  Reach reach = Reach::box;
+  Reach reach = Reach::node;
   for (const std::uint32_t end : ends_of(plan)) {
-    if (ends_[end].lanes.front().grant != nullptr) return Reach::new_peers;
+    if (ends_[end].channels.front().grant != nullptr) return Reach::new_peers;
     if (is_network(ends_[end].transport)) reach = Reach::network;
   }
   return reach;
@@ -222,7 +222,7 @@ std::optional<Finding> Program::fault_in(Journal& journal) const {
   const bool hung_up = kind == FaultKind::mismatch && fault.theirs == ccnuma::kHungUp;
   const bool is_local = kind == FaultKind::overlap || kind == FaultKind::stalled_copy;
   return Finding{hung_up ? FaultKind::hung_up : kind,
-                 {static_cast<std::uint32_t>(fault.channel)},
+                 {static_cast<std::uint32_t>(fault.sequence)},
                  is_local ? -1 : ends_.at(fault.end).peers.at(fault.reader),
                  fault.mine,
                  fault.theirs};

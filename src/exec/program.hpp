@@ -61,7 +61,7 @@ class Program {
     std::uint16_t max_lag;
     std::uint16_t parts;
     bool marks_inputs;
-    Reach reach = Reach::box;
+    Reach reach = Reach::node;
   };
 
   StepRange add_steps(const std::vector<BoundStep>& steps);

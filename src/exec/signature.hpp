@@ -24,9 +24,9 @@ struct Signature {
   DataType type;
   ReduceOp op;
   std::uint16_t root;
-  std::uint32_t number;  ///< The low bits of the call's number on its channel.
-  /// Which of its channel's captured calls it is, from 1, or else zero. It tells replays of equal
-  /// calls apart, where nothing keeps them in order.
+  std::uint32_t number;  ///< The low bits of the call's number on its op sequence.
+  /// Which of its op sequence's captured calls it is, from 1, or else zero. It tells replays of
+  /// equal calls apart, where nothing keeps them in order.
   std::uint32_t capture = 0;
   /// Only calls on the host have one, so it takes the bits of `capture`.
   Intent intent{};

@@ -18,13 +18,13 @@ Ring::Ring(std::vector<int> order, std::vector<Site> sites)
   for (int position = 0; position < size(); ++position) {
     const int rank = order_[position];
     positions_.at(rank) = position;
-    const auto box = static_cast<std::size_t>(sites_[rank].box);
-    boxes_.resize(std::max(boxes_.size(), box + 1));
-    boxes_[box].push_back(rank);
+    const auto node = static_cast<std::size_t>(sites_[rank].node);
+    nodes_.resize(std::max(nodes_.size(), node + 1));
+    nodes_[node].push_back(rank);
   }
-  for (const std::vector<int>& box : boxes_) {
-    smallest_box_ = std::min(smallest_box_, static_cast<int>(box.size()));
-    largest_box_ = std::max(largest_box_, static_cast<int>(box.size()));
+  for (const std::vector<int>& node : nodes_) {
+    smallest_node_ = std::min(smallest_node_, static_cast<int>(node.size()));
+    largest_node_ = std::max(largest_node_, static_cast<int>(node.size()));
   }
 }
 
@@ -37,13 +37,13 @@ std::vector<std::vector<int>> Ring::sockets() const {
   return sockets;
 }
 
-std::vector<QueueId> box_queues(const Ring& ring, int rank) {
-  std::vector<int> box = ring.box_of(rank);
-  std::ranges::sort(box);
+std::vector<QueueId> node_queues(const Ring& ring, int rank) {
+  std::vector<int> node = ring.node_of(rank);
+  std::ranges::sort(node);
   std::vector<QueueId> queues;
-  for (const int writer : box) {
-    if (box.size() > 1 && box.size() <= kMaxDirectRanks) queues.push_back({writer, kEveryone});
-    for (const int reader : box) {
+  for (const int writer : node) {
+    if (node.size() > 1 && node.size() <= kMaxDirectRanks) queues.push_back({writer, kEveryone});
+    for (const int reader : node) {
       if (reader == writer) continue;
       queues.push_back({writer, reader, Traffic::collective});
       queues.push_back({writer, reader, Traffic::point_to_point});
@@ -55,16 +55,16 @@ std::vector<QueueId> box_queues(const Ring& ring, int rank) {
 std::vector<int> readers_of(const QueueId& queue, const Ring& ring) {
   if (queue.reader != kEveryone) return {queue.reader};
   // Starting after the writer staggers the ranks, so that they do not all write to one card first.
-  std::vector<int> readers = ring.box_of(queue.writer);
+  std::vector<int> readers = ring.node_of(queue.writer);
   std::ranges::sort(readers);
   std::ranges::rotate(readers, std::ranges::upper_bound(readers, queue.writer));
   readers.pop_back();
   return readers;
 }
 
-bool crosses_boxes(const QueueId& queue, const Ring& ring) {
+bool crosses_nodes(const QueueId& queue, const Ring& ring) {
   return queue.reader != kEveryone &&
-         ring.site_of(queue.writer).box != ring.site_of(queue.reader).box;
+         ring.site_of(queue.writer).node != ring.site_of(queue.reader).node;
 }
 
 }  // namespace riser

@@ -8,7 +8,7 @@
 
 namespace riser {
 
-/// The reader of a queue that every other rank of its writer's box reads.
+/// The reader of a queue that every other rank of its writer's node reads.
 inline constexpr int kEveryone = -1;
 
 /// Send and Recv are not ordered with collectives, so the two never share a queue or a counter.
@@ -22,7 +22,7 @@ struct QueueId {
   friend auto operator<=>(const QueueId&, const QueueId&) = default;
 };
 
-/// A step has at most this many sources, and a queue for everyone exists only in a box of so many.
+/// A step has at most this many sources, and a queue for everyone exists only in a node of so many.
 inline constexpr int kMaxDirectRanks = 8;
 
 /// A queue, or else the caller's buffer: its input as a source, its output as a target.
@@ -64,9 +64,9 @@ struct Site {
   int socket = 0;
   /// The parts above it, from the top down, as numbers that are equal where ranks share a part.
   std::vector<int> branch;
-  /// Ranks of one box share memory, and the network joins the boxes, which are numbered from 0 in
-  /// the order of their lowest ranks. Sockets and branches compare only within a box.
-  int box = 0;
+  /// Ranks of one node share memory, and the network joins the nodes, which are numbered from 0 in
+  /// the order of their lowest ranks. Sockets and branches compare only within a node.
+  int node = 0;
 };
 
 /// The ranks in the order that keeps neighbours close.
@@ -85,28 +85,30 @@ class Ring {
   [[nodiscard]] const Site& site_of(int rank) const { return sites_.at(rank); }
   /// The ranks of each socket, in the ring's order.
   [[nodiscard]] std::vector<std::vector<int>> sockets() const;
-  /// The ranks of each box, in the ring's order, in which they are side by side.
-  [[nodiscard]] const std::vector<std::vector<int>>& boxes() const { return boxes_; }
-  [[nodiscard]] const std::vector<int>& box_of(int rank) const { return boxes_[site_of(rank).box]; }
+  /// The ranks of each node, in the ring's order, in which they are side by side.
+  [[nodiscard]] const std::vector<std::vector<int>>& nodes() const { return nodes_; }
+  [[nodiscard]] const std::vector<int>& node_of(int rank) const {
+    return nodes_[site_of(rank).node];
+  }
   /// In ranks.
-  [[nodiscard]] int smallest_box() const { return smallest_box_; }
-  [[nodiscard]] int largest_box() const { return largest_box_; }
+  [[nodiscard]] int smallest_node() const { return smallest_node_; }
+  [[nodiscard]] int largest_node() const { return largest_node_; }
 
  private:
   std::vector<int> order_;
   std::vector<int> positions_;
   std::vector<Site> sites_;
-  std::vector<std::vector<int>> boxes_;
-  int smallest_box_ = size();
-  int largest_box_ = 0;
+  std::vector<std::vector<int>> nodes_;
+  int smallest_node_ = size();
+  int largest_node_ = 0;
 };
 
-/// Every queue that a plan may use inside this rank's box, in one order.
-std::vector<QueueId> box_queues(const Ring& ring, int rank);
+/// Every queue that a plan may use inside this rank's node, in one order.
+std::vector<QueueId> node_queues(const Ring& ring, int rank);
 
 std::vector<int> readers_of(const QueueId& queue, const Ring& ring);
 
 /// Whether the network carries it. Such a queue has one reader.
-bool crosses_boxes(const QueueId& queue, const Ring& ring);
+bool crosses_nodes(const QueueId& queue, const Ring& ring);
 
 }  // namespace riser

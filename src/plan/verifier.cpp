@@ -108,8 +108,8 @@ class Packer {
     const auto is_rank = [&](int rank) { return rank >= 0 && rank < ring_.size(); };
     if (queue.traffic != Traffic::collective || !is_rank(queue.writer)) return false;
     if (queue.reader != kEveryone) return is_rank(queue.reader) && queue.reader != queue.writer;
-    const std::size_t box = ring_.box_of(queue.writer).size();
-    return box > 1 && box <= kMaxDirectRanks;
+    const std::size_t node = ring_.node_of(queue.writer).size();
+    return node > 1 && node <= kMaxDirectRanks;
   }
 
   void add_source(const QueueId& queue) {
@@ -123,7 +123,7 @@ class Packer {
   void add_target(const QueueId& queue) {
     if (queue.writer != rank_) flaw("rank {} writes another rank's queue", rank_);
     if (queue.reader != kEveryone) return add_number(rank_, queue.reader);
-    for (std::size_t reader = 0; reader + 1 < ring_.box_of(rank_).size(); ++reader)
+    for (std::size_t reader = 0; reader + 1 < ring_.node_of(rank_).size(); ++reader)
       add_number(rank_, ring_.size() + reader);
   }
 

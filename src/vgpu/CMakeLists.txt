@@ -1,8 +1,8 @@
 riser_shared_library(vgpu
   FOLDER lib/riser/vgpu EXPORTS exports.map
-  SOURCES address_space.cpp bus.cpp captures.cpp card_memory.cpp engine.cpp fiber.cpp graph.cpp
+  SOURCES address_space.cpp bus.cpp captures.cpp card_memory.cpp scheduler.cpp fiber.cpp graph.cpp
           grid.cpp group_memory.cpp hardware.cpp instructions.cpp kernel_table.cpp line.cpp
-          machine.cpp rig.cpp workgroup.cpp
+          simulator.cpp rig.cpp workgroup.cpp
           api/devices.cpp api/graphs.cpp api/memory.cpp api/modules.cpp api/streams.cpp
           ${PROJECT_SOURCE_DIR}/src/exec/device/kernels.cpp
   USES riser_base Boost::context)

@@ -72,7 +72,7 @@ void Bus::drain(Queue& hdp, std::size_t count) {
 
 /// Lands every other word of a write that nothing is ahead of.
 void Bus::tear(LineWrite& write) {
-  const ByteMask early = write.mask & (ByteMask{0x00ff'00ff'00ff'00ff} << 8 * dice_.below(2));
+  const ByteMask early = write.mask & (ByteMask{0x00ff'00ff'00ff'00ff} << 8 * random_.below(2));
   write_memory(write.address.backing, write.data, early);
   write.mask &= ~early;
 }
@@ -89,7 +89,7 @@ void Bus::overtake(Queue& hdp) {
 }
 
 std::size_t Bus::some_of(const Queue& queue) {
-  return dice_.one_in(2) ? queue.writes.size() : dice_.below(queue.writes.size() + 1);
+  return random_.one_in(2) ? queue.writes.size() : random_.below(queue.writes.size() + 1);
 }
 
 void Bus::tick() {
@@ -99,7 +99,7 @@ void Bus::tick() {
       Queue& queue = path(card, home);
       if (queue.writes.empty()) continue;
       busy_ = true;
-      if (queue.stall.holds(dice_, 4)) continue;
+      if (queue.stall.holds(random_, 4)) continue;
       deliver(queue, some_of(queue));
       if (home == kHost && !queue.writes.empty()) tear(queue.writes.front());
     }
@@ -108,8 +108,8 @@ void Bus::tick() {
     Queue& hdp = hdp_buffers_[card];
     if (hdp.writes.empty()) continue;
     busy_ = true;
-    if (reordering_period_ == kOftenReorders && dice_.one_in(2)) overtake(hdp);
-    if (hdp.stall.holds(dice_, 2) || std::chrono::steady_clock::now() < hdp.held_until) continue;
+    if (reordering_period_ == kOftenReorders && random_.one_in(2)) overtake(hdp);
+    if (hdp.stall.holds(random_, 2) || std::chrono::steady_clock::now() < hdp.held_until) continue;
     drain(hdp, some_of(hdp));
     if (!hdp.writes.empty()) tear(hdp.writes.front());
   }

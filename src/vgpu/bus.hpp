@@ -10,15 +10,15 @@
 #include <chrono>
 #include <deque>
 
-#include "vgpu/dice.hpp"
 #include "vgpu/line.hpp"
+#include "vgpu/random_source.hpp"
 
 namespace riser::vgpu {
 
 class Bus {
  public:
-  Bus(const Rig& rig, Dice& dice)
-      : dice_(dice),
+  Bus(const Rig& rig, RandomSource& random)
+      : random_(random),
         cards_(static_cast<int>(rig.architectures.size())),
         reordering_period_(rig.reordering_period()) {}
 
@@ -47,7 +47,7 @@ class Bus {
   void overtake(Queue& hdp);
   std::size_t some_of(const Queue& queue);
 
-  Dice& dice_;
+  RandomSource& random_;
   int cards_;
   std::uint32_t reordering_period_;
   bool busy_ = false;

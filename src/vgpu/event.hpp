@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "vgpu/engine.hpp"
+#include "vgpu/scheduler.hpp"
 
 namespace riser::vgpu {
 
@@ -20,7 +20,7 @@ class Event {
 
   Event(int owner, bool with_timing) : card(owner), timed(with_timing) {}
 
-  StreamPoint record(Engine& engine, const std::shared_ptr<Stream>& stream,
+  StreamPoint record(Scheduler& scheduler, const std::shared_ptr<Stream>& stream,
                      std::vector<StreamPoint> after = {}) {
     auto time = std::make_shared<Time>();
     const auto stamp = [time] {
@@ -28,7 +28,7 @@ class Event {
       return Progress::done;
     };
     const std::scoped_lock lock(mutex_);
-    last_ = {engine.enqueue(stream, stamp, std::move(after)), time};
+    last_ = {scheduler.enqueue(stream, stamp, std::move(after)), time};
     return last_.point;
   }
 

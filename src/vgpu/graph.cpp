@@ -61,8 +61,8 @@ std::vector<hip::GraphNode> Graph::loose_ends() const {
   return ends;
 }
 
-Executable::Executable(Engine& engine, const Graph& graph, bool with_keepsakes)
-    : engine_(engine), card_(graph.card_) {
+Executable::Executable(Scheduler& scheduler, const Graph& graph, bool with_keepsakes)
+    : scheduler_(scheduler), card_(graph.card_) {
   const std::scoped_lock lock(graph.mutex_);
   if (with_keepsakes) keepsakes_ = graph.keepsakes_;
   std::vector<std::size_t> tails;  // The last node of each branch so far.
@@ -75,7 +75,7 @@ Executable::Executable(Engine& engine, const Graph& graph, bool with_keepsakes)
   }
   for (std::size_t branch = 1; branch < tails.size(); ++branch) {
     auto& stream =
-        side_streams_.emplace_back(engine.make_stream(card_, Stream::Kind::non_blocking));
+        side_streams_.emplace_back(scheduler.make_stream(card_, Stream::Kind::non_blocking));
     leases_.push_back(std::move(stream->lease));
   }
 }
@@ -106,7 +106,7 @@ void Executable::launch(const std::shared_ptr<Stream>& stream) {
     if (const Event* event = event_of(nodes_[i])) records_at_launch[i] = event->last().point;
   }
 
-  const StreamPoint start = engine_.enqueue(stream, do_nothing);
+  const StreamPoint start = scheduler_.enqueue(stream, do_nothing);
   std::vector<StreamPoint> done;
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const Node& node = nodes_[i];
@@ -118,10 +118,10 @@ void Executable::launch(const std::shared_ptr<Stream>& stream) {
     }
     const auto* record = std::get_if<RecordEvent>(&node.task);
     done.push_back(record != nullptr
-                       ? record->event->record(engine_, branch, std::move(after))
-                       : engine_.enqueue(branch, std::move(actions[i]), std::move(after)));
+                       ? record->event->record(scheduler_, branch, std::move(after))
+                       : scheduler_.enqueue(branch, std::move(actions[i]), std::move(after)));
   }
-  engine_.enqueue(stream, [kept = keepsakes_] { return Progress::done; }, std::move(done));
+  scheduler_.enqueue(stream, [kept = keepsakes_] { return Progress::done; }, std::move(done));
 }
 
 }  // namespace riser::vgpu

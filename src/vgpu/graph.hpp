@@ -61,14 +61,14 @@ class Graph {
 /// further branch on a stream of its own.
 class Executable {
  public:
-  Executable(Engine& engine, const Graph& graph, bool with_keepsakes);
+  Executable(Scheduler& scheduler, const Graph& graph, bool with_keepsakes);
 
   void launch(const std::shared_ptr<Stream>& stream);
 
  private:
   [[nodiscard]] std::vector<Action> prepare() const;
 
-  Engine& engine_;
+  Scheduler& scheduler_;
   const int card_;
   std::mutex mutex_;
   std::vector<Node> nodes_;

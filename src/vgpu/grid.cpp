@@ -22,7 +22,7 @@ Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int ca
       dispatch_{kernel, card, groups, threads, arguments_->addresses(), {}} {}
 
 void Grid::start_groups() {
-  const bool neighbour_starts = hardware_.rig.has_busy_neighbour() && hardware_.dice.one_in(2000);
+  const bool neighbour_starts = hardware_.rig.has_busy_neighbour() && hardware_.random.one_in(2000);
   if (started_ == 0 || neighbour_starts) hardware_.cards[dispatch_.card].begin_kernel();
   while (started_ < dispatch_.groups && resident_.size() < kResidentGroups) {
     if (pool_.empty()) pool_.push_back(std::make_unique<Workgroup>(hardware_));
@@ -33,7 +33,7 @@ void Grid::start_groups() {
 }
 
 Progress Grid::step() {
-  if (stall_.holds(hardware_.dice, 32)) return Progress::waiting;
+  if (stall_.holds(hardware_.random, 32)) return Progress::waiting;
   start_groups();
 
   Progress progress = Progress::waiting;

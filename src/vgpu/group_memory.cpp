@@ -136,10 +136,10 @@ void GroupMemory::acquire(std::uint32_t wave) {
   card_->acquire();
 }
 
-void GroupMemory::tick(Dice& dice) {
-  if (loose_.empty() || stall_.holds(dice, 4)) return;
-  for (std::size_t count = 1 + dice.below(loose_.size()); count > 0; --count) {
-    const auto leaving = loose_.begin() + dice.below(loose_.size());
+void GroupMemory::tick(RandomSource& random) {
+  if (loose_.empty() || stall_.holds(random, 4)) return;
+  for (std::size_t count = 1 + random.below(loose_.size()); count > 0; --count) {
+    const auto leaving = loose_.begin() + random.below(loose_.size());
     card_->write(leaving->write, Scope::system);
     loose_.erase(leaving);
   }

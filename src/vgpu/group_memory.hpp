@@ -40,7 +40,7 @@ class GroupMemory {
   void write_through(const LineWrite& write);
 
   /// Lets some system-scope stores leave.
-  void tick(Dice& dice);
+  void tick(RandomSource& random);
 
  private:
   struct Wave {

@@ -4,8 +4,8 @@
 
 namespace riser::vgpu {
 
-Hardware::Hardware(const Rig& machine, const AddressSpace& memory)
-    : rig(machine), addresses(memory), dice(machine.seed), bus(machine, dice) {
+Hardware::Hardware(const Rig& simulator, const AddressSpace& memory)
+    : rig(simulator), addresses(memory), random(simulator.seed), bus(simulator, random) {
   for (int card = 0; card < static_cast<int>(rig.architectures.size()); ++card) {
     cards.emplace_back(card, rig.is_rdna4(card), bus);
   }

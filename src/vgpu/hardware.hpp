@@ -11,28 +11,28 @@
 
 namespace riser::vgpu {
 
-/// What running kernels share. Only the engine's thread touches it, except where it says so.
+/// What running kernels share. Only the scheduler's thread touches it, except where it says so.
 struct Hardware {
-  Hardware(const Rig& machine, const AddressSpace& memory);
+  Hardware(const Rig& simulator, const AddressSpace& memory);
 
   /// As on a real machine, a kernel's fault ends every kernel in the process.
   void fault(const std::string& cause);
 
   const Rig& rig;
   const AddressSpace& addresses;
-  Dice dice;
+  RandomSource random;
   Bus bus;
   std::deque<CardMemory> cards;
   std::uint64_t stores_to_peers = 0;
   bool is_idle =
-      false;  ///< Kernels have only polled for so long that the engine sleeps between ticks.
+      false;  ///< Kernels have only polled for so long that the scheduler sleeps between ticks.
 
   /// Any thread may read these.
   std::atomic<bool> faulted{false};
   /// By card, then home + 1.
   std::array<std::array<RiserVgpuTraffic, kMaxCards + 1>, kMaxCards> traffic{};
   std::array<RiserVgpuFences, kMaxCards> fences{};
-  /// By card: what its copy engines have done to pinned host memory.
+  /// By card: what its copy schedulers have done to pinned host memory.
   std::array<RiserVgpuTraffic, kMaxCards> copied{};
 };
 

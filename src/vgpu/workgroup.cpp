@@ -16,7 +16,7 @@ namespace {
 /// The odd part keeps the tops of the stacks from sharing cache sets.
 constexpr std::size_t kStackBytes = (std::size_t{64} << 10) + 320;
 
-/// Null on every thread but the engine's. Every access looks here, hence the quick model.
+/// Null on every thread but the scheduler's. Every access looks here, hence the quick model.
 [[gnu::tls_model("initial-exec")]] thread_local Workgroup* running_group = nullptr;
 
 }  // namespace
@@ -96,12 +96,12 @@ void Workgroup::run_thread(void* self) {
 
 Progress Workgroup::step() {
   Progress progress = Progress::waiting;
-  memory_.tick(hardware_.dice);
-  if (stall_.holds(hardware_.dice, 32)) return progress;
+  memory_.tick(hardware_.random);
+  if (stall_.holds(hardware_.random, 32)) return progress;
 
   running_group = this;
   const auto waves = static_cast<std::uint32_t>(waves_.size());
-  const std::uint32_t first = hardware_.dice.below(waves);
+  const std::uint32_t first = hardware_.random.below(waves);
   for (std::uint32_t i = 0; i < waves; ++i)
     progress = std::max(progress, step_wave((first + i) % waves));
 
@@ -118,7 +118,7 @@ Progress Workgroup::step_wave(std::uint32_t index) {
   Progress progress = Progress::waiting;
   if (wave.asleep_for > 0) --wave.asleep_for;
   if (wave.asleep_for > 0) return progress;
-  if (wave.runnable == 0 || wave.stall.holds(hardware_.dice, 32)) return progress;
+  if (wave.runnable == 0 || wave.stall.holds(hardware_.random, 32)) return progress;
   std::uint32_t naps = 0;
   for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted;) {
     const int lane = std::countr_zero(rest);
@@ -150,7 +150,8 @@ void Workgroup::leave(State state) {
 void Workgroup::maybe_yield() {
   // About as often for a whole wave as for one thread.
   const Wave& own = waves_[wave()];
-  if (hardware_.dice.one_in(4 * std::popcount(own.runnable | own.at_gather))) leave(State::paused);
+  if (hardware_.random.one_in(4 * std::popcount(own.runnable | own.at_gather)))
+    leave(State::paused);
 }
 
 void* Workgroup::shared(const void* key, std::size_t bytes) {

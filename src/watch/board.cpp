@@ -132,17 +132,17 @@ Journal& Board::journal(int rank) const {
   return *reinterpret_cast<Journal*>(memory_ + journal_offset(ranks_, rank));
 }
 
-ChannelLog* Board::find_log(int rank, Channel channel) const {
+SequenceLog* Board::find_log(int rank, OpSequence sequence) const {
   const Seat& owner = seat(rank);
   if (owner.standing.load().presence == Presence::vacant) return nullptr;
   const bool unused =
-      owner.remote != 0 && (owner.channels[channel.index / 64] >> channel.index % 64) % 2 == 0;
-  return unused ? nullptr : journal(rank).log(channel);
+      owner.remote != 0 && (owner.sequences[sequence.index / 64] >> sequence.index % 64) % 2 == 0;
+  return unused ? nullptr : journal(rank).log(sequence);
 }
 
-ChannelLog& Board::use_log(int rank, Channel channel) const {
-  seat(rank).channels[channel.index / 64] |= std::uint64_t{1} << channel.index % 64;
-  return *journal(rank).log(channel);
+SequenceLog& Board::use_log(int rank, OpSequence sequence) const {
+  seat(rank).sequences[sequence.index / 64] |= std::uint64_t{1} << sequence.index % 64;
+  return *journal(rank).log(sequence);
 }
 
 SharedBoard SharedBoard::create(int ranks) {

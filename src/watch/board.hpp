@@ -18,7 +18,7 @@
 
 namespace riser {
 
-/// Nanoseconds on a clock that all processes of the machine share.
+/// Nanoseconds on a clock that all processes of the node share.
 std::uint64_t board_time();
 double seconds_since(std::uint64_t time);
 
@@ -61,7 +61,7 @@ class Notice {
 };
 
 /// `lost` is a process that is gone, of which nobody can tell whether it exited or was killed.
-/// The last two are said of all the ranks of another machine that has given no last words: either
+/// The last two are said of all the ranks of another node that has given no last words: either
 /// it answers that they are gone, or it does not answer.
 enum class Presence : std::uint8_t {
   vacant,
@@ -119,7 +119,7 @@ class SharedBlockage {
 };
 
 /// One rank's entry. Only that rank writes it, except that whoever finds it dead says so. That of a
-/// rank on another machine is a copy, which envoys write.
+/// rank on another node is a copy, which envoys write.
 struct alignas(64) Seat {
   std::atomic<Standing> standing;  ///< Leaves `vacant` after the next four are written.
   std::atomic<std::uint32_t> lifeline;
@@ -129,15 +129,15 @@ struct alignas(64) Seat {
   std::atomic<std::uint64_t> heartbeat;
   SharedBlockage blockage;  ///< As of that heartbeat.
 
-  // Only for a rank on another machine.
+  // Only for a rank on another node.
   std::atomic<std::uint32_t> remote;
   Text<48> address;
-  std::atomic<std::uint64_t> pulse;     ///< Its heartbeat, on that machine's clock.
+  std::atomic<std::uint64_t> pulse;     ///< Its heartbeat, on that node's clock.
   std::atomic<std::uint64_t> revision;  ///< Grows when its seat or journal has changed.
-  /// A bit for each channel that it has used. Merely reading the others would give them memory.
-  std::array<std::atomic<std::uint64_t>, Channel::count(kMaxRanks) / 64 + 1> channels;
+  /// A bit for each op sequence that it has used. Merely reading the others would give them memory.
+  std::array<std::atomic<std::uint64_t>, OpSequence::count(kMaxRanks) / 64 + 1> sequences;
 
-  /// Steps that all ranks take together over the control channel. Joining is the first.
+  /// Steps that all ranks take together over the bootstrap. Joining is the first.
   std::atomic<std::uint64_t> meetings_started;
   std::atomic<std::uint64_t> meetings_finished;
 
@@ -151,7 +151,7 @@ struct alignas(64) Seat {
   std::atomic<std::uint64_t>
       child;  ///< kDeclined after a call that was refused before it named one.
   static constexpr std::uint64_t kDeclined = 1;
-  /// Where it admits the ranks of one that spans machines: a port, below bits of the child's name.
+  /// Where it admits the ranks of one that spans nodes: a port, below bits of the child's name.
   std::atomic<std::uint64_t> child_port;
   std::atomic<std::uint32_t> child_changes;  ///< Grows after a change to any of the three.
 };
@@ -175,10 +175,10 @@ class Board {
   [[nodiscard]] Notice& refusal() const;
   [[nodiscard]] Seat& seat(int rank) const;
   [[nodiscard]] Journal& journal(int rank) const;
-  /// Null for a vacant seat, and for a channel that a rank of another machine has not used.
-  [[nodiscard]] ChannelLog* find_log(int rank, Channel channel) const;
-  /// For writing to a rank of another machine.
-  [[nodiscard]] ChannelLog& use_log(int rank, Channel channel) const;
+  /// Null for a vacant seat, and for an op sequence that a rank of another node has not used.
+  [[nodiscard]] SequenceLog* find_log(int rank, OpSequence sequence) const;
+  /// For writing to a rank of another node.
+  [[nodiscard]] SequenceLog& use_log(int rank, OpSequence sequence) const;
 
  private:
   std::byte* memory_;
@@ -192,7 +192,7 @@ class SharedBoard {
   static SharedBoard create(int ranks);
   explicit SharedBoard(Descriptor file);
 
-  /// For a rank of this machine, so that a lack of memory is an error and no crash.
+  /// For a rank of this node, so that a lack of memory is an error and no crash.
   void allocate_journal(int rank) const;
 
   [[nodiscard]] const Board& operator*() const { return board_; }

@@ -83,7 +83,7 @@ Blockage survey_blockages(const Board& board, int rank) {
     if (open.empty() && blockage.streams.front() == 0) return kNone;
     for (const Engagement& call : open) {
       // A rank may come to a meeting while its calls run.
-      const auto late = call.channel ? awaited(board, call) : std::vector<Engagement>();
+      const auto late = call.sequence ? awaited(board, call) : std::vector<Engagement>();
       if (late.empty()) return kNone;
       for (const Engagement& wanted : late) {
         if (!is_reached[wanted.rank]) reached.push_back(wanted.rank);

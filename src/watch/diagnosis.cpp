@@ -20,13 +20,13 @@ std::string first_few(std::vector<std::string> items, std::size_t limit, const c
 /// The earliest of the calls that both journals still hold, in which they differ.
 std::optional<Diagnosis> compare(const Board& board, Engagement mine, Engagement theirs) {
   const std::uint64_t last = mine.number;
-  for (std::uint64_t back = ChannelLog::kRecent; back-- > 0;) {
+  for (std::uint64_t back = SequenceLog::kRecent; back-- > 0;) {
     mine.number = theirs.number = last - back;
     const auto my_call = signature(board, mine);
     const auto their_call = my_call ? signature(board, theirs) : std::nullopt;
     if (their_call && !agree(*my_call, *their_call))
       return mismatch(mine.rank,
-                      {FaultKind::mismatch, *mine.channel, theirs.rank, *my_call, *their_call});
+                      {FaultKind::mismatch, *mine.sequence, theirs.rank, *my_call, *their_call});
   }
   return std::nullopt;
 }
@@ -35,8 +35,8 @@ std::uint64_t time_of_absence(const Seat& seat) {
   return seat.failure.read() ? seat.failure.time() : seat.heartbeat.load();
 }
 
-/// For a rank that was lost with its machine, where that is and who else was.
-std::string describe_machine(const Board& board, int rank) {
+/// For a rank that was lost with its node, where that is and who else was.
+std::string describe_node(const Board& board, int rank) {
   const Seat& seat = board.seat(rank);
   const Standing standing = seat.standing;
   if (!standing.is_guess()) return "";
@@ -46,17 +46,17 @@ std::string describe_machine(const Board& board, int rank) {
     if (other != rank && theirs.standing == standing && theirs.address.get() == seat.address.get())
       others.push_back({other, {}, 0});
   }
-  return formatted(": its machine, {}, {}{}", seat.address.get(),
+  return formatted(": its node, {}, {}{}", seat.address.get(),
                    standing.presence == Presence::vanished ? "has no rank left"
                                                            : "is down, or the link to it is cut",
                    others.empty() ? "" : formatted(" (it also had {})", name_ranks(others)));
 }
 
-/// On the channel in question if it has used that, and else among its collectives or on any.
+/// On the op sequence in question if it has used that, and else among its collectives or on any.
 std::optional<Engagement> last_call(const Board& board, const Engagement& wanted) {
   std::optional<Engagement> last;
   for (const Engagement& latest : latest_engagements(board, wanted.rank)) {
-    if (latest.channel && (!last || latest.channel == wanted.channel)) last = latest;
+    if (latest.sequence && (!last || latest.sequence == wanted.sequence)) last = latest;
   }
   return last;
 }
@@ -78,7 +78,7 @@ std::optional<std::string> accuse(const Board& board, const Engagement& wanted) 
   } else if (last) {
     text += "has not made the call, and ";
   }
-  // A rank that freezes on another machine may not have told of its very last calls.
+  // A rank that freezes on another node may not have told of its very last calls.
   const bool certain = !frozen || seat.remote == 0;
   if (!last) return text + (certain ? "has made no call yet" : "no call of its is known");
   return text + (certain ? "its last call was " : "its last known call was ") +
@@ -90,11 +90,11 @@ std::optional<std::string> accuse(const Board& board, const Engagement& wanted) 
 Diagnosis mismatch(int rank, const Finding& finding) {
   const Error error = mismatch_error(rank, finding);
   const std::uint64_t call = std::uint64_t{1} << 32 | Signature::unpack(finding.mine).number;
-  return {error, {ErrorCode::remote, error.what()}, finding.channel.is_collective() ? call : 0};
+  return {error, {ErrorCode::remote, error.what()}, finding.sequence.is_collective() ? call : 0};
 }
 
 std::optional<Diagnosis> find_dispute(const Board& board, int rank) {
-  const std::uint64_t started = started_count(board, rank, Channel::collectives());
+  const std::uint64_t started = started_count(board, rank, OpSequence::collectives());
   for (int peer = 0; started != 0 && peer < board.size(); ++peer) {
     const std::uint64_t call = board.seat(peer).disputed_call;
     if (call == 0 || static_cast<std::int32_t>(started - call) < 0) continue;
@@ -106,7 +106,7 @@ std::optional<Diagnosis> find_dispute(const Board& board, int rank) {
 
 std::optional<Diagnosis> find_mismatch(const Board& board, int rank) {
   for (const Engagement& mine : latest_engagements(board, rank)) {
-    if (!mine.channel) continue;
+    if (!mine.sequence) continue;
     for (const Engagement& theirs : counterparts(board, mine)) {
       if (auto diagnosis = compare(board, mine, theirs)) return diagnosis;
     }
@@ -137,7 +137,7 @@ std::optional<Diagnosis> find_desertion(const Board& board, int rank) {
   std::optional<std::pair<Engagement, int>> first;
   for (const Engagement& mine : latest_engagements(board, rank)) {
     // Its signature is about to land, and may show a mismatch.
-    if (mine.channel && !signature(board, mine)) continue;
+    if (mine.sequence && !signature(board, mine)) continue;
     for (const Engagement& theirs : counterparts(board, mine)) {
       const Seat& seat = board.seat(theirs.rank);
       // In this order, since a rank finishes before it leaves.
@@ -159,7 +159,7 @@ std::optional<Error> reason_for_absence(const Board& board, int rank) {
   if (auto failure = seat.failure.read()) return failure;
   return Error(ErrorCode::remote,
                formatted("rank {} (process {}) {}{}", rank, seat.process.pid,
-                         describe_departure(seat.standing), describe_machine(board, rank)));
+                         describe_departure(seat.standing), describe_node(board, rank)));
 }
 
 std::string describe_departure(Standing standing) {

@@ -21,7 +21,7 @@ std::optional<Diagnosis> find_mismatch(const Board& board, int rank);
 Diagnosis mismatch(int rank, const Finding& finding);
 
 /// A mismatch that other ranks have found in a collective that this one has started too. The odd
-/// rank's journal may still be on its way from another machine.
+/// rank's journal may still be on its way from another node.
 std::optional<Diagnosis> find_dispute(const Board& board, int rank);
 
 /// A rank that was killed, which breaks every other.

@@ -14,12 +14,12 @@ namespace {
 
 constexpr double kRelaySeconds = 0.045;
 constexpr double kTellAllSeconds = 0.24;
-/// Up to so many machines, news is quick enough round the ring alone.
+/// Up to so many nodes, news is quick enough round the ring alone.
 constexpr int kShortRing = 12;
 constexpr double kUnwantedSeconds = 3;
 /// Last words that went another way have this long to arrive.
 constexpr double kLastWordsSeconds = 0.25;
-/// No news of a machine by any way for so long shows that it is not just one path that is cut.
+/// No news of a node by any way for so long shows that it is not just one path that is cut.
 constexpr double kUnheardSeconds = 3;
 /// What a link that has gone silent has waited.
 constexpr double kSilentLinkSeconds = 7;
@@ -38,12 +38,12 @@ Envoy::Envoy(const Board& board, int rank)
 
 void Envoy::set_out(Roster roster, const tcp::Secret& job, const tcp::Secret& secret) {
   roster_ = std::move(roster);
-  machine_ = roster_.machine_of(rank_);
+  node_ = roster_.node_of(rank_);
   job_ = job;
   secret_ = secret;
   for (int rank = 0; rank < roster_.size(); ++rank) {
-    if (roster_.machine_of(rank) == machine_) continue;
-    const auto& addresses = roster_.addresses_of(roster_.machine_of(rank));
+    if (roster_.node_of(rank) == node_) continue;
+    const auto& addresses = roster_.addresses_of(roster_.node_of(rank));
     introduce(board_.seat(rank), roster_.process_of(rank),
               addresses.empty() ? "" : addresses.front().host());
   }
@@ -74,9 +74,9 @@ void Envoy::take_leave() noexcept try {
     do_round();
     if (has_receipt_ || has_nobody_to_tell()) return;
   }
-  log(LogLevel::info, "rank {} leaves, and no other machine has said that it knows", rank_);
+  log(LogLevel::info, "rank {} leaves, and no other node has said that it knows", rank_);
 } catch (const std::exception&) {
-  return;  // The other machines then find this one gone.
+  return;  // The other nodes then find this one gone.
 }
 
 bool Envoy::do_round() {
@@ -119,7 +119,7 @@ void Envoy::take_calls() try {
   for (tcp::Listener::Call& call : listener_.poll(directory)) {
     if (std::cmp_greater_equal(call.caller, roster_.size())) continue;
     const auto peer = static_cast<int>(call.caller);
-    if (roster_.machine_of(peer) != machine_) add_link(peer, false, std::move(call.socket));
+    if (roster_.node_of(peer) != node_) add_link(peer, false, std::move(call.socket));
   }
 } catch (const Error&) {
   // Out of descriptors. The caller stays in the queue, and would end every sleep at once.
@@ -127,14 +127,14 @@ void Envoy::take_calls() try {
 }
 
 Envoy::Link& Envoy::add_link(int peer, bool dialled, tcp::Socket socket) {
-  const int machine = roster_.machine_of(peer);
+  const int node = roster_.node_of(peer);
   const tcp::Address seen = tcp::peer_address(socket);
-  for (const tcp::Address& offered : roster_.addresses_of(machine)) {
-    if (offered.ip == seen.ip && (dialled || !proven_.contains(machine))) proven_[machine] = seen;
+  for (const tcp::Address& offered : roster_.addresses_of(node)) {
+    if (offered.ip == seen.ip && (dialled || !proven_.contains(node))) proven_[node] = seen;
   }
   searches_.erase(peer);
   links_.push_back(
-      {peer, dialled, Mailbox(std::move(socket)), Mirror(board_, roster_, machine_, machine)});
+      {peer, dialled, Mailbox(std::move(socket)), Mirror(board_, roster_, node_, node)});
   return links_.back();
 }
 
@@ -142,7 +142,7 @@ bool Envoy::read(Link& link) {
   bool news = false;
   link.mailbox.receive();
   while (const std::optional<std::string> letter = link.mailbox.take()) {
-    // A machine that comes back after being given up has given up on others in its turn.
+    // A node that comes back after being given up has given up on others in its turn.
     if (board_.seat(link.peer).standing.load().presence == Presence::unreachable) continue;
     if (letter == kFarewell) {
       link.owes_receipt = true;
@@ -151,7 +151,7 @@ bool Envoy::read(Link& link) {
     } else if (const Mirror::News heard = link.mirror.hear(*letter);
                heard != Mirror::News::routine) {
       if (heard == Mirror::News::disowned)
-        give_up_on(roster_.machine_of(link.peer), Presence::unreachable);
+        give_up_on(roster_.node_of(link.peer), Presence::unreachable);
       news = true;
     }
   }
@@ -179,33 +179,33 @@ Mirror::Scope Envoy::due_scope() {
   return Mirror::Scope::all;
 }
 
-/// A rank that leaves walks backwards, since the machine before it is the one that would miss it.
+/// A rank that leaves walks backwards, since the node before it is the one that would miss it.
 bool Envoy::walk_ring() {
-  const int count = roster_.machine_count();
+  const int count = roster_.node_count();
   bool gave_up = false;
   for (int hops = 1; hops < count; ++hops) {
-    const int machine = (machine_ + (leaving_ ? count - hops : hops)) % count;
-    if (reach_machine(machine)) break;
-    if (const auto verdict = leaving_ ? std::nullopt : verdict_on(machine)) {
-      give_up_on(machine, *verdict);
+    const int node = (node_ + (leaving_ ? count - hops : hops)) % count;
+    if (reach_node(node)) break;
+    if (const auto verdict = leaving_ ? std::nullopt : verdict_on(node)) {
+      give_up_on(node, *verdict);
       gave_up = true;
     }
   }
   return gave_up;
 }
 
-/// One more link from each machine brings news across a long ring in about its root of hops.
+/// One more link from each node brings news across a long ring in about its root of hops.
 void Envoy::reach_across() {
-  const int count = roster_.machine_count();
+  const int count = roster_.node_count();
   if (count <= kShortRing || leaving_) return;
-  reach_machine((machine_ + static_cast<int>(std::sqrt(count))) % count);
+  reach_node((node_ + static_cast<int>(std::sqrt(count))) % count);
 }
 
 /// Two ranks get a head start each. The rest are called together, however many they are.
-bool Envoy::reach_machine(int machine) {
+bool Envoy::reach_node(int node) {
   bool is_open = false;
   int tried = 0;
-  for (const int peer : roster_.ranks_on(machine)) {
+  for (const int peer : roster_.ranks_on(node)) {
     if (!attends(peer)) continue;
     const Prospect prospect = reach(peer);
     is_open = is_open || prospect != Prospect::poor;
@@ -219,7 +219,7 @@ Envoy::Prospect Envoy::reach(int peer) {
   Link* link = found != links_.end() ? &*found : nullptr;
   if (link == nullptr) {
     Search& search = search_for(peer);
-    const auto proven = proven_.find(roster_.machine_of(peer));
+    const auto proven = proven_.find(roster_.node_of(peer));
     tcp::Socket socket =
         search.poll(proven != proven_.end() ? std::optional(proven->second) : std::nullopt);
     if (!socket) return search.is_promising() ? Prospect::open : Prospect::poor;
@@ -255,13 +255,13 @@ void Envoy::drop_unwanted() {
   });
 }
 
-/// For a machine none of whose ranks is sound.
-std::optional<Presence> Envoy::verdict_on(int machine) const {
+/// For a node none of whose ranks is sound.
+std::optional<Presence> Envoy::verdict_on(int node) const {
   bool any = false;
   bool all_refuse = true;
   bool hopeless = false;
   double unheard_seconds = seconds_since(awake_since_);
-  for (const int peer : roster_.ranks_on(machine)) {
+  for (const int peer : roster_.ranks_on(node)) {
     if (!attends(peer)) continue;
     const auto found = searches_.find(peer);
     if (found == searches_.end()) return std::nullopt;  // It has a link, and so is only frozen.
@@ -276,8 +276,8 @@ std::optional<Presence> Envoy::verdict_on(int machine) const {
   return std::nullopt;
 }
 
-void Envoy::give_up_on(int machine, Presence verdict) {
-  for (const int peer : roster_.ranks_on(machine)) {
+void Envoy::give_up_on(int node, Presence verdict) {
+  for (const int peer : roster_.ranks_on(node)) {
     std::atomic<Standing>& standing = board_.seat(peer).standing;
     if (Standing seen = standing; seen.attends())
       standing.compare_exchange_strong(seen, {verdict, 0});
@@ -285,7 +285,7 @@ void Envoy::give_up_on(int machine, Presence verdict) {
 }
 
 std::optional<int> Envoy::speaker() const {
-  for (const int rank : roster_.ranks_on(machine_)) {
+  for (const int rank : roster_.ranks_on(node_)) {
     const Seat& seat = board_.seat(rank);
     if (attends(rank) && (rank == rank_ || !(is_frozen(seat) || died_unexplained(seat))))
       return rank;
@@ -295,7 +295,7 @@ std::optional<int> Envoy::speaker() const {
 
 bool Envoy::has_nobody_to_tell() const {
   for (int rank = 0; rank < roster_.size(); ++rank) {
-    if (roster_.machine_of(rank) == machine_ || !attends(rank)) continue;
+    if (roster_.node_of(rank) == node_ || !attends(rank)) continue;
     const auto found = searches_.find(rank);
     if (found == searches_.end() || !found->second.search.refused_seconds()) return false;
   }

@@ -9,11 +9,11 @@
 
 namespace riser {
 
-/// A rank's dealings with the boards of other machines. Every rank takes calls, and the lowest of a
-/// machine that is neither frozen nor gone also makes them.
+/// A rank's dealings with the boards of other nodes. Every rank takes calls, and the lowest of a
+/// node that is neither frozen nor gone also makes them.
 ///
-/// The machines form a ring. Each calls the ranks after it, in order, until one is sound. So news
-/// gets past those that are frozen or gone, and each machine is watched by the one before it.
+/// The nodes form a ring. Each calls the ranks after it, in order, until one is sound. So news
+/// gets past those that are frozen or gone, and each node is watched by the one before it.
 class Envoy {
  public:
   /// Listens, and takes all that it needs to be woken.
@@ -23,7 +23,7 @@ class Envoy {
 
   [[nodiscard]] std::uint16_t port() const { return listener_.port(); }
 
-  /// Seats the other machines' ranks. It comes before the rest.
+  /// Seats the other nodes' ranks. It comes before the rest.
   void set_out(Roster roster, const tcp::Secret& job, const tcp::Secret& secret);
 
   /// Passes on what is new here, and then serves for so long, or until there is news of a rank's
@@ -32,7 +32,7 @@ class Envoy {
   /// Any thread may call it.
   void wake();
 
-  /// For a rank whose seat says that it has gone. The last of a machine waits, for a short while,
+  /// For a rank whose seat says that it has gone. The last of a node waits, for a short while,
   /// until a rank that stays has all that this board knows, so that nobody takes it for killed.
   void take_leave() noexcept;
 
@@ -66,21 +66,21 @@ class Envoy {
   void write(Link& link, Mirror::Scope scope);
   [[nodiscard]] Mirror::Scope due_scope();
 
-  /// Says whether it has given up on a machine.
+  /// Says whether it has given up on a node.
   bool walk_ring();
   void reach_across();
-  /// Says whether a link to the machine serves, or soon may.
-  bool reach_machine(int machine);
+  /// Says whether a link to the node serves, or soon may.
+  bool reach_node(int node);
   /// Keeps or seeks a link.
   Prospect reach(int peer);
   Search& search_for(int peer, double silent_seconds = 0);
   void drop_unwanted();
 
-  [[nodiscard]] std::optional<Presence> verdict_on(int machine) const;
-  void give_up_on(int machine, Presence verdict);
+  [[nodiscard]] std::optional<Presence> verdict_on(int node) const;
+  void give_up_on(int node, Presence verdict);
 
   [[nodiscard]] bool attends(int rank) const { return board_.seat(rank).standing.load().attends(); }
-  /// The rank that makes this machine's calls, if any can.
+  /// The rank that makes this node's calls, if any can.
   [[nodiscard]] std::optional<int> speaker() const;
   [[nodiscard]] bool has_nobody_to_tell() const;
   [[nodiscard]] tcp::Extension extension_of(int rank) const;
@@ -91,13 +91,13 @@ class Envoy {
   PrivateDescriptor bell_;
 
   Roster roster_;
-  int machine_ = 0;
+  int node_ = 0;
   tcp::Secret job_{};
   tcp::Secret secret_{};
 
   std::list<Link> links_;
   std::map<int, Wanted> searches_;      ///< By rank.
-  std::map<int, tcp::Address> proven_;  ///< By machine.
+  std::map<int, tcp::Address> proven_;  ///< By node.
   std::uint64_t last_round_ = 0;
   std::uint64_t awake_since_ = 0;
   std::uint64_t relayed_ = 0;

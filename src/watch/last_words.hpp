@@ -1,4 +1,4 @@
-// On its own machine, the kernel tells how a process has ended. Other machines only see its sockets
+// On its own node, the kernel tells how a process has ended. Other nodes only see its sockets
 // close, so a process that calls exit() says so first.
 #pragma once
 

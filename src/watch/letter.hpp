@@ -1,4 +1,4 @@
-// Plain values and texts, one after the other, as ranks on different machines send them.
+// Plain values and texts, one after the other, as ranks on different nodes send them.
 #pragma once
 
 #include <cstdint>

@@ -23,7 +23,7 @@ class Mailbox {
   enum class State : std::uint8_t {
     open,
     closed,  ///< The other end has hung up, or has sent a length above the limit.
-    silent,  ///< Its machine has stopped answering.
+    silent,  ///< Its node has stopped answering.
   };
 
   explicit Mailbox(PrivateDescriptor socket) : socket_(std::move(socket)) {}

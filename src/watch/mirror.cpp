@@ -17,7 +17,7 @@ void raise_count(Atomic&& counter, std::uint64_t value) {
   }
 }
 
-/// What a rank's own machine says outranks what another has guessed.
+/// What a rank's own node says outranks what another has guessed.
 int weight_of(Presence presence) {
   switch (presence) {
     case Presence::vacant:
@@ -39,9 +39,9 @@ void advance_standing(Seat& seat, Standing standing) {
   }
 }
 
-void keep_signature(ChannelLog& log, const ccnuma::Tag& tag) {
+void keep_signature(SequenceLog& log, const ccnuma::Tag& tag) {
   const std::uint32_t number = Signature::unpack(tag).number;
-  ccnuma::Tag& slot = log.recent[number % ChannelLog::kRecent];
+  ccnuma::Tag& slot = log.recent[number % SequenceLog::kRecent];
   const ccnuma::Tag held{0, std::atomic_ref(slot.second).load()};
   if (held.second != 0 && static_cast<std::int32_t>(number - Signature::unpack(held).number) <= 0)
     return;
@@ -61,11 +61,11 @@ void introduce(Seat& seat, std::uint32_t process, std::string_view address) {
   advance_standing(seat, {Presence::joining, 0});
 }
 
-Mirror::Mirror(const Board& board, const Roster& roster, int own_machine, int other_machine)
+Mirror::Mirror(const Board& board, const Roster& roster, int own_node, int other_node)
     : board_(&board),
       roster_(&roster),
-      own_machine_(own_machine),
-      other_machine_(other_machine),
+      own_node_(own_node),
+      other_node_(other_node),
       known_(board.size()) {}
 
 Mirror::Fate Mirror::fate_of(int rank) const {
@@ -73,29 +73,29 @@ Mirror::Fate Mirror::fate_of(int rank) const {
   return {seat.standing, seat.failure.is_posted(), seat.child_changes};
 }
 
-Mirror::Calls Mirror::calls_of(int rank, Channel channel) const {
-  const std::uint64_t started = started_count(*board_, rank, channel);
+Mirror::Calls Mirror::calls_of(int rank, OpSequence sequence) const {
+  const std::uint64_t started = started_count(*board_, rank, sequence);
   if (started == 0) return {};
-  return {{started, finished_count(*board_, rank, channel)},
-          signature(*board_, {rank, channel, started}).has_value()};
+  return {{started, finished_count(*board_, rank, sequence)},
+          signature(*board_, {rank, sequence, started}).has_value()};
 }
 
 void Mirror::tell(Scope scope, const std::function<void(const std::string&)>& post) {
-  // Whoever hears that this machine has left must have heard what it knew of the others.
+  // Whoever hears that this node has left must have heard what it knew of the others.
   for (int rank = 0; rank < board_->size(); ++rank) {
-    if (roster_->machine_of(rank) != own_machine_) tell_of(rank, scope, post);
+    if (roster_->node_of(rank) != own_node_) tell_of(rank, scope, post);
   }
-  for (const int rank : roster_->ranks_on(own_machine_)) tell_of(rank, scope, post);
+  for (const int rank : roster_->ranks_on(own_node_)) tell_of(rank, scope, post);
 }
 
 void Mirror::tell_of(int rank, Scope scope, const std::function<void(const std::string&)>& post) {
   const Seat& seat = board_->seat(rank);
   Known& known = known_[rank];
-  const int machine = roster_->machine_of(rank);
+  const int node = roster_->node_of(rank);
   const std::uint64_t revision = seat.revision;
   const Fate fate = fate_of(rank);
-  if (machine == other_machine_ && !fate.standing.is_guess()) return;
-  const bool own = machine == own_machine_;
+  if (node == other_node_ && !fate.standing.is_guess()) return;
+  const bool own = node == own_node_;
   const bool thorough =
       fate != known.fate ||
       (own ? scope == Scope::all : scope >= Scope::relayed && revision != known.revision);
@@ -121,21 +121,22 @@ void Mirror::tell_of(int rank, Scope scope, const std::function<void(const std::
 }
 
 void Mirror::write_calls(int rank, LetterWriter& letter) {
-  for (Channel channel{0}; channel.index < Channel::count(board_->size()); ++channel.index) {
-    const Calls calls = calls_of(rank, channel);
+  for (OpSequence sequence{0}; sequence.index < OpSequence::count(board_->size());
+       ++sequence.index) {
+    const Calls calls = calls_of(rank, sequence);
     if (calls == Calls{}) continue;
-    Calls& known = known_[rank].calls[channel.index];
+    Calls& known = known_[rank].calls[sequence.index];
     if (calls == known) continue;
     const std::uint64_t unknown = std::min<std::uint64_t>(
         calls.count.started - known.count.started + (known.signed_last ? 0 : 1),
-        ChannelLog::kRecent);
+        SequenceLog::kRecent);
     std::vector<ccnuma::Tag> tags;
     for (std::uint64_t back = 0; back < unknown; ++back) {
-      if (const auto tag = signature(*board_, {rank, channel, calls.count.started - back}))
+      if (const auto tag = signature(*board_, {rank, sequence, calls.count.started - back}))
         tags.push_back(*tag);
     }
     letter.put(Part::calls);
-    letter.put(static_cast<std::uint16_t>(channel.index));
+    letter.put(static_cast<std::uint16_t>(sequence.index));
     letter.put(calls.count);
     letter.put(static_cast<std::uint16_t>(tags.size()));
     for (const ccnuma::Tag& tag : tags) letter.put(tag);
@@ -162,8 +163,8 @@ void Mirror::write_seat(int rank, const Fate& fate, const Count& meetings, Lette
 Mirror::News Mirror::hear(std::string_view letter) {
   LetterReader reader(letter);
   const int rank = reader.take_below(board_->size());
-  // The other end speaks of this machine's ranks only to say that it has given up on them.
-  if (roster_->machine_of(rank) == own_machine_) return News::disowned;
+  // The other end speaks of this node's ranks only to say that it has given up on them.
+  if (roster_->node_of(rank) == own_node_) return News::disowned;
   Seat& seat = board_->seat(rank);
   const auto pulse = reader.take<std::uint64_t>();
   known_[rank].pulse = std::max(known_[rank].pulse, pulse);
@@ -191,11 +192,11 @@ Mirror::News Mirror::hear(std::string_view letter) {
 }
 
 void Mirror::read_calls(int rank, LetterReader& letter) {
-  const Channel channel{
-      static_cast<std::uint32_t>(letter.take_below(Channel::count(board_->size())))};
-  ChannelLog& log = board_->use_log(rank, channel);
+  const OpSequence sequence{
+      static_cast<std::uint32_t>(letter.take_below(OpSequence::count(board_->size())))};
+  SequenceLog& log = board_->use_log(rank, sequence);
   Calls theirs{letter.take<Count>(), false};
-  for (int tags = letter.take_below(ChannelLog::kRecent + 1); tags > 0; --tags) {
+  for (int tags = letter.take_below(SequenceLog::kRecent + 1); tags > 0; --tags) {
     const auto tag = letter.take<ccnuma::Tag>();
     keep_signature(log, tag);
     theirs.signed_last = theirs.signed_last || belongs_to(tag, theirs.count.started);
@@ -203,8 +204,8 @@ void Mirror::read_calls(int rank, LetterReader& letter) {
   raise_count(std::atomic_ref(log.finished), theirs.count.finished);
   raise_count(std::atomic_ref(log.started), theirs.count.started);
   // Two ends that each took the other's older word for its latest would repeat themselves for ever.
-  if (theirs.count == calls_of(rank, channel).count) {
-    Calls& known = known_[rank].calls[channel.index];
+  if (theirs.count == calls_of(rank, sequence).count) {
+    Calls& known = known_[rank].calls[sequence.index];
     theirs.signed_last |= known.signed_last && known.count.started == theirs.count.started;
     known = theirs;
   }

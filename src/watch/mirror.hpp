@@ -1,4 +1,4 @@
-// Keeps the boards of two machines alike. What a board says of a rank only ever moves forward, so
+// Keeps the boards of two nodes alike. What a board says of a rank only ever moves forward, so
 // news may come twice, late or by two ways, and several ranks may write it at once.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace riser {
 
-/// Seats a rank of another machine as joining, unless the board knows of it already.
+/// Seats a rank of another node as joining, unless the board knows of it already.
 void introduce(Seat& seat, std::uint32_t process, std::string_view address);
 
 /// One end of a connection between boards. It remembers what the other end is known to have.
@@ -23,16 +23,16 @@ class Mirror {
   /// Each includes those before it.
   enum class Scope : std::uint8_t {
     fates,    ///< The ranks that have started, failed or gone, or have news of a child.
-    relayed,  ///< The calls of other machines' ranks.
-    all,      ///< Those of this machine's, and everybody's heartbeat.
+    relayed,  ///< The calls of other nodes' ranks.
+    all,      ///< Those of this node's, and everybody's heartbeat.
   };
   enum class News : std::uint8_t {
     routine,
     fate,
-    disowned,  ///< The other end takes this machine for lost.
+    disowned,  ///< The other end takes this node for lost.
   };
 
-  Mirror(const Board& board, const Roster& roster, int own_machine, int other_machine);
+  Mirror(const Board& board, const Roster& roster, int own_node, int other_node);
 
   /// Hands `post` a letter for each rank of which the other end lacks something.
   void tell(Scope scope, const std::function<void(const std::string&)>& post);
@@ -64,11 +64,11 @@ class Mirror {
     Count meetings;
     std::uint64_t pulse;
     std::uint64_t revision;
-    std::map<std::uint32_t, Calls> calls;  ///< By channel.
+    std::map<std::uint32_t, Calls> calls;  ///< By op sequence.
   };
 
   [[nodiscard]] Fate fate_of(int rank) const;
-  [[nodiscard]] Calls calls_of(int rank, Channel channel) const;
+  [[nodiscard]] Calls calls_of(int rank, OpSequence sequence) const;
 
   void tell_of(int rank, Scope scope, const std::function<void(const std::string&)>& post);
   void write_calls(int rank, LetterWriter& letter);
@@ -78,8 +78,8 @@ class Mirror {
 
   const Board* board_;
   const Roster* roster_;
-  int own_machine_;
-  int other_machine_;
+  int own_node_;
+  int other_node_;
   std::vector<Known> known_;
 };
 

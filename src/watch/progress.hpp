@@ -10,10 +10,10 @@
 
 namespace riser {
 
-/// Something that a rank does together with others: a call on a channel, or else a meeting.
+/// Something that a rank does together with others: a call on an op sequence, or else a meeting.
 struct Engagement {
   int rank;
-  std::optional<Channel> channel;
+  std::optional<OpSequence> sequence;
   std::uint64_t number;
 
   friend bool operator==(const Engagement&, const Engagement&) = default;
@@ -24,8 +24,8 @@ constexpr bool at_least(std::uint64_t count, std::uint64_t number) {
   return static_cast<std::int64_t>(count - number) >= 0;
 }
 
-std::uint64_t started_count(const Board& board, int rank, std::optional<Channel> channel);
-std::uint64_t finished_count(const Board& board, int rank, std::optional<Channel> channel);
+std::uint64_t started_count(const Board& board, int rank, std::optional<OpSequence> sequence);
+std::uint64_t finished_count(const Board& board, int rank, std::optional<OpSequence> sequence);
 
 /// The last engagement that a rank has started in each sequence that it uses.
 std::vector<Engagement> latest_engagements(const Board& board, int rank);

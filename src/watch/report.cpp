@@ -6,8 +6,8 @@
 namespace riser {
 namespace {
 
-/// News of other machines comes only while a rank of this one is there to hear it.
-bool hears_other_machines(const Board& board) {
+/// News of other nodes comes only while a rank of this one is there to hear it.
+bool hears_other_nodes(const Board& board) {
   for (int rank = 0; rank < board.size(); ++rank) {
     const Seat& seat = board.seat(rank);
     if (seat.remote == 0 && seat.standing.load().attends() && !is_frozen(seat)) return true;
@@ -28,8 +28,8 @@ const char* state_of(const Seat& seat, bool heard) {
 std::vector<RankReport::Recent> recent_calls(const Board& board, int rank, std::uint32_t count) {
   std::vector<RankReport::Recent> calls;
   for (const Engagement& latest : latest_engagements(board, rank)) {
-    for (std::uint32_t back = std::min(count, ChannelLog::kRecent); back-- > 0;) {
-      const Engagement call{rank, latest.channel, latest.number - back};
+    for (std::uint32_t back = std::min(count, SequenceLog::kRecent); back-- > 0;) {
+      const Engagement call{rank, latest.sequence, latest.number - back};
       if (signature(board, call))
         calls.push_back({describe(board, call), is_finished(board, call)});
     }
@@ -56,7 +56,7 @@ std::optional<std::string> text_of(const std::optional<Error>& error) {
 
 JobReport report_on(const Board& board, std::uint32_t calls) {
   JobReport job{{}, text_of(board.refusal().read()), {}};
-  const bool heard = hears_other_machines(board);
+  const bool heard = hears_other_nodes(board);
   for (int rank = 0; rank < board.size(); ++rank) {
     const Seat& seat = board.seat(rank);
     if (job.name.empty()) job.name = seat.name.get();

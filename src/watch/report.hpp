@@ -24,7 +24,7 @@ struct RankReport {
   int rank;
   std::uint64_t pid;
   std::string device;
-  std::optional<std::string> machine;  ///< Its address, if it is not this one.
+  std::optional<std::string> node;  ///< Its address, if it is not this one.
   /// absent, joining, running, frozen, failed, left, exited, killed, gone, unreachable or unknown.
   std::string state;
   std::optional<std::string> problem;

@@ -23,7 +23,7 @@ std::vector<tcp::Address> addresses_to_offer() {
   std::erase_if(addresses, [](const tcp::Address& address) { return address.is_loopback(); });
   if (addresses.empty()) {
     const auto filter = read_variable("NCCL_SOCKET_IFNAME");
-    fail(ErrorCode::invalid_usage, "this machine has no address but loopback{}",
+    fail(ErrorCode::invalid_usage, "this node has no address but loopback{}",
          filter ? formatted(" on the interfaces that NCCL_SOCKET_IFNAME={} allows", *filter) : "");
   }
   addresses.resize(std::min(addresses.size(), Contact::kMaxAddresses));
@@ -35,15 +35,15 @@ std::vector<tcp::Address> with_port(std::vector<tcp::Address> addresses, std::ui
   return addresses;
 }
 
-void Roster::add(int machine, std::uint32_t process) {
-  if (machine == machine_count()) machines_.emplace_back();
-  machines_.at(machine).push_back(size());
-  members_.push_back({machine, process, {}});
+void Roster::add(int node, std::uint32_t process) {
+  if (node == node_count()) nodes_.emplace_back();
+  nodes_.at(node).push_back(size());
+  members_.push_back({node, process, {}});
 }
 
 void Roster::write(LetterWriter& letter) const {
   for (const Member& member : members_) {
-    letter.put(static_cast<std::uint16_t>(member.machine));
+    letter.put(static_cast<std::uint16_t>(member.node));
     letter.put(member.process);
     member.contact.write(letter);
   }
@@ -52,8 +52,8 @@ void Roster::write(LetterWriter& letter) const {
 Roster Roster::read(LetterReader& letter, int size) {
   Roster roster;
   for (int rank = 0; rank < size; ++rank) {
-    const int machine = letter.take_below(roster.machine_count() + 1);
-    roster.add(machine, letter.take<std::uint32_t>());
+    const int node = letter.take_below(roster.node_count() + 1);
+    roster.add(node, letter.take<std::uint32_t>());
     roster.set_contact(rank, Contact::read(letter));
   }
   return roster;

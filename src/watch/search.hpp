@@ -8,7 +8,7 @@
 
 namespace riser {
 
-/// Calls a rank on another machine again and again, and keeps what that shows of it.
+/// Calls a rank on another node again and again, and keeps what that shows of it.
 class Search {
  public:
   struct Target {
@@ -18,19 +18,19 @@ class Search {
     std::uint64_t caller;
   };
 
-  /// `silent_seconds` says for how long the machine is already known not to have answered.
+  /// `silent_seconds` says for how long the node is already known not to have answered.
   explicit Search(Target target, double silent_seconds = 0);
 
-  /// Empty until the rank answers. `proven` is an address of its machine that has answered before.
+  /// Empty until the rank answers. `proven` is an address of its node that has answered before.
   /// With that one alone a refusal is known at once, where others might stay silent.
   [[nodiscard]] tcp::Socket poll(const std::optional<tcp::Address>& proven);
   void watch(std::vector<pollfd>& watched) const;
 
   /// Whether it is too early to turn to another rank.
   [[nodiscard]] bool is_promising() const;
-  /// For how long the machine has said that nobody listens there, if it does.
+  /// For how long the node has said that nobody listens there, if it does.
   [[nodiscard]] std::optional<double> refused_seconds() const;
-  /// Whether the machine has not answered for so long that it is down or cut off.
+  /// Whether the node has not answered for so long that it is down or cut off.
   [[nodiscard]] bool is_hopeless() const;
 
   /// How long a rank has to answer before the next one is tried as well.

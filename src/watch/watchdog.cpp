@@ -20,7 +20,7 @@ constexpr std::chrono::duration<double> kExplanationWait(0.6);
 /// A caller may end its process as soon as it has an error, or has left.
 constexpr std::chrono::duration<double> kTellingWait(0.1);
 constexpr double kLeavingSeconds = 0.4;
-/// A machine that has vanished may have ended well, by _exit(). Calls get this long to end on what
+/// A node that has vanished may have ended well, by _exit(). Calls get this long to end on what
 /// it has sent.
 constexpr double kLastMessagesSeconds = 1;
 
@@ -272,7 +272,7 @@ bool Watchdog::serve_envoy(std::unique_lock<std::mutex>& lock) {
 
 void Watchdog::dismiss_envoy(std::unique_lock<std::mutex>& lock) {
   try {
-    // This may be the last rank that can tell other machines how a neighbour has just ended.
+    // This may be the last rank that can tell other nodes how a neighbour has just ended.
     for (const Deadline deadline(kSuspicionSeconds);
          has_unexplained_death(board()) && !deadline.passed();
          wakeup_.wait_for(lock, std::chrono::milliseconds(5))) {
@@ -338,7 +338,7 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
     return blame_self(
         {ErrorCode::hip, formatted("a copy engine has stalled for half of RISER_TIMEOUT in {}. "
                                    "RISER_COPY_ENGINE_FROM=never does without them",
-                                   describe(fault->mine, fault->channel))});
+                                   describe(fault->mine, fault->sequence))});
   }
   if (auto diagnosis = find_mismatch(board(), rank())) return diagnosis;
   if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
@@ -346,7 +346,7 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
   if (auto diagnosis = find_killing(board())) return diagnosis;
   if (!fault || fault->kind != FaultKind::timeout) return desertion;
   for (const Engagement& open : open_engagements(board(), rank())) {
-    if (open.channel == fault->channel) return time_out(open);
+    if (open.sequence == fault->sequence) return time_out(open);
   }
   const Error error = timeout_error(rank(), *fault, options_.timeout_seconds);
   return Diagnosis{error, error};

@@ -58,9 +58,9 @@ class Watchdog {
   [[nodiscard]] Seat& seat() const { return board_->seat(rank()); }
   [[nodiscard]] Journal& journal() const { return journal_; }
 
-  /// For a job on several machines. The watchdog's thread runs the envoy from now on.
+  /// For a job on several nodes. The watchdog's thread runs the envoy from now on.
   void employ(std::unique_ptr<Envoy> envoy);
-  /// After a change to the seat's news of a child, which other machines should hear at once.
+  /// After a change to the seat's news of a child, which other nodes should hear at once.
   void announce_child();
 
   /// Ends initialisation.
@@ -80,7 +80,7 @@ class Watchdog {
   /// better story within a second. It waits for nothing.
   void suspect(int peer, const Error& error);
   /// For a rank whose calls are over. It also ends the watching, which on the last rank of a
-  /// machine may go on a little longer.
+  /// node may go on a little longer.
   void leave() noexcept;
   /// The two halves of leaving, for a process that exits with several ranks.
   void depart(Standing standing) noexcept;
@@ -141,7 +141,7 @@ class Watchdog {
   std::optional<Deadline> vanishing_;
 
   std::unique_ptr<Envoy> envoy_;  ///< Only the thread uses it, but to wake it.
-  bool failure_told_ = false;     ///< To the other machines.
+  bool failure_told_ = false;     ///< To the other nodes.
   bool leaving_ = false;
 
   std::thread thread_;

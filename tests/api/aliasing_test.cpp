@@ -14,7 +14,7 @@ namespace {
 using testing::HasSubstr;
 using Values = std::vector<std::int32_t>;
 
-/// More than a queue holds on the host, and enough for several lanes on a card.
+/// More than a queue holds on the host, and enough for several channels on a card.
 constexpr std::size_t kLarge = 70'001;
 
 Values values_of(int rank, std::size_t count) {

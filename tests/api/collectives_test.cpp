@@ -68,7 +68,7 @@ TEST_P(Sweep, MatchesTheReference) {
       }
     }
     check_together(self, cases, false);
-    // Several rounds on every lane, with a ragged end.
+    // Several rounds on every channel, with a ragged end.
     check(self, {.kind = Kind::all_reduce, .count = 150'001, .type = ncclInt64, .in_place = true});
     if (GetParam().extra.at("RISER_ALGO") == "twoshot") return;
     check(self,
@@ -222,14 +222,14 @@ TEST_P(Protocols, ServeEveryCollectiveTypeAndOperation) {
   });
 }
 
-TEST_P(Protocols, TakeSeveralRoundsOnFewLanes) {
+TEST_P(Protocols, TakeSeveralRoundsOnFewChannels) {
   Cluster cluster = GetParam();
   cluster.extra["NCCL_MAX_NCHANNELS"] = "2";
-  const bool flagged = cluster.extra.at("NCCL_PROTO") == "LL";
+  const bool ll = cluster.extra.at("NCCL_PROTO") == "LL";
   run_ranks(cluster, [&](TestRank& self) {
     for (const Kind kind : all_kinds()) {
       check(self, {.kind = kind,
-                   .count = flagged ? 2503U : 90'001U,
+                   .count = ll ? 2503U : 90'001U,
                    .type = ncclInt64,
                    .root = 1,
                    .in_place = true});

@@ -44,7 +44,7 @@ struct Moved {
   }
 };
 
-/// The flagged protocol is off, since kernels could carry a payload in it uncounted.
+/// The LL protocol is off, since kernels could carry a payload in it uncounted.
 Cluster counted(Cluster cluster, const char* from = "1") {
   cluster.extra["NCCL_PROTO"] = "Simple";
   return copying(cluster, from);
@@ -341,7 +341,7 @@ TEST(CopyEngineFaults, AtStartUpLeaveTheCallsToKernelsAndSayWhy) {
   }
 }
 
-/// Rank 0 aborts at the last meeting. The copies of its next call still run, and overwrite what
+/// Rank 0 aborts at the last barrier. The copies of its next call still run, and overwrite what
 /// rank 1 has yet to fetch.
 void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
   const Cluster cluster = copying(

@@ -232,7 +232,7 @@ TEST(Capture, AddsOnlyAKernelForEachCallUnlessGraphsAreMixed) {
   }
 }
 
-/// By a small kernel of each shape, and by the general one with each protocol and channel.
+/// By a small kernel of each shape, and by the general one with each protocol and op sequence.
 const Case kUnorderedCases[] = {{Kind::all_reduce, 500, ncclFloat32},
                                 {Kind::all_reduce, 16'000, ncclFloat32},
                                 {Kind::all_gather, 500},

@@ -270,7 +270,7 @@ TEST(Config, NamesABadField) {
   });
 }
 
-TEST(Config, LowersTheLimitOnLanesAndNeverRaisesIt) {
+TEST(Config, LowersTheLimitOnChannelsAndNeverRaisesIt) {
   const Cluster cluster{
       kHostRanks, 2, Spread::threads, {{"NCCL_MAX_NCHANNELS", "4"}, {"NCCL_DEBUG", "none"}}};
   EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {

@@ -14,7 +14,7 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-/// More than a queue holds on the host, or on one lane of a card.
+/// More than a queue holds on the host, or on one channel of a card.
 constexpr std::size_t kOverflowing = 280'003;
 
 struct Message {
@@ -45,7 +45,7 @@ class End {
     EXPECT_TRUE(same_bytes(buffer_.read(), message_.contents()))
         << "from rank " << message_.from << " to rank " << message_.to;
   }
-  [[nodiscard]] int channel() const { return sends_ ? message_.to : self_.size + message_.from; }
+  [[nodiscard]] int sequence() const { return sends_ ? message_.to : self_.size + message_.from; }
 
  private:
   TestRank self_;
@@ -69,17 +69,17 @@ void start_in_own_order(const TestRank& self, const std::deque<End>& ends,
   std::map<int, std::deque<const End*>> waiting;
   std::vector<int> turns{-1};
   for (const End& end : ends) {
-    waiting[end.channel()].push_back(&end);
-    turns.push_back(end.channel());
+    waiting[end.sequence()].push_back(&end);
+    turns.push_back(end.sequence());
   }
   std::ranges::shuffle(turns, std::mt19937(self.rank));
-  for (const int channel : turns) {
-    if (channel < 0) {
+  for (const int sequence : turns) {
+    if (sequence < 0) {
       EXPECT_NCCL(collective.start());
       continue;
     }
-    waiting[channel].front()->start();
-    waiting[channel].pop_front();
+    waiting[sequence].front()->start();
+    waiting[sequence].pop_front();
   }
 }
 
@@ -147,7 +147,7 @@ TEST_P(Messages, AreNotOrderedWithCollectives) {
   });
 }
 
-/// Eleven communicators with three channels each are more than a kernel has workgroups.
+/// Eleven communicators with three op sequences each are more than a kernel has workgroups.
 TEST_P(Messages, AndCollectivesOfManyCommunicatorsMayBeGroupedInAnyOrder) {
   Cluster cluster = with({{"GPU_MAX_HW_QUEUES", "1"}});
   cluster.ranks = 2;

@@ -38,7 +38,7 @@ TEST_P(Rigs, UseP2pForJustThePairsThatPassTheTest) {
     std::vector<std::uint64_t> before(self.size);
     for (int peer = 0; peer < self.size; ++peer)
       before[peer] = riser_vgpu_traffic(self.rank, peer).payload_written;
-    // Every rank writes to every other, and too much for flagged words.
+    // Every rank writes to every other, and too much for LL words.
     check(self, {Kind::all_to_all, 20'000});
     for (int peer = 0; peer < self.size; ++peer) {
       const bool used = riser_vgpu_traffic(self.rank, peer).payload_written != before[peer];

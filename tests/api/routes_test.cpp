@@ -222,7 +222,7 @@ TEST(SchemeSweep, EachMovesWithinTwoPercentOfItsLeast) {
 }
 
 /// Queues start 16 messages before their counters wrap.
-TEST(Routes, FlaggedSlotsAreOverwrittenWholeWhenTheirFlagsStartAgain) {
+TEST(Routes, LLSlotsAreOverwrittenWholeWhenTheirFlagsStartAgain) {
   for (const ncclDataType_t type : {ncclInt64, ncclFloat32}) {  // By each kernel.
     in_child({{"RISER_VGPU", "p2p:2"}}, [&] {
       const auto ranks = init_all({"p2p", 2});

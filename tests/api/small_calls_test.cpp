@@ -15,7 +15,7 @@ using testing::HasSubstr;
 
 constexpr std::array kTypes{ncclFloat16, ncclBfloat16, ncclFloat32};
 
-/// With two lanes, a few kilobytes take several rounds.
+/// With two channels, a few kilobytes take several rounds.
 std::vector<Cluster> clusters() {
   std::vector<Cluster> all;
   for (const char* algorithm : {"oneshot", "twoshot"}) {
@@ -190,7 +190,7 @@ TEST(SmallCall, ReadsNothingAcrossTheBusButItsPolls) {
   }
 }
 
-TEST(SmallCall, ServesFlaggedWordsUpTo512KiB) {
+TEST(SmallCall, ServesLLWordsUpTo512KiB) {
   run_ranks({"p2p", 2, Spread::threads, {{"NCCL_PROTO", "LL"}}},
             [](TestRank& self) { check(self, {Kind::all_reduce, 256 << 10, ncclBfloat16}); });
 }

@@ -7,7 +7,7 @@ namespace {
 class RegisteredInputs : public testing::TestWithParam<Cluster> {};
 
 TEST_P(RegisteredInputs, GiveRightResultsWhetherOrNotPeersHaveThem) {
-  if (!GetParam().boxes.empty()) RISER_NEED_NETWORK();
+  if (!GetParam().nodes.empty()) RISER_NEED_NETWORK();
   const std::uint64_t seed = seed_of_this_test();
   run_ranks(GetParam(), [&](TestRank& self) {
     std::vector<Case> cases = random_cases(seed, 10, self.size, 20'000);

@@ -86,11 +86,11 @@ TEST(Settings, MapNcclsLevelsAndChannels) {
   with_settings({{"NCCL_SHM_DISABLE", "1"}},
                 [](const Settings& settings) { EXPECT_EQ(settings.p2p_level, P2pLevel::machine); });
   with_settings({{"NCCL_MAX_NCHANNELS", "2"}, {"NCCL_MIN_NCHANNELS", "4"}},
-                [](const Settings& settings) { EXPECT_EQ(settings.max_lanes, 4); });
+                [](const Settings& settings) { EXPECT_EQ(settings.max_channels, 4); });
   with_settings({{"NCCL_MAX_NCHANNELS", "0"}, {"NCCL_MAX_CTAS", "6"}},
-                [](const Settings& settings) { EXPECT_EQ(settings.max_lanes, 1); });
+                [](const Settings& settings) { EXPECT_EQ(settings.max_channels, 1); });
   with_settings({{"NCCL_MIN_NCHANNELS", "112"}, {"NCCL_BUFFSIZE", "junk"}},
-                [](const Settings& settings) { EXPECT_EQ(settings.max_lanes, std::nullopt); });
+                [](const Settings& settings) { EXPECT_EQ(settings.max_channels, std::nullopt); });
 }
 
 TEST(Log, GoesToTheFileThatIsAskedFor) {

@@ -224,11 +224,11 @@ TEST(Bootstrap, NeverMixesTwoIdsThatWereMadeOfOneAddress) {
   });
 }
 
-TEST(Bootstrap, RefusesAnIdFromAMachineWithoutANetwork) {
+TEST(Bootstrap, RefusesAnIdFromANodeWithoutANetwork) {
   JobId id = JobId::without_creator();
   id.creator = 1;
-  id.machine += 2;
-  EXPECT_THAT([&] { join(id, 0, 1); }, FailsWith(ErrorCode::invalid_usage, "another machine"));
+  id.node += 2;
+  EXPECT_THAT([&] { join(id, 0, 1); }, FailsWith(ErrorCode::invalid_usage, "another node"));
 }
 
 }  // namespace

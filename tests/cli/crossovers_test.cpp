@@ -18,34 +18,33 @@ Curve line(Algorithm algorithm, Protocol protocol, double fixed_us, double bytes
 }
 
 TEST(Crossovers, LieWhereTheLinesCross) {
-  EXPECT_THAT(find_crossovers({line(ring, bulk, 70, 10'000), line(oneshot, bulk, 5, 1000),
-                               line(twoshot, bulk, 13, 5000), line(tree, bulk, 80, 4000)}),
-              ElementsAre(Preference{0, oneshot, bulk}, Preference{10'000, twoshot, bulk},
-                          Preference{570'000, ring, bulk}));
+  EXPECT_THAT(find_crossovers({line(ring, simple, 70, 10'000), line(oneshot, simple, 5, 1000),
+                               line(twoshot, simple, 13, 5000), line(tree, simple, 80, 4000)}),
+              ElementsAre(Preference{0, oneshot, simple}, Preference{10'000, twoshot, simple},
+                          Preference{570'000, ring, simple}));
 }
 
 TEST(Crossovers, AreNotMadeOfNoise) {
-  Curve rival = line(tree, bulk, 11, 1000);
+  Curve rival = line(tree, simple, 11, 1000);
   rival.time_us[4096] = 0.97 * (10 + 4.096);
-  EXPECT_THAT(find_crossovers({rival, line(ring, bulk, 10, 1000)}),
-              ElementsAre(Preference{0, ring, bulk}));
+  EXPECT_THAT(find_crossovers({rival, line(ring, simple, 10, 1000)}),
+              ElementsAre(Preference{0, ring, simple}));
 }
 
 TEST(Crossovers, TrustAWinnerOnlyAsFarAsItWasMeasured) {
-  EXPECT_THAT(
-      find_crossovers({line(oneshot, flagged, 1, 1000, 4096), line(oneshot, bulk, 5, 1000)}),
-      ElementsAre(Preference{0, oneshot, flagged}, Preference{4097, oneshot, bulk}));
+  EXPECT_THAT(find_crossovers({line(oneshot, ll, 1, 1000, 4096), line(oneshot, simple, 5, 1000)}),
+              ElementsAre(Preference{0, oneshot, ll}, Preference{4097, oneshot, simple}));
 }
 
 TEST(Takeover, LiesWhereTheRivalPassesTheBestCurve) {
-  const std::vector kernels{line(oneshot, bulk, 5, 1000), line(ring, bulk, 50, 5000)};
-  EXPECT_EQ(find_takeover(kernels, line({}, bulk, 250, 10'000)), 2'000'000);
-  EXPECT_EQ(find_takeover(kernels, line({}, bulk, 250, 5200)), std::nullopt);
+  const std::vector kernels{line(oneshot, simple, 5, 1000), line(ring, simple, 50, 5000)};
+  EXPECT_EQ(find_takeover(kernels, line({}, simple, 250, 10'000)), 2'000'000);
+  EXPECT_EQ(find_takeover(kernels, line({}, simple, 250, 5200)), std::nullopt);
 }
 
 TEST(Takeover, NeedsALeadThatLastsAndWasMeasured) {
-  const std::vector kernels{line(ring, bulk, 0, 1000)};
-  Curve rival{{}, bulk, {{1 << 20, 100}, {1 << 22, 400}, {1 << 24, 1600}}};
+  const std::vector kernels{line(ring, simple, 0, 1000)};
+  Curve rival{{}, simple, {{1 << 20, 100}, {1 << 22, 400}, {1 << 24, 1600}}};
   EXPECT_EQ(find_takeover(kernels, rival), 1 << 20);
   rival.time_us[1 << 24] = 20'000;
   EXPECT_EQ(find_takeover(kernels, rival), std::nullopt);

@@ -62,7 +62,7 @@ class Board(DoctorTest):
         self.expect("p2p-route", "ok", "The driver lists a peer link")
 
     def test_a_switch_alone_does_not_promise_a_route(self):
-        self.use(machines.switch_box)
+        self.use(machines.switch_server)
         cpuinfo = self.root / "proc/cpuinfo"
         cpuinfo.write_text(cpuinfo.read_text().replace("AuthenticAMD", "GenuineIntel"))
         self.doctor(rig="p2p:3", HIP_VISIBLE_DEVICES="1,2")
@@ -100,7 +100,7 @@ class Board(DoctorTest):
         self.expect("p2p-kernel", "warning", "CONFIG_HSA_AMD_P2P")
 
     def test_acs(self):
-        self.use(machines.switch_box)
+        self.use(machines.switch_server)
         cards = {"rig": "p2p:3", "HIP_VISIBLE_DEVICES": "1,2"}
         self.doctor(**cards)
         self.expect("acs", "unknown", "Only root", "0000:04:00.0")

@@ -168,14 +168,14 @@ class Software(DoctorTest):
             self.doctor(RISER_TRANSPORT=transport)
             self.expect("variables", "warning", "network's way", "RISER_TRANSPORT")
         self.expect("rdma", "error", "no port is active")
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         self.doctor(RISER_TRANSPORT="verbs")
         self.assertNotIn("error", self.statuses("rdma"))
 
 
 class Network(DoctorTest):
     def test_ports(self):
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         adapter = self.root / "sys/class/infiniband/mlx5_0"
         self.machine.write(adapter / "ports/2", state="1: DOWN")
         self.machine.write(adapter / "ports/3")
@@ -185,7 +185,7 @@ class Network(DoctorTest):
         self.expect("rdma", "unknown", "cannot be read", "mlx5_0 port 3")
 
     def test_a_container_without_the_device_or_the_library(self):
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         self.machine.write("sys/class/infiniband_verbs/uverbs0", ibdev="mlx5_0")
         self.doctor(**self.without_library("libibverbs"))
         self.expect("rdma", "note", "cannot open /dev/infiniband/uverbs0", "mlx5_0")
@@ -201,7 +201,7 @@ class Network(DoctorTest):
 
         self.doctor(prepare=limit)
         self.expect("memlock", "ok", "only to RDMA")
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         for uid_map, capabilities, status in (
             ("0 0 4294967295", "00000000a80425fb", "warning"),
             ("0 0 4294967295", "00000000a80465fb", "ok"),
@@ -212,7 +212,7 @@ class Network(DoctorTest):
             self.expect("memlock", status, "64 KiB")
 
     def test_a_memlock_that_is_ample_or_cannot_be_read(self):
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         for answer, status, words in (
             ("limit->rlim_cur = RLIM_INFINITY; return 0;", "ok", "unlimited"),
@@ -241,7 +241,7 @@ class Reports(DoctorTest):
         self.assertIn("0 errors, 1 warning, 0 unknown", text)
 
     def test_a_report_is_anonymous_and_replays(self):
-        self.use(machines.epyc_box)
+        self.use(machines.epyc_server)
         self.doctor("--report", "report.json", rig="one-way-p2p:6")
         text = (self.scratch / "report.json").read_text()
         for secret in ("secret", "8675309", "b8599f03", "b859:9f03", str(self.scratch)):

@@ -151,7 +151,7 @@ def intel_desktop(root):
     return machine
 
 
-def epyc_box(root):
+def epyc_server(root):
     """Six cards over four NUMA nodes, of which node 1 has no memory; two NICs and a BMC."""
     machine = Machine(root, ZEN, "AMD EPYC 7443P", memory=(32, 0, 32, 32))
     for card, node in enumerate((3, 3, 1, 2, 0, 0)):
@@ -186,7 +186,7 @@ def passthrough_vm(root):
     return machine
 
 
-def switch_box(root):
+def switch_server(root):
     """Two cards under one switch, with a x16 uplink."""
     machine = Machine(root, ZEN, "AMD Ryzen 9 7950X")
     machine.bridge("00:01.1", (AMD, 0x14DB), 0x03, 0x0B, (16, 16))

@@ -80,8 +80,8 @@ class SyntheticMachines(TopoTest):
         gpus = self.again()["gpus"]
         self.assertEqual(column(gpus[2:], "under"), [["0000:80", "0000:80:1b.4"]] * 2)
 
-    def test_epyc_box(self):
-        topo = self.on(machines.epyc_box)
+    def test_epyc_server(self):
+        topo = self.on(machines.epyc_server)
         self.assertEqual(column(topo["numa_nodes"], "has_memory"), [True, False, True, True])
         self.assertEqual(column(topo["gpus"], "numa"), [3, 3, 0, 2, 0, 0])
         self.assertEqual(buses(topo["ring"]), "13 17 0b 0f 03 07")
@@ -119,7 +119,7 @@ class SyntheticMachines(TopoTest):
         self.assertIn("assumed", topo["links"][0]["reason"])
 
     def test_the_runtime_has_the_last_word(self):
-        topo = self.on(machines.epyc_box, **virtual("no-p2p:3"))
+        topo = self.on(machines.epyc_server, **virtual("no-p2p:3"))
         self.assertEqual(buses(topo["ring"]), "0b 03 07")
         self.assertEqual(
             column(topo["unused"], "reason").count("the HIP runtime does not show it"), 3
@@ -146,7 +146,7 @@ class SyntheticMachines(TopoTest):
         self.assertEqual([gpu["link"]["width"] for gpu in topo["gpus"]], [8, 16])
 
     def test_settings_apply(self):
-        self.on(machines.switch_box)
+        self.on(machines.switch_server)
         self.assertEqual(self.again(NCCL_P2P_LEVEL="PIX")["links"][0]["transport"], "p2p")
         self.assertEqual(self.again(NCCL_P2P_DISABLE=1)["links"][0]["transport"], "host")
         self.on(machines.two_slots)
@@ -178,7 +178,7 @@ class Files(TopoTest):
         wide = self.topo("--input", SAMPLE, NCCL_P2P_LEVEL="SYS")
         self.assertEqual(set(column(wide["links"], "transport")), {"p2p"})
 
-    def test_a_forced_network_transport_puts_each_card_in_a_box_of_its_own(self):
+    def test_a_forced_network_transport_puts_each_card_in_a_node_of_its_own(self):
         for transport in ("tcp", "verbs"):
             topo = self.topo("--input", SAMPLE, RISER_TRANSPORT=transport)
             self.assertEqual(set(column(topo["links"], "transport")), {transport})
@@ -293,7 +293,7 @@ class Files(TopoTest):
         self.assertIn("NCCL_TOPO_DUMP_FILE: cannot write", run("absent/dump").stderr)
 
     def test_a_copy_of_the_drivers_folder(self):
-        machine = machines.epyc_box(self.scratch / "box")
+        machine = machines.epyc_server(self.scratch / "server")
         topo = self.topo("--input", (machine.root / machines.KFD).parent)
         self.assertEqual(buses(topo["ring"]), "13 17 0b 0f 03 07")
 

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "collectives/double_tree.hpp"
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 
 namespace riser {
 namespace {
@@ -45,16 +45,16 @@ TEST(DoubleBinaryTree, HangsFromAnyRoot) {
   }
 }
 
-Repertoire on_cards(int ranks, bool through_host, const Settings& settings = {}) {
+AlgorithmSelector on_cards(int ranks, bool through_host, const Settings& settings = {}) {
   return {{plain_ring(ranks), true, through_host}, 0, settings};
 }
 
-Algorithm for_all_reduce(const Repertoire& repertoire, std::uint64_t bytes) {
-  return repertoire.choose(Collective::all_reduce, bytes, 0).algorithm;
+Algorithm for_all_reduce(const AlgorithmSelector& selector, std::uint64_t bytes) {
+  return selector.choose(Collective::all_reduce, bytes, 0).algorithm;
 }
 
-TEST(Repertoire, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
-  const Repertoire eight = on_cards(8, false);
+TEST(AlgorithmSelector, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
+  const AlgorithmSelector eight = on_cards(8, false);
   EXPECT_EQ(for_all_reduce(eight, 1000), Algorithm::oneshot);
   EXPECT_EQ(for_all_reduce(eight, 1 << 20), Algorithm::twoshot);
   EXPECT_EQ(for_all_reduce(eight, 1 << 26), Algorithm::ring);
@@ -67,49 +67,48 @@ TEST(Repertoire, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
   EXPECT_EQ(on_cards(9, false).choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
 }
 
-TEST(Repertoire, FlagsEveryWordOnlyOfSmallMessagesOnCards) {
-  const auto protocol = [](const Repertoire& repertoire, std::uint64_t bytes) {
-    return repertoire.choose(Collective::all_reduce, bytes, 0).protocol;
+TEST(AlgorithmSelector, FlagsEveryWordOnlyOfSmallMessagesOnCards) {
+  const auto protocol = [](const AlgorithmSelector& selector, std::uint64_t bytes) {
+    return selector.choose(Collective::all_reduce, bytes, 0).protocol;
   };
   for (const int cards : {2, 4, 8}) {
     for (const std::uint64_t bytes : {1000, 16 << 10, 100'000})
-      EXPECT_EQ(protocol(on_cards(cards, false), bytes), Protocol::flagged)
-          << cards << ' ' << bytes;
-    EXPECT_EQ(protocol(on_cards(cards, false), 300'000), Protocol::bulk) << cards;
+      EXPECT_EQ(protocol(on_cards(cards, false), bytes), Protocol::ll) << cards << ' ' << bytes;
+    EXPECT_EQ(protocol(on_cards(cards, false), 300'000), Protocol::simple) << cards;
   }
   // Many hops make them worth their bytes for longer.
-  EXPECT_EQ(protocol(on_cards(16, false), kMaxFlaggedBytes / 2), Protocol::flagged);
-  EXPECT_EQ(protocol(on_cards(16, false), kMaxFlaggedBytes + 1), Protocol::bulk);
-  EXPECT_EQ(protocol({{plain_ring(2), false, true}, 0, {}}, 8), Protocol::bulk);
+  EXPECT_EQ(protocol(on_cards(16, false), kMaxLLBytes / 2), Protocol::ll);
+  EXPECT_EQ(protocol(on_cards(16, false), kMaxLLBytes + 1), Protocol::simple);
+  EXPECT_EQ(protocol({{plain_ring(2), false, true}, 0, {}}, 8), Protocol::simple);
 }
 
-TEST(Repertoire, TellsItsChoiceAtEverySize) {
-  Repertoire repertoire = on_cards(8, false);
-  repertoire.prefer({{Collective::broadcast,
-                      {{0, Algorithm::tree},
-                       {1000, Algorithm::twoshot},
-                       {1001, Algorithm::tree},
-                       {70'000, Algorithm::ring, Protocol::flagged}}}});
-  EXPECT_EQ(repertoire.choose(Collective::broadcast, 999, 0).algorithm, Algorithm::tree);
-  EXPECT_EQ(repertoire.choose(Collective::broadcast, 1000, 0).algorithm, Algorithm::oneshot);
-  EXPECT_EQ(repertoire.choose(Collective::broadcast, 1 << 30, 0).protocol, Protocol::flagged);
-  const Preferences choices = repertoire.choices_by_size();
+TEST(AlgorithmSelector, TellsItsChoiceAtEverySize) {
+  AlgorithmSelector selector = on_cards(8, false);
+  selector.prefer({{Collective::broadcast,
+                    {{0, Algorithm::tree},
+                     {1000, Algorithm::twoshot},
+                     {1001, Algorithm::tree},
+                     {70'000, Algorithm::ring, Protocol::ll}}}});
+  EXPECT_EQ(selector.choose(Collective::broadcast, 999, 0).algorithm, Algorithm::tree);
+  EXPECT_EQ(selector.choose(Collective::broadcast, 1000, 0).algorithm, Algorithm::oneshot);
+  EXPECT_EQ(selector.choose(Collective::broadcast, 1 << 30, 0).protocol, Protocol::ll);
+  const Preferences choices = selector.choices_by_size();
   EXPECT_EQ(choices.size(), 8);
   for (const auto& [collective, ranges] : choices) {
     for (std::uint64_t bytes = 0; bytes < 1 << 30; bytes += 1 + bytes / 20'000) {
       const Preference& told =
           std::ranges::upper_bound(ranges, bytes, {}, &Preference::from_bytes)[-1];
-      const Repertoire::Choice made = repertoire.choose(collective, bytes, 0);
+      const AlgorithmSelector::Choice made = selector.choose(collective, bytes, 0);
       ASSERT_TRUE(told.algorithm == made.algorithm && told.protocol == made.protocol)
           << name_of(collective) << " of " << bytes;
     }
   }
 }
 
-TEST(Repertoire, ObeysAForcedAlgorithmWhereTheCollectiveHasIt) {
+TEST(AlgorithmSelector, ObeysAForcedAlgorithmWhereTheCollectiveHasIt) {
   Settings settings;
   settings.algorithm = Algorithm::twoshot;
-  const Repertoire forced = on_cards(8, false, settings);
+  const AlgorithmSelector forced = on_cards(8, false, settings);
   EXPECT_EQ(for_all_reduce(forced, 1 << 26), Algorithm::twoshot);
   EXPECT_EQ(forced.choose(Collective::broadcast, 1 << 26, 0).algorithm, Algorithm::ring);
 }

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "collectives/double_tree.hpp"
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "comm/routing.hpp"
 #include "tests/plan/proof.hpp"
 #include "tests/topology/random_machine.hpp"
@@ -54,15 +54,15 @@ std::vector<Ring> machines() {
 
 TEST(Hierarchy, EveryPlanIsProved) {
   for (const Ring& ring : machines()) {
-    for (const Recipe& recipe : all_recipes()) {
+    for (const AlgorithmEntry& entry : all_algorithms()) {
       const bool has_tree =
-          recipe.algorithm == Algorithm::tree || recipe.algorithm == Algorithm::twoshot;
-      if (!has_tree || ring.size() > recipe.max_ranks) continue;
-      ASSERT_TRUE(test::holds_for_every_root(recipe, {ring}));
+          entry.algorithm == Algorithm::tree || entry.algorithm == Algorithm::twoshot;
+      if (!has_tree || ring.size() > entry.max_ranks) continue;
+      ASSERT_TRUE(test::holds_for_every_root(entry, {ring}));
     }
   }
-  for (const Recipe& recipe : tree_recipes())
-    EXPECT_TRUE(test::holds(recipe, {halved_again_and_again(8)}, 255));
+  for (const AlgorithmEntry& entry : tree_algorithms())
+    EXPECT_TRUE(test::holds(entry, {halved_again_and_again(8)}, 255));
 }
 
 TEST(Hierarchy, TheRanksUnderEachPartAreOneSubtree) {
@@ -86,9 +86,8 @@ TEST(Hierarchy, TheRanksUnderEachPartAreOneSubtree) {
 std::map<std::pair<int, int>, double> traffic_of(const Ring& ring, bool through_host) {
   std::map<std::pair<int, int>, double> traffic;
   for (int rank = 0; rank < ring.size(); ++rank) {
-    const Repertoire repertoire({ring, true, through_host}, rank, {});
-    const Plan& plan =
-        repertoire.plans()[repertoire.choose(Collective::all_reduce, 4 << 20, 0).plan];
+    const AlgorithmSelector selector({ring, true, through_host}, rank, {});
+    const Plan& plan = selector.plans()[selector.choose(Collective::all_reduce, 4 << 20, 0).plan];
     for (const Step& step : plan.steps) {
       for (const Operand& target : step.targets) {
         for (const int reader : target ? readers_of(*target, ring) : std::vector<int>())

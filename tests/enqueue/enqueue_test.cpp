@@ -185,13 +185,13 @@ TEST(Enqueue, ACallGetsWorkgroupsByItsSizeUpToTheCountOfProcessors) {
             << static_cast<int>(kind) << ' ' << bytes;
       };
       for (int kind = 0; kind < static_cast<int>(Kind::shift); ++kind) {
-        for (const std::size_t bytes : {4U, kFlaggedChunkBytes})
+        for (const std::size_t bytes : {4U, kLLChunkBytes})
           expect_groups(static_cast<Kind>(kind), bytes, 1);
       }
       expect_groups(Kind::all_reduce, 4 << 10, 3);
       expect_groups(Kind::all_reduce, 16 << 10, 10);
-      expect_groups(Kind::all_reduce, 56 << 10, processors == 14 ? 11 : kMaxLanes);
-      expect_groups(Kind::all_reduce, 128 << 10, kBulkLanes);
+      expect_groups(Kind::all_reduce, 56 << 10, processors == 14 ? 11 : kMaxChannels);
+      expect_groups(Kind::all_reduce, 128 << 10, kSimpleChannels);
     });
   }
 }
@@ -202,7 +202,7 @@ std::vector<int> destinations_of(const Work& work) {
   for (const BoundStep& step : from_card(work.steps + work.job.first_step, work.job.step_count)) {
     for (std::uint32_t i = 0; i < step.target_count; ++i) {
       if (!is_queue(step.targets[i])) continue;
-      const auto end = from_card(work.ends + step.targets[i], 1).front().bulk[0];
+      const auto end = from_card(work.ends + step.targets[i], 1).front().simple[0];
       hip::PointerAttributes attributes{};
       EXPECT_HIP(hipPointerGetAttributes(&attributes, end.slots));
       cards.push_back(attributes.device);

@@ -126,7 +126,7 @@ TEST_P(Killing, ReachesIdleRanksTheLogAndANullCommunicator) {
 TEST_P(Killing, LetsTheSurvivorsShrinkAndGoOn) {
   for (const int blocking : {1, 0}) {
     const Rendezvous all_ready;
-    int victim = blocking;  // Rank 0 is also the relay of the control channel.
+    int victim = blocking;  // Rank 0 is also the relay of the bootstrap.
     EXPECT_TRUE(unjoined_ranks_pass(cluster(3), [&](TestRank& self, const ncclUniqueId& id) {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = blocking;

@@ -93,7 +93,7 @@ TEST(DeadlockSweep, OfMoreSequencesThanAKernelRunsSideBySideFails) {
   });
 }
 
-TEST(DeadlockSweep, AcrossMachinesFails) {
+TEST(DeadlockSweep, AcrossNodesFails) {
   RISER_NEED_NETWORK();
   run_ranks({"no-p2p", 2, Spread::processes, kDefaults, {0, 1}}, [](TestRank& self) {
     const Communicators two(self, 2);

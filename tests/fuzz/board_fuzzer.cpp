@@ -21,8 +21,8 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t bytes) {
 /// Most of a board is padding, so changes are steered to where they matter.
 void change(FuzzedDataProvider& input, const Board& board) {
   const int rank = input.ConsumeIntegralInRange(0, board.size() - 1);
-  const Channel channel{input.ConsumeIntegralInRange(0U, Channel::count(board.size()) - 1)};
-  ChannelLog& log = *board.journal(rank).log(channel);
+  const OpSequence sequence{input.ConsumeIntegralInRange(0U, OpSequence::count(board.size()) - 1)};
+  SequenceLog& log = *board.journal(rank).log(sequence);
   switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0:
       board.seat(rank).standing = {static_cast<Presence>(input.ConsumeIntegralInRange(0, 10)), 9};
@@ -32,15 +32,15 @@ void change(FuzzedDataProvider& input, const Board& board) {
     case 2:
       return scribble(input, &log, sizeof log);
     default:
-      std::ranges::fill(log.finished_lanes, log.started++);
+      std::ranges::fill(log.finished_channels, log.started++);
       const ccnuma::Tag bits{input.ConsumeIntegral<std::uint64_t>(),
                              input.ConsumeIntegral<std::uint32_t>()};
-      log.recent[log.started % ChannelLog::kRecent] =
+      log.recent[log.started % SequenceLog::kRecent] =
           numbered(Signature::unpack(bits).pack(), log.started);
   }
 }
 
-/// Letters from another machine: what this board would say of the last rank, damaged and sent back.
+/// Letters from another node: what this board would say of the last rank, damaged and sent back.
 void hear_letters(FuzzedDataProvider& input, const Board& board) {
   Roster roster;
   for (int rank = 0; rank < board.size(); ++rank) roster.add(rank, 1);

@@ -70,13 +70,13 @@ void read_greetings(FuzzedDataProvider& input) {
   }
 }
 
-/// Two callers on other machines, which greet properly or nearly so, and then say anything.
+/// Two callers on other nodes, which greet properly or nearly so, and then say anything.
 void read_remote_callers(FuzzedDataProvider& input) {
   Enrolment enrolment(kId);
   std::vector<Descriptor> callers;
   for (int rank = 0; rank < 2; ++rank) {
     Greeting greeting = Greeting::to(kId, rank, 2, rank);
-    greeting.machine = input.ConsumeIntegralInRange(0, 2);
+    greeting.node = input.ConsumeIntegralInRange(0, 2);
     std::string bytes(reinterpret_cast<const char*>(&greeting), sizeof greeting);
     if (input.ConsumeBool())
       bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
@@ -98,7 +98,7 @@ void read_roster(FuzzedDataProvider& input) {
   const Roster roster = Roster::read(reader, size);
   LetterWriter again;
   roster.write(again);
-  if (!bytes.starts_with(again.bytes()) || roster.machine_of(0) != 0) std::abort();
+  if (!bytes.starts_with(again.bytes()) || roster.node_of(0) != 0) std::abort();
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::memcpy(given.data(), &config, std::min(given.size(), sizeof config));
   try {
     const auto read = riser::nccl::Config::read(reinterpret_cast<ncclConfig_t*>(given.data()));
-    if (read.max_lanes.value_or(1) < 1 || !name.starts_with(read.name)) std::abort();
+    if (read.max_channels.value_or(1) < 1 || !name.starts_with(read.name)) std::abort();
   } catch (const riser::Error& error) {
     if (!std::string_view(error.what()).starts_with("config")) std::abort();
   }

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "cli/topo/chart.hpp"
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "riser/error.hpp"
 #include "topology/report.hpp"
 #include "topology/stored.hpp"
@@ -53,9 +53,9 @@ void read_one(FuzzedDataProvider& input) try {
     return;
   }
   const Preferences preferences = parse_profile(edited(profile, input), "it").preferences;
-  Repertoire repertoire({Ring({0, 1}), true, false}, 0, {});
-  repertoire.prefer(preferences);
-  if (repertoire.choices_by_size().empty()) std::abort();
+  AlgorithmSelector selector({Ring({0, 1}), true, false}, 0, {});
+  selector.prefer(preferences);
+  if (selector.choices_by_size().empty()) std::abort();
 } catch (const Error& error) {
   if (!std::string_view(error.what()).starts_with("it ")) std::abort();
 }

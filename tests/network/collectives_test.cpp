@@ -16,14 +16,14 @@
 namespace riser::test {
 namespace {
 
-Cluster in_boxes(const std::string& rig, const std::vector<int>& boxes, Environment extra = {},
+Cluster in_nodes(const std::string& rig, const std::vector<int>& nodes, Environment extra = {},
                  Addressing addressing = Addressing::ipv4) {
-  return {rig,       static_cast<int>(boxes.size()), Spread::processes, std::move(extra), boxes,
+  return {rig,       static_cast<int>(nodes.size()), Spread::processes, std::move(extra), nodes,
           addressing};
 }
 
-std::vector<int> even_boxes(int boxes, int ranks_each) {
-  std::vector<int> placement(static_cast<std::size_t>(boxes) * ranks_each);
+std::vector<int> even_nodes(int nodes, int ranks_each) {
+  std::vector<int> placement(static_cast<std::size_t>(nodes) * ranks_each);
   for (int rank = 0; rank < std::ssize(placement); ++rank) placement[rank] = rank / ranks_each;
   return placement;
 }
@@ -39,12 +39,12 @@ void check_every_kind(const TestRank& self, std::size_t count) {
 
 void barrier(const TestRank& self) { check(self, {.kind = Kind::all_reduce, .count = 1}); }
 
-class AcrossBoxes : public testing::Test {
+class AcrossNodes : public testing::Test {
  protected:
   void SetUp() override { RISER_NEED_NETWORK(); }
 };
 
-class Placements : public AcrossBoxes, public testing::WithParamInterface<Cluster> {};
+class Placements : public AcrossNodes, public testing::WithParamInterface<Cluster> {};
 
 TEST_P(Placements, GiveRightResults) {
   const std::uint64_t seed = seed_of_this_test();
@@ -59,43 +59,43 @@ TEST_P(Placements, GiveRightResults) {
 
 INSTANTIATE_TEST_SUITE_P(
     All, Placements,
-    testing::Values(in_boxes(kHostRanks, {0, 1}), in_boxes(kHostRanks, {0, 0, 1, 1}),
-                    in_boxes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}),
-                    in_boxes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}, {{"RISER_ALGO", "ring"}}),
-                    in_boxes(kHostRanks, {0, 1, 2, 3, 4, 1}, {{"RISER_ALGO", "tree"}}),
-                    in_boxes(kHostRanks, {0, 1, 1}, {}, Addressing::ipv6),
-                    in_boxes(kHostRanks, {0, 1, 2}, {}, Addressing::misleading),
-                    in_boxes("p2p", {0, 1}), in_boxes("p2p", {0, 1, 0, 1}),
-                    in_boxes("no-p2p", {0, 0, 1}, {}, Addressing::ipv6),
-                    in_boxes("stale-p2p", {0, 1, 1, 2}, {{"NCCL_DEBUG", "none"}})),
+    testing::Values(in_nodes(kHostRanks, {0, 1}), in_nodes(kHostRanks, {0, 0, 1, 1}),
+                    in_nodes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}),
+                    in_nodes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}, {{"RISER_ALGO", "ring"}}),
+                    in_nodes(kHostRanks, {0, 1, 2, 3, 4, 1}, {{"RISER_ALGO", "tree"}}),
+                    in_nodes(kHostRanks, {0, 1, 1}, {}, Addressing::ipv6),
+                    in_nodes(kHostRanks, {0, 1, 2}, {}, Addressing::misleading),
+                    in_nodes("p2p", {0, 1}), in_nodes("p2p", {0, 1, 0, 1}),
+                    in_nodes("no-p2p", {0, 0, 1}, {}, Addressing::ipv6),
+                    in_nodes("stale-p2p", {0, 1, 1, 2}, {{"NCCL_DEBUG", "none"}})),
     [](const auto& test) {
       return testing::PrintToString(test.param) + "_" + std::to_string(test.index);
     });
 
-using AcrossBoxesSweep = AcrossBoxes;
+using AcrossNodesSweep = AcrossNodes;
 
-TEST_F(AcrossBoxesSweep, SixtyFourRanksInEightBoxesGiveRightResults) {
-  run_ranks(in_boxes(kHostRanks, even_boxes(8, 8)), [](TestRank& self) {
+TEST_F(AcrossNodesSweep, SixtyFourRanksInEightNodesGiveRightResults) {
+  run_ranks(in_nodes(kHostRanks, even_nodes(8, 8)), [](TestRank& self) {
     check_every_kind(self, 5);
     check(self, {.kind = Kind::all_reduce, .count = 20'001, .type = ncclFloat, .op = ncclAvg});
   });
 }
 
-TEST_F(AcrossBoxesSweep, EachBoxSendsItsShareOfALargeAllReduce) {
+TEST_F(AcrossNodesSweep, EachNodeSendsItsShareOfALargeAllReduce) {
   constexpr std::size_t kCount = 4 << 20;
   for (const std::vector<int>& placement :
-       {even_boxes(2, 2), even_boxes(4, 2), std::vector{0, 1, 2, 0, 1, 0}}) {
-    run_ranks(in_boxes(kHostRanks, placement), [&](TestRank& self) {
+       {even_nodes(2, 2), even_nodes(4, 2), std::vector{0, 1, 2, 0, 1, 0}}) {
+    run_ranks(in_nodes(kHostRanks, placement), [&](TestRank& self) {
       std::vector<int> data(kCount, self.rank);
-      const std::uint64_t before = self.network->sent_bytes(self.box);
+      const std::uint64_t before = self.network->sent_bytes(self.node);
       barrier(self);
       EXPECT_NCCL(
           ncclAllReduce(data.data(), data.data(), kCount, ncclInt32, ncclSum, self.comm, nullptr));
       barrier(self);
-      const auto sent = static_cast<double>(self.network->sent_bytes(self.box) - before);
-      const double boxes = std::ranges::max(placement) + 1;
-      const double share = 2 * (boxes - 1) / boxes * kCount * sizeof(int);
-      EXPECT_NEAR(sent / share, 1, 0.03) << "box " << self.box << " of " << boxes;
+      const auto sent = static_cast<double>(self.network->sent_bytes(self.node) - before);
+      const double nodes = std::ranges::max(placement) + 1;
+      const double share = 2 * (nodes - 1) / nodes * kCount * sizeof(int);
+      EXPECT_NEAR(sent / share, 1, 0.03) << "node " << self.node << " of " << nodes;
       EXPECT_EQ(std::ranges::count(data, self.size * (self.size - 1) / 2), kCount);
     });
   }
@@ -107,7 +107,7 @@ struct Footprint {
 
   static Footprint of_this_process() {
     Footprint own{0, 0};
-    // The test's own network has left every rank a descriptor for each box.
+    // The test's own network has left every rank a descriptor for each node.
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       std::error_code closed;
       if (!read_symlink(entry, closed).string().starts_with("net:")) ++own.descriptors;
@@ -123,9 +123,9 @@ struct Footprint {
 };
 
 /// The most that any rank holds, after every collective but those between all pairs.
-Footprint footprint_among(int boxes) {
+Footprint footprint_among(int nodes) {
   const auto all = shared_with_children<std::array<Footprint, 64>>();
-  run_ranks(in_boxes(kHostRanks, even_boxes(boxes, 1)), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, even_nodes(nodes, 1)), [&](TestRank& self) {
     for (const Kind kind : {Kind::all_reduce, Kind::broadcast, Kind::gather, Kind::reduce,
                             Kind::all_gather, Kind::reduce_scatter, Kind::scatter}) {
       check(self, {.kind = kind, .count = 7, .root = self.size / 3});
@@ -137,18 +137,18 @@ Footprint footprint_among(int boxes) {
           std::ranges::max(*all, {}, &Footprint::window_bytes).window_bytes};
 }
 
-TEST_F(AcrossBoxesSweep, ConnectionsAndQueuesDoNotGrowWithTheJob) {
+TEST_F(AcrossNodesSweep, ConnectionsAndQueuesDoNotGrowWithTheJob) {
   const Footprint small = footprint_among(16);
   const Footprint large = footprint_among(48);
   EXPECT_GT(small.window_bytes, 0);
   EXPECT_LE(large.window_bytes, small.window_bytes);
-  // Which rank has the most neighbours in the control channel too is a matter of chance.
+  // Which rank has the most neighbours in the bootstrap too is a matter of chance.
   EXPECT_LE(large.descriptors, small.descriptors + 3);
 }
 
-TEST_F(AcrossBoxesSweep, PacketLossGivesRightResults) {
-  run_ranks(in_boxes(kHostRanks, {0, 1, 1, 2}), [](TestRank& self) {
-    if (self.rank == 1) self.network->lose(self.box, 0.05);
+TEST_F(AcrossNodesSweep, PacketLossGivesRightResults) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 1, 2}), [](TestRank& self) {
+    if (self.rank == 1) self.network->lose(self.node, 0.05);
     barrier(self);
     check_every_kind(self, 3000);
   });
@@ -171,8 +171,8 @@ void replay_with_pauses(const TestRank& self, const std::vector<Case>& cases) {
   EXPECT_HIP(hipGraphExecDestroy(graph));
 }
 
-TEST_F(AcrossBoxes, PairsThatFirstAppearUnderCaptureAreConnectedForReplay) {
-  run_ranks(in_boxes("p2p", {0, 0, 1, 1}), [](TestRank& self) {
+TEST_F(AcrossNodes, PairsThatFirstAppearUnderCaptureAreConnectedForReplay) {
+  run_ranks(in_nodes("p2p", {0, 0, 1, 1}), [](TestRank& self) {
     replay_with_pauses(self, {{.kind = Kind::shift, .count = 9000, .root = 1},
                               {.kind = Kind::all_reduce, .count = 500},
                               {.kind = Kind::shift, .count = 2, .root = 2},
@@ -180,8 +180,8 @@ TEST_F(AcrossBoxes, PairsThatFirstAppearUnderCaptureAreConnectedForReplay) {
   });
 }
 
-TEST_F(AcrossBoxesSweep, ACardsPoolGrowsUnderCaptureWhenItsPeersOutnumberIt) {
-  run_ranks(in_boxes("no-p2p", even_boxes(12, 1)), [](TestRank& self) {
+TEST_F(AcrossNodesSweep, ACardsPoolGrowsUnderCaptureWhenItsPeersOutnumberIt) {
+  run_ranks(in_nodes("no-p2p", even_nodes(12, 1)), [](TestRank& self) {
     std::vector<Case> cases{{.kind = Kind::all_to_all, .count = 3}};
     for (int shift = 1; shift < self.size; ++shift)
       cases.push_back({.kind = Kind::shift, .count = 3, .root = shift});
@@ -191,10 +191,10 @@ TEST_F(AcrossBoxesSweep, ACardsPoolGrowsUnderCaptureWhenItsPeersOutnumberIt) {
 
 void send_and_leave(const char* rig, ncclResult_t (*leave)(ncclComm_t)) {
   const auto has_left = shared_with_children<std::atomic<bool>>();
-  run_ranks(in_boxes(rig, {0, 1}), [&](TestRank& self) {
+  run_ranks(in_nodes(rig, {0, 1}), [&](TestRank& self) {
     const Bytes message(5000, std::byte{7});
     const Buffer buffer(self, self.rank == 0 ? message : Bytes(message.size()));
-    // An abort waits only a moment, which a loaded machine may need to open the queue.
+    // An abort waits only a moment, which a loaded node may need to open the queue.
     if (leave == ncclCommAbort) check(self, {.kind = Kind::shift, .count = 1, .root = 1});
     if (self.rank == 0) {
       EXPECT_NCCL(ncclSend(buffer.data(), message.size(), ncclUint8, 1, self.comm, self.stream));
@@ -210,16 +210,16 @@ void send_and_leave(const char* rig, ncclResult_t (*leave)(ncclComm_t)) {
   });
 }
 
-TEST_F(AcrossBoxes, ASendNeedsNoRecvAndOutlivesItsSender) {
+TEST_F(AcrossNodes, ASendNeedsNoRecvAndOutlivesItsSender) {
   for (const char* rig : {kHostRanks, "p2p"}) {
     send_and_leave(rig, ncclCommDestroy);
     send_and_leave(rig, ncclCommAbort);
   }
 }
 
-TEST_F(AcrossBoxes, AFirstSendToAFrozenRankTimesOutNamingIt) {
+TEST_F(AcrossNodes, AFirstSendToAFrozenRankTimesOutNamingIt) {
   const auto frozen = shared_with_children<std::atomic<int>>();
-  run_ranks(in_boxes(kHostRanks, {0, 1}, {{"RISER_TIMEOUT", "5"}, {"NCCL_DEBUG", "none"}}),
+  run_ranks(in_nodes(kHostRanks, {0, 1}, {{"RISER_TIMEOUT", "5"}, {"NCCL_DEBUG", "none"}}),
             [&](TestRank& self) {
               if (self.rank == 1) {
                 excuse_this_child();
@@ -240,9 +240,9 @@ TEST_F(AcrossBoxes, AFirstSendToAFrozenRankTimesOutNamingIt) {
             });
 }
 
-TEST_F(AcrossBoxes, ALoneCardProvesItsHostMemoryAgainstTheCpu) {
+TEST_F(AcrossNodes, ALoneCardProvesItsHostMemoryAgainstTheCpu) {
   EXPECT_TRUE(unjoined_ranks_pass(
-      in_boxes("stale-host", {0, 1}, {{"RISER_TIMEOUT", "6"}, {"NCCL_DEBUG", "none"}}),
+      in_nodes("stale-host", {0, 1}, {{"RISER_TIMEOUT", "6"}, {"NCCL_DEBUG", "none"}}),
       [](TestRank& self, const ncclUniqueId& id) {
         EXPECT_EQ(ncclCommInitRank(&self.comm, self.size, id, self.rank), ncclSystemError);
         EXPECT_THAT(ncclGetLastError(nullptr),
@@ -250,12 +250,12 @@ TEST_F(AcrossBoxes, ALoneCardProvesItsHostMemoryAgainstTheCpu) {
       }));
 }
 
-TEST_F(AcrossBoxes, RegionsAreRefusedWithTheReason) {
-  EXPECT_TRUE(unjoined_ranks_pass(in_boxes(kHostRanks, {0, 1}), [](TestRank& self,
+TEST_F(AcrossNodes, RegionsAreRefusedWithTheReason) {
+  EXPECT_TRUE(unjoined_ranks_pass(in_nodes(kHostRanks, {0, 1}), [](TestRank& self,
                                                                    const ncclUniqueId& id) {
     Communicator communicator(std::bit_cast<UniqueId>(id), self.rank, self.size, Device::host());
     EXPECT_THAT([&] { Region(communicator, {.bytes = 1 << 20}); },
-                testing::ThrowsMessage<Error>(testing::HasSubstr("all its ranks in one box")));
+                testing::ThrowsMessage<Error>(testing::HasSubstr("all its ranks in one node")));
     std::array<int, 1> one{1};
     communicator.all_reduce(one, one);
     EXPECT_EQ(one[0], 2);

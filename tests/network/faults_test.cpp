@@ -1,4 +1,4 @@
-// What goes wrong once a communicator runs over wires, and between machines.
+// What goes wrong once a communicator runs over wires, and between nodes.
 #include <nlohmann/json.hpp>
 
 #include "tests/faults/support.hpp"
@@ -24,10 +24,10 @@ ncclResult_t send_to(const TestRank& self, int peer) {
 
 std::string process_of(int rank) { return rank_name(rank) + ".process [0-9]+. "; }
 
-Cluster in_boxes(const std::string& rig, const std::vector<int>& boxes, Environment extra = {},
+Cluster in_nodes(const std::string& rig, const std::vector<int>& nodes, Environment extra = {},
                  Addressing addressing = Addressing::ipv4) {
   extra.try_emplace("NCCL_DEBUG", "none");
-  return {rig, static_cast<int>(boxes.size()), Spread::processes, extra, boxes, addressing};
+  return {rig, static_cast<int>(nodes.size()), Spread::processes, extra, nodes, addressing};
 }
 
 /// Replaces a rank's communicator by one without these ranks, and checks that.
@@ -41,11 +41,11 @@ void shrink_and_go_on(TestRank& self, std::vector<int> lost) {
   check(self, kAllReduce);
 }
 
-/// Four ranks, every pair of which has a wire, or in boxes of two, one and one.
+/// Four ranks, every pair of which has a wire, or in nodes of two, one and one.
 class WireFaults : public testing::TestWithParam<Cluster> {
  protected:
   void SetUp() override {
-    if (!GetParam().boxes.empty()) RISER_NEED_NETWORK();
+    if (!GetParam().nodes.empty()) RISER_NEED_NETWORK();
   }
 };
 
@@ -76,7 +76,7 @@ TEST_P(WireFaults, AMismatchIsSpelledOutOnEveryRank) {
   });
 }
 
-/// In boxes, rank 0 speaks for its machine and has a successor, and rank 2 has neither.
+/// In nodes, rank 0 speaks for its node and has a successor, and rank 2 has neither.
 TEST_P(WireFaults, AKilledRankIsNamedByAllAndTheRestShrink) {
   for (const int victim : {0, 2}) {
     const Rendezvous ready;
@@ -153,7 +153,7 @@ std::vector<Cluster> wirings() {
       all.push_back(
           {rig, 4, Spread::processes, {{"RISER_TRANSPORT", "verbs"}, {"NCCL_DEBUG", "none"}}});
     } else {
-      all.push_back(in_boxes(rig, {0, 0, 1, 2}));
+      all.push_back(in_nodes(rig, {0, 0, 1, 2}));
     }
   }
   return all;
@@ -162,21 +162,21 @@ std::vector<Cluster> wirings() {
 INSTANTIATE_TEST_SUITE_P(All, WireFaults, testing::ValuesIn(wirings()),
                          testing::PrintToStringParamName());
 
-class MachineFaults : public testing::Test {
+class NodeFaults : public testing::Test {
  protected:
   void SetUp() override { RISER_NEED_NETWORK(); }
 };
 
 /// These wait for seconds.
-using MachineFaultsSweep = MachineFaults;
+using NodeFaultsSweep = NodeFaults;
 
-TEST_F(MachineFaults, AWholeMachineThatIsKilledIsNamedDespiteMisleadingAddresses) {
+TEST_F(NodeFaults, AWholeNodeThatIsKilledIsNamedDespiteMisleadingAddresses) {
   const Rendezvous ready;
   const Rendezvous noticed;
-  run_ranks(in_boxes(kHostRanks, {0, 1, 0, 2}, {}, Addressing::misleading), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 0, 2}, {}, Addressing::misleading), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
-    if (self.box == 0) return end_by(SIGKILL);
+    if (self.node == 0) return end_by(SIGKILL);
     expect_prompt(eventual_error_of(self.comm), ncclRemoteError,
                   ContainsRegex("rank [02] .process [0-9]+. (has exited or )?was killed"));
     noticed.pass(2);
@@ -185,11 +185,11 @@ TEST_F(MachineFaults, AWholeMachineThatIsKilledIsNamedDespiteMisleadingAddresses
 }
 
 /// The two that stay are no neighbours, and each of the others leaves as its own neighbours do.
-TEST_F(MachineFaults, MachinesThatLeaveTogetherAlarmNobodyAndFaultsAreStillFound) {
+TEST_F(NodeFaults, NodesThatLeaveTogetherAlarmNobodyAndFaultsAreStillFound) {
   const Rendezvous ready;
   const Rendezvous left;
   const Rendezvous unharmed;
-  run_ranks(in_boxes(kHostRanks, {0, 0, 1, 2, 3, 4, 5, 5, 6, 7}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 0, 1, 2, 3, 4, 5, 5, 6, 7}), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
     if (self.rank != 3 && self.rank != 8) {
@@ -206,10 +206,10 @@ TEST_F(MachineFaults, MachinesThatLeaveTogetherAlarmNobodyAndFaultsAreStillFound
   });
 }
 
-TEST_F(MachineFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarmsNobody) {
+TEST_F(NodeFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarmsNobody) {
   const Rendezvous ready;
   const auto first = shared_with_children<std::atomic<int>>();
-  run_ranks(in_boxes(kHostRanks, {0, 1, 1}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 1}), [&](TestRank& self) {
     check(self, kAllReduce);
     if (self.rank == 2) *first = getpid();
     ready.pass(self.size);
@@ -225,9 +225,9 @@ TEST_F(MachineFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarm
   });
 }
 
-TEST_F(MachineFaults, NewsGetsPastFrozenMachinesAndFrozenEnvoys) {
+TEST_F(NodeFaults, NewsGetsPastFrozenNodesAndFrozenEnvoys) {
   const Rendezvous ready;
-  run_ranks(in_boxes(kHostRanks, {0, 0, 1, 2, 2, 3}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 0, 1, 2, 2, 3}), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
     if (self.rank != 1 && self.rank != 4) return end_by(SIGSTOP);
@@ -240,10 +240,10 @@ TEST_F(MachineFaults, NewsGetsPastFrozenMachinesAndFrozenEnvoys) {
   });
 }
 
-TEST_F(MachineFaultsSweep, AFrozenMachineIsOnlyATimeoutAndOneThatThawsAccusesNobody) {
+TEST_F(NodeFaultsSweep, AFrozenNodeIsOnlyATimeoutAndOneThatThawsAccusesNobody) {
   const Rendezvous ready;
   const auto frozen = shared_with_children<std::atomic<int>>();
-  run_ranks(in_boxes(kHostRanks, {0, 1, 2}, {{"RISER_TIMEOUT", "10"}}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 2}, {{"RISER_TIMEOUT", "10"}}), [&](TestRank& self) {
     check(self, {Kind::broadcast, 5});
     if (self.rank == 1) *frozen = getpid();
     ready.pass(self.size);
@@ -265,30 +265,30 @@ TEST_F(MachineFaultsSweep, AFrozenMachineIsOnlyATimeoutAndOneThatThawsAccusesNob
   });
 }
 
-TEST_F(MachineFaultsSweep, ACutLinkIsNamedOnBothSidesAndEachShrinks) {
+TEST_F(NodeFaultsSweep, ACutLinkIsNamedOnBothSidesAndEachShrinks) {
   const Rendezvous ready;
   const Rendezvous cut;
   const Rendezvous noticed;
-  run_ranks(in_boxes("p2p", {0, 1, 2, 0}, {}, Addressing::ipv6), [&](TestRank& self) {
+  run_ranks(in_nodes("p2p", {0, 1, 2, 0}, {}, Addressing::ipv6), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
     if (self.rank == 0) self.network->cut(0);
     cut.pass(self.size);
-    const bool apart = self.box == 0;
+    const bool apart = self.node == 0;
     expect_prompt(
         self.rank == 1 ? receive_from(self, 3) : eventual_error_of(self.comm), ncclRemoteError,
         // The rank that receives may hear first from its own connection.
         ContainsRegex(
             std::string(apart ? "rank [12]" : "rank [03]") +
-            (self.rank == 1 ? "" : " .process [0-9]+. cannot be reached: its machine, fd77:")));
+            (self.rank == 1 ? "" : " .process [0-9]+. cannot be reached: its node, fd77:")));
     noticed.pass(self.size);
     shrink_and_go_on(self, apart ? std::vector{1, 2} : std::vector{0, 3});
   });
 }
 
-TEST_F(MachineFaultsSweep, LossAndAShortCutAlarmNobodyAndIdlingIsCheap) {
+TEST_F(NodeFaultsSweep, LossAndAShortCutAlarmNobodyAndIdlingIsCheap) {
   const Rendezvous ready;
-  run_ranks(in_boxes(kHostRanks, {0, 1, 1}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 1}), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
     const double cpu = cpu_seconds();
@@ -309,9 +309,9 @@ TEST_F(MachineFaultsSweep, LossAndAShortCutAlarmNobodyAndIdlingIsCheap) {
   });
 }
 
-TEST_F(MachineFaults, RiserStatusShowsTheRanksOfOtherMachines) {
+TEST_F(NodeFaults, RiserStatusShowsTheRanksOfOtherNodes) {
   const Rendezvous ready;
-  run_ranks(in_boxes(kHostRanks, {0, 1, 2}), [&](TestRank& self) {
+  run_ranks(in_nodes(kHostRanks, {0, 1, 2}), [&](TestRank& self) {
     check(self, kAllReduce);
     if (self.rank != 0) excuse_this_child();
     ready.pass(self.size);

@@ -11,8 +11,8 @@ using Hosts = std::set<std::string>;
 
 const Case kAllReduce{Kind::all_reduce, 100};
 
-Hosts listening_in(const Network& network, int box) {
-  std::istringstream lines(network.run(box, "ss -Hltn | awk '{print $4}'"));
+Hosts listening_in(const Network& network, int node) {
+  std::istringstream lines(network.run(node, "ss -Hltn | awk '{print $4}'"));
   Hosts hosts;
   for (std::string line; lines >> line;) hosts.insert(line.substr(0, line.rfind(':')));
   return hosts;
@@ -63,7 +63,7 @@ TEST_F(Listening, StaysWithinNcclSocketIfname) {
     check(self, kAllReduce);
     ncclUniqueId unused;
     EXPECT_NCCL(ncclGetUniqueId(&unused));
-    EXPECT_EQ(listening_in(*self.network, self.box), Hosts{self.network->address(self.box)});
+    EXPECT_EQ(listening_in(*self.network, self.node), Hosts{self.network->address(self.node)});
     seen.pass(self.size);
   });
 }
@@ -81,12 +81,12 @@ TEST_F(Listening, FollowsASettingThatChangesBetweenTwoIds) {
   });
 }
 
-/// One child of the split has no rank that is its machine's first.
-TEST_F(Listening, RanksOfOneMachineMayEachHaveAnInterface) {
+/// One child of the split has no rank that is its node's first.
+TEST_F(Listening, RanksOfOneNodeMayEachHaveAnInterface) {
   const Network network(2);
-  for (const int box : {0, 1}) {
-    network.run(box,
-                "ip address add 10.78.0." + std::to_string(box + 1) + "/24 dev eth0 label eth0x");
+  for (const int node : {0, 1}) {
+    network.run(node,
+                "ip address add 10.78.0." + std::to_string(node + 1) + "/24 dev eth0 label eth0x");
   }
   const Cluster cluster{kHostRanks, 4, Spread::processes, {{"NCCL_DEBUG", "none"}}};
   const IdSource source({}, &network, 0);

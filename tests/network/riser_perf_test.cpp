@@ -1,4 +1,4 @@
-// riser-perf across boxes, as each launcher starts it.
+// riser-perf across nodes, as each launcher starts it.
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -17,14 +17,14 @@ using testing::ContainsRegex;
 const std::string kPerf =
     std::string("'") + RISER_PERF + "' allreduce -b 8 -e 64K -f 8192 -n 1 -w 0";
 
-/// Starts a process for each of `variables` in its box, and shows `check` what rank 0 printed.
+/// Starts a process for each of `variables` in its node, and shows `check` what rank 0 printed.
 void launch(const Network& network, const Environment& common,
             const std::vector<std::pair<int, std::string>>& variables, const std::string& flags,
             const std::function<void(const std::string&)>& check) {
   EXPECT_TRUE(children_pass(variables.size(), common, [&](int rank) {
-    const auto& [box, own] = variables[rank];
-    network.enter(box);
-    const std::string output = network.run(box, own + " exec " + kPerf + " " + flags);
+    const auto& [node, own] = variables[rank];
+    network.enter(node);
+    const std::string output = network.run(node, own + " exec " + kPerf + " " + flags);
     if (rank == 0) check(output);
   }));
 }
@@ -42,7 +42,7 @@ auto right_over_tcp(int ranks) {
   };
 }
 
-TEST(PerfAcrossBoxes, MeetsBesideTorchrunsStoreAndPicksCardsByLocalRank) {
+TEST(PerfAcrossNodes, MeetsBesideTorchrunsStoreAndPicksCardsByLocalRank) {
   RISER_NEED_NETWORK();
   launch(Network(2, Addressing::ipv6),
          {{"WORLD_SIZE", "3"}, {"MASTER_ADDR", "fd77::1"}, {"MASTER_PORT", "29500"}},
@@ -55,7 +55,7 @@ TEST(PerfAcrossBoxes, MeetsBesideTorchrunsStoreAndPicksCardsByLocalRank) {
          });
 }
 
-TEST(PerfAcrossBoxes, MeetsOnSlurmsFirstNode) {
+TEST(PerfAcrossNodes, MeetsOnSlurmsFirstNode) {
   RISER_NEED_NETWORK();
   launch(Network(3),
          {{"RISER_DEVICE", "host"},
@@ -70,7 +70,7 @@ TEST(PerfAcrossBoxes, MeetsOnSlurmsFirstNode) {
          "--json", right_over_tcp(3));
 }
 
-TEST(PerfAcrossBoxes, PrefersNcclCommId) {
+TEST(PerfAcrossNodes, PrefersNcclCommId) {
   RISER_NEED_NETWORK();
   launch(Network(2, Addressing::misleading),
          {{"RISER_DEVICE", "host"},
@@ -82,27 +82,27 @@ TEST(PerfAcrossBoxes, PrefersNcclCommId) {
 }
 
 // A sweep, since Open MPI's libraries are not made for sanitizers.
-TEST(PerfAcrossBoxesSweep, NeedsNoSettingUnderMpirun) {
+TEST(PerfAcrossNodesSweep, NeedsNoSettingUnderMpirun) {
   RISER_NEED_NETWORK();
   const Network network(3);
   if (network.run(0, "command -v mpirun.openmpi || true").empty()) {
     ASSERT_FALSE(skips_are_failures()) << "Open MPI is not installed";
     GTEST_SKIP() << "Open MPI is not installed";
   }
-  // In place of ssh. Open MPI tells machines apart by their names.
+  // In place of ssh. Open MPI tells nodes apart by their names.
   const std::string folder = testing::TempDir() + "riser-mpirun-" + std::to_string(getpid());
   std::filesystem::create_directory(folder);
   std::ofstream(folder + "/agent")
-      << "#!/bin/sh\ncase $1 in\n  *.2) box=" << network.path(1)
-      << ";;\n  *.3) box=" << network.path(2) << ";;\nesac\nname=box${1##*.}\nshift\n"
-      << "exec nsenter --net=$box unshare --uts sh -c \"hostname $name; $*\"\n";
+      << "#!/bin/sh\ncase $1 in\n  *.2) node=" << network.path(1)
+      << ";;\n  *.3) node=" << network.path(2) << ";;\nesac\nname=node${1##*.}\nshift\n"
+      << "exec nsenter --net=$node unshare --uts sh -c \"hostname $name; $*\"\n";
   std::filesystem::permissions(folder + "/agent", std::filesystem::perms::owner_all);
   in_child({{"RISER_DEVICE", "host"}, {"TMPDIR", folder}}, [&] {
     network.enter(0);
-    // The launcher's own box has no rank.
+    // The launcher's own node has no rank.
     right_over_tcp(3)(network.run(
         0,
-        "unshare --uts sh -c 'hostname box1; exec \"$@\"' - mpirun.openmpi --allow-run-as-root "
+        "unshare --uts sh -c 'hostname node1; exec \"$@\"' - mpirun.openmpi --allow-run-as-root "
         "--timeout 120 --bind-to none --mca rtc ^hwloc --mca plm_rsh_no_tree_spawn 1 "
         "--mca plm_rsh_agent " +
             folder + "/agent -H 10.77.0.2:2,10.77.0.3:1 " + kPerf + " --json"));

@@ -1,4 +1,4 @@
-// Making communicators whose ranks are on several machines.
+// Making communicators whose ranks are on several nodes.
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -14,10 +14,10 @@ using testing::ContainsRegex;
 
 const Case kAllReduce{Kind::all_reduce, 100};
 
-Cluster in_boxes(const std::vector<int>& boxes, Environment extra = {},
+Cluster in_nodes(const std::vector<int>& nodes, Environment extra = {},
                  const std::string& rig = kHostRanks) {
   extra.try_emplace("NCCL_DEBUG", "none");
-  return {rig, static_cast<int>(boxes.size()), Spread::processes, extra, boxes};
+  return {rig, static_cast<int>(nodes.size()), Spread::processes, extra, nodes};
 }
 
 ncclConfig_t non_blocking() {
@@ -36,7 +36,7 @@ void set_variable(const char* name, const std::string& value) {
 }
 
 /// For this process alone, which must have one thread.
-void name_this_machine(const std::string& name, const std::string& address) {
+void name_this_node(const std::string& name, const std::string& address) {
   const std::string hosts = testing::TempDir() + "riser-hosts-" + std::to_string(getpid());
   std::ofstream(hosts) << address << ' ' << name << '\n';
   ASSERT_EQ(unshare(CLONE_NEWNS | CLONE_NEWUTS), 0);
@@ -54,18 +54,18 @@ class Joining : public testing::Test {
   static void run(const Network& network, const Cluster& cluster,
                   const std::function<void(TestRank&)>& body) {
     EXPECT_TRUE(children_pass(cluster.ranks, cluster.environment(), [&](int rank) {
-      network.enter(cluster.boxes[rank]);
+      network.enter(cluster.nodes[rank]);
       TestRank self = take_card(cluster, rank);
-      self.box = cluster.boxes[rank];
+      self.node = cluster.nodes[rank];
       body(self);
       EXPECT_NCCL(ncclCommDestroy(self.comm));
     }));
   }
 
-  /// The last of three callers, each in its own box, joins as `odd_rank` of `odd_size`.
+  /// The last of three callers, each in its own node, joins as `odd_rank` of `odd_size`.
   static void expect_all_fail(int odd_rank, int odd_size, const std::string& text,
                               const Environment& odd_settings = {}) {
-    const Cluster cluster = in_boxes({0, 1, 2});
+    const Cluster cluster = in_nodes({0, 1, 2});
     EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
       const bool odd = self.rank == 2;
       for (const auto& [name, value] : odd ? odd_settings : Environment())
@@ -78,11 +78,11 @@ class Joining : public testing::Test {
   }
 };
 
-TEST_F(Joining, NeedsNoRankOnTheMachineOfTheId) {
+TEST_F(Joining, NeedsNoRankOnTheNodeOfTheId) {
   const Network network(3);
-  for (const std::vector<int>& boxes : {std::vector{1, 2, 1, 2}, {1, 1}, {1, 0, 0}}) {
+  for (const std::vector<int>& nodes : {std::vector{1, 2, 1, 2}, {1, 1}, {1, 0, 0}}) {
     const IdSource source({}, &network, 0);
-    run(network, in_boxes(boxes), [&](TestRank& self) {
+    run(network, in_nodes(nodes), [&](TestRank& self) {
       EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, source.id(), self.rank));
       check(self, kAllReduce);
       ncclComm_t second = nullptr;
@@ -94,13 +94,13 @@ TEST_F(Joining, NeedsNoRankOnTheMachineOfTheId) {
 
 TEST_F(Joining, SplitsAndShrinksWithoutBlocking) {
   for (const char* rig : {kHostRanks, "p2p"}) {
-    const Cluster cluster = in_boxes({0, 1, 0, 2, 0}, {}, rig);
+    const Cluster cluster = in_nodes({0, 1, 0, 2, 0}, {}, rig);
     EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, ncclUniqueId id) {
       ncclConfig_t config = non_blocking();
       EXPECT_EQ(ncclCommInitRankScalable(&self.comm, self.size, self.rank, 1, &id, &config),
                 ncclInProgress);
       await_success(self.comm);
-      // One child is all in a box, and the other has none of it, and its ranks reversed.
+      // One child is all in a node, and the other has none of it, and its ranks reversed.
       TestRank child = self;
       ncclCommSplit(self.comm, self.rank % 2, -self.rank, &child.comm, nullptr);
       await_success(self.comm);
@@ -125,8 +125,8 @@ TEST_F(Joining, MeetsAtNcclCommIdHoweverItIsSpelled) {
   for (const Addressing addressing : {Addressing::ipv4, Addressing::ipv6}) {
     const Network network(2, addressing);
     const std::string loopback = addressing == Addressing::ipv4 ? "127.0.1.1" : "::1";
-    run(network, in_boxes({0, 1, 0, 1}), [&](TestRank& self) {
-      if (self.rank == 0) name_this_machine("node0", loopback);
+    run(network, in_nodes({0, 1, 0, 1}), [&](TestRank& self) {
+      if (self.rank == 0) name_this_node("node0", loopback);
       set_variable("NCCL_COMM_ID", (self.rank == 0 ? "node0" : network.address(0)) + ":29500");
       if (self.rank == 0) std::this_thread::sleep_for(100ms);
       std::array<TestRank, 2> both{self, self};
@@ -143,12 +143,12 @@ TEST_F(Joining, MeetsAtNcclCommIdHoweverItIsSpelled) {
   }
 }
 
-TEST_F(Joining, OnOneMachineIgnoresWhatTheNetworkVariablesHold) {
+TEST_F(Joining, OnOneNodeIgnoresWhatTheNetworkVariablesHold) {
   for (const Environment& junk : std::vector<Environment>{{{"NCCL_SOCKET_IFNAME", "=nothing"}},
                                                           {{"NCCL_SOCKET_FAMILY", "pigeon"}},
                                                           {{"NCCL_COMM_ID", "no port"}},
                                                           {{"NCCL_COMM_ID", "10.77.0.99:1"}}}) {
-    run_ranks(in_boxes({0, 0, 0}, junk), [](TestRank& self) {
+    run_ranks(in_nodes({0, 0, 0}, junk), [](TestRank& self) {
       TestRank child = self;
       EXPECT_NCCL(ncclCommSplit(self.comm, 0, 0, &child.comm, nullptr));
       check(child, kAllReduce);
@@ -169,14 +169,14 @@ TEST_F(Joining, FailsAllOnOneCallersMistake) {
 TEST_F(Joining, SaysWhenTheMakerOfTheIdHasNoNetwork) {
   const Network network(2);
   const IdSource source({{"NCCL_SOCKET_IFNAME", "ib9"}}, &network, 0);
-  run(network, in_boxes({1}), [&](TestRank& self) {
+  run(network, in_nodes({1}), [&](TestRank& self) {
     expect_prompt(ncclCommInitRank(&self.comm, 2, source.id(), 1), ncclInvalidUsage,
-                  AllOf(HasSubstr("another machine"), HasSubstr("NCCL_SOCKET_IFNAME")));
+                  AllOf(HasSubstr("another node"), HasSubstr("NCCL_SOCKET_IFNAME")));
   });
 }
 
-TEST_F(Joining, NamesTheRankThatNeverComesOnEveryMachine) {
-  const Cluster cluster = in_boxes({0, 1}, {{"RISER_TIMEOUT", "2"}});
+TEST_F(Joining, NamesTheRankThatNeverComesOnEveryNode) {
+  const Cluster cluster = in_nodes({0, 1}, {{"RISER_TIMEOUT", "2"}});
   EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {
     if (self.rank == 0) std::this_thread::sleep_for(500ms);
     EXPECT_EQ(ncclCommInitRank(&self.comm, 3, id, self.rank), ncclRemoteError);
@@ -188,7 +188,7 @@ TEST_F(Joining, NamesTheRankThatNeverComesOnEveryMachine) {
 TEST_F(Joining, NamesARankThatIsKilledOrAbortsWhileItWaits) {
   for (const int victim : {0, 1}) {
     for (const bool aborts : {false, true}) {
-      const Cluster cluster = in_boxes({0, 1, 2});
+      const Cluster cluster = in_nodes({0, 1, 2});
       EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
         ncclConfig_t config = non_blocking();
         EXPECT_EQ(ncclCommInitRankConfig(&self.comm, 4, id, self.rank, &config), ncclInProgress);
@@ -213,7 +213,7 @@ TEST_F(Joining, NamesARankThatIsKilledOrAbortsWhileItWaits) {
 TEST_F(Joining, FailsWhenTheMakerOfTheIdDiesFirst) {
   const Network network(2);
   const IdSource source({}, &network, 0);
-  run(network, in_boxes({1}), [&](TestRank& self) {
+  run(network, in_nodes({1}), [&](TestRank& self) {
     ncclConfig_t config = non_blocking();
     ncclCommInitRankConfig(&self.comm, 2, source.id(), 1, &config);
     std::this_thread::sleep_for(500ms);
@@ -227,9 +227,9 @@ TEST_F(Joining, FailsWhenTheMakerOfTheIdDiesFirst) {
   });
 }
 
-TEST_F(Joining, FailsAShrinkThatARankOnAnotherMachineHasRefused) {
+TEST_F(Joining, FailsAShrinkThatARankOnAnotherNodeHasRefused) {
   const Rendezvous over;
-  run_ranks(in_boxes({0, 1, 2}), [&](TestRank& self) {
+  run_ranks(in_nodes({0, 1, 2}), [&](TestRank& self) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     if (self.rank == 1) config.maxCTAs = 0;
     ncclComm_t child = nullptr;
@@ -243,7 +243,7 @@ TEST_F(Joining, FailsAShrinkThatARankOnAnotherMachineHasRefused) {
 }
 
 TEST_F(Joining, AndLeavingOverAndOverLeaksNoDescriptor) {
-  run_ranks(in_boxes({0, 1, 1}), [](TestRank& self) {
+  run_ranks(in_nodes({0, 1, 1}), [](TestRank& self) {
     const auto cycle = [&](int count) {
       for (ncclComm_t child = nullptr; count > 0; --count) {
         EXPECT_NCCL(ncclCommSplit(self.comm, 0, count % 2 * -self.rank, &child, nullptr));
@@ -267,7 +267,7 @@ TEST_F(Joining, NeverHangsWhenARankIsKilledOnTheWay) {
     SCOPED_TRACE(round);
     const int victim = round % 4;
     const Rendezvous victim_waits;
-    const Cluster cluster = in_boxes({0, 1, 1, 2});
+    const Cluster cluster = in_nodes({0, 1, 1, 2});
     EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
       ncclConfig_t config = non_blocking();
       if (self.rank != victim) victim_waits.await();

@@ -1,4 +1,4 @@
-// The other tests here prove nothing unless boxes are apart, cuts cut and losses lose.
+// The other tests here prove nothing unless nodes are apart, cuts cut and losses lose.
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
 #include <poll.h>
@@ -16,7 +16,7 @@ using testing::Not;
 
 constexpr std::size_t kDatagramBytes = 1000;
 
-/// Datagrams from box 0 to box 1.
+/// Datagrams from node 0 to node 1.
 class Probe {
  public:
   explicit Probe(const Network& network) {
@@ -61,19 +61,19 @@ TEST(TestNetwork, CountsCutsAndLosesPackets) {
     EXPECT_NEAR(network.sent_bytes(0) - before, 105 * kDatagramBytes, 5 * kDatagramBytes);
     EXPECT_LT(network.sent_bytes(1), kDatagramBytes);
 
-    for (const int box : {0, 1}) {
-      network.cut(box);
+    for (const int node : {0, 1}) {
+      network.cut(node);
       EXPECT_EQ(probe.arrivals_of(100), 0);
-      network.mend(box);
-      network.lose(box, 0.25);
+      network.mend(node);
+      network.lose(node, 0.25);
       EXPECT_NEAR(probe.arrivals_of(2000), 1500, 150);  // Over seven standard deviations.
-      network.lose(box, 0);
+      network.lose(node, 0);
     }
     EXPECT_EQ(probe.arrivals_of(100), 100);
   });
 }
 
-TEST(TestNetwork, GivesEachBoxOnlyItsOwnAddresses) {
+TEST(TestNetwork, GivesEachNodeOnlyItsOwnAddresses) {
   RISER_NEED_NETWORK();
   const std::string list = "ip -oneline address";
   EXPECT_THAT(Network(2, Addressing::ipv6).run(1, list),

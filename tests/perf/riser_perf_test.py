@@ -91,7 +91,7 @@ class RiserPerf(unittest.TestCase):
             self.assertEqual("in_place_time_us" in report["rows"][0], collective != "alltoall")
 
     def test_wrong_results_fail(self):
-        # Readers take flagged words that have not arrived yet.
+        # Readers take LL words that have not arrived yet.
         for seed in range(20):
             mutation = {"RISER_VGPU_OMIT": "guard@threads_that_lack", "RISER_VGPU_SEED": str(seed)}
             arguments = "allreduce -g 4 -b 1K -e 1K --virtual p2p --json"

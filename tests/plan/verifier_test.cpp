@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "plan/schedule.hpp"
 #include "tests/plan/proof.hpp"
 
@@ -22,9 +22,9 @@ Ring shuffled_ring(int ranks) {
   return Ring(order);
 }
 
-std::vector<Plan> plans_of(const Recipe& recipe, const Terrain& terrain) {
-  std::vector<Plan> plans(terrain.ranks());
-  for (int rank = 0; rank < terrain.ranks(); ++rank) plans[rank] = recipe.build(terrain, rank, 0);
+std::vector<Plan> plans_of(const AlgorithmEntry& entry, const TopoGraph& topo) {
+  std::vector<Plan> plans(topo.ranks());
+  for (int rank = 0; rank < topo.ranks(); ++rank) plans[rank] = entry.build(topo, rank, 0);
   return plans;
 }
 
@@ -36,24 +36,25 @@ std::optional<std::string> find_flaw(const Ring& ring, const std::vector<Plan>& 
 class Proof : public testing::TestWithParam<std::size_t> {};
 
 TEST_P(Proof, HoldsForEveryRankCountAndRoot) {
-  const Recipe recipe = all_recipes()[GetParam()];
-  for (int ranks = 1; ranks <= std::min(64, recipe.max_ranks); ++ranks)
-    ASSERT_TRUE(test::holds_for_every_root(recipe, {shuffled_ring(ranks)}));
+  const AlgorithmEntry entry = all_algorithms()[GetParam()];
+  for (int ranks = 1; ranks <= std::min(64, entry.max_ranks); ++ranks)
+    ASSERT_TRUE(test::holds_for_every_root(entry, {shuffled_ring(ranks)}));
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    All, Proof, testing::Range<std::size_t>(0, all_recipes().size()), [](const auto& test) {
-      const Recipe recipe = all_recipes()[test.param];
-      return std::string(name_of(recipe.algorithm)).append("_").append(name_of(recipe.collective));
+    All, Proof, testing::Range<std::size_t>(0, all_algorithms().size()), [](const auto& test) {
+      const AlgorithmEntry entry = all_algorithms()[test.param];
+      return std::string(name_of(entry.algorithm)).append("_").append(name_of(entry.collective));
     });
 
 /// The flaw that the verifier finds in a ring of four, after `damage` to its plans.
 std::optional<std::string> flaw_after(Scenario scenario,
                                       const std::function<void(std::vector<Plan>&)>& damage,
                                       bool marks_inputs = false) {
-  const auto recipe = std::ranges::find(ring_recipes(), scenario.collective, &Recipe::collective);
+  const auto entry =
+      std::ranges::find(ring_algorithms(), scenario.collective, &AlgorithmEntry::collective);
   const Ring ring({0, 1, 2, 3});
-  std::vector<Plan> plans = plans_of(*recipe, {ring});
+  std::vector<Plan> plans = plans_of(*entry, {ring});
   for (Plan& plan : plans) plan.marks_inputs = marks_inputs;
   damage(plans);
   scenario.chunks = 40;
@@ -124,7 +125,7 @@ TEST(Verifier, FindsDeadlocks) {
 
 TEST(Verifier, FindsAnInputThatIsOverwrittenInPlace) {
   const Ring ring({0, 1});
-  std::vector<Plan> plans = plans_of(direct_recipes()[0], {ring});
+  std::vector<Plan> plans = plans_of(direct_algorithms()[0], {ring});
   std::swap(plans[0].steps[0].lag, plans[0].steps[1].lag);
   EXPECT_EQ(find_flaw(ring, plans, {.collective = Collective::all_reduce, .in_place = false}),
             std::nullopt);
@@ -134,14 +135,14 @@ TEST(Verifier, FindsAnInputThatIsOverwrittenInPlace) {
 
 TEST(Verifier, FindsSumsInDifferentOrders) {
   const Ring ring({0, 1, 2});
-  std::vector<Plan> plans = plans_of(direct_recipes()[0], {ring});
+  std::vector<Plan> plans = plans_of(direct_algorithms()[0], {ring});
   std::ranges::reverse(plans[2].steps[1].sources);
   plans[2].steps[1].peer_inputs = 0b110;
   EXPECT_THAT(find_flaw(ring, plans, kAllReduce), Optional(HasSubstr("rank 2 and rank 0")));
 }
 
 TEST(Verifier, FindsAMessageThatIsNeverRead) {
-  std::vector<Plan> plans = plans_of(direct_recipes()[0], {Ring({0, 1})});
+  std::vector<Plan> plans = plans_of(direct_algorithms()[0], {Ring({0, 1})});
   plans[1].steps[0].targets.emplace_back(QueueId{1, 0});
   EXPECT_THAT(find_flaw(Ring({0, 1}), plans, kAllReduce),
               Optional(HasSubstr("from rank 1 is never read")));
@@ -168,11 +169,11 @@ TEST(Verifier, FindsStepsThatNoExecutorCanRun) {
               Optional(HasSubstr("a lag of 65536")));
 }
 
-TEST(Verifier, KeepsAQueueForEveryoneInsideItsBox) {
-  const std::vector<Plan> plans = plans_of(direct_recipes()[0], {Ring({0, 1, 2, 3})});
-  EXPECT_THAT(find_flaw(test::boxes_of({2, 2}), plans, kAllReduce),
+TEST(Verifier, KeepsAQueueForEveryoneInsideItsNode) {
+  const std::vector<Plan> plans = plans_of(direct_algorithms()[0], {Ring({0, 1, 2, 3})});
+  EXPECT_THAT(find_flaw(test::nodes_of({2, 2}), plans, kAllReduce),
               Optional(HasSubstr("reads another rank's")));
-  EXPECT_THAT(find_flaw(test::boxes_of({1, 3}), plans, kAllReduce),
+  EXPECT_THAT(find_flaw(test::nodes_of({1, 3}), plans, kAllReduce),
               Optional(HasSubstr("no collective has")));
 }
 
@@ -183,11 +184,12 @@ TEST(Schedule, CoversEveryByteOnceWithinItsLimits) {
     const auto parts = static_cast<std::uint32_t>(1 + random() % 9);
     const ChunkLimits limits{static_cast<std::uint32_t>(1 + random() % 8), 65536, 16384};
     const Schedule schedule = make_schedule(bytes, parts, limits);
-    ASSERT_LE(schedule.lanes, limits.max_lanes);
+    ASSERT_LE(schedule.channels, limits.max_channels);
     std::uint64_t covered = 0;
-    for (std::uint64_t index = 0; index < (schedule.rounds + 2) * schedule.lanes * parts; ++index) {
-      const Chunk chunk = schedule.chunk(index / parts % schedule.lanes,
-                                         index / parts / schedule.lanes, index % parts, 1);
+    for (std::uint64_t index = 0; index < (schedule.rounds + 2) * schedule.channels * parts;
+         ++index) {
+      const Chunk chunk = schedule.chunk(index / parts % schedule.channels,
+                                         index / parts / schedule.channels, index % parts, 1);
       if (chunk.bytes == 0) continue;
       ASSERT_EQ(chunk.offset, covered);
       ASSERT_EQ(chunk.offset % kChunkAlignment, 0);

@@ -46,7 +46,7 @@ class Excursion {
   int home_ = checked(open(kOwnNamespace, O_RDONLY | O_CLOEXEC), kOwnNamespace);
 };
 
-std::string port_of(int box) { return "port" + std::to_string(box); }
+std::string port_of(int node) { return "port" + std::to_string(node); }
 
 /// One process for many of ip's commands.
 std::string batch(const std::string& commands) {
@@ -97,7 +97,7 @@ class Network::Namespace {
     return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(descriptor_);
   }
 
-  void enter() const { checked(setns(descriptor_, CLONE_NEWNET), "cannot enter a box"); }
+  void enter() const { checked(setns(descriptor_, CLONE_NEWNET), "cannot enter a node"); }
 
   std::string run(const std::string& script) const {
     const Excursion excursion;
@@ -122,7 +122,7 @@ class Network::Namespace {
   int descriptor_;
 };
 
-Network::Network(int boxes, Addressing addressing)
+Network::Network(int nodes, Addressing addressing)
     : addressing_(addressing), switch_(std::make_shared<Namespace>()) {
   // Without link-local addresses, nothing is sent that a test did not ask for.
   const auto raise = [](const std::string& link) {
@@ -130,9 +130,9 @@ Network::Network(int boxes, Addressing addressing)
   };
   std::string cabling = "link add switch type bridge mcast_snooping 0\n" + raise("switch");
   std::vector<std::string> setups;
-  for (int box = 0; box < boxes; ++box) {
-    const std::string far_end = " netns " + boxes_.emplace_back(new Namespace)->path() + "\n";
-    const std::string number = std::to_string(box + 1);
+  for (int node = 0; node < nodes; ++node) {
+    const std::string far_end = " netns " + nodes_.emplace_back(new Namespace)->path() + "\n";
+    const std::string number = std::to_string(node + 1);
     std::string& setup = setups.emplace_back("link set lo up\n" + raise("eth0"));
     if (addressing == Addressing::misleading) {
       cabling += "link add stub" + number + " type veth peer name dead0";
@@ -142,17 +142,17 @@ Network::Network(int boxes, Addressing addressing)
       setup += "link add docker0 type veth peer name guest0\n" + raise("docker0") + raise("guest0");
       setup += "address add 172.17.0.1/16 dev docker0\n";
     }
-    cabling += "link add " + port_of(box) + " master switch type veth peer name eth0" + far_end;
-    cabling += raise(port_of(box));
+    cabling += "link add " + port_of(node) + " master switch type veth peer name eth0" + far_end;
+    cabling += raise(port_of(node));
     setup +=
         addressing == Addressing::ipv6
             ? "address add fd77::" + number + "/64 dev eth0 nodad\naddress del 127.0.0.1/8 dev lo\n"
             : "address add 10.77.0." + number + "/24 dev eth0\n";
   }
   switch_->run(batch(cabling));
-  for (int box = 0; box < boxes; ++box) run(box, batch(setups[box]));
+  for (int node = 0; node < nodes; ++node) run(node, batch(setups[node]));
   switch_->await_links();
-  for (const auto& box : boxes_) box->await_links();
+  for (const auto& node : nodes_) node->await_links();
 }
 
 std::optional<std::string> Network::obstacle() try {
@@ -162,38 +162,38 @@ std::optional<std::string> Network::obstacle() try {
   return std::string("this test needs root's privileges and iproute2: ") + error.what();
 }
 
-void Network::enter(int box) const {
-  boxes_.at(box)->enter();
+void Network::enter(int node) const {
+  nodes_.at(node)->enter();
   allow_all_interfaces();
 }
 
-std::string Network::address(int box) const {
-  const std::string number = std::to_string(box + 1);
+std::string Network::address(int node) const {
+  const std::string number = std::to_string(node + 1);
   return addressing_ == Addressing::ipv6 ? "[fd77::" + number + "]" : "10.77.0." + number;
 }
 
-std::string Network::path(int box) const { return boxes_.at(box)->path(); }
+std::string Network::path(int node) const { return nodes_.at(node)->path(); }
 
-void Network::cut(int box) const { switch_->run("ip link set " + port_of(box) + " nomaster"); }
+void Network::cut(int node) const { switch_->run("ip link set " + port_of(node) + " nomaster"); }
 
-void Network::mend(int box) const {
-  switch_->run("ip link set " + port_of(box) + " master switch");
+void Network::mend(int node) const {
+  switch_->run("ip link set " + port_of(node) + " master switch");
 }
 
-void Network::lose(int box, double fraction) const {
+void Network::lose(int node, double fraction) const {
   // Packets are dropped as they arrive, since a sender is told of those dropped as they leave.
   const auto script = [&](const std::string& link) {
     return "tc qdisc replace dev " + link + " clsact\ntc filter replace dev " + link +
            " ingress pref 1 handle 1 bpf direct-action bytecode '" + dropping_program(fraction) +
            "'";
   };
-  switch_->run(script(port_of(box)));
-  run(box, script("eth0"));
+  switch_->run(script(port_of(node)));
+  run(node, script("eth0"));
 }
 
-std::uint64_t Network::sent_bytes(int box) const {
+std::uint64_t Network::sent_bytes(int node) const {
   const Excursion excursion;
-  boxes_.at(box)->enter();
+  nodes_.at(node)->enter();
   std::ifstream table("/proc/thread-self/net/dev");
   for (std::string word; table >> word && word != "eth0:";) {
   }
@@ -203,8 +203,8 @@ std::uint64_t Network::sent_bytes(int box) const {
   return counters.back();
 }
 
-std::string Network::run(int box, const std::string& script) const {
-  return boxes_.at(box)->run(script);
+std::string Network::run(int node, const std::string& script) const {
+  return nodes_.at(node)->run(script);
 }
 
 }  // namespace riser::test

@@ -24,7 +24,7 @@ constexpr const char* kInterfaces = "NCCL_SOCKET_IFNAME";
 
 // NOLINTBEGIN(concurrency-mt-unsafe): a new process has one thread.
 std::atomic<bool> interfaces_by_default{setenv(kInterfaces, "lo", 1) == 0};
-std::atomic<bool> in_a_box{false};
+std::atomic<bool> in_a_node{false};
 
 /// The tester's own settings files must change no result.
 bool ignore_conf_files() noexcept { return setenv("NCCL_CONF_FILE", "none", 1) == 0; }
@@ -41,8 +41,8 @@ void adopt(const Environment& environment) {
   setenv("RISER_TIMEOUT", "120", 1);
   setenv("RISER_PROFILE", "none", 1);
   ignore_conf_files();
-  // A child of a process in a box is in that box.
-  if (!in_a_box) setenv(kInterfaces, "lo", 1);
+  // A child of a process in a node is in that node.
+  if (!in_a_node) setenv(kInterfaces, "lo", 1);
   interfaces_by_default = !environment.contains(kInterfaces);
   for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
 }
@@ -118,8 +118,8 @@ bool children_pass(int count, const Environment& environment,
 }
 
 void allow_all_interfaces() {
-  in_a_box = true;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): a process enters its box before it starts Riser.
+  in_a_node = true;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): a process enters its node before it starts Riser.
   if (interfaces_by_default.exchange(false)) unsetenv(kInterfaces);
 }
 

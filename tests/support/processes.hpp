@@ -18,7 +18,7 @@ std::shared_ptr<void> shared_zeros(std::size_t bytes);
                                  const std::function<void(int index)>& body);
 
 /// Unless its environment says otherwise, a test has NCCL_SOCKET_IFNAME=lo, which keeps it off this
-/// machine's network. This lifts that default, for a process that has a network of its own.
+/// node's network. This lifts that default, for a process that has a network of its own.
 void allow_all_interfaces();
 
 /// Whether CI is true, where every test must run.

@@ -31,13 +31,13 @@ TestRank take_card(const Cluster& cluster, int rank) {
   return self;
 }
 
-IdSource::IdSource(const Environment& environment, const Network* network, int box) {
+IdSource::IdSource(const Environment& environment, const Network* network, int node) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   process_ = fork();
   if (process_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (network != nullptr) network->enter(box);
+    if (network != nullptr) network->enter(node);
     for (const auto& [name, value] : environment) {
       if (name.starts_with("NCCL_SOCKET_") || name == "NCCL_COMM_ID")
         setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): a new child.
@@ -75,9 +75,9 @@ std::ostream& operator<<(std::ostream& stream, const Cluster& cluster) {
   std::string name = cluster.rig + "_" + std::to_string(cluster.ranks) +
                      (cluster.spread == Spread::threads ? "_threads" : "_processes");
   for (const auto& entry : cluster.extra) name += "_" + entry.second;
-  if (!cluster.boxes.empty()) {
+  if (!cluster.nodes.empty()) {
     name += std::array{"_ipv4_", "_ipv6_", "_misleading_"}.at(static_cast<int>(cluster.addressing));
-    for (const int box : cluster.boxes) name += std::to_string(box);
+    for (const int node : cluster.nodes) name += std::to_string(node);
   }
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
@@ -96,18 +96,18 @@ ncclResult_t TestRank::finish() const {
 bool unjoined_ranks_pass(const Cluster& cluster,
                          const std::function<void(TestRank&, const ncclUniqueId&)>& body) {
   std::unique_ptr<Network> network;
-  if (!cluster.boxes.empty()) {
-    if (cluster.spread != Spread::processes || std::ssize(cluster.boxes) != cluster.ranks)
-      throw std::invalid_argument("ranks in boxes must be processes, and each needs a box");
-    network = std::make_unique<Network>(std::ranges::max(cluster.boxes) + 1, cluster.addressing);
+  if (!cluster.nodes.empty()) {
+    if (cluster.spread != Spread::processes || std::ssize(cluster.nodes) != cluster.ranks)
+      throw std::invalid_argument("ranks in nodes must be processes, and each needs a node");
+    network = std::make_unique<Network>(std::ranges::max(cluster.nodes) + 1, cluster.addressing);
   }
-  const auto box_of = [&](int rank) { return network ? cluster.boxes[rank] : 0; };
-  const IdSource source(cluster.extra, network.get(), box_of(0));
+  const auto node_of = [&](int rank) { return network ? cluster.nodes[rank] : 0; };
+  const IdSource source(cluster.extra, network.get(), node_of(0));
   const auto run = [&](int rank) {
-    if (network) network->enter(box_of(rank));
+    if (network) network->enter(node_of(rank));
     TestRank self = take_card(cluster, rank);
     self.network = network.get();
-    self.box = box_of(rank);
+    self.node = node_of(rank);
     body(self, source.id());
     EXPECT_NCCL(ncclCommDestroy(self.comm));
   };

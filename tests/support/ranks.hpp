@@ -27,9 +27,9 @@ struct Cluster {
   int ranks;
   Spread spread = Spread::threads;
   Environment extra = {};
-  /// Each rank's box, numbered from 0, on a Network that every run makes anew. Such ranks must be
-  /// processes. Empty leaves them all on this machine.
-  std::vector<int> boxes = {};
+  /// Each rank's node, numbered from 0, on a Network that every run makes anew. Such ranks must be
+  /// processes. Empty leaves them all on this node.
+  std::vector<int> nodes = {};
   Addressing addressing = Addressing::ipv4;
 
   [[nodiscard]] bool on_cards() const { return rig != kHostRanks; }
@@ -45,8 +45,8 @@ struct TestRank {
   bool on_card;
   ncclComm_t comm = nullptr;
   hipStream_t stream = nullptr;
-  const Network* network = nullptr;  ///< For a cluster with boxes.
-  int box = 0;
+  const Network* network = nullptr;  ///< For a cluster with nodes.
+  int node = 0;
 
   /// Waits for the stream, and returns the communicator's state.
   [[nodiscard]] ncclResult_t finish() const;
@@ -58,7 +58,7 @@ class IdSource {
  public:
   /// Of `environment`, it takes the settings that say where to listen.
   explicit IdSource(const Environment& environment = {}, const Network* network = nullptr,
-                    int box = 0);
+                    int node = 0);
   IdSource(const IdSource&) = delete;
   IdSource& operator=(const IdSource&) = delete;
   ~IdSource();

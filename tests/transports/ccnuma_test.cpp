@@ -14,7 +14,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr Geometry kGeometry{.lanes = 2, .slots = 4, .slot_bytes = 1024};
+constexpr Geometry kGeometry{.channels = 2, .slots = 4, .slot_bytes = 1024};
 
 struct Queue {
   int writer;
@@ -79,38 +79,38 @@ TEST(Placement, GivesP2pReadersACopyEachAndTheRestOneBetweenThem) {
   const auto written = machine.ends(0);
   ASSERT_EQ(written.size(), 2);
   EXPECT_THAT(written[0].peers, ElementsAre(1));
-  EXPECT_TRUE(machine.lies_in(written[0].lanes[1].slots, 1, Transport::p2p));
-  EXPECT_TRUE(machine.lies_in(written[0].lanes[1].credits, 0, Transport::p2p));
-  EXPECT_EQ(written[0].lanes[1].hdp_flush, &machine.registers[1]);
+  EXPECT_TRUE(machine.lies_in(written[0].channels[1].slots, 1, Transport::p2p));
+  EXPECT_TRUE(machine.lies_in(written[0].channels[1].credits, 0, Transport::p2p));
+  EXPECT_EQ(written[0].channels[1].hdp_flush, &machine.registers[1]);
   EXPECT_THAT(written[1].peers, ElementsAre(2, 3));
-  EXPECT_EQ(written[1].lanes[1].hdp_flush, nullptr);
-  EXPECT_EQ(machine.ends(2)[0].lanes[1].slots, machine.ends(3)[0].lanes[1].slots);
-  EXPECT_EQ(machine.ends(3)[0].lanes[1].credits, credit_word(written[1].lanes[1].credits, 1));
+  EXPECT_EQ(written[1].channels[1].hdp_flush, nullptr);
+  EXPECT_EQ(machine.ends(2)[0].channels[1].slots, machine.ends(3)[0].channels[1].slots);
+  EXPECT_EQ(machine.ends(3)[0].channels[1].credits, credit_word(written[1].channels[1].credits, 1));
 }
 
 TEST(Placement, SendsCreditsThroughHostMemoryWhereP2pIsOneWay) {
   const Machine machine({{0, {1}}}, 2, [](int writer, int) {
     return writer == 0 ? Transport::p2p : Transport::host;
   });
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].lanes[0].slots, 1, Transport::p2p));
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].lanes[0].credits, 0, Transport::host));
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].slots, 1, Transport::p2p));
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].credits, 0, Transport::host));
   EXPECT_EQ(machine.placement.window_bytes(0, Transport::p2p), 0);
 }
 
 TEST(Placement, KeepsTwoQueuesOfOnePairApart) {
   const Machine machine({{0, {1}}, {0, {1}}}, 2, through_host);
-  HostQueue first(machine.ends(0)[0].lanes[0], kGeometry);
+  HostQueue first(machine.ends(0)[0].channels[0], kGeometry);
   first.push({}, 0);
-  EXPECT_TRUE(HostQueue(machine.ends(1)[0].lanes[0], kGeometry).has_message());
-  EXPECT_FALSE(HostQueue(machine.ends(1)[0].lanes[1], kGeometry).has_message());
-  EXPECT_FALSE(HostQueue(machine.ends(1)[1].lanes[0], kGeometry).has_message());
+  EXPECT_TRUE(HostQueue(machine.ends(1)[0].channels[0], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(machine.ends(1)[0].channels[1], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(machine.ends(1)[1].channels[0], kGeometry).has_message());
 }
 
 TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
   const Machine machine({{0, {1, 2}}}, 3, through_host);
-  HostQueue writer(machine.ends(0)[0].lanes[0], kGeometry);
-  HostQueue quick(machine.ends(1)[0].lanes[0], kGeometry);
-  HostQueue slow(machine.ends(2)[0].lanes[0], kGeometry);
+  HostQueue writer(machine.ends(0)[0].channels[0], kGeometry);
+  HostQueue quick(machine.ends(1)[0].channels[0], kGeometry);
+  HostQueue slow(machine.ends(2)[0].channels[0], kGeometry);
   for (std::uint64_t message = 0; message < kGeometry.slots; ++message) {
     ASSERT_TRUE(writer.has_room());
     EXPECT_FALSE(quick.has_message());
@@ -128,8 +128,8 @@ TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
 
 TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
   const Machine machine({{0, {1}}}, 2, through_host);
-  const Endpoint writing = machine.ends(0)[0].lanes[0];
-  const Endpoint reading = machine.ends(1)[0].lanes[0];
+  const Endpoint writing = machine.ends(0)[0].channels[0];
+  const Endpoint reading = machine.ends(1)[0].channels[0];
   ASSERT_GT(writing.position, -std::uint64_t{100});
 
   constexpr std::uint32_t kMessages = 5000;
@@ -153,9 +153,9 @@ TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
 TEST(SpareBuffers, LetARankWriteWhereItLastRead) {
   const Machine machine({{0, {1}}, {1, {0}}}, 2, through_host);
   std::array spares{machine.spares(0), machine.spares(1)};
-  HostQueue there(machine.ends(0)[0].lanes[0], kGeometry, spares.data());
-  HostQueue inbox(machine.ends(1)[0].lanes[0], kGeometry, &spares[1]);
-  HostQueue back(machine.ends(1)[1].lanes[0], kGeometry, &spares[1]);
+  HostQueue there(machine.ends(0)[0].channels[0], kGeometry, spares.data());
+  HostQueue inbox(machine.ends(1)[0].channels[0], kGeometry, &spares[1]);
+  HostQueue back(machine.ends(1)[1].channels[0], kGeometry, &spares[1]);
   const std::byte* written = there.reserve(100);
   there.push({}, 100);
   EXPECT_EQ(inbox.payload(100), written);
@@ -176,7 +176,7 @@ TEST(SpareBuffers, NeverLetTwoMessagesShareABuffer) {
   std::vector<End> ends;
   for (int rank = 0; rank < 3; ++rank) {
     for (const QueueEnd& end : machine.ends(rank))
-      ends.push_back({{end.lanes[0], kGeometry, &spares[rank]}, end.queue, end.writes});
+      ends.push_back({{end.channels[0], kGeometry, &spares[rank]}, end.queue, end.writes});
   }
   std::mt19937 random(1);
   for (int step = 0; step < 50'000; ++step) {

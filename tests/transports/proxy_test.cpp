@@ -16,10 +16,10 @@ using test::eventually;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-constexpr ccnuma::Geometry kGeometry{.lanes = 2, .slots = 4, .slot_bytes = 1024};
+constexpr ccnuma::Geometry kGeometry{.channels = 2, .slots = 4, .slot_bytes = 1024};
 
-HostQueue queue_in(std::byte* mirror, std::uint32_t lane) {
-  const ccnuma::MirrorLane at(mirror, kGeometry, lane);
+HostQueue queue_in(std::byte* mirror, std::uint32_t channel) {
+  const ccnuma::MirrorChannel at(mirror, kGeometry, channel);
   return {{at.slots, at.credit, nullptr, 1, kGeometry.slot_bytes, ccnuma::kFirstMessage,
            ccnuma::kFirstMessage},
           kGeometry};

@@ -114,7 +114,7 @@ TEST(TcpAddresses, FollowTheSettingsWithTheMostPromisingFirst) {
   with({{"NCCL_SOCKET_FAMILY", "AF_INET6"}},
        [] { EXPECT_THAT(hosts_of(local_addresses()), ElementsAre("fd77::1", "::1")); });
   const std::map<test::Environment, std::string> complaints{
-      {{{"NCCL_SOCKET_IFNAME", "=eth"}}, "matches NCCL_SOCKET_IFNAME==eth; this machine has lo ("},
+      {{{"NCCL_SOCKET_IFNAME", "=eth"}}, "matches NCCL_SOCKET_IFNAME==eth; this node has lo ("},
       {{{"NCCL_SOCKET_IFNAME", "dead"}, {"NCCL_SOCKET_FAMILY", "AF_INET6"}}, "FAMILY=AF_INET6"},
       {{{"NCCL_SOCKET_FAMILY", "6"}}, "one of: AF_INET, AF_INET6"}};
   for (const auto& entry : complaints) {
@@ -296,7 +296,7 @@ TEST(TcpCalls, SocketsStayOutOfChildren) {
   }
 }
 
-TEST(TcpCalls, FindTheWayBetweenBoxes) {
+TEST(TcpCalls, FindTheWayBetweenNodes) {
   RISER_NEED_NETWORK();
   for (const auto addressing : {Addressing::ipv4, Addressing::ipv6, Addressing::misleading}) {
     const Network network(2, addressing);

@@ -173,7 +173,7 @@ TEST(TcpLiveness, ACutShowsWhetherTheWireIsIdleSendingOrBlocked) {
       EXPECT_THAT([&] { finish(std::move(dial), {}); },
                   GoesUnanswered(false, false, HasSubstr(network.address(1))));
     });
-    // Twice a second for 8 s. A busy machine can only make this longer.
+    // Twice a second for 8 s. A busy node can only make this longer.
     for (int turn = 0; turn <= 16 && !alive.empty(); ++turn) {
       std::erase_if(alive, [&](TcpWire* wire) {
         try {

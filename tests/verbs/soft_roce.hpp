@@ -37,7 +37,7 @@ class Cable {
   // No fault may tell the sender that its packet was dropped, since that can lock up the guest's
   // kernel: see docs/verbs.md. netem always says that it has taken a packet.
 
-  /// Both ends lose their carrier. Also for a child that has entered a box.
+  /// Both ends lose their carrier. Also for a child that has entered a node.
   void unplug() const {
     run(
         formatted("nsenter -t {1} -n tc -batch - <<END\n"

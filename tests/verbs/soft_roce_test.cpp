@@ -1,5 +1,5 @@
-// Jobs between two boxes that have Soft-RoCE devices: how verbs is chosen, and how it fails. The
-// devices stay in the guest's own namespace, so the boxes' TCP is not touched by their faults.
+// Jobs between two nodes that have Soft-RoCE devices: how verbs is chosen, and how it fails. The
+// devices stay in the guest's own namespace, so the nodes' TCP is not touched by their faults.
 #include <linux/capability.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -16,7 +16,7 @@ const Case kAllReduce{Kind::all_reduce, 20'000};
 
 struct Job {
   std::string rig = kHostRanks;
-  std::vector<int> boxes = {0, 1};
+  std::vector<int> nodes = {0, 1};
   /// Without one, each rank finds a device by itself.
   std::optional<Cable> cable = Cable();
   std::function<void(int rank)> prepare = [](int) {};
@@ -25,13 +25,13 @@ struct Job {
   [[nodiscard]] std::string run(const std::function<void(TestRank&)>& body) const {
     static const Network network(2);
     const Cluster cluster{
-        rig, static_cast<int>(boxes.size()), Spread::processes, {{"NCCL_DEBUG", "INFO"}}};
+        rig, static_cast<int>(nodes.size()), Spread::processes, {{"NCCL_DEBUG", "INFO"}}};
     bool passed = false;
     const std::string log = stderr_of([&] {
       const IdSource source({}, &network, 0);
       passed = children_pass(cluster.ranks, cluster.environment(), [&](int rank) {
-        network.enter(boxes[rank]);
-        if (cable) set_variable("NCCL_IB_HCA", "=" + cable->device(boxes[rank]) + ":1");
+        network.enter(nodes[rank]);
+        if (cable) set_variable("NCCL_IB_HCA", "=" + cable->device(nodes[rank]) + ":1");
         prepare(rank);
         TestRank self = take_card(cluster, rank);
         EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, source.id(), rank));
@@ -66,8 +66,8 @@ void limit_memlock(rlim_t bytes) {
   ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
 }
 
-TEST(SoftRoce, IsTakenBetweenBoxesWithoutAnySetting) {
-  const Job job{.boxes = {0, 1, 0, 1}, .cable = std::nullopt};
+TEST(SoftRoce, IsTakenBetweenNodesWithoutAnySetting) {
+  const Job job{.nodes = {0, 1, 0, 1}, .cable = std::nullopt};
   const std::string log = job.run([](TestRank& self) {
     for (int kind = 0; kind < kKindCount; ++kind)
       check(self, {.kind = static_cast<Kind>(kind), .count = 3001, .root = 1});

@@ -39,7 +39,7 @@ void replay_a_graph_that_first_uses_its_queues(const TestRank& self) {
 
 void carry_every_size_both_ways(const TestRank& self) {
   SCOPED_TRACE(__func__);
-  // Around an inline write, flagged words, and the slots of hosts and cards.
+  // Around an inline write, LL words, and the slots of hosts and cards.
   std::vector<Case> cases;
   for (const std::size_t bytes : {0, 1, 8, 200, 257, 1793, 14'337, 32'768, 65'537, 262'145}) {
     for (int places = 1; places < self.size; ++places) {

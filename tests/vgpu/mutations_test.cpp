@@ -27,7 +27,7 @@ bool queues_pass(Cluster cluster, const char* protocol, std::size_t count) {
 }
 
 bool collectives_pass(const Cluster& cluster) { return queues_pass(cluster, "Simple", 2000); }
-bool flagged_pass(const Cluster& cluster) { return queues_pass(cluster, "LL", 100); }
+bool ll_pass(const Cluster& cluster) { return queues_pass(cluster, "LL", 100); }
 
 /// Calls of several rounds, back to back, behind a root that runs ahead.
 bool small_pass(const Cluster& given) {
@@ -69,7 +69,7 @@ struct Mutation {
 std::ostream& operator<<(std::ostream& stream, const Mutation& mutation) {
   std::string name = std::string(mutation.omitted) +
                      (mutation.passes == regions_pass       ? "_regions_"
-                      : mutation.passes == flagged_pass     ? "_flagged_"
+                      : mutation.passes == ll_pass          ? "_ll_"
                       : mutation.passes == small_pass       ? "_small_"
                       : mutation.passes == collectives_pass ? "_collectives_"
                                                             : "_overlap_") +
@@ -114,16 +114,14 @@ INSTANTIATE_TEST_SUITE_P(
         Mutation{"acquire@admit", collectives_pass},
         Mutation{"acquire@admit", collectives_pass, "no-p2p"},
         Mutation{"guard@lacks_credit", collectives_pass},
-        Mutation{"guard@lacks_credit", collectives_pass, "no-p2p"},
-        Mutation{"guard@poll", flagged_pass}, Mutation{"guard@load_tag", flagged_pass},
-        Mutation{"barrier@run_flagged", flagged_pass},
-        Mutation{"lds_barrier@run_flagged", flagged_pass},
-        Mutation{"lds_barrier@end", flagged_pass}, Mutation{"guard@threads_that_lack", small_pass},
-        Mutation{"guard@load_tag", small_pass}, Mutation{"guard@lacks_credit", small_pass},
-        Mutation{"lds_barrier@meet", small_pass},
+        Mutation{"guard@lacks_credit", collectives_pass, "no-p2p"}, Mutation{"guard@poll", ll_pass},
+        Mutation{"guard@load_tag", ll_pass}, Mutation{"barrier@run_ll", ll_pass},
+        Mutation{"lds_barrier@run_ll", ll_pass}, Mutation{"lds_barrier@end", ll_pass},
+        Mutation{"guard@threads_that_lack", small_pass}, Mutation{"guard@load_tag", small_pass},
+        Mutation{"guard@lacks_credit", small_pass}, Mutation{"lds_barrier@barrier", small_pass},
         Mutation{"guard@lock", overlap_passes<ncclFloat32>},
         Mutation{"guard@is_contended", overlap_passes<ncclInt32>},
-        Mutation{"guard@lacks_credit", flagged_pass, "no-p2p"},
+        Mutation{"guard@lacks_credit", ll_pass, "no-p2p"},
         Mutation{"release@send_off", regions_pass}, Mutation{"barrier@send_off", regions_pass},
         Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
         Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
@@ -134,7 +132,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::PrintToStringParamName());
 
 TEST(MutationWorkloads, PassWhenNothingIsLeftOut) {
-  for (const Workload passes : {collectives_pass, flagged_pass, small_pass, regions_pass,
+  for (const Workload passes : {collectives_pass, ll_pass, small_pass, regions_pass,
                                 overlap_passes<ncclFloat32>, overlap_passes<ncclInt32>}) {
     for (const char* rig : {"reordering-p2p", "no-p2p"}) {
       Cluster cluster = mutated({"release@nowhere", passes, rig}, 1);

@@ -17,7 +17,7 @@ class Link {
       board_->seat(rank).standing = {Presence::running, 0};
       board_->seat(rank).heartbeat = UINT64_MAX;  // Never stale.
     }
-    board_->journal(0).log(Channel::collectives())->started = 1;
+    board_->journal(0).log(OpSequence::collectives())->started = 1;
   }
 
   /// The second has queued its call, unless it is the `busy` process.

@@ -24,18 +24,18 @@ class Diagnosing : public testing::Test {
     }
   }
 
-  ChannelLog& log_of(int rank) { return *board_->journal(rank).log(Channel::collectives()); }
+  SequenceLog& log_of(int rank) { return *board_->journal(rank).log(OpSequence::collectives()); }
 
   void start(int rank, std::uint64_t number, std::uint64_t count = 8) {
     const Signature call{
         count, Collective::all_reduce, Algorithm::ring, DataType::int8, ReduceOp::sum, 0, 0};
-    log_of(rank).recent[number % ChannelLog::kRecent] = numbered(call.pack(), number);
+    log_of(rank).recent[number % SequenceLog::kRecent] = numbered(call.pack(), number);
     log_of(rank).started = number;
     finish(rank, number - 1);
   }
 
   void finish(int rank, std::uint64_t number) {
-    std::ranges::fill(log_of(rank).finished_lanes, number);
+    std::ranges::fill(log_of(rank).finished_channels, number);
   }
 
   SharedBoard board_ = SharedBoard::create(kRanks);
@@ -48,8 +48,8 @@ TEST_F(Diagnosing, ComparesCallsByNumberAcrossAWrap) {
     for (std::uint64_t number = wrap - 3; number != wrap; ++number) start(1, number, number % 7);
     EXPECT_FALSE(find_mismatch(*board_, 0));
     EXPECT_FALSE(find_mismatch(*board_, 1));
-    EXPECT_FALSE(is_started(*board_, {1, Channel::collectives(), wrap + 1}));
-    EXPECT_TRUE(is_finished(*board_, {0, Channel::collectives(), wrap - 1}));
+    EXPECT_FALSE(is_started(*board_, {1, OpSequence::collectives(), wrap + 1}));
+    EXPECT_TRUE(is_finished(*board_, {0, OpSequence::collectives(), wrap - 1}));
     start(1, wrap + 1, 99);
     EXPECT_THAT(find_mismatch(*board_, 0).value().own.what(), HasSubstr("count 99"));
     log_of(0) = log_of(1) = {};
@@ -64,12 +64,12 @@ TEST_F(Diagnosing, IgnoresASignatureThatIsHalfWritten) {
   EXPECT_FALSE(find_mismatch(*board_, 0));
 }
 
-TEST_F(Diagnosing, NeedsEveryLaneOfAPeerThatHasLeft) {
+TEST_F(Diagnosing, NeedsEveryChannelOfAPeerThatHasLeft) {
   start(0, 5);
   finish(1, 5);
   board_->seat(1).standing = {Presence::left, 0};
   EXPECT_FALSE(find_desertion(*board_, 0));
-  log_of(1).finished_lanes[kMaxLanes - 1] = 4;
+  log_of(1).finished_channels[kMaxChannels - 1] = 4;
   EXPECT_THAT(find_desertion(*board_, 0).value().own.what(),
               HasSubstr("rank 1 (process 0) has left"));
 }
@@ -87,7 +87,7 @@ TEST_F(Diagnosing, TakesAnUnknownEndForAKillingOnlyInsideACall) {
 TEST_F(Diagnosing, NamesOnlyTheFirstFewOfManyLateRanks) {
   start(0, 1);
   start(1, 1);
-  EXPECT_THAT(blame(*board_, {0, Channel::collectives(), 1}),
+  EXPECT_THAT(blame(*board_, {0, OpSequence::collectives(), 1}),
               AllOf(HasSubstr("rank 2 (process 0) has made no call yet"), HasSubstr("and 6 more"),
                     Not(HasSubstr("rank 1 "))));
 }

@@ -1,4 +1,4 @@
-// Three machines' boards, joined by mirrors whose letters the test carries.
+// Three nodes' boards, joined by mirrors whose letters the test carries.
 #include "watch/mirror.hpp"
 
 #include <gmock/gmock.h>
@@ -12,9 +12,9 @@
 namespace riser::test {
 namespace {
 
-constexpr int kMachines = 3;
+constexpr int kNodes = 3;
 
-/// Rank r is on machine r.
+/// Rank r is on node r.
 class Mirroring : public testing::Test {
  protected:
   struct End {
@@ -23,11 +23,11 @@ class Mirroring : public testing::Test {
   };
 
   Mirroring() {
-    for (int rank = 0; rank < kMachines; ++rank) roster_.add(rank, 100 + rank);
-    for (int own = 0; own < kMachines; ++own) {
-      boards_.push_back(SharedBoard::create(kMachines));
+    for (int rank = 0; rank < kNodes; ++rank) roster_.add(rank, 100 + rank);
+    for (int own = 0; own < kNodes; ++own) {
+      boards_.push_back(SharedBoard::create(kNodes));
       board(own).seat(own).standing = {Presence::running, 0};
-      for (int other = 0; other < kMachines; ++other) {
+      for (int other = 0; other < kNodes; ++other) {
         if (other == own) continue;
         introduce(board(own).seat(other), 100 + other, "192.0.2.1");
         ends_.emplace(std::pair(own, other), End{Mirror(board(own), roster_, own, other)});
@@ -35,19 +35,19 @@ class Mirroring : public testing::Test {
     }
   }
 
-  const Board& board(int machine) { return *boards_[machine]; }
+  const Board& board(int node) { return *boards_[node]; }
   End& end(int own, int other) { return ends_.at({own, other}); }
 
   void start(int rank, std::uint64_t number, std::uint64_t count = 8) {
     const Signature call{
         count, Collective::all_reduce, Algorithm::ring, DataType::int8, ReduceOp::sum, 0, 0};
-    ChannelLog& log = *board(rank).journal(rank).log(Channel::collectives());
-    log.recent[number % ChannelLog::kRecent] = numbered(call.pack(), number);
+    SequenceLog& log = *board(rank).journal(rank).log(OpSequence::collectives());
+    log.recent[number % SequenceLog::kRecent] = numbered(call.pack(), number);
     log.started = number;
     finish(rank, number - 1);
   }
   void finish(int rank, std::uint64_t number) {
-    board(rank).journal(rank).log(Channel::collectives())->finished = number;
+    board(rank).journal(rank).log(OpSequence::collectives())->finished = number;
   }
 
   int tell(int from, int to, Mirror::Scope scope = Mirror::Scope::all) {
@@ -88,8 +88,8 @@ TEST_F(Mirroring, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
   std::mt19937 random(1);
   const auto shuffle_letters = [&] {
     for (int step = 0; step < 40; ++step) {
-      const int own = static_cast<int>(random() % kMachines);
-      const int other = (own + 1 + static_cast<int>(random() % 2)) % kMachines;
+      const int own = static_cast<int>(random() % kNodes);
+      const int other = (own + 1 + static_cast<int>(random() % 2)) % kNodes;
       if (random() % 2 == 0) {
         tell(own, other, static_cast<Mirror::Scope>(random() % 3));
       } else {
@@ -103,9 +103,9 @@ TEST_F(Mirroring, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
   std::uint64_t number = UINT64_MAX - 40;
   for (int call = 0; call < 100; ++call) {
     ++number;
-    for (int rank = 0; rank < kMachines; ++rank) start(rank, number, call);
+    for (int rank = 0; rank < kNodes; ++rank) start(rank, number, call);
     if (call % 7 == 0) shuffle_letters();
-    for (int rank = 0; rank < kMachines; ++rank) finish(rank, number);
+    for (int rank = 0; rank < kNodes; ++rank) finish(rank, number);
   }
   board(2).seat(2).standing = {Presence::left, 0};
   for (int round = 0; round < 10; ++round) shuffle_letters();
@@ -117,7 +117,7 @@ TEST_F(Mirroring, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
               testing::HasSubstr("rank 2 (process 102) has left"));
 }
 
-TEST_F(Mirroring, CarriesAMismatchThroughAThirdMachine) {
+TEST_F(Mirroring, CarriesAMismatchThroughAThirdNode) {
   start(0, 1, 8);
   start(2, 1, 9);
   tell(2, 1);
@@ -131,8 +131,9 @@ TEST_F(Mirroring, CarriesAMismatchThroughAThirdMachine) {
 
 TEST_F(Mirroring, SharesAMismatchWhoseOddJournalHasNotArrived) {
   start(1, 5);
-  const ccnuma::Tag mine = signature(board(1), {1, Channel::collectives(), 5}).value();
-  const Diagnosis found = mismatch(1, {FaultKind::mismatch, Channel::collectives(), 2, mine, {}});
+  const ccnuma::Tag mine = signature(board(1), {1, OpSequence::collectives(), 5}).value();
+  const Diagnosis found =
+      mismatch(1, {FaultKind::mismatch, OpSequence::collectives(), 2, mine, {}});
   board(1).seat(1).disputed_call = found.disputed_call;
   board(1).seat(1).failure.post(found.for_peers);
   tell(1, 0, Mirror::Scope::fates);
@@ -143,13 +144,13 @@ TEST_F(Mirroring, SharesAMismatchWhoseOddJournalHasNotArrived) {
   EXPECT_EQ(find_dispute(board(0), 0).value().own.code(), ErrorCode::invalid_usage);
 }
 
-TEST(MirroredBoard, GivesNoMemoryToChannelsThatOtherMachinesHaveNotUsed) {
+TEST(MirroredBoard, GivesNoMemoryToSequencesThatOtherNodesHaveNotUsed) {
   const SharedBoard board = SharedBoard::create(kMaxRanks);
   board.allocate_journal(0);
   board->seat(0).standing = {Presence::running, 0};
   for (int rank = 1; rank < kMaxRanks; ++rank) {
     introduce(board->seat(rank), 1, "192.0.2.1");
-    board->use_log(rank, Channel::collectives()).started = 1;
+    board->use_log(rank, OpSequence::collectives()).started = 1;
     EXPECT_EQ(open_engagements(*board, rank).size(), 2);
   }
   struct stat status{};
@@ -162,8 +163,8 @@ TEST_F(Mirroring, LetsLastWordsOutrankAGuess) {
   board(1).seat(2).standing = {Presence::unreachable, 0};
   board(2).seat(2).standing = {Presence::exited, 3};
   EXPECT_TRUE(settle());
-  for (int machine = 0; machine < kMachines; ++machine)
-    EXPECT_EQ(board(machine).seat(2).standing.load(), (Standing{Presence::exited, 3}));
+  for (int node = 0; node < kNodes; ++node)
+    EXPECT_EQ(board(node).seat(2).standing.load(), (Standing{Presence::exited, 3}));
 }
 
 }  // namespace

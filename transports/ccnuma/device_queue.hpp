@@ -46,10 +46,10 @@ RISER_DEVICE std::uint64_t* flag_of(std::byte* slot) {
 
 /// Before a turn on a queue that may have been granted its mirror since the last one. The host
 /// wrote the grant before it launched or captured this kernel.
-RISER_DEVICE void bind(Endpoint* end, const Geometry& geometry, std::uint32_t lane) {
+RISER_DEVICE void bind(Endpoint* end, const Geometry& geometry, std::uint32_t channel) {
   if (device::load<std::byte*>(&end->slots) != nullptr) return;
   const auto* grant = device::load<const std::uint64_t*>(&end->grant);
-  const MirrorLane mirror(granted_mirror(device::load_system(grant)), geometry, lane);
+  const MirrorChannel mirror(granted_mirror(device::load_system(grant)), geometry, channel);
   device::store(&end->credits, mirror.credit);
   device::store(&end->slots, mirror.slots);
 }
@@ -159,7 +159,7 @@ RISER_DEVICE Attempt begin_write(Endpoint* end, const Endpoint& seen, const Geom
   return {turn, outcome, credit.reader};
 }
 
-/// For the writer of a queue between boxes: waits until its messages have left the process. A
+/// For the writer of a queue between nodes: waits until its messages have left the process. A
 /// credit says so too, and may come sooner on a busy wire.
 RISER_DEVICE WaitOutcome await_flush(const Endpoint* end, WaitLimits limits) {
   auto* credit = device::load<std::uint64_t*>(&end->credits);

@@ -31,9 +31,9 @@ class HostQueue {
   /// Before using a queue that may have been granted its mirror since the last time.
   void bind() {
     if (slot_ != nullptr) return;
-    const MirrorLane lane(granted_mirror(*end_.grant), geometry_, 0);
-    end_.credits = lane.credit;
-    end_.slots = lane.slots;
+    const MirrorChannel channel(granted_mirror(*end_.grant), geometry_, 0);
+    end_.credits = channel.credit;
+    end_.slots = channel.slots;
     slot_ = end_.slots + geometry_.slot_offset(end_.position);
   }
 

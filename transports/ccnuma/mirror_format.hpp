@@ -1,4 +1,4 @@
-// A queue between two boxes lies in the host memory of both, and the proxies keep its two mirrors
+// A queue between two nodes lies in the host memory of both, and the proxies keep its two mirrors
 // alike. An executor uses its own mirror as it would any queue. Usable in kernels.
 #pragma once
 
@@ -15,23 +15,23 @@ inline constexpr Tag kHungUp{0, 1};
 /// For a card: how many of the writer's messages would outlive its process. It lies by the credit.
 constexpr std::uint64_t* flushed_word(std::uint64_t* credit) { return credit + 1; }
 
-/// Each lane is a line for its credit, and then its slots.
-constexpr std::size_t mirror_lane_offset(const Geometry& geometry, std::uint32_t lane) {
-  return lane * (kLineBytes + geometry.lane_bytes());
+/// Each channel is a line for its credit, and then its slots.
+constexpr std::size_t mirror_channel_offset(const Geometry& geometry, std::uint32_t channel) {
+  return channel * (kLineBytes + geometry.channel_bytes());
 }
 
 constexpr std::size_t mirror_bytes(const Geometry& geometry) {
-  return mirror_lane_offset(geometry, geometry.lanes);
+  return mirror_channel_offset(geometry, geometry.channels);
 }
 
 RISER_DEVICE std::byte* granted_mirror(std::uint64_t grant) {
   return __builtin_bit_cast(std::byte*, grant);
 }
 
-struct MirrorLane {
-  RISER_DEVICE MirrorLane(std::byte* mirror, const Geometry& geometry, std::uint32_t lane)
-      : credit(reinterpret_cast<std::uint64_t*>(mirror + mirror_lane_offset(geometry, lane))),
-        slots(mirror + mirror_lane_offset(geometry, lane) + kLineBytes) {}
+struct MirrorChannel {
+  RISER_DEVICE MirrorChannel(std::byte* mirror, const Geometry& geometry, std::uint32_t channel)
+      : credit(reinterpret_cast<std::uint64_t*>(mirror + mirror_channel_offset(geometry, channel))),
+        slots(mirror + mirror_channel_offset(geometry, channel) + kLineBytes) {}
 
   std::uint64_t* credit;
   std::byte* slots;

@@ -25,7 +25,7 @@ struct PathArea {
 
   // For the test of queues.
   alignas(kLineBytes) std::byte slots[kSlots][kLineBytes + kSlotBytes];
-  std::byte flagged_slot[kLineBytes + kPathTestThreads * 2 * kUnitBytes];
+  std::byte ll_slot[kLineBytes + kPathTestThreads * 2 * kUnitBytes];
   alignas(kLineBytes) std::uint64_t credit;  ///< As for a queue that goes the other way.
 };
 

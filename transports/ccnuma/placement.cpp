@@ -27,7 +27,7 @@ Placement::Placement(std::span<const QueueSpec> queues, int ranks, const Transpo
   for (Copy& copy : copies_) {
     std::size_t bytes = 0;
     for (const Geometry& geometry : copy.geometries)
-      bytes += geometry.lanes * geometry.lane_bytes();
+      bytes += geometry.channels * geometry.channel_bytes();
     copy.slots = reserve(copy.slots.rank, copy.slots.home, bytes);
   }
 }
@@ -48,9 +48,10 @@ void Placement::add_copy(std::size_t queue, const QueueSpec& spec, std::vector<i
                          Transport slot_home, Transport credit_home) {
   const int holder = readers.size() == 1 ? readers[0] : spec.writer;
   const std::vector<Geometry>& geometries = spec.geometries[slot_home];
-  std::size_t lanes = 0;
-  for (const Geometry& geometry : geometries) lanes += geometry.lanes;
-  const Location credits = reserve(spec.writer, credit_home, lanes * readers.size() * kLineBytes);
+  std::size_t channels = 0;
+  for (const Geometry& geometry : geometries) channels += geometry.channels;
+  const Location credits =
+      reserve(spec.writer, credit_home, channels * readers.size() * kLineBytes);
   copies_.push_back(
       {queue, spec.writer, std::move(readers), {holder, slot_home, 0}, credits, geometries});
 }
@@ -91,14 +92,15 @@ std::vector<QueueEnd> Placement::ends_of(int rank, std::span<const Windows> wind
         copy.queue, writes, copy.slots.home, writes ? copy.readers : std::vector{copy.writer}, {}});
     std::byte* slots = address(copy.slots);
     for (const Geometry& geometry : copy.geometries) {
-      for (std::uint32_t i = 0; i < geometry.lanes; ++i, slots += geometry.lane_bytes()) {
-        end.lanes.push_back({.slots = slots,
-                             .credits = credit_word(credits, end.lanes.size() * readers + reader),
-                             .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
-                             .readers = static_cast<std::uint32_t>(readers),
-                             .slot_bytes = geometry.slot_bytes,
-                             .position = kFirstMessage,
-                             .credit = kFirstMessage});
+      for (std::uint32_t i = 0; i < geometry.channels; ++i, slots += geometry.channel_bytes()) {
+        end.channels.push_back(
+            {.slots = slots,
+             .credits = credit_word(credits, end.channels.size() * readers + reader),
+             .hdp_flush = flushes ? windows[copy.slots.rank].hdp_flush : nullptr,
+             .readers = static_cast<std::uint32_t>(readers),
+             .slot_bytes = geometry.slot_bytes,
+             .position = kFirstMessage,
+             .credit = kFirstMessage});
       }
     }
   }

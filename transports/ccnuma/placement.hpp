@@ -28,7 +28,7 @@ struct PerHome {
 struct QueueSpec {
   int writer;
   std::vector<int> readers;
-  /// By the home of a copy's slots. The copy gets the lanes of each in turn.
+  /// By the home of a copy's slots. The copy gets the channels of each in turn.
   PerHome<std::vector<Geometry>> geometries;
 };
 
@@ -43,8 +43,8 @@ struct QueueEnd {
   std::size_t queue;  ///< An index into the specs.
   bool writes;
   Transport transport;
-  std::vector<int> peers;       ///< The readers in the order of their credits, or else the writer.
-  std::vector<Endpoint> lanes;  ///< Of each geometry in turn.
+  std::vector<int> peers;  ///< The readers in the order of their credits, or else the writer.
+  std::vector<Endpoint> channels;  ///< Of each geometry in turn.
 };
 
 /// A pure function of its arguments, so that ranks agree on it without talking.

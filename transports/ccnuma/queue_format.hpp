@@ -39,18 +39,18 @@ constexpr std::uint32_t payload_offset(std::uint32_t bytes) {
   return bytes <= kInlineBytes ? kInlineOffset : kLineBytes;
 }
 
-/// In a flagged slot, data travels in units of 8 bytes, each as two words.
+/// In an LL slot, data travels in units of 8 bytes, each as two words.
 inline constexpr std::uint32_t kUnitBytes = 8;
 
 using device::detail::reached;
 
 struct Geometry {
-  std::uint32_t lanes;  ///< Independent copies of each queue, one for each workgroup.
-  std::uint32_t slots;  ///< A power of two.
+  std::uint32_t channels;  ///< Independent copies of each queue, one for each workgroup.
+  std::uint32_t slots;     ///< A power of two.
   std::uint32_t slot_bytes;
 
   [[nodiscard]] constexpr std::size_t slot_stride() const { return kLineBytes + slot_bytes; }
-  [[nodiscard]] constexpr std::size_t lane_bytes() const { return slots * slot_stride(); }
+  [[nodiscard]] constexpr std::size_t channel_bytes() const { return slots * slot_stride(); }
   [[nodiscard]] constexpr std::size_t slot_offset(std::uint64_t message) const {
     return (message & (slots - 1)) * slot_stride();
   }
@@ -60,7 +60,7 @@ struct Geometry {
   }
 };
 
-/// One end of one lane of a queue. It is private to the executor that uses it.
+/// One end of one channel of a queue. It is private to the executor that uses it.
 struct Endpoint {
   std::byte* slots;
   /// A reader's own credit word. For the writer, the first of `readers` words, a line apart.

@@ -1,13 +1,13 @@
 // A bounded test of what collectives need of one directed path: a real queue, with nothing added.
 //
-// The writer sends bursts of payloads behind flags, flagged words and credits, in turn. After each
+// The writer sends bursts of payloads behind flags, LL words and credits, in turn. After each
 // burst it waits until the reader has seen it all, so that no later write can push one along. Only
 // the writer touches the path, and only with stores: the queue's own credits go by host memory.
 #pragma once
 
 #include <cstdint>
 
-#include "transports/ccnuma/flagged_slot.hpp"
+#include "transports/ccnuma/ll_slot.hpp"
 #include "transports/ccnuma/path_ends.hpp"
 
 namespace riser::ccnuma::path_test {
@@ -50,7 +50,7 @@ class QueueTester {
   }
 
  private:
-  enum class Kind : std::uint8_t { flagged, credit, payload };
+  enum class Kind : std::uint8_t { ll, credit, payload };
 
   /// One of each other kind, and then more payloads than there are slots.
   static constexpr std::uint32_t kCycle = 8;
@@ -71,8 +71,8 @@ class QueueTester {
   [[nodiscard]] RISER_DEVICE Turn anyones_turn() const {
     return {area_->slots[number_ % PathArea::kSlots], nullptr, number_ + 1, nullptr, nullptr};
   }
-  [[nodiscard]] RISER_DEVICE FlaggedSlot flagged_slot() const {
-    return {area_->flagged_slot, FlaggedSlot::flag_of(anyones_turn())};
+  [[nodiscard]] RISER_DEVICE LLSlot ll_slot() const {
+    return {area_->ll_slot, LLSlot::flag_of(anyones_turn())};
   }
   [[nodiscard]] RISER_DEVICE device::Pack* payload() const {
     return reinterpret_cast<device::Pack*>(anyones_turn().slot + kLineBytes);
@@ -151,9 +151,9 @@ class QueueTester {
 
   RISER_DEVICE void send(const Turn& turn, bool last) const {
     if (leads()) advance(turn);
-    if (kind() == Kind::flagged) {
-      flagged_slot().put_unit(device::thread_index(), my_unit());
-      if (leads()) flagged_slot().put_tag({number_, 0});
+    if (kind() == Kind::ll) {
+      ll_slot().put_unit(device::thread_index(), my_unit());
+      if (leads()) ll_slot().put_tag({number_, 0});
     } else if (kind() == Kind::credit) {
       if (leads()) end_turn({nullptr, &area_->credit, turn.value, nullptr, nullptr});
     } else {
@@ -165,7 +165,7 @@ class QueueTester {
   }
 
   RISER_DEVICE PathFinding receive(const Turn& turn, bool& last) const {
-    if (kind() == Kind::flagged) return worst(receive_flagged());
+    if (kind() == Kind::ll) return worst(receive_ll());
     PathFinding finding = PathFinding::sound;
     if (leads()) {
       finding = persist_as_reader([&](WaitLimits limits) RISER_INLINE {
@@ -185,9 +185,9 @@ class QueueTester {
     return worst(finding);
   }
 
-  [[nodiscard]] RISER_DEVICE PathFinding receive_flagged() const {
-    const FlaggedSlot slot = flagged_slot();
-    FlaggedSlot::Words words{};
+  [[nodiscard]] RISER_DEVICE PathFinding receive_ll() const {
+    const LLSlot slot = ll_slot();
+    LLSlot::Words words{};
     Tag tag{};
     const PathFinding finding = persist_as_reader([&](WaitLimits limits) RISER_INLINE {
       return poll_until(limits, [&]() RISER_INLINE {
@@ -195,7 +195,7 @@ class QueueTester {
         return slot.has_arrived(words) && slot.load_tag(tag) == 0;
       });
     });
-    const bool is_right = FlaggedSlot::data_of(words) == my_unit() && tag == Tag{number_, 0};
+    const bool is_right = LLSlot::data_of(words) == my_unit() && tag == Tag{number_, 0};
     return finding == PathFinding::sound && !is_right ? PathFinding::bad_write : finding;
   }
 

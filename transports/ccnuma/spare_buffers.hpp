@@ -22,14 +22,14 @@ using BufferName = std::uint32_t;
 class SpareBuffers {
  public:
   static constexpr std::uint32_t kCount = 4;
-  /// A buffer may wander to any rank of its box, and each has to map its pages.
-  static constexpr std::size_t kMaxBoxRanks = 8;
+  /// A buffer may wander to any rank of its node, and each has to map its pages.
+  static constexpr std::size_t kMaxNodeRanks = 8;
 
   static constexpr std::size_t room_bytes(const Geometry& geometry) {
     return kCount * geometry.slot_stride();
   }
 
-  /// `windows` is by rank, and has all of the box's. `room` lies in this rank's host window.
+  /// `windows` is by rank, and has all of the node's. `room` lies in this rank's host window.
   SpareBuffers(std::span<const Windows> windows, std::byte* room, const Geometry& geometry) {
     for (const Windows& each : windows) {
       if (std::byte* base = each.base[Transport::host]) bases_.at(ranks_++) = base;
@@ -39,7 +39,7 @@ class SpareBuffers {
   }
 
   [[nodiscard]] std::byte* address_of(BufferName name) const {
-    return bases_[name % kMaxBoxRanks] + name / kMaxBoxRanks * std::size_t{kLineBytes};
+    return bases_[name % kMaxNodeRanks] + name / kMaxNodeRanks * std::size_t{kLineBytes};
   }
 
   /// For an address in any of the windows, at the start of a line.
@@ -52,7 +52,7 @@ class SpareBuffers {
     for (std::size_t window = 1; window < ranks_; ++window) {
       if (distance(window) < distance(nearest)) nearest = window;
     }
-    return static_cast<BufferName>(distance(nearest) / kLineBytes * kMaxBoxRanks + nearest);
+    return static_cast<BufferName>(distance(nearest) / kLineBytes * kMaxNodeRanks + nearest);
   }
 
   BufferName warmest_for(BufferName cold) {
@@ -63,7 +63,7 @@ class SpareBuffers {
   }
 
  private:
-  std::array<std::byte*, kMaxBoxRanks> bases_{};
+  std::array<std::byte*, kMaxNodeRanks> bases_{};
   std::size_t ranks_ = 0;
   std::array<BufferName, kCount> held_{};
   std::uint32_t warmest_ = 0;

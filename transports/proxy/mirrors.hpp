@@ -27,27 +27,27 @@ class Outbox {
   Outbox(std::span<std::byte> memory, const ccnuma::Geometry& geometry);
 
   [[nodiscard]] bool has_message() const;
-  /// The lane's next message, if it has been written.
-  std::optional<Parcel> take(std::uint32_t lane);
+  /// The channel's next message, if it has been written.
+  std::optional<Parcel> take(std::uint32_t channel);
   /// Frees slots that the reader has finished with. Fails if fewer have been sent.
-  void credit(std::uint32_t lane, std::uint32_t messages);
+  void credit(std::uint32_t channel, std::uint32_t messages);
   /// Tells the writer that every message taken so far has left the process.
   void mark_flushed();
   /// Frees every slot, so that a writer whose reader is gone shows itself and does not wait.
   void credit_all();
 
  private:
-  struct Lane {
-    ccnuma::MirrorLane at;
+  struct Channel {
+    ccnuma::MirrorChannel at;
     std::uint64_t taken = ccnuma::kFirstMessage;
     std::uint64_t credited = ccnuma::kFirstMessage;
   };
 
-  [[nodiscard]] std::byte* written_slot(const Lane& lane) const;
+  [[nodiscard]] std::byte* written_slot(const Channel& channel) const;
 
   std::byte* memory_;
   ccnuma::Geometry geometry_;
-  std::vector<Lane> lanes_;
+  std::vector<Channel> channels_;
 };
 
 /// The mirror that this rank reads.
@@ -55,25 +55,25 @@ class Inbox {
  public:
   Inbox(std::span<std::byte> memory, const ccnuma::Geometry& geometry);
 
-  /// Shows the reader the lane's next message, which has landed. Fails if it had no credit.
-  void deliver(std::uint32_t lane);
+  /// Shows the reader the channel's next message, which has landed. Fails if it had no credit.
+  void deliver(std::uint32_t channel);
   /// How many messages the reader has finished with since the last time, or 0 if under `least`.
-  std::uint32_t take_credits(std::uint32_t lane, std::uint32_t least);
-  /// Ends each lane with kHungUp as soon as it has room, and says whether it has just ended any.
+  std::uint32_t take_credits(std::uint32_t channel, std::uint32_t least);
+  /// Ends each channel with kHungUp as soon as it has room, and says whether it has just ended any.
   bool hang_up();
 
  private:
-  struct Lane {
-    ccnuma::MirrorLane at;
+  struct Channel {
+    ccnuma::MirrorChannel at;
     std::uint64_t delivered = ccnuma::kFirstMessage;
     std::uint64_t credited = ccnuma::kFirstMessage;
     bool ended = false;
   };
 
-  void raise_flag(Lane& lane) const;
+  void raise_flag(Channel& channel) const;
 
   ccnuma::Geometry geometry_;
-  std::vector<Lane> lanes_;
+  std::vector<Channel> channels_;
 };
 
 }  // namespace riser::network

@@ -16,10 +16,10 @@ constexpr double kLastArrivalSeconds = 0.05;
 /// A message has landed, or else slots are free again.
 struct News {
   std::uint32_t queue;
-  std::uint32_t lane;
+  std::uint32_t channel;
   std::uint32_t credits;
 
-  [[nodiscard]] Notice pack() const { return (queue + 1) << 16 | lane << 8 | credits; }
+  [[nodiscard]] Notice pack() const { return (queue + 1) << 16 | channel << 8 | credits; }
   static News unpack(Notice notice) {
     return {(notice >> 16) - 1, notice >> 8 & 0xff, notice & 0xff};
   }
@@ -77,7 +77,7 @@ const std::optional<Memory>& PeerLink::mirror(Direction direction, std::size_t q
 void PeerLink::set_mirror(Direction direction, std::size_t queue, const Memory& memory) {
   const auto set = [&](auto& side) {
     side.memory = memory;
-    side.box.emplace(memory.bytes, context_.geometry);
+    side.buffer.emplace(memory.bytes, context_.geometry);
   };
   direction == Direction::out ? set(outgoing_.at(queue)) : set(incoming_.at(queue));
   has_unopened_ = true;
@@ -190,7 +190,7 @@ bool PeerLink::mark_flushed() {
   if (marked_bytes_ == sent_bytes_ || state_ != State::agreed || !wires_are_flushed()) return false;
   marked_bytes_ = sent_bytes_;
   for (Outgoing& side : outgoing_) {
-    if (side.box) side.box->mark_flushed();
+    if (side.buffer) side.buffer->mark_flushed();
   }
   return true;
 }
@@ -199,11 +199,11 @@ bool PeerLink::send_messages() {
   const std::uint64_t before = sent_bytes_;
   for (std::uint32_t queue = 0; queue < kQueuesEachWay; ++queue) {
     Outgoing& side = outgoing_[queue];
-    if (side.wire == nullptr || !side.box) continue;
-    for (std::uint32_t lane = 0; lane < context_.geometry.lanes; ++lane) {
-      while (const auto parcel = side.box->take(lane)) {
+    if (side.wire == nullptr || !side.buffer) continue;
+    for (std::uint32_t channel = 0; channel < context_.geometry.channels; ++channel) {
+      while (const auto parcel = side.buffer->take(channel)) {
         side.wire->write(side.from, side.to, parcel->offset, parcel->bytes,
-                         News{queue, lane, 0}.pack());
+                         News{queue, channel, 0}.pack());
         sent_bytes_ += parcel->bytes;
       }
     }
@@ -214,10 +214,10 @@ bool PeerLink::send_messages() {
 void PeerLink::send_credits(std::uint32_t least) {
   for (std::uint32_t queue = 0; queue < kQueuesEachWay; ++queue) {
     Incoming& side = incoming_[queue];
-    if (side.wire == nullptr || !side.box) continue;
-    for (std::uint32_t lane = 0; lane < context_.geometry.lanes; ++lane) {
-      if (const std::uint32_t credits = side.box->take_credits(lane, least); credits != 0)
-        side.wire->notify(News{queue, lane, credits}.pack());
+    if (side.wire == nullptr || !side.buffer) continue;
+    for (std::uint32_t channel = 0; channel < context_.geometry.channels; ++channel) {
+      if (const std::uint32_t credits = side.buffer->take_credits(channel, least); credits != 0)
+        side.wire->notify(News{queue, channel, credits}.pack());
     }
   }
 }
@@ -266,11 +266,11 @@ bool PeerLink::receive(Wire& wire) {
 bool PeerLink::take_notices() {
   if (arrived_.empty()) return false;
   for (const Notice notice : arrived_) {
-    const auto [queue, lane, credits] = News::unpack(notice);
-    if (queue < kQueuesEachWay && credits == 0 && incoming_[queue].box) {
-      incoming_[queue].box->deliver(lane);
-    } else if (queue < kQueuesEachWay && credits != 0 && outgoing_[queue].box) {
-      outgoing_[queue].box->credit(lane, credits);
+    const auto [queue, channel, credits] = News::unpack(notice);
+    if (queue < kQueuesEachWay && credits == 0 && incoming_[queue].buffer) {
+      incoming_[queue].buffer->deliver(channel);
+    } else if (queue < kQueuesEachWay && credits != 0 && outgoing_[queue].buffer) {
+      outgoing_[queue].buffer->credit(channel, credits);
     } else {
       fail(ErrorCode::remote, "it used a queue that is not open");
     }
@@ -291,15 +291,15 @@ bool PeerLink::wind_down() {
   }
   if (has_unsent()) fail(ErrorCode::remote, "it was closed while messages were still to be sent");
   for (Outgoing& side : outgoing_) {
-    if (side.box) side.box->credit_all();
+    if (side.buffer) side.buffer->credit_all();
   }
-  for (Incoming& side : incoming_) changed |= side.box && side.box->hang_up();
+  for (Incoming& side : incoming_) changed |= side.buffer && side.buffer->hang_up();
   return changed;
 }
 
 bool PeerLink::has_unsent() const {
   return std::ranges::any_of(
-      outgoing_, [](const Outgoing& side) { return side.box && side.box->has_message(); });
+      outgoing_, [](const Outgoing& side) { return side.buffer && side.buffer->has_message(); });
 }
 
 bool PeerLink::depends_on_tcp() const {

@@ -47,7 +47,7 @@ class PeerLink {
 
   // These say whether a mirror has changed.
 
-  /// Sends messages, and credits where a lane owes `least_credits` or they can ride along.
+  /// Sends messages, and credits where a channel owes `least_credits` or they can ride along.
   bool send(std::uint32_t least_credits);
   bool receive_by_verbs();
   bool receive_by_tcp();
@@ -77,10 +77,10 @@ class PeerLink {
  private:
   enum class State : std::uint8_t { calling, negotiating, agreed, closing, closed, failed };
 
-  template <class Box>
+  template <class Buffer>
   struct Side {
     std::optional<Memory> memory;
-    std::optional<Box> box;
+    std::optional<Buffer> buffer;
     Wire* wire = nullptr;  ///< Once the queue is open.
   };
   struct Outgoing : Side<Outbox> {

@@ -18,14 +18,14 @@
 
 namespace riser::network {
 
-/// Carries one rank's queues to the ranks of other boxes. It knows no collective, and its thread
+/// Carries one rank's queues to the ranks of other nodes. It knows no collective, and its thread
 /// makes no HIP call. Any thread may call it.
 class Proxy final : public ccnuma::Courier {
  public:
   struct Options {
     Switchboard::Identity identity;
     ccnuma::Geometry geometry;
-    /// Credits are held back until a lane owes so many, or until they can ride with a message.
+    /// Credits are held back until a channel owes so many, or until they can ride with a message.
     std::uint32_t least_credits;
     Rdma rdma;
     bool needs_verbs;

@@ -99,13 +99,13 @@ std::vector<Address> resolve(std::string_view text, std::string_view variable) {
   return addresses;
 }
 
-bool names_this_machine(std::string_view text) {
+bool names_this_node(std::string_view text) {
   const auto first_label = [](const std::string& name) { return name.substr(0, name.find('.')); };
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
   const std::string own = first_label(name.data());
   const auto parts = split(text);
-  // A machine that was never given a name calls itself localhost.
+  // A node that was never given a name calls itself localhost.
   return parts && own != "localhost" &&
          strcasecmp(first_label(parts->host).c_str(), own.c_str()) == 0;
 }

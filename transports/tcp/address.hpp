@@ -1,4 +1,4 @@
-// This machine's IP addresses, and the order in which to try a peer's.
+// This node's IP addresses, and the order in which to try a peer's.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@ struct Address {
 
   [[nodiscard]] bool is_ipv4() const;
   [[nodiscard]] bool is_loopback() const;
-  /// 0.0.0.0 or ::, which stands for all of a machine's addresses.
+  /// 0.0.0.0 or ::, which stands for all of a node's addresses.
   [[nodiscard]] bool is_unspecified() const;
   /// Such an address means nothing without an interface, and so is never used.
   [[nodiscard]] bool is_link_local_ipv6() const;
@@ -38,14 +38,14 @@ std::vector<Address> local_addresses(std::string_view nearest_adapter = {});
 /// Whether NCCL_SOCKET_IFNAME or NCCL_SOCKET_FAMILY is set.
 bool interfaces_are_limited();
 
-/// A peer's addresses in the order to try them: those on one of this machine's subnets first, and
-/// those that this machine has too, last.
+/// A peer's addresses in the order to try them: those on one of this node's subnets first, and
+/// those that this node has too, last.
 std::vector<Address> dialling_order(std::span<const Address> offered);
 
 /// Reads "host:port", "192.0.2.1:port" or "[2001:db8::1]:port". Errors name `variable`.
 std::vector<Address> resolve(std::string_view text, std::string_view variable);
 
-/// Whether the host in "host:port" is this machine's own name, with or without a domain.
-bool names_this_machine(std::string_view text);
+/// Whether the host in "host:port" is this node's own name, with or without a domain.
+bool names_this_node(std::string_view text);
 
 }  // namespace riser::tcp

@@ -19,7 +19,7 @@
 
 namespace riser::tcp {
 
-/// Listens at one port of some of this machine's addresses. Strangers and silent callers cannot
+/// Listens at one port of some of this node's addresses. Strangers and silent callers cannot
 /// hold it up.
 class Listener {
  public:
@@ -34,14 +34,14 @@ class Listener {
   /// Listens at the local_addresses() if interfaces_are_limited(), and else at every address. With
   /// 0, the system picks the port.
   explicit Listener(std::uint16_t port = 0);
-  /// Listens at those of these addresses that this machine has, and fails if it has none.
+  /// Listens at those of these addresses that this node has, and fails if it has none.
   Listener(std::span<const Address> addresses, std::uint16_t port);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
   [[nodiscard]] std::uint16_t port() const;
-  /// Makes sure that it listens at these too, as far as this machine has them.
+  /// Makes sure that it listens at these too, as far as this node has them.
   void extend(std::span<const Address> addresses);
   /// The calls that have proved themselves since the last time. It throws a system error if this
   /// process cannot take another socket, and may then be asked again.
@@ -68,8 +68,8 @@ class Listener {
 /// No address answered with the secret. The text says what each did.
 class Unanswered : public Error {
  public:
-  Unanswered(const std::string& text, bool machine_answered, bool process_silent = false)
-      : Error(ErrorCode::remote, text), refused(machine_answered), unheard(process_silent) {}
+  Unanswered(const std::string& text, bool node_answered, bool process_silent = false)
+      : Error(ErrorCode::remote, text), refused(node_answered), unheard(process_silent) {}
 
   /// Every address answered, but as somebody else or with nobody listening. Otherwise some were
   /// silent or out of reach.
@@ -79,7 +79,7 @@ class Unanswered : public Error {
 };
 
 /// Tries a peer's addresses side by side, each with a short head start on the next, and those on
-/// one of this machine's subnets first.
+/// one of this node's subnets first.
 class Dial {
  public:
   /// How often poll() wants to be called, besides when there is news.
@@ -92,7 +92,7 @@ class Dial {
   Dial& operator=(Dial&&) noexcept;
   ~Dial();
 
-  /// From now on, patience does not run out while an address is unheard and its machine alive. So
+  /// From now on, patience does not run out while an address is unheard and its node alive. So
   /// a frozen peer is waited for on one connection, where new dials would fill its queue.
   void wait_for_the_unheard() { waits_for_the_unheard_ = true; }
 

@@ -56,7 +56,7 @@ struct Dial::Attempt {
   }
 
   void take_pulse() try { pulse.require(socket); } catch (const Error&) {
-    reach(Stage::unreachable, "took the connection, and then its machine fell silent");
+    reach(Stage::unreachable, "took the connection, and then its node fell silent");
   }
 
   /// Why what has come so far is not from the callee, or nothing.

@@ -1,4 +1,4 @@
-// What this machine's interfaces are good for. All is asked through sockets, since /sys may show
+// What this node's interfaces are good for. All is asked through sockets, since /sys may show
 // another network namespace.
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
@@ -25,7 +25,7 @@ namespace {
 constexpr const char* kNamesVariable = "NCCL_SOCKET_IFNAME";
 constexpr const char* kFamilyVariable = "NCCL_SOCKET_FAMILY";
 constexpr auto kFamilies = std::to_array<std::string_view>({"AF_INET", "AF_INET6"});
-/// What container and virtual-machine managers call their own bridges and tunnels.
+/// What container and virtual-node managers call their own bridges and tunnels.
 constexpr auto kGuestPrefixes = std::to_array<std::string_view>(
     {"docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vmnet", "vboxnet",
      "flannel", "cali", "cilium", "kube-", "veth"});
@@ -140,7 +140,7 @@ Merit merit_of(const Attachment& attachment, std::string_view nearest_adapter) {
   for (const Attachment& one : attachments())
     present.push_back(formatted("{} ({})", one.interface, one.address.host()));
   if (settings.empty()) fail(ErrorCode::system, "no network interface is up and has an address");
-  fail(ErrorCode::invalid_usage, "no network interface that is up matches {}; this machine has {}",
+  fail(ErrorCode::invalid_usage, "no network interface that is up matches {}; this node has {}",
        join(settings, " and "), present.empty() ? "none" : join(present, ", "));
 }
 

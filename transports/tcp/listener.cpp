@@ -73,7 +73,7 @@ Listener::Listener(std::span<const Address> addresses, std::uint16_t port) {
   for (const Address& address : addresses) hosts.push_back(address.host());
   fail(ErrorCode::system, "cannot listen on TCP{} at {}: {}",
        port == 0 ? "" : formatted(" port {}", port), join(hosts, ", "),
-       error != 0 ? cause_of(error) : "this machine has no such address");
+       error != 0 ? cause_of(error) : "this node has no such address");
 }
 
 int Listener::listen_at(std::span<const Address> addresses, std::uint16_t port) {

@@ -122,7 +122,7 @@ std::string cause_of(int error) { return std::generic_category().message(error);
 void Pulse::require(const Socket& socket) {
   const std::int64_t now = coarse_ms();
   if (now - asked_ms_ < kLookEveryMs) return;
-  // A long gap counts for little, since this whole machine may have been paused.
+  // A long gap counts for little, since this whole node may have been paused.
   const std::int64_t waited = std::min<std::int64_t>(now - asked_ms_, 1000);
   asked_ms_ = now;
   tcp_info info{};
@@ -134,7 +134,7 @@ void Pulse::require(const Socket& socket) {
   const bool heard = std::exchange(segments_, info.tcpi_segs_in) != info.tcpi_segs_in;
   silent_ms_ = heard ? 0 : silent_ms_ + waited;
   if (silent_ms_ >= kLongestSilenceMs) {
-    fail(ErrorCode::remote, "nothing has come from {} for 7 s: that machine or the link is down",
+    fail(ErrorCode::remote, "nothing has come from {} for 7 s: that node or the link is down",
          peer_address(socket).host());
   }
 }

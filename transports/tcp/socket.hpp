@@ -1,4 +1,4 @@
-// TCP sockets, and how to tell that the other machine has gone.
+// TCP sockets, and how to tell that the other node has gone.
 #pragma once
 
 #include <sys/socket.h>
@@ -45,7 +45,7 @@ std::string cause_of(int error);
 /// they have nothing else to send, so a sound path is never silent for long.
 class Pulse {
  public:
-  /// Throws, with the cause, once nothing at all has come from the other machine for about 7 s. A
+  /// Throws, with the cause, once nothing at all has come from the other node for about 7 s. A
   /// process that is frozen or reads nothing does not count. Ask twice a second, or more often.
   void require(const Socket& socket);
 

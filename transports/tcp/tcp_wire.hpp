@@ -37,7 +37,7 @@ class TcpWire final : public network::Wire {
   /// Whether the kernel has put every byte on the network. It drops the rest of a closed socket's
   /// as soon as anything more arrives.
   [[nodiscard]] bool transmitted() const;
-  /// Whether the other machine has acknowledged every byte, so that closing can lose none.
+  /// Whether the other node has acknowledged every byte, so that closing can lose none.
   [[nodiscard]] bool delivered() const;
   /// As in "192.0.2.1 to 192.0.2.2".
   [[nodiscard]] std::string path() const;

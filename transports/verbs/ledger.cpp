@@ -13,7 +13,7 @@ constexpr std::uint32_t kSignalEveryRequests = Ledger::kSendDepth / 4;
 constexpr std::uint32_t kPieceBytes = 64 << 10;
 
 constexpr double kHeartbeatSeconds = 0.9;
-// A longer gap between two looks may mean that this whole machine stood still.
+// A longer gap between two looks may mean that this whole node stood still.
 constexpr double kLongestGapSeconds = 1;
 
 }  // namespace

@@ -100,7 +100,7 @@ std::string Port::name() const { return formatted("{} port {}", device, number);
 
 Port choose_port(std::vector<Port> ports, const Options& options, std::string_view nearest_adapter,
                  std::vector<Obstacle> obstacles) {
-  // Among equals, like machines should pick like ports, in whatever order their drivers started.
+  // Among equals, like nodes should pick like ports, in whatever order their drivers started.
   std::ranges::sort(ports, {}, [](const Port& port) { return std::tie(port.device, port.number); });
   const Port* best = nullptr;
   for (Port& port : ports) {

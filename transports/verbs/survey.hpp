@@ -1,4 +1,4 @@
-// Reads this machine's RDMA ports.
+// Reads this node's RDMA ports.
 #pragma once
 
 #include <map>

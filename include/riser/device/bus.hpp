@@ -29,9 +29,9 @@ constexpr bool reached(std::uint64_t counter, std::uint64_t target) {
 }
 
 /// The time between a wait's polls.
-class Patience {
+class WaitTimer {
  public:
-  RISER_DEVICE explicit Patience(WaitLimits limits) : limits_(limits) {}
+  RISER_DEVICE explicit WaitTimer(WaitLimits limits) : limits_(limits) {}
 
   /// `arrived` if the wait may go on.
   RISER_DEVICE WaitOutcome pause() {
@@ -65,8 +65,8 @@ class Patience {
 template <class Condition>
 RISER_DEVICE WaitOutcome poll_until(WaitLimits limits, Condition holds) {
   WaitOutcome outcome = WaitOutcome::arrived;
-  for (Patience patience(limits); outcome == WaitOutcome::arrived && !holds();)
-    outcome = patience.pause();
+  for (WaitTimer timer(limits); outcome == WaitOutcome::arrived && !holds();)
+    outcome = timer.pause();
   return outcome;
 }
 

@@ -178,18 +178,18 @@ class RegionSync {
     using device::detail::WaitOutcome;
     RegionControl* own = region_.control;
     const bool is_own_card = fault == RegionFault::own_card;
-    device::detail::Patience patience(
+    device::detail::WaitTimer timer(
         {&own->status, &own->clock, region_.timeout_ticks * (is_own_card ? 2 : 1)});
-    for (std::uint32_t suspect = end;; device::detail::doze(patience.polls())) {
+    for (std::uint32_t suspect = end;; device::detail::doze(timer.polls())) {
       while (rank < end && is_done(rank)) ++rank;
       if (rank == end) return true;
-      const WaitOutcome outcome = patience.pause();
+      const WaitOutcome outcome = timer.pause();
       if (outcome == WaitOutcome::timed_out) record_fault(region_, fault, rank, number);
       if (outcome != WaitOutcome::arrived) return false;
-      if (!patience.has_checked()) continue;
+      if (!timer.has_checked()) continue;
 
       device::store_system(is_own_card ? &own->own_card_wait : &own->peer_wait,
-                           RegionStatus::of(fault, rank, patience.waited_ticks()).word);
+                           RegionStatus::of(fault, rank, timer.waited_ticks()).word);
       std::uint32_t deserter = is_own_card ? end : rank;
       while (deserter < end && (takes_part(deserter) || is_done(deserter))) ++deserter;
       // Its last store comes by another path than its status, so that gets until the next check.

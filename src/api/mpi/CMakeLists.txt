@@ -15,7 +15,7 @@ riser_component(mpi_core SOURCES cards.cpp report.cpp team.cpp USES riser_comm)
 
 riser_shared_library(riser_mpi
   FOLDER lib EXPORTS exports.map
-  SOURCES datatypes.cpp dispatch.cpp entry_points.cpp exchange.cpp library.cpp recipe.cpp
+  SOURCES datatypes.cpp dispatch.cpp entry_points.cpp exchange.cpp library.cpp type_contents.cpp
           shadow.cpp staging.cpp type_signature.cpp
   USES riser_mpi_core MPI::MPI_CXX)
 set_target_properties(riser_mpi PROPERTIES

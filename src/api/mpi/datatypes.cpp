@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "api/mpi/library.hpp"
-#include "api/mpi/recipe.hpp"
+#include "api/mpi/type_contents.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -101,10 +101,11 @@ std::optional<ReduceOp> operation_of(Family family, MPI_Op op) {
 
 /// A type without gaps may still list its bytes in another order, unless it only repeats.
 bool keeps_order(MPI_Datatype type) {
-  const Recipe recipe(type);
-  if (recipe.parts().empty()) return true;
-  return (recipe.combiner() == MPI_COMBINER_CONTIGUOUS || recipe.combiner() == MPI_COMBINER_DUP) &&
-         keeps_order(recipe.parts().front());
+  const TypeContents contents(type);
+  if (contents.parts().empty()) return true;
+  return (contents.combiner() == MPI_COMBINER_CONTIGUOUS ||
+          contents.combiner() == MPI_COMBINER_DUP) &&
+         keeps_order(contents.parts().front());
 }
 
 MPI_Comm make_quiet_communicator() {

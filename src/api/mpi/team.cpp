@@ -120,10 +120,10 @@ class Joining {
 };
 
 /// Collective.
-bool share_one_machine(Peers& peers) {
-  std::uint64_t first = this_machine();
+bool share_one_node(Peers& peers) {
+  std::uint64_t first = this_node();
   peers.broadcast(std::as_writable_bytes(std::span(&first, 1)));
-  return peers.least(first == this_machine() ? 1 : 0) == 1;
+  return peers.least(first == this_node() ? 1 : 0) == 1;
 }
 
 /// Collective. Null on all ranks if any cannot start.
@@ -132,7 +132,7 @@ std::shared_ptr<Rank> start_rank(std::optional<int> card, Peers& peers) {
       formatted("an MPI communicator of {} ranks {}", peers.size(),
                 card ? "stages its card buffers through host memory" : "is left to MPI");
   // Then no port needs to be opened.
-  const bool is_local = share_one_machine(peers);
+  const bool is_local = share_one_node(peers);
   Settings settings;
   EncodedId id{};
   const auto prepare = [&] {

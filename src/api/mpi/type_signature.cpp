@@ -5,7 +5,7 @@
 
 #include "api/mpi/datatypes.hpp"
 #include "api/mpi/library.hpp"
-#include "api/mpi/recipe.hpp"
+#include "api/mpi/type_contents.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -85,14 +85,14 @@ Sequence sequence_of_named(MPI_Datatype type) {
 Sequence sequence_of(MPI_Datatype type) {
   const MPI_Count size = size_of(type);
   if (size == 0) return {};
-  const Recipe recipe(type);
-  if (recipe.parts().empty()) return sequence_of_named(type);
+  const TypeContents contents(type);
+  if (contents.parts().empty()) return sequence_of_named(type);
   Sequence sequence;
-  for (std::size_t i = 0; i < recipe.parts().size(); ++i) {
-    MPI_Datatype part = recipe.parts()[i];
+  for (std::size_t i = 0; i < contents.parts().size(); ++i) {
+    MPI_Datatype part = contents.parts()[i];
     // Every other constructor only repeats one type.
-    const MPI_Count times =
-        recipe.combiner() == MPI_COMBINER_STRUCT ? recipe.block_length(i) : size / size_of(part);
+    const MPI_Count times = contents.combiner() == MPI_COMBINER_STRUCT ? contents.block_length(i)
+                                                                       : size / size_of(part);
     sequence.append(sequence_of(part).repeated(times));
   }
   return sequence;

@@ -87,14 +87,15 @@ Config Config::read(const ncclConfig_t* config) {
   const auto forced = read_choice("NCCL_COMM_BLOCKING", std::array<std::string_view, 2>{"0", "1"});
   const char* name = fields.commName != nullptr ? fields.commName : "";
   return {.blocking = forced ? *forced == 1 : fields.blocking != 0,
-          .max_lanes = if_set(fields.maxCTAs),
+          .max_channels = if_set(fields.maxCTAs),
           .graph_mixing = fields.graphUsageMode == 2,
           .name = std::string(name, strnlen(name, kMaxNameLength))};
 }
 
 Settings Config::settings() const {
   Settings settings = Settings::from_environment();
-  if (max_lanes) settings.max_lanes = std::min(*max_lanes, settings.max_lanes.value_or(INT_MAX));
+  if (max_channels)
+    settings.max_channels = std::min(*max_channels, settings.max_channels.value_or(INT_MAX));
   if (!read_variable("NCCL_GRAPH_MIXING_SUPPORT")) settings.graph_mixing = graph_mixing;
   return settings;
 }

@@ -11,7 +11,7 @@ namespace riser::nccl {
 /// What Riser uses of an ncclConfig_t.
 struct Config {
   bool blocking = true;
-  std::optional<int> max_lanes;
+  std::optional<int> max_channels;
   bool graph_mixing = false;
   std::string name;
 

@@ -77,7 +77,7 @@ ncclResult_t rcclGetAlgoInfo(ncclComm_t comm, int coll, uint64_t count, int data
     const Dispatcher::Route route = rank_of(comm)->dispatcher().route_of(call);
     required(algo, "algo") = static_cast<int>(route.algorithm);
     required(protocol, "protocol") = static_cast<int>(route.protocol);
-    required(maxChannels, "maxChannels") = route.lanes;
+    required(maxChannels, "maxChannels") = route.channels;
   });
 }
 

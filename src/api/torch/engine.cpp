@@ -107,8 +107,7 @@ void Engine::require_members(std::span<const int> members, double waited_seconds
   const DefaultFloatMode mode;
   const Lock world_lock(world->mutex_);
   if (const Rank* rank = world->rank_.get()) {
-    require_coming(rank->control_channel().watchdog().board(), rank->rank(), members,
-                   waited_seconds);
+    require_coming(rank->bootstrap().watchdog().board(), rank->rank(), members, waited_seconds);
   }
 }
 
@@ -209,12 +208,12 @@ bool Engine::is_busy() {
 bool Engine::holds_up_a_peer() {
   const Lock lock(mutex_);
   if (!rank_) return false;
-  const Board& board = rank_->control_channel().watchdog().board();
+  const Board& board = rank_->bootstrap().watchdog().board();
   for (int peer = 0; peer < board.size(); ++peer) {
     if (is_out(board.seat(peer))) continue;
     for (const Engagement& open : open_engagements(board, peer)) {
       // The board shows only the first of the collectives that this rank has made.
-      if (open.channel == Channel::collectives() && has_collectives_) continue;
+      if (open.sequence == OpSequence::collectives() && has_collectives_) continue;
       if (std::ranges::count(awaited(board, open), rank_->rank(), &Engagement::rank) != 0)
         return true;
     }
@@ -238,7 +237,7 @@ void Engine::take_turn(Lock& lock, const Enough& enough) {
   } catch (const TurnIsOver&) {  // NOLINT(bugprone-empty-catch): the next turn goes on from here.
   } catch (const std::exception&) {
     const Error error = current_error();
-    rank_->control_channel().watchdog().fail(error);
+    rank_->bootstrap().watchdog().fail(error);
     runner_->fail_all(rank_->failure().value_or(error));
   }
   lock.lock();

@@ -53,15 +53,15 @@ void Mailbox::start(const Message& message, Then then) {
 
 void Mailbox::send(const Message& message, Then then) {
   const auto envelope = std::make_shared<Envelope>(Envelope::of(message));
-  if (message.peer == channels_.rank().rank()) {
+  if (message.peer == open_calls_.rank().rank()) {
     Parcel parcel = make_parcel(message.peer, *envelope);
     std::copy_n(message.data, message.bytes, parcel.data.get());
     arrive(std::move(parcel));
     return then({});
   }
-  channels_.start(send_call(message.peer, envelope.get(), sizeof(Envelope)), [envelope] {});
-  channels_.start(send_call(message.peer, message.data, message.bytes),
-                  [then = std::move(then)] { then({}); });
+  open_calls_.start(send_call(message.peer, envelope.get(), sizeof(Envelope)), [envelope] {});
+  open_calls_.start(send_call(message.peer, message.data, message.bytes),
+                    [then = std::move(then)] { then({}); });
 }
 
 void Mailbox::poll() {
@@ -69,7 +69,7 @@ void Mailbox::poll() {
   for (const Receive& receive : waiting_) {
     const int peer = receive.message.peer;
     from_any = from_any || peer == kAnyRank;
-    if (peer != kAnyRank && peer != channels_.rank().rank()) listen(peer);
+    if (peer != kAnyRank && peer != open_calls_.rank().rank()) listen(peer);
   }
   if (from_any) listen_to_senders();
 }
@@ -82,27 +82,27 @@ void Mailbox::forget() {
 void Mailbox::listen(int peer) {
   Inlet& inlet = inlets_[peer];
   if (std::exchange(inlet.busy, true)) return;
-  channels_.start(receive_call(peer, &inlet.envelope, sizeof(Envelope)),
-                  [this, peer] { open_envelope(peer); });
+  open_calls_.start(receive_call(peer, &inlet.envelope, sizeof(Envelope)),
+                    [this, peer] { open_envelope(peer); });
 }
 
 void Mailbox::listen_to_senders() {
-  const Rank& rank = channels_.rank();
+  const Rank& rank = open_calls_.rank();
   bool may_come = rank.size() == 1;
   for (int peer = 0; peer < rank.size(); ++peer) {
     if (peer == rank.rank()) continue;
     // In this order, since a rank sends before it leaves.
-    may_come = may_come || !is_out(channels_.board().seat(peer));
-    if (!inlets_[peer].busy && channels_.has_message_from(peer)) listen(peer);
+    may_come = may_come || !is_out(open_calls_.board().seat(peer));
+    if (!inlets_[peer].busy && open_calls_.has_message_from(peer)) listen(peer);
     may_come = may_come || inlets_[peer].busy;
   }
   if (may_come) return;
   // The watchdog knows a better cause, if there is one.
-  if (const auto error = rank.control_channel().watchdog().examine()) throw Error(*error);
+  if (const auto error = rank.bootstrap().watchdog().examine()) throw Error(*error);
   throw Error(
       ErrorCode::remote,
       formatted("rank {} waits in recv from any rank, but all the others are gone: {}", rank.rank(),
-                reason_for_absence(channels_.board(), rank.rank() == 0 ? 1 : 0)->what()));
+                reason_for_absence(open_calls_.board(), rank.rank() == 0 ? 1 : 0)->what()));
 }
 
 void Mailbox::open_envelope(int peer) {
@@ -110,16 +110,16 @@ void Mailbox::open_envelope(int peer) {
   const auto receive = std::ranges::find_if(
       waiting_, [&](const Receive& each) { return each.wants(peer, envelope.tag); });
   if (receive != waiting_.end() && !envelope.misfit(peer, receive->message)) {
-    channels_.start(receive_call(peer, receive->message.data, envelope.bytes),
-                    [this, peer, then = std::move(receive->then)] {
-                      inlets_[peer].busy = false;
-                      then({.source = peer});
-                    });
+    open_calls_.start(receive_call(peer, receive->message.data, envelope.bytes),
+                      [this, peer, then = std::move(receive->then)] {
+                        inlets_[peer].busy = false;
+                        then({.source = peer});
+                      });
     waiting_.erase(receive);
     return;
   }
   const Parcel parcel = make_parcel(peer, envelope);
-  channels_.start(receive_call(peer, parcel.data.get(), envelope.bytes), [this, parcel] {
+  open_calls_.start(receive_call(peer, parcel.data.get(), envelope.bytes), [this, parcel] {
     inlets_[parcel.peer].busy = false;
     arrive(parcel);
   });

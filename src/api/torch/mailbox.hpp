@@ -3,7 +3,7 @@
 #include <array>
 #include <list>
 
-#include "api/torch/channels.hpp"
+#include "api/torch/open_calls.hpp"
 #include "api/torch/operation.hpp"
 
 namespace riser::pytorch {
@@ -17,7 +17,8 @@ class Mailbox {
  public:
   using Then = std::function<void(const Outcome&)>;
 
-  explicit Mailbox(Channels& channels) : channels_(channels), inlets_(channels.rank().size()) {}
+  explicit Mailbox(OpenCalls& open_calls)
+      : open_calls_(open_calls), inlets_(open_calls.rank().size()) {}
 
   /// It may call `then` at once.
   void start(const Message& message, Then then);
@@ -66,7 +67,7 @@ class Mailbox {
   /// Ends the receive either way, and says whether the parcel was used.
   static bool deliver(const Parcel& parcel, const Receive& receive);
 
-  Channels& channels_;
+  OpenCalls& open_calls_;
   std::vector<Inlet> inlets_;  ///< By peer.
   std::list<Receive> waiting_;
   std::list<Parcel> set_aside_;

@@ -7,7 +7,7 @@
 
 namespace riser::pytorch {
 
-Runner::Runner(Rank& rank) : channels_(rank), mailbox_(channels_) {
+Runner::Runner(Rank& rank) : open_calls_(rank), mailbox_(open_calls_) {
   // Its clock starts again whenever any call moves.
   rank.dispatcher().host_executor()->never_time_out();
 }
@@ -18,19 +18,19 @@ void Runner::add(Operation operation) {
 
 void Runner::poll() {
   for (bool moved = true; moved;) {
-    moved = channels_.poll();
+    moved = open_calls_.poll();
     // Messages come first, so that a send has started before later work changes its tensor.
     for (auto running = messages_.begin(); running != messages_.end();)
       running = advance(*running, moved) ? messages_.erase(running) : std::next(running);
     while (!collectives_.empty() && advance(collectives_.front(), moved)) collectives_.pop_front();
   }
   if (idle()) return;
-  channels_.require_working();
+  open_calls_.require_working();
   mailbox_.poll();
 }
 
 void Runner::fail_all(const Error& error) {
-  channels_.forget();
+  open_calls_.forget();
   mailbox_.forget();
   for (std::list<Running>* list : {&collectives_, &messages_}) {
     for (; !list->empty(); list->pop_front()) list->front().end({error});
@@ -82,7 +82,7 @@ void Runner::copy_sends_from(std::span<const Tensor> tensors) {
       std::copy_n(message.data, message.bytes, copy.get());
     }
     send.copy = copy;
-    channels_.rank().dispatcher().host_executor()->move_sends(
+    open_calls_.rank().dispatcher().host_executor()->move_sends(
         message.peer, {message.data, message.bytes}, copy.get());
   }
 }
@@ -90,9 +90,9 @@ void Runner::copy_sends_from(std::span<const Tensor> tensors) {
 void Runner::start_step(Running& running, const Operation::Step& step) {
   if (step.local) step.local();
   running.open_parts = step.messages.size() + (step.call ? 1 : 0);
-  if (step.call) channels_.start(*step.call, [&running] { --running.open_parts; });
+  if (step.call) open_calls_.start(*step.call, [&running] { --running.open_parts; });
   if (step.messages.empty()) return;
-  channels_.require_working();
+  open_calls_.require_working();
   if (running.operation.is_collective) ++collective_tag_;
   for (Message message : step.messages) {
     if (running.operation.is_collective) message.tag = collective_tag_;
@@ -108,8 +108,8 @@ void Runner::start_step(Running& running, const Operation::Step& step) {
 }
 
 void Runner::time_out(const Running& running) const {
-  const Board& board = channels_.board();
-  const int rank = channels_.rank().rank();
+  const Board& board = open_calls_.board();
+  const int rank = open_calls_.rank().rank();
   const std::string waited = formatted("rank {} waited {} s", rank, running.deadline->seconds());
   std::vector<Engagement> open = open_engagements(board, rank);
   if (!running.operation.is_collective) {
@@ -118,9 +118,9 @@ void Runner::time_out(const Running& running) const {
       fail(ErrorCode::remote, "{} in recv from {} with tag {}", waited,
            message.peer == rank ? "itself" : "any rank", message.tag);
     }
-    const Channel channel =
-        message.sends ? Channel::send_to(message.peer) : Channel::receive_from(message.peer);
-    std::erase_if(open, [&](const Engagement& each) { return each.channel != channel; });
+    const OpSequence sequence =
+        message.sends ? OpSequence::send_to(message.peer) : OpSequence::receive_from(message.peer);
+    std::erase_if(open, [&](const Engagement& each) { return each.sequence != sequence; });
   }
   if (open.empty()) throw Error(ErrorCode::remote, waited);
   fail(ErrorCode::remote, "{} in {}: {}", waited, describe(board, open.front()),

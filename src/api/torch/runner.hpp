@@ -45,7 +45,7 @@ class Runner {
   void start_step(Running& running, const Operation::Step& step);
   [[noreturn]] void time_out(const Running& running) const;
 
-  Channels channels_;
+  OpenCalls open_calls_;
   Mailbox mailbox_;
   std::list<Running> collectives_;
   std::list<Running> messages_;

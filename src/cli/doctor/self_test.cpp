@@ -177,7 +177,7 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Rank>& rank) {
                      received.host().subspan(peer * kStride, count(peer, self) * sizeof(float)));
   }
   // Releasing a buffer can wait for other cards' kernels, so all must have launched theirs.
-  rank->control_channel().all_gather("");
+  rank->bootstrap().all_gather("");
   return wrong;
 }
 

@@ -114,7 +114,7 @@ std::string preferences_text(const Preferences& preferences,
     for (const Preference& range : ranges) {
       cells.push_back(
           formatted("{}{}{}", cells.empty() ? "" : "from " + size_text(range.from_bytes) + " ",
-                    name_of(range.algorithm), range.protocol == Protocol::flagged ? " (LL)" : ""));
+                    name_of(range.algorithm), range.protocol == Protocol::ll ? " (LL)" : ""));
     }
     rows.push_back({std::string(name_of(collective)), join(cells, ", ")});
   }

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "cli/survey.hpp"
 #include "collectives/double_tree.hpp"
-#include "collectives/repertoire.hpp"
+#include "collectives/selector.hpp"
 #include "comm/copy_staging.hpp"
 #include "comm/routing.hpp"
 #include "topology/peer_access.hpp"
@@ -43,14 +43,14 @@ std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topo
   return links;
 }
 
-/// A forced network transport makes each rank a box of its own.
-std::vector<std::vector<int>> boxes_of(const Chart& chart, const Settings& settings) {
-  std::vector<std::vector<int>> boxes;
+/// A forced network transport makes each rank a node of its own.
+std::vector<std::vector<int>> nodes_of(const Chart& chart, const Settings& settings) {
+  std::vector<std::vector<int>> nodes;
   for (int rank = 0; rank < chart.ranks(); ++rank) {
-    if (boxes.empty() || forces_a_wire(settings)) boxes.emplace_back();
-    boxes.back().push_back(rank);
+    if (nodes.empty() || forces_a_wire(settings)) nodes.emplace_back();
+    nodes.back().push_back(rank);
   }
-  return boxes;
+  return nodes;
 }
 
 std::vector<std::vector<int>> children_in(const Machine& machine) {
@@ -116,7 +116,7 @@ Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
   const Access access = peer_access(chart.machine, cards);
   const Topology topology = topology_of(chart, access, settings);
   chart.links = links_of(chart, topology, access, settings);
-  const Ring ring = ring_of(topology, boxes_of(chart, settings));
+  const Ring ring = ring_of(topology, nodes_of(chart, settings));
   for (int position = 0; position < ring.size(); ++position)
     chart.ring.push_back(ring.at(position));
   for (const Tree& tree : double_binary_tree(ring)) {
@@ -126,16 +126,16 @@ Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
   bool through_host = true;
   for (int rank = 0; rank < ring.size(); ++rank)
     through_host = through_host && p2p_readers(topology, rank, settings.transport).empty();
-  Repertoire repertoire({ring, true, through_host}, 0, settings);
+  AlgorithmSelector selector({ring, true, through_host}, 0, settings);
   const bool tunable = here && !settings.algorithm && !forces_a_wire(settings) && ring.size() > 1;
   const auto profile = tunable ? profile_of(chart) : std::nullopt;
-  if (profile) repertoire.prefer(profile->preferences);
+  if (profile) selector.prefer(profile->preferences);
   chart.tuned = profile.has_value();
   if (!forces_a_wire(settings)) {
     chart.copy_engine_from_bytes = copy_engine_threshold(
         ring.size(), settings, profile ? profile->copy_engine_from_bytes : std::nullopt);
   }
-  chart.algorithms = repertoire.choices_by_size();
+  chart.algorithms = selector.choices_by_size();
   return chart;
 }
 

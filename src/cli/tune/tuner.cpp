@@ -28,40 +28,40 @@ struct Heat {
 std::vector<std::uint64_t> block_sizes(std::uint64_t max_bytes, Protocol protocol) {
   std::vector<std::uint64_t> sizes{kFirstBytes};
   while (sizes.back() * kSizeFactor <= max_bytes) sizes.push_back(sizes.back() * kSizeFactor);
-  if (protocol == Protocol::flagged) {
+  if (protocol == Protocol::ll) {
     sizes.pop_back();  // Whatever wins at the last size serves all larger ones.
-    std::erase_if(sizes, [](std::uint64_t bytes) { return bytes > kMaxFlaggedBytes; });
+    std::erase_if(sizes, [](std::uint64_t bytes) { return bytes > kMaxLLBytes; });
   }
   return sizes;
 }
 
-/// A forced network transport makes each rank a box of its own, and boxes have other algorithms.
-std::vector<Recipe> recipes_of(int ranks, const Settings& settings) {
+/// A forced network transport makes each rank a node of its own, and nodes have other algorithms.
+std::vector<AlgorithmEntry> algorithms_of(int ranks, const Settings& settings) {
   std::vector<int> order(ranks);
   std::vector<Site> sites(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     order[rank] = rank;
-    sites[rank].box = forces_a_wire(settings) ? rank : 0;
+    sites[rank].node = forces_a_wire(settings) ? rank : 0;
   }
-  return recipes_for(Ring(order, sites));
+  return algorithms_for(Ring(order, sites));
 }
 
 std::vector<Heat> plan_heats(const Crew::Seats& seats, const Settings& settings,
                              std::uint64_t max_bytes) {
   const int ranks = static_cast<int>(seats.size());
   const bool on_cards = seats.front().has_value();
-  const std::vector<Recipe> recipes = recipes_of(ranks, settings);
+  const std::vector<AlgorithmEntry> algorithms = algorithms_of(ranks, settings);
   std::vector<Heat> heats;
   for (const Algorithm algorithm : all_values<Algorithm>()) {
     for (const Protocol protocol : all_values<Protocol>()) {
-      if (protocol == Protocol::flagged && !on_cards) continue;
+      if (protocol == Protocol::ll && !on_cards) continue;
       Heat heat{algorithm, protocol, {}};
-      for (const Recipe& recipe : recipes) {
-        if (recipe.algorithm != algorithm) continue;
+      for (const AlgorithmEntry& entry : algorithms) {
+        if (entry.algorithm != algorithm) continue;
         for (const std::uint64_t bytes :
-             block_sizes(max_bytes / shape_of(recipe.collective).most_blocks(ranks), protocol))
+             block_sizes(max_bytes / shape_of(entry.collective).most_blocks(ranks), protocol))
           heat.calls.push_back(
-              {recipe.collective, nullptr, nullptr, bytes / sizeof(float), DataType::float32});
+              {entry.collective, nullptr, nullptr, bytes / sizeof(float), DataType::float32});
       }
       if (!heat.calls.empty()) heats.push_back(heat);
     }
@@ -83,7 +83,7 @@ std::vector<std::uint64_t> copy_engine_sizes(const Crew::Seats& seats, const Set
   const bool could_serve =
       copy_engine_threshold(static_cast<int>(seats.size()), settings, 0).has_value();
   if (!seats.front() || forces_a_wire(settings) || !could_serve) return {};
-  const std::vector<std::uint64_t> sizes = block_sizes(max_bytes, Protocol::bulk);
+  const std::vector<std::uint64_t> sizes = block_sizes(max_bytes, Protocol::simple);
   return {sizes.end() - std::min(kSizes, std::ssize(sizes)), sizes.end()};
 }
 
@@ -126,7 +126,7 @@ Profile measure_paths(const Crew& crew, std::uint64_t bytes, const Step& step) {
 
 Curve measure_copy_engines(const Crew::Seats& seats, Settings settings,
                            const std::vector<std::uint64_t>& sizes, const Step& step) {
-  settings = forcing(settings, Algorithm::oneshot, Protocol::bulk);
+  settings = forcing(settings, Algorithm::oneshot, Protocol::simple);
   settings.copy_engine_from = 0;
   const Crew crew(seats, settings);
   Curve curve{};
@@ -155,7 +155,7 @@ Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std:
   };
 
   Profile profile = measure_paths(
-      Crew(seats, forcing(settings, Algorithm::oneshot, Protocol::bulk)), max_bytes, step);
+      Crew(seats, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
   std::map<Collective, std::vector<Curve>> curves;
   for (const Heat& heat : heats) {
     const Crew crew(seats, forcing(settings, heat.algorithm, heat.protocol));

@@ -1,9 +1,9 @@
-// How a workgroup of the general kernel numbers a call, and keeps other launches off its lanes.
+// How a workgroup of the general kernel numbers a call, and keeps other launches off its channels.
 #pragma once
 
 #include <cstdint>
 
-#include "exec/device/board.hpp"
+#include "exec/device/group_shared.hpp"
 #include "exec/device/work.hpp"
 
 namespace riser::kernel {
@@ -17,53 +17,55 @@ class CallRecord {
     std::uint64_t broken;
   };
 
-  RISER_DEVICE CallRecord(const Work& work, std::uint32_t first_lane)
-      : work_(work), first_lane_(first_lane) {}
+  RISER_DEVICE CallRecord(const Work& work, std::uint32_t first_channel)
+      : work_(work), first_channel_(first_channel) {}
 
   [[nodiscard]] RISER_DEVICE JournalWriter journal() const {
-    return {work_.journal, &work_.state->broken, work_.job.channel};
+    return {work_.journal, &work_.state->broken, work_.job.sequence};
   }
 
   /// Apart from enter(), so that other loads can share the round trip.
-  [[nodiscard]] RISER_DEVICE Past lock(std::uint32_t lane) const {
-    return {ccnuma::lock_position(counters() + lane), journal().broken()};
+  [[nodiscard]] RISER_DEVICE Past lock(std::uint32_t channel) const {
+    return {ccnuma::lock_position(counters() + channel), journal().broken()};
   }
 
-  /// False if the card is broken, or else if another launch has the lane.
-  [[nodiscard]] RISER_DEVICE bool enter(std::uint32_t lane, const Past& past) {
+  /// False if the card is broken, or else if another launch has the channel.
+  [[nodiscard]] RISER_DEVICE bool enter(std::uint32_t channel, const Past& past) {
     has_entered_ = true;
     if (ccnuma::is_contended(past.counter) || ccnuma::unhoisted(past.broken) != 0) {
-      board().number = 0;
+      group_shared().number = 0;
       return false;
     }
-    if (lane == first_lane_) board().number = ccnuma::unhoisted(past.counter.position) + 1;
-    if (lane == 0) journal().start(tag(), board().number);
+    if (channel == first_channel_)
+      group_shared().number = ccnuma::unhoisted(past.counter.position) + 1;
+    if (channel == 0) journal().start(tag(), group_shared().number);
     return true;
   }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Tag tag() const {
-    return numbered(work_.job.signature, board().number);
+    return numbered(work_.job.signature, group_shared().number);
   }
 
   /// By the whole workgroup.
   RISER_DEVICE void end() {
     const std::uint32_t thread = ccnuma::thread_in_row();
     // An empty call has taken no step.
-    if (thread == 0 && !has_entered_ && !enter(first_lane_, lock(first_lane_)))
+    if (thread == 0 && !has_entered_ && !enter(first_channel_, lock(first_channel_)))
       journal().fail_by_overlap();
     device::detail::lds_barrier();
-    if (thread < kMaxLanes && thread % work_.groups == first_lane_ && board().number != 0)
-      journal().finish(counters(), thread, board().number);
+    if (thread < kMaxChannels && thread % work_.groups == first_channel_ &&
+        group_shared().number != 0)
+      journal().finish(counters(), thread, group_shared().number);
     device::detail::lds_barrier();
   }
 
  private:
   [[nodiscard]] RISER_DEVICE ccnuma::Endpoint* counters() const {
-    return call_counters(work_.ends, work_.job.channel);
+    return call_counters(work_.ends, work_.job.sequence);
   }
 
   const Work& work_;
-  std::uint32_t first_lane_;
+  std::uint32_t first_channel_;
   bool has_entered_ = false;
 };
 

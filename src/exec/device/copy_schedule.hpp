@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "exec/device/beat.hpp"
 #include "exec/device/kernel_module.hpp"
+#include "exec/device/pipeline_step.hpp"
 #include "exec/device/work.hpp"
 #include "exec/program.hpp"
 
@@ -13,8 +13,9 @@ namespace riser {
 
 /// Runs a direct allreduce plan with the card's copy engines in place of its queues.
 ///
-/// A call is a series of beats. In each, the ranks meet, and then one chunk's copy down, another's
-/// reduction and a third's copy up run side by side. Nothing waits for what is queued after it.
+/// A call is a series of pipeline steps. In each, the ranks meet, and then one chunk's copy down,
+/// another's reduction and a third's copy up run side by side. Nothing waits for what is queued
+/// after it.
 class CopySchedule {
  public:
   /// One rank's staging in host memory, and its journal.
@@ -49,40 +50,41 @@ class CopySchedule {
 
   [[nodiscard]] bool suits(const Job& job) const;
 
-  /// The first beat of a call. The general kernel must run `closing` after the last. That lies
-  /// in VRAM, and loses its steps if the copies have done its work.
-  [[nodiscard]] Beat open(const Work& work, Work* closing) const;
+  /// The first pipeline step of a call. The general kernel must run `closing` after the last. That
+  /// lies in VRAM, and loses its steps if the copies have done its work.
+  [[nodiscard]] PipelineStep open(const Work& work, Work* closing) const;
   /// The same for a test, which has no closing kernel, and waits until its journal is stopped.
-  [[nodiscard]] Beat open_test(const Job& job, TestState* state) const;
+  [[nodiscard]] PipelineStep open_test(const Job& job, TestState* state) const;
   /// After all ranks' tests, and before the first call.
   void forget_tests() const;
-  /// Queues a beat, and makes it the next. False after the last.
-  bool queue(Beat& beat, hip::Stream stream) const;
+  /// Queues a pipeline step, and makes it the next. False after the last.
+  bool queue(PipelineStep& pipeline_step, hip::Stream stream) const;
 
   [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
 
  private:
-  [[nodiscard]] Beat first_beat(const Job& given) const;
-  [[nodiscard]] bool has_copies(const Beat& beat, Stage stage) const;
+  [[nodiscard]] PipelineStep first_pipeline_step(const Job& given) const;
+  [[nodiscard]] bool has_copies(const PipelineStep& pipeline_step, Stage stage) const;
   template <class Visit>
-  void for_each_copy(const Beat& beat, Stage stage, Visit visit) const;
-  void queue_reduction(Beat& beat, hip::Stream stream) const;
+  void for_each_copy(const PipelineStep& pipeline_step, Stage stage, Visit visit) const;
+  void queue_reduction(PipelineStep& pipeline_step, hip::Stream stream) const;
 
   std::uint64_t from_bytes_;
   std::uint32_t parts_;
-  Pledge* own_pledge_;  ///< As the host sees it.
-  hip::Function meeting_kernel_;
+  ProgressFlags* own_progress_;  ///< As the host sees it.
+  hip::Function barrier_kernel_;
   hip::Function reduction_kernel_;
-  std::vector<std::byte*> host_boxes_;  ///< By queue end.
+  std::vector<std::byte*> host_slots_;  ///< By queue end.
   std::vector<BoundStep> steps_;
   hip::OwnedEvent met_ = hip::create_event();
   hip::OwnedEvent copied_ = hip::create_event();
   /// A stream for each direction, so that both can be busy at once.
-  std::array<hip::OwnedStream, kEngines> engines_{hip::create_stream(), hip::create_stream()};
+  std::array<hip::OwnedStream, kCopyStreams> copy_streams_{hip::create_stream(),
+                                                           hip::create_stream()};
   std::vector<hip::DeviceMemory> memory_;  ///< Goes first, since freeing waits for the card.
   std::size_t vram_bytes_ = 0;
-  const Partner* test_partners_ = nullptr;
-  Beat common_{};  ///< What all calls share.
+  const PeerFlags* test_peers_ = nullptr;
+  PipelineStep common_{};  ///< What all calls share.
 };
 
 }  // namespace riser

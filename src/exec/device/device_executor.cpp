@@ -19,13 +19,13 @@ using Submission = DeviceExecutor::Submission;
 constexpr std::size_t kFirstListCapacity = 2048;
 constexpr std::chrono::milliseconds kLongestGapInReplay(20);
 
-/// With the channels' rows first.
+/// With the op sequences' rows first.
 std::vector<EndpointRow> rows_of(const Program& program) {
-  std::vector<EndpointRow> rows(Channel::count(program.ranks()));
+  std::vector<EndpointRow> rows(OpSequence::count(program.ranks()));
   for (const ccnuma::QueueEnd& end : program.ends()) {
     EndpointRow& row = rows.emplace_back();
-    std::copy_n(end.lanes.begin(), kBulkLanes, row.bulk);
-    std::copy(end.lanes.begin() + kBulkLanes, end.lanes.end(), row.flagged);
+    std::copy_n(end.channels.begin(), kSimpleChannels, row.simple);
+    std::copy(end.channels.begin() + kSimpleChannels, end.channels.end(), row.ll);
   }
   return rows;
 }
@@ -70,7 +70,7 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
       kernel_(kernels.function("riser_collectives")),
       delivery_kernel_(kernels.function("riser_deliver_work")),
       order_(options.mixes_graphs),
-      calls_(Channel::count(program.ranks())) {
+      calls_(OpSequence::count(program.ranks())) {
   common_.steps = upload(program.steps(), stream);
   common_.ends = upload(rows_of(program), stream) + calls_.size();
   common_.state = reinterpret_cast<CardState*>(allocate(sizeof(CardState)));
@@ -118,7 +118,7 @@ bool DeviceExecutor::is_busy() {
   if (observe(journal.stop) != 0) return false;  // Its kernels end by themselves.
   std::uint64_t all_started = 0;
   for (std::uint32_t index = 0; index < calls_.size(); ++index) {
-    ChannelLog& log = *journal.log({index});
+    SequenceLog& log = *journal.log({index});
     const std::uint64_t started = observe(log.started);
     if (std::max(calls_[index].due.load(), started) > last_finished(log)) return true;
     all_started += started;
@@ -133,7 +133,7 @@ Job DeviceExecutor::for_site(Job job, const LaunchSite& site) {
   if (!site.capture) return job;
   has_replays_ = true;
   if (!options_.numbers_captures) return job;
-  std::uint32_t& last = calls_[job.channel.index].last_capture;
+  std::uint32_t& last = calls_[job.sequence.index].last_capture;
   Signature signature = Signature::unpack(job.signature);
   signature.capture = last = last % Signature::kLastCapture + 1;
   job.signature = signature.pack();
@@ -144,7 +144,7 @@ Backlog DeviceExecutor::backlog() const {
   Backlog backlog;
   std::uint64_t finished = 0;
   for (std::uint32_t index = 0; index < calls_.size(); ++index) {
-    ChannelLog& log = *options_.host_journal->log({index});
+    SequenceLog& log = *options_.host_journal->log({index});
     const std::uint64_t due = calls_[index].due;
     if (due == 0) continue;
     backlog.has_unstarted |= due > observe(log.started);
@@ -161,7 +161,7 @@ Backlog DeviceExecutor::backlog() const {
   return backlog;
 }
 
-void DeviceExecutor::expect_eager(Channel channel, hip::Stream stream) {
+void DeviceExecutor::expect_eager(OpSequence sequence, hip::Stream stream) {
   if (stream != stream_.load(std::memory_order_relaxed)) {
     calls_before_stream_ = eager_calls_;
     stream_ = stream;
@@ -169,13 +169,13 @@ void DeviceExecutor::expect_eager(Channel channel, hip::Stream stream) {
   ++eager_calls_;
   // Replays take numbers too. Only after a capture is that worth a look at the card's writes.
   const std::uint64_t started =
-      order_.has_graphs() ? observe(options_.host_journal->log(channel)->started) : 0;
-  std::atomic<std::uint64_t>& due = calls_[channel.index].due;
+      order_.has_graphs() ? observe(options_.host_journal->log(sequence)->started) : 0;
+  std::atomic<std::uint64_t>& due = calls_[sequence.index].due;
   due.store(std::max(due.load() + 1, started), std::memory_order_relaxed);
 }
 
 KeyedWork DeviceExecutor::work_for(const Job& job) const {
-  KeyedWork keyed{ChannelKey::of(options_.communicator, options_.rank, job.channel), common_};
+  KeyedWork keyed{SequenceKey::of(options_.communicator, options_.rank, job.sequence), common_};
   keyed.work.job = job;
   if (job.step_count != 0) keyed.work.opening = steps_[job.first_step];
   return keyed;
@@ -227,7 +227,7 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
   const bool shares_tracks =
       submissions.size() > kMaxGroups && !std::ranges::all_of(submissions, is_of_leader);
   for (const Submission& each : submissions) {
-    if (!site.capture) each.executor->expect_eager(each.job.channel, site.stream);
+    if (!site.capture) each.executor->expect_eager(each.job.sequence, site.stream);
     if (!shares_tracks) continue;
     each.executor->shared_stream_ = site.stream;
     each.executor->has_shared_tracks_ = true;
@@ -246,7 +246,7 @@ bool DeviceExecutor::can_copy(const Job& job, hip::Stream stream) const {
 void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
   struct Run {
     const Submission* submission;
-    Beat beat;
+    PipelineStep pipeline_step;
     std::uint32_t closing_groups;
   };
   std::vector<Run> runs;
@@ -254,7 +254,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
     DeviceExecutor& self = *each.executor;
     const hip::CardScope scope(self.card_);
     self.order_.follow(each.stream);
-    self.expect_eager(Channel::collectives(), each.stream);
+    self.expect_eager(OpSequence::collectives(), each.stream);
     KeyedWork closing = self.work_for(each.job);
     const std::uint32_t groups = assign_tracks({&closing, 1});
     self.deliver({&closing, 1}, self.long_list_.data(), each.stream);
@@ -265,7 +265,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       DeviceExecutor& self = *run.submission->executor;
       hip::Stream stream = run.submission->stream;
       const hip::CardScope scope(self.card_);
-      if (self.copies_->queue(run.beat, stream)) continue;
+      if (self.copies_->queue(run.pipeline_step, stream)) continue;
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
       launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
       self.order_.after_kernel({stream, std::nullopt});
@@ -277,7 +277,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
 
 void DeviceExecutor::start_lone(const Job& job, const LaunchSite& site, hip::Event end) {
   if (auto small = small_plans_.value().launch_for(job))
-    return launch_kernel(small->kernel, small->call.arguments.counts.lanes, small->threads(),
+    return launch_kernel(small->kernel, small->call.arguments.counts.channels, small->threads(),
                          &small->call, site.stream, end);
   KeyedWork work = work_for(job);
   start_general({&work, 1}, site, end);

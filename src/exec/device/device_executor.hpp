@@ -36,7 +36,7 @@ class DeviceExecutor {
     std::shared_ptr<void> owner;  ///< Of the executor, for a graph to hold.
     Job job;
     hip::Stream stream;
-    bool needs_one_workgroup = false;  ///< For all the jobs of its channel.
+    bool needs_one_workgroup = false;  ///< For all the jobs of its op sequence.
   };
 
   /// Uploads the program to the current card, using `stream`. The kernels outlive the executor.
@@ -69,8 +69,9 @@ class DeviceExecutor {
     return has_copies_for(job) && can_copy(job, stream);
   }
 
-  /// In place of launch(), for one job on each of several cards. It queues their beats in turn,
-  /// since the runtime blocks on a full queue, which only the other cards' same beats can drain.
+  /// In place of launch(), for one job on each of several cards. It queues their pipeline steps in
+  /// turn, since the runtime blocks on a full queue, which only the other cards' same pipeline
+  /// steps can drain.
   static void launch_by_copies(std::span<const Submission> submissions);
 
   /// Waits for every kernel so far.
@@ -95,7 +96,7 @@ class DeviceExecutor {
   [[nodiscard]] bool is_busy();
   /// With its number among the captured calls, if it is one.
   [[nodiscard]] Job for_site(Job job, const LaunchSite& site);
-  void expect_eager(Channel channel, hip::Stream stream);
+  void expect_eager(OpSequence sequence, hip::Stream stream);
   [[nodiscard]] KeyedWork work_for(const Job& job) const;
   void start_lone(const Job& job, const LaunchSite& site, hip::Event end);
   void start_general(std::span<KeyedWork> works, const LaunchSite& site, hip::Event end);
@@ -118,7 +119,7 @@ class DeviceExecutor {
   std::vector<std::shared_ptr<std::byte>> graph_lists_;  ///< Those that no graph could hold.
   std::optional<SmallPlans> small_plans_;
 
-  /// Of one channel.
+  /// Of one op sequence.
   struct Calls {
     /// The journal's count of finished calls will reach this without any further launch or replay.
     std::atomic<std::uint64_t> due = 0;

@@ -10,14 +10,14 @@
 namespace riser::kernel {
 
 /// Why a thread cannot go on. Without a kind, somebody else had failed or aborted first.
-struct alignas(8) Trouble {
+struct alignas(8) ThreadFault {
   FaultKind kind;
   std::uint8_t reader;
   std::uint32_t end;
   ccnuma::Tag theirs;
 
-  static RISER_DEVICE Trouble of_wait(ccnuma::WaitOutcome outcome, std::uint32_t end,
-                                      std::uint32_t reader) {
+  static RISER_DEVICE ThreadFault of_wait(ccnuma::WaitOutcome outcome, std::uint32_t end,
+                                          std::uint32_t reader) {
     const bool timed_out = outcome == ccnuma::WaitOutcome::timed_out;
     return {timed_out ? FaultKind::timeout : FaultKind::none,
             static_cast<std::uint8_t>(reader),
@@ -28,8 +28,8 @@ struct alignas(8) Trouble {
 
 class JournalWriter {
  public:
-  RISER_DEVICE JournalWriter(Journal* journal, std::uint64_t* broken, Channel channel)
-      : journal_(journal), broken_(broken), channel_(channel) {}
+  RISER_DEVICE JournalWriter(Journal* journal, std::uint64_t* broken, OpSequence sequence)
+      : journal_(journal), broken_(broken), sequence_(sequence) {}
 
   /// Not zero if an earlier call has failed.
   [[nodiscard]] RISER_DEVICE std::uint64_t broken() const {
@@ -37,7 +37,7 @@ class JournalWriter {
   }
 
   RISER_DEVICE void sign(ccnuma::Tag tag) const {
-    write(&log()->recent[Signature::unpack(tag).number % ChannelLog::kRecent], tag);
+    write(&log()->recent[Signature::unpack(tag).number % SequenceLog::kRecent], tag);
   }
 
   /// By one thread, before the call first waits for a message, so that the journal names a call
@@ -47,26 +47,27 @@ class JournalWriter {
     device::store_system(&log()->started, number);
   }
 
-  /// Lanes that the call did not need finish it too, so that all agree on every call's number.
-  RISER_DEVICE void finish(ccnuma::Endpoint* counters, std::uint32_t lane,
+  /// Channels that the call did not need finish it too, so that all agree on every call's number.
+  RISER_DEVICE void finish(ccnuma::Endpoint* counters, std::uint32_t channel,
                            std::uint64_t number) const {
-    device::detail::store_card(&counters[lane].position, number);
-    ccnuma::change_owner(counters + lane, device::detail::launch_id(), 0);
-    device::store_system(&log()->finished_lanes[lane], number);
+    device::detail::store_card(&counters[channel].position, number);
+    ccnuma::change_owner(counters + channel, device::detail::launch_id(), 0);
+    device::store_system(&log()->finished_channels[channel], number);
   }
 
-  /// By any threads. The first trouble on the card is told to the host, and stops the rest.
-  RISER_DEVICE void fail(const Trouble& trouble, ccnuma::Tag mine) const {
-    if (!is_first_to_fail() || trouble.kind == FaultKind::none) return;
+  /// By any threads. The first fault on the card is told to the host, and stops the rest.
+  RISER_DEVICE void fail(const ThreadFault& thread_fault, ccnuma::Tag mine) const {
+    if (!is_first_to_fail() || thread_fault.kind == FaultKind::none) return;
     Fault* fault = &journal_->fault;
-    device::store_system(&fault->channel, std::uint64_t{channel_.index});
-    device::store_system(&fault->end, std::uint64_t{trouble.end});
-    device::store_system(&fault->reader, std::uint64_t{trouble.reader});
+    device::store_system(&fault->sequence, std::uint64_t{sequence_.index});
+    device::store_system(&fault->end, std::uint64_t{thread_fault.end});
+    device::store_system(&fault->reader, std::uint64_t{thread_fault.reader});
     write(&fault->mine, mine);
-    write(&fault->theirs, trouble.theirs);
-    // The first lane may not have come to it yet, and peers need it to see a mismatch themselves.
-    if (trouble.kind != FaultKind::overlap) sign(mine);
-    announce(trouble.kind);
+    write(&fault->theirs, thread_fault.theirs);
+    // The first channel may not have come to it yet, and peers need it to see a mismatch
+    // themselves.
+    if (thread_fault.kind != FaultKind::overlap) sign(mine);
+    announce(thread_fault.kind);
   }
 
   /// As soon as it is seen, since the other launch may be waiting for what this one has taken.
@@ -76,7 +77,7 @@ class JournalWriter {
   }
 
  private:
-  [[nodiscard]] RISER_DEVICE ChannelLog* log() const { return journal_->log(channel_); }
+  [[nodiscard]] RISER_DEVICE SequenceLog* log() const { return journal_->log(sequence_); }
 
   [[nodiscard]] RISER_DEVICE bool is_first_to_fail() const {
     RISER_OWN_VRAM();
@@ -97,7 +98,7 @@ class JournalWriter {
 
   Journal* journal_;
   std::uint64_t* broken_;
-  Channel channel_;
+  OpSequence sequence_;
 };
 
 }  // namespace riser::kernel

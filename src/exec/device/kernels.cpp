@@ -1,6 +1,6 @@
 // Riser's kernels. This file is compiled as HIP for Radeons, and as C++ for the virtual cards.
-#include "exec/device/beat_kernel.hpp"
 #include "exec/device/list_walk.hpp"
+#include "exec/device/pipeline_kernel.hpp"
 #include "exec/device/small_kernel.hpp"
 #include "riser/device.hpp"
 #include "transports/ccnuma/queue_test.hpp"
@@ -31,12 +31,13 @@ RISER_KERNEL(riser_deliver_work, riser::kGroupThreads, const riser::WorkDelivery
   }
 }
 
-RISER_KERNEL(riser_meet, riser::kWaveThreads, const riser::Beat beat) {
-  riser::kernel::Meeting(beat).run();
+RISER_KERNEL(riser_barrier, riser::kWaveThreads, const riser::PipelineStep pipeline_step) {
+  riser::kernel::Barrier(pipeline_step).run();
 }
 
-RISER_KERNEL(riser_reduce_beat, riser::kGroupThreads, const riser::Beat beat) {
-  riser::kernel::reduce_beat(beat);
+RISER_KERNEL(riser_reduce_pipeline_step, riser::kGroupThreads,
+             const riser::PipelineStep pipeline_step) {
+  riser::kernel::reduce_pipeline_step(pipeline_step);
 }
 
 RISER_KERNEL(riser_test_queues, riser::ccnuma::kPathTestThreads,

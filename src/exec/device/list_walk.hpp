@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "exec/device/board.hpp"
+#include "exec/device/group_shared.hpp"
 #include "exec/device/share.hpp"
 
 namespace riser::kernel {
@@ -21,7 +21,7 @@ RISER_DEVICE void post(T& target, WordAt word_at) {
   device::barrier();
 }
 
-/// The job's index on the board. Those of a long list take the first place in turn.
+/// The job's index on the shared state. Those of a long list take the first place in turn.
 RISER_DEVICE std::uint32_t fetch_work(WorkList& list, std::uint32_t index) {
   if (list.long_list == nullptr) return index;
   RISER_MARK(aside);
@@ -35,8 +35,8 @@ RISER_DEVICE std::uint32_t fetch_work(WorkList& list, std::uint32_t index) {
 
 /// The argument may lie in host memory, so all of it is read at once, and never again.
 RISER_DEVICE void run_track(const WorkList& argument) {
-  WorkList& list = board().list;
-  if (ccnuma::thread_in_row() == 0) board().clear_votes();
+  WorkList& list = group_shared().list;
+  if (ccnuma::thread_in_row() == 0) group_shared().clear_votes();
   post(list, [&](std::uint32_t offset) RISER_INLINE {
     std::uint64_t word = 0;
     __builtin_memcpy(&word, reinterpret_cast<const std::byte*>(&argument) + offset, sizeof word);
@@ -45,12 +45,12 @@ RISER_DEVICE void run_track(const WorkList& argument) {
 
   for (std::uint32_t i = 0; i < list.count;) {
     Work& work = list.short_list[ccnuma::uniform(fetch_work(list, i))];
-    const std::uint32_t first_lane = ccnuma::uniform(ccnuma::group_in_row() - work.first_group);
-    if (first_lane >= work.groups) {
+    const std::uint32_t first_channel = ccnuma::uniform(ccnuma::group_in_row() - work.first_group);
+    if (first_channel >= work.groups) {
       i = ccnuma::uniform(work.track_end);
       continue;
     }
-    Share(work, first_lane).run();
+    Share(work, first_channel).run();
     if (++i == work.track_end) return;
   }
 }

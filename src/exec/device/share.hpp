@@ -1,25 +1,25 @@
-// One workgroup's share of a job: its lanes, and what follows a failure.
+// One workgroup's share of a job: its channels, and what follows a failure.
 #pragma once
 
 #include <cstdint>
 
 #include "exec/device/call_record.hpp"
-#include "exec/device/lane.hpp"
+#include "exec/device/channel.hpp"
 
 namespace riser::kernel {
 
 class Share {
  public:
-  /// Of the track's lanes, this workgroup has `first_lane` and every work.groups after it.
-  /// The work lies on the board.
-  RISER_DEVICE Share(Work& work, std::uint32_t first_lane)
-      : work_(work), first_lane_(first_lane), call_(work, first_lane) {}
+  /// Of the track's channels, this workgroup has `first_channel` and every work.groups after it.
+  /// The work lies on the shared state.
+  RISER_DEVICE Share(Work& work, std::uint32_t first_channel)
+      : work_(work), first_channel_(first_channel), call_(work, first_channel) {}
 
   RISER_DEVICE void run() {
     if (work_.job.factor != nullptr && ccnuma::thread_in_row() == 0) load_factor();
-    for (std::uint32_t lane = first_lane_; lane < work_.job.schedule.lanes;
-         lane = ccnuma::uniform(lane + work_.groups)) {
-      if (!Lane(work_, lane, call_).run()) return fail();
+    for (std::uint32_t channel = first_channel_; channel < work_.job.schedule.channels;
+         channel = ccnuma::uniform(channel + work_.groups)) {
+      if (!Channel(work_, channel, call_).run()) return fail();
     }
     RISER_MARK(aside);
     call_.end();
@@ -35,19 +35,21 @@ class Share {
   RISER_DEVICE void fail() {
     RISER_MARK(aside);
     if (ccnuma::thread_in_row() == 0) {
-      call_.journal().fail(board().troubles[(board().early_vote | board().late_vote) - 1],
-                           call_.tag());
+      call_.journal().fail(
+          group_shared().thread_faults[(group_shared().early_vote | group_shared().late_vote) - 1],
+          call_.tag());
     }
     device::barrier();
-    if (ccnuma::thread_in_row() == 0) board().clear_votes();
+    if (ccnuma::thread_in_row() == 0) group_shared().clear_votes();
     device::barrier();
-    for (std::uint32_t lane = first_lane_; lane < work_.job.schedule.lanes; lane += work_.groups) {
-      Lane(work_, lane, call_).spoil_output();
+    for (std::uint32_t channel = first_channel_; channel < work_.job.schedule.channels;
+         channel += work_.groups) {
+      Channel(work_, channel, call_).spoil_output();
     }
   }
 
   Work& work_;
-  std::uint32_t first_lane_;
+  std::uint32_t first_channel_;
   CallRecord call_;
 };
 

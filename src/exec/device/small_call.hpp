@@ -18,9 +18,9 @@ enum class SmallShape : std::uint8_t {
 
 /// Every wave has a thread for each queue end: eight for those that a hop writes, and then eight
 /// for those that it reads.
-constexpr std::uint32_t first_writer_of(std::uint32_t hop) { return hop * kAttendants; }
+constexpr std::uint32_t first_writer_of(std::uint32_t hop) { return hop * kControlThreads; }
 constexpr std::uint32_t first_reader_of(std::uint32_t hop) {
-  return hop * kAttendants + kMaxOperands;
+  return hop * kControlThreads + kMaxOperands;
 }
 /// There are at most seven peers, so the last thread is free to attend to the count of calls.
 inline constexpr std::uint32_t kCounterThread = kWaveThreads - 1;
@@ -34,21 +34,21 @@ struct SmallCounts {
   std::uint32_t own : 8;  ///< This rank's place among the sources of a sum, and its piece.
   std::uint32_t peers : 8;
   std::uint32_t copies : 8;  ///< Of the queue that it publishes to.
-  std::uint32_t lanes : 8;
+  std::uint32_t channels : 8;
 };
 
 /// A piece is a part of a round for `two_shot`, and a block of the output for `all_gather`.
 struct SmallArguments {
   const std::byte* input;
   std::byte* output;
-  EndpointRow* rows;  ///< From that of the collectives' channel, which the queue ends' follow.
+  EndpointRow* rows;  ///< From that of the collectives' op sequence, which the queue ends' follow.
   std::uint64_t* broken;
   std::uint32_t block_bytes;
   std::uint32_t chunk_units;
-  std::uint32_t lane_stride;   ///< Between the chunks of one part: of neighbouring lanes,
-  std::uint32_t round_stride;  ///< and of one lane's rounds.
-  float weight;                ///< Of every input of a sum.
-  std::uint32_t dealt_pieces;  ///< Four bits for each thread.
+  std::uint32_t channel_stride;  ///< Between the chunks of one part: of neighbouring channels,
+  std::uint32_t round_stride;    ///< and of one channel's rounds.
+  float weight;                  ///< Of every input of a sum.
+  std::uint32_t dealt_pieces;    ///< Four bits for each thread.
   std::uint32_t collected_pieces;
   SmallCounts counts;
   Journal* journal;

@@ -1,11 +1,11 @@
-// One lane of a small call, in flagged words. It sends and expects the very messages of the general
+// One channel of a small call, in LL words. It sends and expects the very messages of the general
 // kernel, so ranks need not agree on which of the two they run.
 #pragma once
 
 #include <cstdint>
 
 #include "exec/device/accumulators.hpp"
-#include "exec/device/small_attendants.hpp"
+#include "exec/device/small_control_threads.hpp"
 
 namespace riser::kernel {
 
@@ -21,7 +21,7 @@ class SmallMover {
     load_input();
     if (const std::uint32_t refused = wave_.lock(); (refused | wave_.must_make_room(0)) != 0) {
       RISER_MARK(aside);
-      meet(refused != 0 ? vote_for(FaultKind::overlap) : 0);
+      barrier(refused != 0 ? vote_for(FaultKind::overlap) : 0);
     }
     // With two hops there is room for only one copy of the code, which is the one in the loop.
     if constexpr (!kHasParts) send(0);
@@ -36,18 +36,18 @@ class SmallMover {
       } else {
         collect();
       }
-      meet(vote);
+      barrier(vote);
       hop ^= kHasParts ? 1 : 0;
       wave_.round += hop == 0 ? call().round_stride : 0;
       if (wave_.round < limit_) go_on(hop);
     } while (wave_.round < uniform(limit_));
     if (uniform(limit_) == 0) spoil_output();
-    // No load is left for the attendants' code to wait for.
+    // No load is left for the control threads' code to wait for.
     ccnuma::unhoisted(own_);
   }
 
  private:
-  using Slots = device::detail::WaveValues<ccnuma::FlaggedSlot>;
+  using Slots = device::detail::WaveValues<ccnuma::LLSlot>;
   using Chunks = device::detail::WaveValues<std::uint32_t>;
   using Unit = std::uint64_t;
   using Half = std::uint32_t;
@@ -130,7 +130,7 @@ class SmallMover {
     }
     if (wave_.must_make_room(hop) != 0) {
       RISER_MARK(aside);
-      meet(0);
+      barrier(0);
     }
     if constexpr (!kHasParts) send(hop);
   }
@@ -154,12 +154,12 @@ class SmallMover {
   }
 
   /// After a failure, it runs on to its end as if the block were empty, and keeps its vote.
-  RISER_DEVICE void meet(Vote vote) {
+  RISER_DEVICE void barrier(Vote vote) {
     vote_ = vote_ != 0 ? vote_ : vote;
-    limit_ = uniform(ballot(wave_.meet(vote_) != 0) != 0 ? 0 : limit_);
+    limit_ = uniform(ballot(wave_.barrier(vote_) != 0) != 0 ? 0 : limit_);
   }
 
-  RISER_DEVICE void put(const ccnuma::FlaggedSlot& slot, std::uint32_t chunk, Unit value) const {
+  RISER_DEVICE void put(const ccnuma::LLSlot& slot, std::uint32_t chunk, Unit value) const {
     if (is_in_block(chunk)) slot.put_unit(wave_.thread, value);
   }
 
@@ -191,7 +191,7 @@ class SmallMover {
         RISER_MARK(aside);
         const bool has_message = wave_.has_message();
         std::uint32_t strays = 0;
-        if ((wave_.attendant() - first < counts().peers) & has_message)
+        if ((wave_.control_thread() - first < counts().peers) & has_message)
           strays = wave_.slot().first_strays();
         lacking = ballot(strays != 0);
       }
@@ -199,11 +199,11 @@ class SmallMover {
         std::uint32_t strays = 0;
         for_each_peer([&](std::uint32_t i)
                           RISER_INLINE { return slots.of(first + i).load_unit(wave_.thread); },
-                      [&](std::uint32_t i, ccnuma::FlaggedSlot::Words words) RISER_INLINE {
+                      [&](std::uint32_t i, ccnuma::LLSlot::Words words) RISER_INLINE {
                         const std::uint32_t found = slots.of(first + i).strays(words);
                         const bool is_wanted = !kHasParts || is_in_block(chunks.of(first + i));
                         strays |= is_wanted ? found : 0;
-                        units_[i] = ccnuma::FlaggedSlot::data_of(words);
+                        units_[i] = ccnuma::LLSlot::data_of(words);
                       });
         lacking = threads_that_lack(strays);
         if (!kHasParts) lacking &= ballot(is_in_block(wave_.round));
@@ -243,7 +243,7 @@ class SmallMover {
   RISER_DEVICE void spoil_output() {
     RISER_MARK(aside);
     limit_ = call().block_bytes;
-    wave_.round = wave_.lane() * call().lane_stride;
+    wave_.round = wave_.channel() * call().channel_stride;
     RISER_NO_UNROLL
     do {
       std::uint32_t piece = 0;
@@ -270,8 +270,8 @@ RISER_DEVICE void run_small_call(const SmallCall& call) {
   const std::uint32_t first = uniform(wave.thread);
   if (first < wave.call.chunk_units) SmallMover<Shape, T>(wave).run();
   if (uniform(first) >= wave.call.chunk_units) {
-    RISER_MARK(attendants);
-    SmallAttendants<Shape>(wave).run();
+    RISER_MARK(control_threads);
+    SmallControlThreads<Shape>(wave).run();
   }
 }
 

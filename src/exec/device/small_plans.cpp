@@ -144,8 +144,7 @@ SmallPlans::SmallPlans(const Program& program, const KernelModule& kernels, cons
 
 std::optional<SmallPlans::Launch> SmallPlans::launch_for(const Job& job) const {
   const Schedule& schedule = job.schedule;
-  if (job.protocol != Protocol::flagged || job.step_count == 0 ||
-      schedule.block_bytes > kMaxBlockBytes)
+  if (job.protocol != Protocol::ll || job.step_count == 0 || schedule.block_bytes > kMaxBlockBytes)
     return std::nullopt;
   const auto entry = by_first_step_.find(job.first_step);
   if (entry == by_first_step_.end()) return std::nullopt;
@@ -164,12 +163,12 @@ std::optional<SmallPlans::Launch> SmallPlans::launch_for(const Job& job) const {
   call.signature = job.signature;
   call.block_bytes = static_cast<std::uint32_t>(schedule.block_bytes);
   call.chunk_units = schedule.chunk_bytes / ccnuma::kUnitBytes;
-  call.lane_stride = schedule.parts * schedule.chunk_bytes;
-  call.round_stride = schedule.lanes * call.lane_stride;
+  call.channel_stride = schedule.parts * schedule.chunk_bytes;
+  call.round_stride = schedule.channels * call.channel_stride;
   call.weight = weights.input;
-  // Chunks are rounded up, which may leave the last lanes nothing.
-  call.counts.lanes = static_cast<std::uint8_t>(
-      std::min<std::uint64_t>(schedule.lanes, divide_up(call.block_bytes, call.lane_stride)));
+  // Chunks are rounded up, which may leave the last channels nothing.
+  call.counts.channels = static_cast<std::uint8_t>(
+      std::min<std::uint64_t>(schedule.channels, divide_up(call.block_bytes, call.channel_stride)));
   return launch;
 }
 

@@ -9,7 +9,7 @@
 
 #include "exec/device/journal_writer.hpp"
 #include "exec/device/small_call.hpp"
-#include "transports/ccnuma/flagged_slot.hpp"
+#include "transports/ccnuma/ll_slot.hpp"
 
 namespace riser::kernel {
 
@@ -28,27 +28,27 @@ struct SmallWave {
   /// The arguments lie in host memory, so all of them are read at once.
   RISER_DEVICE explicit SmallWave(const SmallCall& given)
       : thread(ccnuma::thread_in_row()),
-        row(given.row_of_thread[attendant()]),
+        row(given.row_of_thread[control_thread()]),
         call(uniform(given.arguments)),
-        round(lane() * call.lane_stride) {
+        round(channel() * call.channel_stride) {
     row = ccnuma::unhoisted(row);
   }
 
-  [[nodiscard]] RISER_DEVICE std::uint32_t lane() const { return ccnuma::group_in_row(); }
-  [[nodiscard]] RISER_DEVICE std::uint32_t attendant() const { return thread % kWaveThreads; }
+  [[nodiscard]] RISER_DEVICE std::uint32_t channel() const { return ccnuma::group_in_row(); }
+  [[nodiscard]] RISER_DEVICE std::uint32_t control_thread() const { return thread % kWaveThreads; }
   [[nodiscard]] RISER_DEVICE bool has_row() const { return row != SmallCall::kNoRow; }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Endpoint* end() const {
-    const std::uint32_t offset = row * sizeof(EndpointRow) + lane() * sizeof(ccnuma::Endpoint);
-    return reinterpret_cast<ccnuma::Endpoint*>(reinterpret_cast<std::byte*>(call.rows->flagged) +
+    const std::uint32_t offset = row * sizeof(EndpointRow) + channel() * sizeof(ccnuma::Endpoint);
+    return reinterpret_cast<ccnuma::Endpoint*>(reinterpret_cast<std::byte*>(call.rows->ll) +
                                                offset);
   }
 
   [[nodiscard]] RISER_DEVICE JournalWriter journal() const {
-    return {call.journal, call.broken, Channel::collectives()};
+    return {call.journal, call.broken, OpSequence::collectives()};
   }
   static RISER_DEVICE ccnuma::Geometry geometry() {
-    return {kMaxLanes, kCardSlots, 2 * kFlaggedChunkBytes};
+    return {kMaxChannels, kCardSlots, 2 * kLLChunkBytes};
   }
 
   /// Reads the state of every end. The result is not zero if another launch has one of them, or an
@@ -67,13 +67,13 @@ struct SmallWave {
   [[nodiscard]] RISER_DEVICE ccnuma::Turn turn() const {
     return ccnuma::claim_read(end(), seen, geometry());
   }
-  [[nodiscard]] RISER_DEVICE ccnuma::FlaggedSlot slot() const {
-    return {turn().slot, ccnuma::FlaggedSlot::flag_of(turn())};
+  [[nodiscard]] RISER_DEVICE ccnuma::LLSlot slot() const {
+    return {turn().slot, ccnuma::LLSlot::flag_of(turn())};
   }
 
-  /// Not zero if the hop may write only after a barrier, as the attendants have to look at credits
-  /// or to fill a slot. All waves agree on it, since it goes by the credit that the call began
-  /// with.
+  /// Not zero if the hop may write only after a barrier, as the control threads have to look at
+  /// credits or to fill a slot. All waves agree on it, since it goes by the credit that the call
+  /// began with.
   [[nodiscard]] RISER_DEVICE std::uint32_t must_make_room(std::uint32_t hop) const {
     constexpr std::uint32_t kWriters = (1U << (kMaxOperands - 1)) - 1;
     return (ballot(ccnuma::lacks_credit(seen, geometry())) |
@@ -91,10 +91,10 @@ struct SmallWave {
   /// That of this thread's end. One that starts beyond the block has no message.
   [[nodiscard]] RISER_DEVICE std::uint32_t own_chunk() const {
     const std::uint32_t pieces =
-        attendant() < kAttendants ? +call.dealt_pieces : +call.collected_pieces;
-    const std::uint32_t piece = piece_of(pieces, attendant() % kMaxOperands);
+        control_thread() < kControlThreads ? +call.dealt_pieces : +call.collected_pieces;
+    const std::uint32_t piece = piece_of(pieces, control_thread() % kMaxOperands);
     const std::uint32_t own = call.counts.own;
-    return chunk_of(attendant() - first_reader_of(0) < kAttendants ? own : piece);
+    return chunk_of(control_thread() - first_reader_of(0) < kControlThreads ? own : piece);
   }
   [[nodiscard]] RISER_DEVICE bool has_message() const {
     return !kHasParts || own_chunk() < call.block_bytes;
@@ -104,14 +104,14 @@ struct SmallWave {
   /// been asked before.
   template <class Lacking>
   [[nodiscard]] RISER_DEVICE Vote await(Lacking lacking) {
-    device::detail::Patience patience(call.journal->limits(call.timeout_ticks));
+    device::detail::WaitTimer timer(call.journal->limits(call.timeout_ticks));
     Vote vote = 0;
     std::uint32_t lacks = 0;
     do {
-      lacks = lacking(patience.polls());
+      lacks = lacking(timer.polls());
       if (lacks != 0) {
         RISER_MARK(aside);
-        const auto outcome = static_cast<Vote>(patience.pause());
+        const auto outcome = static_cast<Vote>(timer.pause());
         vote = device::detail::WaveValues(ccnuma::unhoisted(outcome)).of(0);
         lacks = vote == 0 ? lacks : 0;
       }
@@ -124,7 +124,7 @@ struct SmallWave {
 
   /// A barrier, after which the wave's threads have all waves' votes among them. A wave that
   /// already sees another's vote for the next barrier only gives up the sooner.
-  [[nodiscard]] RISER_DEVICE Vote meet(Vote mine) const {
+  [[nodiscard]] RISER_DEVICE Vote barrier(Vote mine) const {
     struct Votes {
       Vote of_wave[kWaveThreads];
     };
@@ -132,7 +132,7 @@ struct SmallWave {
     votes.of_wave[thread / kWaveThreads] = mine;
     device::detail::lds_barrier();
     const std::uint32_t last_wave = call.chunk_units / kWaveThreads;
-    return votes.of_wave[attendant() < last_wave ? attendant() : last_wave];
+    return votes.of_wave[control_thread() < last_wave ? control_thread() : last_wave];
   }
 
   /// Keeps the compiler from working out all that a loop might need before its first pass.

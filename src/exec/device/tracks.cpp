@@ -13,10 +13,10 @@ struct Track {
 };
 
 std::uint16_t groups_wanted(const Work& work) {
-  return std::max<std::uint16_t>(1, work.job.schedule.lanes);
+  return std::max<std::uint16_t>(1, work.job.schedule.channels);
 }
 
-std::vector<Track> track_per_channel(std::span<const KeyedWork> works) {
+std::vector<Track> track_per_sequence(std::span<const KeyedWork> works) {
   std::vector<Track> tracks;
   for (std::uint32_t i = 0; i < works.size(); ++i) {
     if (i == 0 || works[i].key != works[i - 1].key) tracks.push_back({});
@@ -30,9 +30,9 @@ std::vector<Track> track_per_channel(std::span<const KeyedWork> works) {
 }
 
 void fit_into_one_kernel(std::vector<Track>& tracks) {
-  if (const std::size_t channels = tracks.size(); channels > kMaxGroups) {
+  if (const std::size_t sequences = tracks.size(); sequences > kMaxGroups) {
     for (std::size_t i = 0; i < kMaxGroups; ++i)
-      tracks[i] = {tracks[(i + 1) * channels / kMaxGroups - 1].end, 1};
+      tracks[i] = {tracks[(i + 1) * sequences / kMaxGroups - 1].end, 1};
     tracks.resize(kMaxGroups);
   }
   std::uint32_t groups = 0;
@@ -43,10 +43,10 @@ void fit_into_one_kernel(std::vector<Track>& tracks) {
 
 }  // namespace
 
-ChannelKey ChannelKey::of(std::uint64_t communicator, int rank, Channel channel) {
-  if (channel.is_collective()) return {communicator, -1, -1};
-  return channel.sends() ? ChannelKey{communicator, rank, channel.peer()}
-                         : ChannelKey{communicator, channel.peer(), rank};
+SequenceKey SequenceKey::of(std::uint64_t communicator, int rank, OpSequence sequence) {
+  if (sequence.is_collective()) return {communicator, -1, -1};
+  return sequence.sends() ? SequenceKey{communicator, rank, sequence.peer()}
+                          : SequenceKey{communicator, sequence.peer(), rank};
 }
 
 std::uint32_t assign_tracks(std::span<KeyedWork> works) {
@@ -67,7 +67,7 @@ std::uint32_t assign_tracks(std::span<KeyedWork> works) {
   for (std::size_t i = 0; i < works.size(); ++i) works[i].position = i;
   std::ranges::sort(works, {},
                     [](const KeyedWork& each) { return std::tie(each.key, each.position); });
-  std::vector<Track> tracks = track_per_channel(works);
+  std::vector<Track> tracks = track_per_sequence(works);
   fit_into_one_kernel(tracks);
   std::ranges::for_each(tracks, assign);
   return groups;

@@ -10,29 +10,29 @@
 
 namespace riser {
 
-/// Names a channel alike on every rank that has a part in it.
-struct ChannelKey {
+/// Names an op sequence alike on every rank that has a part in it.
+struct SequenceKey {
   std::uint64_t communicator;
   int sender;  ///< Both are -1 for collectives.
   int receiver;
 
-  static ChannelKey of(std::uint64_t communicator, int rank, Channel channel);
+  static SequenceKey of(std::uint64_t communicator, int rank, OpSequence sequence);
 
-  friend auto operator<=>(const ChannelKey&, const ChannelKey&) = default;
+  friend auto operator<=>(const SequenceKey&, const SequenceKey&) = default;
 };
 
 struct KeyedWork {
-  ChannelKey key;
+  SequenceKey key;
   Work work;
-  std::size_t position = 0;  ///< Keeps the order within a channel.
+  std::size_t position = 0;  ///< Keeps the order within an op sequence.
   bool needs_one_workgroup = false;
 };
 
 /// Sorts the jobs into tracks, and returns the number of workgroups.
 ///
-/// Each channel gets a track, so that none waits behind another. Beyond kMaxGroups channels,
-/// several share one, in the order of their keys. The least unfinished key is then running on all
-/// its ranks, so groups that match each other still cannot deadlock.
+/// Each op sequence gets a track, so that none waits behind another. Beyond kMaxGroups op
+/// sequences, several share one, in the order of their keys. The least unfinished key is then
+/// running on all its ranks, so groups that match each other still cannot deadlock.
 std::uint32_t assign_tracks(std::span<KeyedWork> works);
 
 }  // namespace riser

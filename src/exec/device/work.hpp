@@ -13,46 +13,46 @@ inline constexpr std::uint32_t kGroupThreads = 256;
 inline constexpr std::uint32_t kWaveThreads = 32;
 
 /// The first threads of a workgroup each attend to one operand of a step: sources, then targets.
-inline constexpr std::uint32_t kAttendants = 2 * kMaxOperands;
+inline constexpr std::uint32_t kControlThreads = 2 * kMaxOperands;
 
 inline constexpr std::uint32_t kCardSlots = 4;
 
-/// A workgroup runs each lane, and they hide each other's waits.
-inline constexpr std::uint32_t kBulkLanes = 8;
-inline constexpr std::uint32_t kLargestBulkChunk = 512 << 10;
-/// Of a queue between boxes.
-inline constexpr ccnuma::Geometry kNetworkCardGeometry{kBulkLanes, kCardSlots, 64 << 10};
+/// A workgroup runs each channel, and they hide each other's waits.
+inline constexpr std::uint32_t kSimpleChannels = 8;
+inline constexpr std::uint32_t kLargestSimpleChunk = 512 << 10;
+/// Of a queue between nodes.
+inline constexpr ccnuma::Geometry kNetworkCardGeometry{kSimpleChannels, kCardSlots, 64 << 10};
 
-/// Each thread beyond the attendants' wave carries 8 bytes, as 16.
-inline constexpr std::uint32_t kFlaggedChunkBytes = (kGroupThreads - kWaveThreads) * 8;
-inline constexpr ccnuma::Geometry kFlaggedGeometry{kMaxLanes, kCardSlots, 2 * kFlaggedChunkBytes};
+/// Each thread beyond the control threads' wave carries 8 bytes, as 16.
+inline constexpr std::uint32_t kLLChunkBytes = (kGroupThreads - kWaveThreads) * 8;
+inline constexpr ccnuma::Geometry kLLGeometry{kMaxChannels, kCardSlots, 2 * kLLChunkBytes};
 
-/// A row of the table of endpoints, in VRAM. Each queue end has one. Each channel has one too,
-/// whose flagged lanes are no queue: their positions count the calls, and their owners keep two
-/// launches from running one lane at once. The table advances as kernels run, so a replay finds it
-/// right.
+/// A row of the table of endpoints, in VRAM. Each queue end has one. Each op sequence has one too,
+/// whose LL channels are no queue: their positions count the calls, and their owners keep two
+/// launches from running one channel at once. The table advances as kernels run, so a replay finds
+/// it right.
 struct EndpointRow {
-  ccnuma::Endpoint bulk[kBulkLanes];
-  ccnuma::Endpoint flagged[kMaxLanes];
+  ccnuma::Endpoint simple[kSimpleChannels];
+  ccnuma::Endpoint ll[kMaxChannels];
 };
 
 /// In VRAM.
 struct CardState {
   /// Set by a workgroup that failed. What is left in the buffers must then never be sent.
   alignas(ccnuma::kLineBytes) std::uint64_t broken;
-  alignas(ccnuma::kLineBytes) std::byte bulk_scratch[kBulkLanes][kLargestBulkChunk];
-  std::byte flagged_scratch[kMaxLanes][kFlaggedChunkBytes];
+  alignas(ccnuma::kLineBytes) std::byte simple_scratch[kSimpleChannels][kLargestSimpleChunk];
+  std::byte ll_scratch[kMaxChannels][kLLChunkBytes];
 };
 
-/// The channels' rows come before those of the queue ends, in reverse.
-constexpr ccnuma::Endpoint* call_counters(EndpointRow* ends, Channel channel) {
-  return (ends - 1 - channel.index)->flagged;
+/// The op sequences' rows come before those of the queue ends, in reverse.
+constexpr ccnuma::Endpoint* call_counters(EndpointRow* ends, OpSequence sequence) {
+  return (ends - 1 - sequence.index)->ll;
 }
 
 /// A job with everything that belongs to its communicator, so that one list can mix several.
 ///
 /// A list is cut into tracks, which run side by side. Each has workgroups of its own, which run its
-/// jobs in order, and deal out their lanes in turn.
+/// jobs in order, and deal out their channels in turn.
 struct Work {
   Job job;
   BoundStep opening;  ///< The job's first step, which then costs no round trip of its own.

@@ -20,7 +20,7 @@ static_assert(std::max(kHostGeometry.slots, kNetworkHostGeometry.slots) <=
 
 bool is_brief(const Job& job) {
   return job.schedule.block_bytes <= ccnuma::kInlineBytes && job.schedule.parts == 1 &&
-         job.reach == Reach::box;
+         job.reach == Reach::node;
 }
 
 bool receives(const HostStep& step) { return !step.queue_sources.empty(); }
@@ -57,7 +57,7 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
       loans_(*options_.heaps, windows, options_.rank),
       ends_(make_ends(windows)),
       steps_(program.steps(), ends_),
-      tracks_(Channel::count(program.ranks())) {
+      tracks_(OpSequence::count(program.ranks())) {
   for (std::uint32_t index = 0; index < tracks_.size(); ++index)
     tracks_[index].log = options_.journal->log({index});
   busy_.reserve(tracks_.size());
@@ -69,7 +69,7 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
   std::vector<HostEnd> ends;
   for (const ccnuma::QueueEnd& end : program_.ends()) {
     ccnuma::SpareBuffers* spares = spares_ && !is_network(end.transport) ? &*spares_ : nullptr;
-    ends.push_back({{end.lanes.front(), options_.geometry, spares},
+    ends.push_back({{end.channels.front(), options_.geometry, spares},
                     {},
                     static_cast<std::uint32_t>(ends.size())});
     if (is_network(end.transport)) continue;
@@ -80,7 +80,7 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
 }
 
 void HostExecutor::enqueue(const Job& job) {
-  Track& track = tracks_[job.channel.index];
+  Track& track = tracks_[job.sequence.index];
   if (track.busy) return track.later.push_back(job);
   track.job = job;
   track.busy = true;
@@ -92,7 +92,7 @@ void HostExecutor::move_sends(int peer, std::span<const std::byte> from, const s
   const auto move = [&](Job& job) {
     if (job.input == from.data() && job.schedule.block_bytes == from.size()) job.input = to;
   };
-  Track& track = tracks_[Channel::send_to(peer).index];
+  Track& track = tracks_[OpSequence::send_to(peer).index];
   move(track.job);
   std::ranges::for_each(track.later, move);
 }
@@ -115,12 +115,12 @@ bool HostExecutor::stopped() const {
   // In place, a result could overwrite what a peer has yet to read. A Send need not wait for a
   // Recv.
   const bool may_lend = job.schedule.block_bytes >= Loans::kLeastBytes && job.input != job.output &&
-                        job.channel.is_collective() && !options_.heaps->empty();
+                        job.sequence.is_collective() && !options_.heaps->empty();
   track.lent_input = may_lend ? heap::offset_if_offered(job.input) : std::nullopt;
   track.only_sends = job.schedule.chunk_bytes >= StoreChooser::kLeastBytes &&
-                     job.reach == Reach::box && std::ranges::none_of(steps_.of(job), receives);
+                     job.reach == Reach::node && std::ranges::none_of(steps_.of(job), receives);
   track.tag = numbered(job.signature, ++track.calls);
-  ccnuma::Tag& record = track.log->recent[track.calls % ChannelLog::kRecent];
+  ccnuma::Tag& record = track.log->recent[track.calls % SequenceLog::kRecent];
   publish(record.first, track.tag.first);
   publish(record.second, track.tag.second);
   publish(track.log->started, track.calls);
@@ -170,7 +170,7 @@ template <bool Brief>
   for (; !stopped(); ++track.iteration, track.step = 0) {
     const std::uint64_t iteration = track.iteration;
     if (iteration == job.iterations())
-      return Brief || (job.reach == Reach::box && !track.lent_input) || flush(track, polls);
+      return Brief || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
     for (const HostStep& step : steps.subspan(track.step)) {
       const Chunk chunk = Brief ? Chunk{0, static_cast<std::uint32_t>(job.schedule.block_bytes)}
                                 : job.schedule.chunk(0, iteration, step.part, step.lag);
@@ -242,7 +242,7 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
 
   const bool lends =
       !Brief && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
-  // Any other kind of job, on any channel, may leave warm buffers.
+  // Any other kind of job, on any op sequence, may leave warm buffers.
   const bool is_one_way = !Brief && track.only_sends && step.only_copies(job.reduction) &&
                           std::ranges::all_of(busy_, &Track::only_sends);
   std::uint32_t count = 0;
@@ -343,7 +343,7 @@ void HostExecutor::check_stall(double waited_seconds) {
                                                   std::uint32_t end) const {
   const ccnuma::HostQueue& queue = ends_[end].queue;
   Fault& fault = options_.journal->fault;
-  fault.channel = track.job.channel.index;
+  fault.sequence = track.job.sequence.index;
   fault.end = end;
   fault.reader = program_.ends()[end].writes ? queue.slowest().reader : 0;
   fault.mine = track.tag;

@@ -16,14 +16,14 @@
 namespace riser {
 
 /// Slots that fit L1 keep a chunk in cache between its two steps, and a queue within L2.
-inline constexpr ccnuma::Geometry kHostGeometry{.lanes = 1, .slots = 8, .slot_bytes = 32 << 10};
+inline constexpr ccnuma::Geometry kHostGeometry{.channels = 1, .slots = 8, .slot_bytes = 32 << 10};
 
-/// With several boxes, a chunk costs system calls, which larger slots make rarer.
+/// With several nodes, a chunk costs system calls, which larger slots make rarer.
 inline constexpr ccnuma::Geometry kNetworkHostGeometry{
-    .lanes = 1, .slots = 8, .slot_bytes = 128 << 10};
+    .channels = 1, .slots = 8, .slot_bytes = 128 << 10};
 
-/// Runs one rank's jobs on the CPU: those of a channel in order, and channels side by side. It
-/// never blocks: see drive(). One thread uses it at a time.
+/// Runs one rank's jobs on the CPU: those of an op sequence in order, and op sequences side by
+/// side. It never blocks: see drive(). One thread uses it at a time.
 class HostExecutor {
  public:
   struct Options {
@@ -32,9 +32,9 @@ class HostExecutor {
     double timeout_seconds;
     bool crowded;  ///< There are more ranks than cores, so spinning would hold up a peer.
     ccnuma::Geometry geometry;
-    ccnuma::Courier* courier;        ///< Null with one box.
-    std::byte* spare_room;           ///< For SpareBuffers. Null in a box too large for them.
-    std::map<int, HeapView>* heaps;  ///< For Loans. Empty in such a box.
+    ccnuma::Courier* courier;        ///< Null with one node.
+    std::byte* spare_room;           ///< For SpareBuffers. Null in a node too large for them.
+    std::map<int, HeapView>* heaps;  ///< For Loans. Empty in such a node.
     /// Stops the journal, for a cause that a Fault cannot record.
     std::function<void(const Error&)> fail;
   };
@@ -79,9 +79,9 @@ class HostExecutor {
   [[nodiscard]] bool crowded() const { return options_.crowded; }
 
  private:
-  /// A channel's jobs, and how far they have come.
+  /// An op sequence's jobs, and how far they have come.
   struct Track {
-    ChannelLog* log = nullptr;
+    SequenceLog* log = nullptr;
     Job job{};
     std::vector<Job> later;  ///< From `next` on.
     std::size_t next = 0;
@@ -92,7 +92,7 @@ class HostExecutor {
     std::uint32_t step = 0;
     std::uint32_t awaited_end = 0;
     std::optional<std::uint64_t> lent_input;  ///< Its offset in the heap, if the job lends it.
-    bool only_sends = false;                  ///< Large chunks, within the box.
+    bool only_sends = false;                  ///< Large chunks, within the node.
 
     /// Pauses, and says whether to look again.
     bool waits_for(const HostEnd& end, int& polls);
@@ -111,7 +111,7 @@ class HostExecutor {
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
-  /// `Brief` promises one inline chunk within the box, and lets the compiler drop all else.
+  /// `Brief` promises one inline chunk within the node, and lets the compiler drop all else.
   template <bool Brief>
   bool advance_job(Track& track, int polls, bool& moved);
   bool flush(Track& track, int polls);
@@ -134,7 +134,7 @@ class HostExecutor {
   HostSteps steps_;
   const ReduceLoops loops_{simd_targets().front()};
   std::vector<std::byte> scratch_ = std::vector<std::byte>(options_.geometry.slot_bytes);
-  std::vector<Track> tracks_;  ///< By channel.
+  std::vector<Track> tracks_;  ///< By op sequence.
   std::vector<Track*> busy_;
   bool broken_ = false;
   std::atomic<bool> has_blocking_caller_ = true;

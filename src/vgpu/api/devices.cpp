@@ -5,7 +5,7 @@
 
 #include "base/format.hpp"
 #include "riser/device.hpp"
-#include "vgpu/machine.hpp"
+#include "vgpu/simulator.hpp"
 
 namespace riser::hip {
 
@@ -37,9 +37,9 @@ int plain_attribute(const Rig& rig, Attribute attribute, int card) {
 
 /// Only the name and the architecture are filled in.
 Status describe(void* properties, int device, const Abi& layout) {
-  return entry_point([&](Machine& machine) {
-    require(layout.properties_bytes <= machine.abi.properties_bytes, Status::not_found);
-    const std::string architecture = machine.rig.reported_architecture(machine.card_of(device));
+  return entry_point([&](Simulator& simulator) {
+    require(layout.properties_bytes <= simulator.abi.properties_bytes, Status::not_found);
+    const std::string architecture = simulator.rig.reported_architecture(simulator.card_of(device));
     char* bytes = &out(static_cast<char*>(properties));
     std::memset(bytes, 0, layout.properties_bytes);
     constexpr std::size_t kTextBytes = 255;
@@ -48,8 +48,9 @@ Status describe(void* properties, int device, const Abi& layout) {
   });
 }
 
-bool can_access(const Machine& machine, int card, int peer) {
-  return card != peer && machine.sees(peer) && machine.rig.path(card, peer) != PeerPath::refused;
+bool can_access(const Simulator& simulator, int card, int peer) {
+  return card != peer && simulator.sees(peer) &&
+         simulator.rig.path(card, peer) != PeerPath::refused;
 }
 
 struct StatusText {
@@ -106,46 +107,48 @@ const StatusText& text_of(Status status) {
 }  // namespace
 
 RISER_HIP_ENTRY hipInit(unsigned flags) {
-  return entry_point([&](Machine&) { require(flags == 0); });
+  return entry_point([&](Simulator&) { require(flags == 0); });
 }
 
 RISER_HIP_ENTRY hipRuntimeGetVersion(int* version) {
-  return entry_point([&](Machine& machine) { out(version) = machine.rig.hip_version(); });
+  return entry_point([&](Simulator& simulator) { out(version) = simulator.rig.hip_version(); });
 }
 
 RISER_HIP_ENTRY hipGetDeviceCount(int* count) {
-  return entry_point([&](Machine& machine) {
-    out(count) = static_cast<int>(machine.rig.visible.size());
+  return entry_point([&](Simulator& simulator) {
+    out(count) = static_cast<int>(simulator.rig.visible.size());
     require(*count != 0, Status::no_device);
   });
 }
 
 RISER_HIP_ENTRY hipGetDevice(int* device) {
   return entry_point(
-      [&](Machine& machine) { out(device) = machine.device_of(machine.current_card()); });
+      [&](Simulator& simulator) { out(device) = simulator.device_of(simulator.current_card()); });
 }
 
 RISER_HIP_ENTRY hipSetDevice(int device) {
-  return entry_point(
-      [&](Machine& machine) { this_thread().device = machine.device_of(machine.card_of(device)); });
+  return entry_point([&](Simulator& simulator) {
+    this_thread().device = simulator.device_of(simulator.card_of(device));
+  });
 }
 
 RISER_HIP_ENTRY hipDeviceSynchronize() {
-  return entry_point([&](Machine& machine) {
-    machine.captures.check_none(Status::capture_unsupported);
-    machine.synchronize(machine.engine.pending_on(machine.current_card()));
+  return entry_point([&](Simulator& simulator) {
+    simulator.captures.check_none(Status::capture_unsupported);
+    simulator.synchronize(simulator.scheduler.pending_on(simulator.current_card()));
   });
 }
 
 RISER_HIP_ENTRY hipDeviceGetAttribute(int* value, Attribute attribute, int device) {
-  return entry_point([&](Machine& machine) {
-    const int card = machine.card_of(device);
+  return entry_point([&](Simulator& simulator) {
+    const int card = simulator.card_of(device);
     if (attribute != Attribute::hdp_flush_register) {
-      out(value) = plain_attribute(machine.rig, attribute, card);
+      out(value) = plain_attribute(simulator.rig, attribute, card);
       return;
     }
-    require(machine.sees(card), Status::invalid_device);
-    void* address = machine.rig.has_hdp_register() ? machine.addresses.hdp_register(card) : nullptr;
+    require(simulator.sees(card), Status::invalid_device);
+    void* address =
+        simulator.rig.has_hdp_register() ? simulator.addresses.hdp_register(card) : nullptr;
     std::memcpy(&out(value), static_cast<const void*>(&address), sizeof address);
   });
 }
@@ -159,42 +162,45 @@ RISER_HIP_ENTRY hipGetDevicePropertiesR0600(void* properties, int device) {
 }
 
 RISER_HIP_ENTRY hipDeviceGetPCIBusId(char* text, int length, int device) {
-  return entry_point([&](Machine& machine) {
-    const std::string address = pci_address(machine.card_of(device));
+  return entry_point([&](Simulator& simulator) {
+    const std::string address = pci_address(simulator.card_of(device));
     require(std::cmp_greater(length, address.size()));
     std::memcpy(&out(text), address.c_str(), address.size() + 1);
   });
 }
 
 RISER_HIP_ENTRY hipDeviceGetByPCIBusId(int* device, const char* address) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(address != nullptr);
-    const auto& cards = machine.rig.visible;
+    const auto& cards = simulator.rig.visible;
     const auto card = std::ranges::find(cards, std::string(address), pci_address);
-    require(card != cards.end() && machine.sees(*card));
-    out(device) = machine.device_of(*card);
+    require(card != cards.end() && simulator.sees(*card));
+    out(device) = simulator.device_of(*card);
   });
 }
 
 RISER_HIP_ENTRY hipDeviceCanAccessPeer(int* allowed, int device, int peer) {
-  return entry_point([&](Machine& machine) {
-    out(allowed) = can_access(machine, machine.card_of(device), machine.card_of(peer)) ? 1 : 0;
+  return entry_point([&](Simulator& simulator) {
+    out(allowed) =
+        can_access(simulator, simulator.card_of(device), simulator.card_of(peer)) ? 1 : 0;
   });
 }
 
 RISER_HIP_ENTRY hipDeviceEnablePeerAccess(int peer, unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(flags == 0);
-    require(can_access(machine, machine.current_card(), machine.card_of(peer)),
+    require(can_access(simulator, simulator.current_card(), simulator.card_of(peer)),
             Status::invalid_device);
-    require(machine.addresses.set_peer_access(machine.current_card(), machine.card_of(peer), true),
+    require(simulator.addresses.set_peer_access(simulator.current_card(), simulator.card_of(peer),
+                                                true),
             Status::peer_access_already_enabled);
   });
 }
 
 RISER_HIP_ENTRY hipDeviceDisablePeerAccess(int peer) {
-  return entry_point([&](Machine& machine) {
-    require(machine.addresses.set_peer_access(machine.current_card(), machine.card_of(peer), false),
+  return entry_point([&](Simulator& simulator) {
+    require(simulator.addresses.set_peer_access(simulator.current_card(), simulator.card_of(peer),
+                                                false),
             Status::peer_access_not_enabled);
   });
 }
@@ -226,9 +232,9 @@ RiserVgpuTraffic snapshot(RiserVgpuTraffic& live) {
 RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept {
   using namespace riser::vgpu;
   RiserVgpuTraffic copy{};
-  entry_point([&](Machine& machine) {
-    auto& homes = machine.hardware.traffic[machine.card_of(card)];
-    copy = snapshot(homes[home == kHost ? 0 : machine.card_of(home) + 1]);
+  entry_point([&](Simulator& simulator) {
+    auto& homes = simulator.hardware.traffic[simulator.card_of(card)];
+    copy = snapshot(homes[home == kHost ? 0 : simulator.card_of(home) + 1]);
   });
   return copy;
 }
@@ -236,16 +242,17 @@ RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept {
 RiserVgpuTraffic riser_vgpu_copied(int card) noexcept {
   using namespace riser::vgpu;
   RiserVgpuTraffic copy{};
-  entry_point(
-      [&](Machine& machine) { copy = snapshot(machine.hardware.copied[machine.card_of(card)]); });
+  entry_point([&](Simulator& simulator) {
+    copy = snapshot(simulator.hardware.copied[simulator.card_of(card)]);
+  });
   return copy;
 }
 
 RiserVgpuFences riser_vgpu_fences(int card) noexcept {
   using namespace riser::vgpu;
   RiserVgpuFences copy{};
-  entry_point([&](Machine& machine) {
-    RiserVgpuFences& live = machine.hardware.fences[machine.card_of(card)];
+  entry_point([&](Simulator& simulator) {
+    RiserVgpuFences& live = simulator.hardware.fences[simulator.card_of(card)];
     copy = {std::atomic_ref(live.releases).load(), std::atomic_ref(live.acquires).load()};
   });
   return copy;

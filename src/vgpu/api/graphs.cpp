@@ -1,14 +1,14 @@
 // Entry points for stream capture, graphs and user objects.
 #include <algorithm>
 
-#include "vgpu/machine.hpp"
+#include "vgpu/simulator.hpp"
 
 namespace riser::hip {
 
 using vgpu::entry_point;
-using vgpu::Machine;
 using vgpu::out;
 using vgpu::require;
+using vgpu::Simulator;
 
 namespace {
 
@@ -25,48 +25,49 @@ std::span<const GraphNode> nodes_at(const GraphNode* nodes, std::size_t count) {
 template <class Task>
 Status add_event_node(GraphNode* node, Graph graph, const GraphNode* after, std::size_t count,
                       Event event) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(node != nullptr);
-    *node = machine.graphs.at(graph)->add(Task{machine.events.at(event)}, nodes_at(after, count));
+    *node =
+        simulator.graphs.at(graph)->add(Task{simulator.events.at(event)}, nodes_at(after, count));
   });
 }
 
 /// Takes some of the caller's references to an object, and returns what graphs hold of it.
-vgpu::Keepsake take_references(Machine& machine, UserObject handle, unsigned count) {
-  const auto object = machine.user_objects.at(handle);
-  const std::scoped_lock lock(machine.mutex);
+vgpu::Keepsake take_references(Simulator& simulator, UserObject handle, unsigned count) {
+  const auto object = simulator.user_objects.at(handle);
+  const std::scoped_lock lock(simulator.mutex);
   require(count <= object->references);
   object->references -= count;
-  if (object->references == 0) machine.user_objects.remove(handle);
+  if (object->references == 0) simulator.user_objects.remove(handle);
   return object->keepsake;
 }
 
 }  // namespace
 
 RISER_HIP_ENTRY hipThreadExchangeStreamCaptureMode(CaptureMode* mode) {
-  return entry_point([&](Machine&) {
+  return entry_point([&](Simulator&) {
     require(out(mode) >= CaptureMode::global && *mode <= CaptureMode::relaxed);
     std::swap(*mode, vgpu::this_thread().capture_mode);
   });
 }
 
 RISER_HIP_ENTRY hipStreamBeginCapture(Stream stream, CaptureMode mode) {
-  return entry_point([&](Machine& machine) {
-    const auto captured = machine.stream_of(stream);
+  return entry_point([&](Simulator& simulator) {
+    const auto captured = simulator.stream_of(stream);
     require(captured->kind != vgpu::Stream::Kind::null, Status::capture_unsupported);
     require(mode >= CaptureMode::global && mode <= CaptureMode::relaxed);
     const auto graph = std::make_shared<vgpu::Graph>(captured->card);
-    machine.captures.begin(*captured, mode, graph);
-    machine.graphs.add(graph);
+    simulator.captures.begin(*captured, mode, graph);
+    simulator.graphs.add(graph);
   });
 }
 
 RISER_HIP_ENTRY hipStreamEndCapture(Stream stream, Graph* graph) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     out(graph) = nullptr;
-    const auto outcome = machine.captures.end(*machine.stream_of(stream));
+    const auto outcome = simulator.captures.end(*simulator.stream_of(stream));
     const auto handle = reinterpret_cast<Graph>(outcome.graph.get());
-    if (outcome.status != Status::success) machine.graphs.remove(handle);
+    if (outcome.status != Status::success) simulator.graphs.remove(handle);
     require(outcome.status == Status::success, outcome.status);
     *graph = handle;
   });
@@ -75,8 +76,8 @@ RISER_HIP_ENTRY hipStreamEndCapture(Stream stream, Graph* graph) {
 RISER_HIP_ENTRY hipStreamGetCaptureInfo_v2(Stream stream, CaptureStatus* status,
                                            unsigned long long* id, Graph* graph,
                                            const GraphNode** dependencies, std::size_t* count) {
-  return entry_point([&](Machine& machine) {
-    const auto info = machine.captures.info(*machine.stream_of(stream));
+  return entry_point([&](Simulator& simulator) {
+    const auto info = simulator.captures.info(*simulator.stream_of(stream));
     out(status) = info.status;
     if (info.status != CaptureStatus::active) return;
     give_if_asked(id, info.id);
@@ -97,10 +98,10 @@ RISER_HIP_ENTRY hipStreamIsCapturing(Stream stream, CaptureStatus* status) {
 
 RISER_HIP_ENTRY hipStreamUpdateCaptureDependencies(Stream stream, GraphNode* nodes,
                                                    std::size_t count, unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(flags == kAddCaptureDependencies || flags == kSetCaptureDependencies);
-    machine.captures.update_dependencies(*machine.stream_of(stream), nodes_at(nodes, count),
-                                         flags == kSetCaptureDependencies);
+    simulator.captures.update_dependencies(*simulator.stream_of(stream), nodes_at(nodes, count),
+                                           flags == kSetCaptureDependencies);
   });
 }
 
@@ -115,8 +116,8 @@ RISER_HIP_ENTRY hipGraphAddEventWaitNode(GraphNode* node, Graph graph, const Gra
 }
 
 RISER_HIP_ENTRY hipGraphGetNodes(Graph graph, GraphNode* nodes, std::size_t* count) {
-  return entry_point([&](Machine& machine) {
-    std::vector<GraphNode> all = machine.graphs.at(graph)->nodes();
+  return entry_point([&](Simulator& simulator) {
+    std::vector<GraphNode> all = simulator.graphs.at(graph)->nodes();
     if (nodes == nullptr) {
       out(count) = all.size();
       return;
@@ -129,26 +130,26 @@ RISER_HIP_ENTRY hipGraphGetNodes(Graph graph, GraphNode* nodes, std::size_t* cou
 }
 
 RISER_HIP_ENTRY hipGraphCreate(Graph* graph, unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(graph != nullptr && flags == 0);
-    *graph = machine.graphs.add(std::make_shared<vgpu::Graph>(machine.current_card()));
+    *graph = simulator.graphs.add(std::make_shared<vgpu::Graph>(simulator.current_card()));
   });
 }
 
 RISER_HIP_ENTRY hipGraphDestroy(Graph graph) {
-  return entry_point([&](Machine& machine) { machine.graphs.remove(graph); });
+  return entry_point([&](Simulator& simulator) { simulator.graphs.remove(graph); });
 }
 
 RISER_HIP_ENTRY hipGraphInstantiateWithFlags(GraphExec* executable, Graph graph,
                                              unsigned long long flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     // These concern allocation nodes and priorities, and there are neither.
     constexpr unsigned long long kAutoFreeOnLaunch = 1;
     constexpr unsigned long long kUseNodePriority = 8;
     require(executable != nullptr && (flags & ~(kAutoFreeOnLaunch | kUseNodePriority)) == 0);
-    *executable = machine.executables.add(
-        std::make_shared<vgpu::Executable>(machine.engine, *machine.graphs.at(graph),
-                                           machine.rig.hip_version() >= kFirstToKeepUserObjects));
+    *executable = simulator.executables.add(
+        std::make_shared<vgpu::Executable>(simulator.scheduler, *simulator.graphs.at(graph),
+                                           simulator.rig.hip_version() >= kFirstToKeepUserObjects));
   });
 }
 
@@ -158,40 +159,40 @@ RISER_HIP_ENTRY hipGraphInstantiate(GraphExec* executable, Graph graph, GraphNod
 }
 
 RISER_HIP_ENTRY hipGraphLaunch(GraphExec executable, Stream stream) {
-  return entry_point([&](Machine& machine) {
-    machine.executables.at(executable)->launch(machine.stream_of(stream));
+  return entry_point([&](Simulator& simulator) {
+    simulator.executables.at(executable)->launch(simulator.stream_of(stream));
   });
 }
 
 RISER_HIP_ENTRY hipGraphExecDestroy(GraphExec executable) {
-  return entry_point([&](Machine& machine) { machine.executables.remove(executable); });
+  return entry_point([&](Simulator& simulator) { simulator.executables.remove(executable); });
 }
 
 RISER_HIP_ENTRY hipUserObjectCreate(UserObject* object, void* data, HostFunction destroy,
                                     unsigned references, unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(object != nullptr && destroy != nullptr && references != 0 &&
             flags == kUserObjectNoDestructorSync);
     const vgpu::Keepsake keepsake(
         data, [destroy](void* argument) { vgpu::call_back(destroy, argument); });
-    *object = machine.user_objects.add(
+    *object = simulator.user_objects.add(
         std::make_shared<vgpu::UserObject>(vgpu::UserObject{keepsake, references}));
   });
 }
 
 RISER_HIP_ENTRY hipUserObjectRelease(UserObject object, unsigned count) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(count != 0);
-    take_references(machine, object, count);
+    take_references(simulator, object, count);
   });
 }
 
 RISER_HIP_ENTRY hipGraphRetainUserObject(Graph graph, UserObject object, unsigned count,
                                          unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(count != 0 && (flags & ~kGraphUserObjectMove) == 0);
-    const auto keeper = machine.graphs.at(graph);
-    keeper->keep(take_references(machine, object, flags == kGraphUserObjectMove ? count : 0));
+    const auto keeper = simulator.graphs.at(graph);
+    keeper->keep(take_references(simulator, object, flags == kGraphUserObjectMove ? count : 0));
   });
 }
 

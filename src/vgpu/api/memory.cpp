@@ -5,7 +5,7 @@
 
 #include "base/deadline.hpp"
 #include "base/environment.hpp"
-#include "vgpu/machine.hpp"
+#include "vgpu/simulator.hpp"
 
 namespace riser::hip {
 
@@ -14,28 +14,28 @@ using namespace vgpu;
 namespace {
 
 Status allocate_vram(void** address, std::size_t bytes, bool cached) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
-    const int card = machine.current_card();
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
+    const int card = simulator.current_card();
     out(address) = nullptr;
     if (bytes == 0) return;
     *address =
-        machine.addresses.allocate_vram(card, bytes, cached || machine.rig.caches_all_vram());
+        simulator.addresses.allocate_vram(card, bytes, cached || simulator.rig.caches_all_vram());
   });
 }
 
 /// Like the real runtime, this first waits for each stream of the memory's card, and meanwhile lets
 /// nobody add to that stream.
-void release(Machine& machine, const std::shared_ptr<Allocation>& allocation) {
-  for (const StreamPoint& point : machine.engine.pending_on(allocation->card)) {
+void release(Simulator& simulator, const std::shared_ptr<Allocation>& allocation) {
+  for (const StreamPoint& point : simulator.scheduler.pending_on(allocation->card)) {
     const std::scoped_lock lock(point.stream->submission);
-    machine.engine.wait_for({point});
+    simulator.scheduler.wait_for({point});
   }
-  machine.addresses.release(allocation);
+  simulator.addresses.release(allocation);
 }
 
-std::shared_ptr<Allocation> starting_at(const Machine& machine, const void* address) {
-  auto allocation = machine.addresses.find(address);
+std::shared_ptr<Allocation> starting_at(const Simulator& simulator, const void* address) {
+  auto allocation = simulator.addresses.find(address);
   require(allocation && allocation->address == address);
   return allocation;
 }
@@ -46,9 +46,9 @@ struct Range {
   std::byte* bytes;
 };
 
-Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
+Range resolve(const Simulator& simulator, const void* address, std::size_t bytes) {
   require(address != nullptr);
-  auto allocation = machine.addresses.find_either(address);
+  auto allocation = simulator.addresses.find_either(address);
   auto* first = static_cast<std::byte*>(const_cast<void*>(address));
   if (allocation && allocation->holds(address, 1)) first = allocation->backing_of(address);
   require(!allocation || bytes <= allocation->bytes - (first - allocation->backing));
@@ -57,7 +57,7 @@ Range resolve(const Machine& machine, const void* address, std::size_t bytes) {
 
 constexpr std::size_t kFlagBytes = sizeof(std::uint64_t);
 
-/// A copy engine takes its time, and lands a copy's halves apart, so that a missing wait shows.
+/// A copy scheduler takes its time, and lands a copy's halves apart, so that a missing wait shows.
 Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, std::size_t bytes,
                       std::uint64_t& counter) {
   constexpr double kStallSeconds = 4;
@@ -66,11 +66,11 @@ Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, st
   return [=, &hardware, &counter, end_of_stall = Deadline(kStallSeconds), stall = Stall(),
           left = bytes]() mutable {
     if (stalls && !end_of_stall.passed()) return Progress::waiting;
-    if (stall.holds(hardware.dice, 2)) return Progress::moved;
+    if (stall.holds(hardware.random, 2)) return Progress::moved;
     const std::size_t piece = std::min(left, bytes - bytes / 2);
     left -= piece;
     std::memcpy(to.bytes + left, from.bytes + left, piece);
-    if (corrupts) to.bytes[left + hardware.dice.below(piece)] ^= std::byte{1};
+    if (corrupts) to.bytes[left + hardware.random.below(piece)] ^= std::byte{1};
     std::atomic_ref(counter) += piece;
     return left == 0 ? Progress::done : Progress::moved;
   };
@@ -96,35 +96,35 @@ Action copying(Hardware& hardware, const Range& to, const Range& from, std::size
 
 Status copy(void* target, const void* source, std::size_t bytes, Copy kind, Stream stream,
             bool waits) {
-  return entry_point([&](Machine& machine) {
-    if (waits) machine.captures.check_none(Status::capture_implicit);
+  return entry_point([&](Simulator& simulator) {
+    if (waits) simulator.captures.check_none(Status::capture_implicit);
     require(kind >= Copy::host_to_host && kind <= Copy::inferred);
-    const auto queue = machine.stream_of(stream);
+    const auto queue = simulator.stream_of(stream);
     if (bytes == 0) return;
-    const Range to = resolve(machine, target, bytes);
-    const Range from = resolve(machine, source, bytes);
+    const Range to = resolve(simulator, target, bytes);
+    const Range from = resolve(simulator, source, bytes);
     // A captured copy reads its source at each replay, even from pageable memory.
-    const auto make = [=, &machine] { return copying(machine.hardware, to, from, bytes); };
-    if (machine.captures.take(*queue, make)) return;
-    const StreamPoint point = machine.engine.enqueue(queue, make());
+    const auto make = [=, &simulator] { return copying(simulator.hardware, to, from, bytes); };
+    if (simulator.captures.take(*queue, make)) return;
+    const StreamPoint point = simulator.scheduler.enqueue(queue, make());
     // With pageable memory on either side, the real one blocks behind all that the stream holds.
-    if (waits || !to.allocation || !from.allocation) machine.synchronize({point});
+    if (waits || !to.allocation || !from.allocation) simulator.synchronize({point});
   });
 }
 
-void fill(Machine& machine, void* target, int value, std::size_t bytes, Stream stream) {
-  const auto queue = machine.stream_of(stream);
+void fill(Simulator& simulator, void* target, int value, std::size_t bytes, Stream stream) {
+  const auto queue = simulator.stream_of(stream);
   if (bytes == 0) return;
-  const Range to = resolve(machine, target, bytes);
+  const Range to = resolve(simulator, target, bytes);
   require(to.allocation != nullptr);
   auto action = [to, value, bytes] {
     std::memset(to.bytes, value, bytes);
     return Progress::done;
   };
-  if (machine.captures.take(*queue, [action] { return action; })) return;
-  const StreamPoint point = machine.engine.enqueue(queue, action);
+  if (simulator.captures.take(*queue, [action] { return action; })) return;
+  const StreamPoint point = simulator.scheduler.enqueue(queue, action);
   // The real one fills host memory with the CPU, once the stream is idle.
-  if (to.allocation->home == kHost) machine.synchronize({point});
+  if (to.allocation->home == kHost) simulator.synchronize({point});
 }
 
 }  // namespace
@@ -136,82 +136,82 @@ RISER_HIP_ENTRY hipMalloc(void** address, std::size_t bytes) {
 RISER_HIP_ENTRY hipExtMallocWithFlags(void** address, std::size_t bytes, unsigned flags) {
   if (flags == 0) return allocate_vram(address, bytes, true);
   if (flags == kDeviceMallocUncached) return allocate_vram(address, bytes, false);
-  if (flags != kDeviceMallocFineGrained) return entry_point([](Machine&) { require(false); });
+  if (flags != kDeviceMallocFineGrained) return entry_point([](Simulator&) { require(false); });
   // On PCIe the real runtime silently hands out ordinary VRAM without this.
   return allocate_vram(address, bytes, read_variable("HSA_FORCE_FINE_GRAIN_PCIE") != "1");
 }
 
 RISER_HIP_ENTRY hipFree(void* address) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
     if (address == nullptr) return;
-    const auto allocation = starting_at(machine, address);
+    const auto allocation = starting_at(simulator, address);
     require(allocation->origin == Origin::vram || allocation->origin == Origin::pinned);
-    release(machine, allocation);
+    release(simulator, allocation);
   });
 }
 
 RISER_HIP_ENTRY hipHostMalloc(void** address, std::size_t bytes, unsigned flags) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
     constexpr unsigned kBoth = kHostMallocCoherent | kHostMallocNonCoherent;
     require((flags & ~(kHostMallocPortable | kHostMallocMapped | kBoth)) == 0 &&
             (flags & kBoth) != kBoth);
     const bool cached = flags == kHostMallocPortable || (flags & kHostMallocNonCoherent) != 0;
-    const int card = machine.current_card();
-    out(address) = bytes == 0 ? nullptr : machine.addresses.allocate_pinned(card, bytes, cached);
+    const int card = simulator.current_card();
+    out(address) = bytes == 0 ? nullptr : simulator.addresses.allocate_pinned(card, bytes, cached);
   });
 }
 
 RISER_HIP_ENTRY hipHostFree(void* address) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
     if (address == nullptr) return;
-    const auto allocation = starting_at(machine, address);
+    const auto allocation = starting_at(simulator, address);
     require(allocation->origin == Origin::pinned);
-    release(machine, allocation);
+    release(simulator, allocation);
   });
 }
 
 RISER_HIP_ENTRY hipHostRegister(void* host, std::size_t bytes, unsigned flags) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
     require(host != nullptr && bytes != 0 &&
             (flags & ~(kHostRegisterPortable | kHostRegisterMapped)) == 0);
-    machine.addresses.register_host(machine.current_card(), host, bytes,
-                                    (flags & kHostRegisterPortable) != 0);
+    simulator.addresses.register_host(simulator.current_card(), host, bytes,
+                                      (flags & kHostRegisterPortable) != 0);
   });
 }
 
 RISER_HIP_ENTRY hipHostUnregister(void* host) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
-    const auto allocation = machine.addresses.find_either(host);
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
+    const auto allocation = simulator.addresses.find_either(host);
     require(allocation && allocation->origin == Origin::registered && allocation->backing == host,
             Status::host_memory_not_registered);
-    release(machine, allocation);
+    release(simulator, allocation);
   });
 }
 
 RISER_HIP_ENTRY hipHostGetDevicePointer(void** address, void* host, unsigned flags) {
-  return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes] = resolve(machine, host, 1);
+  return entry_point([&](Simulator& simulator) {
+    const auto [allocation, bytes] = resolve(simulator, host, 1);
     require(flags == 0 && allocation && allocation->home == kHost);
     out(address) = allocation->address + (bytes - allocation->backing);
   });
 }
 
 RISER_HIP_ENTRY hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
-  return entry_point([&](Machine& machine) {
-    const auto [allocation, bytes] = resolve(machine, address, 1);
+  return entry_point([&](Simulator& simulator) {
+    const auto [allocation, bytes] = resolve(simulator, address, 1);
     if (!allocation) {
-      require(machine.abi.unregistered_memory_type >= 0);
-      out(attributes) = {machine.abi.unregistered_memory_type, -2, nullptr, nullptr, 0, 0};
+      require(simulator.abi.unregistered_memory_type >= 0);
+      out(attributes) = {simulator.abi.unregistered_memory_type, -2, nullptr, nullptr, 0, 0};
       return;
     }
     const bool on_host = allocation->home == kHost;
-    out(attributes) = {on_host ? machine.abi.host_memory_type : machine.abi.device_memory_type,
-                       machine.device_of(allocation->card),
+    out(attributes) = {on_host ? simulator.abi.host_memory_type : simulator.abi.device_memory_type,
+                       simulator.device_of(allocation->card),
                        allocation->address + (bytes - allocation->backing),
                        on_host ? bytes : nullptr,
                        0,
@@ -220,31 +220,32 @@ RISER_HIP_ENTRY hipPointerGetAttributes(PointerAttributes* attributes, const voi
 }
 
 RISER_HIP_ENTRY hipMemGetInfo(std::size_t* free, std::size_t* total) {
-  return entry_point([&](Machine& machine) {
-    out(free) = machine.rig.vram_bytes - machine.addresses.vram_in_use(machine.current_card());
-    out(total) = machine.rig.vram_bytes;
+  return entry_point([&](Simulator& simulator) {
+    out(free) =
+        simulator.rig.vram_bytes - simulator.addresses.vram_in_use(simulator.current_card());
+    out(total) = simulator.rig.vram_bytes;
   });
 }
 
 RISER_HIP_ENTRY hipIpcGetMemHandle(IpcHandle* handle, void* address) {
   return entry_point(
-      [&](Machine& machine) { out(handle) = machine.addresses.export_vram(address); });
+      [&](Simulator& simulator) { out(handle) = simulator.addresses.export_vram(address); });
 }
 
 RISER_HIP_ENTRY hipIpcOpenMemHandle(void** address, IpcHandle handle, unsigned flags) {
-  return entry_point([&](Machine& machine) {
-    require(flags == machine.abi.ipc_lazy_peer_access && address != nullptr);
-    *address = machine.addresses.import_vram(machine.current_card(), handle);
+  return entry_point([&](Simulator& simulator) {
+    require(flags == simulator.abi.ipc_lazy_peer_access && address != nullptr);
+    *address = simulator.addresses.import_vram(simulator.current_card(), handle);
   });
 }
 
 RISER_HIP_ENTRY hipIpcCloseMemHandle(void* address) {
-  return entry_point([&](Machine& machine) {
-    const auto allocation = starting_at(machine, address);
+  return entry_point([&](Simulator& simulator) {
+    const auto allocation = starting_at(simulator, address);
     require(allocation->origin == Origin::imported);
     // The real one also waits for the current card's null stream.
-    machine.engine.wait_for(machine.engine.pending_on(machine.stream_of(nullptr)));
-    release(machine, allocation);
+    simulator.scheduler.wait_for(simulator.scheduler.pending_on(simulator.stream_of(nullptr)));
+    release(simulator, allocation);
   });
 }
 
@@ -258,14 +259,14 @@ RISER_HIP_ENTRY hipMemcpyAsync(void* target, const void* source, std::size_t byt
 }
 
 RISER_HIP_ENTRY hipMemsetAsync(void* target, int value, std::size_t bytes, Stream stream) {
-  return entry_point([&](Machine& machine) { fill(machine, target, value, bytes, stream); });
+  return entry_point([&](Simulator& simulator) { fill(simulator, target, value, bytes, stream); });
 }
 
 /// On device memory the real one does not wait either.
 RISER_HIP_ENTRY hipMemset(void* target, int value, std::size_t bytes) {
-  return entry_point([&](Machine& machine) {
-    machine.captures.check_none(Status::capture_implicit);
-    fill(machine, target, value, bytes, nullptr);
+  return entry_point([&](Simulator& simulator) {
+    simulator.captures.check_none(Status::capture_implicit);
+    fill(simulator, target, value, bytes, nullptr);
   });
 }
 

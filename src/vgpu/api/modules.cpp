@@ -3,14 +3,14 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "vgpu/machine.hpp"
+#include "vgpu/simulator.hpp"
 
 namespace riser::hip {
 
 using vgpu::entry_point;
-using vgpu::Machine;
 using vgpu::out;
 using vgpu::require;
+using vgpu::Simulator;
 
 namespace {
 
@@ -50,63 +50,64 @@ std::uint32_t volume(double x, double y, double z, double limit) {
 }
 
 /// riser/device.hpp numbers threads over all dimensions, and has only static LDS.
-vgpu::StreamPoint launch(Machine& machine, Function function, std::uint32_t groups,
+vgpu::StreamPoint launch(Simulator& simulator, Function function, std::uint32_t groups,
                          std::uint32_t threads, std::size_t shared_bytes, Stream stream,
                          void** arguments, void** extra) {
-  const auto loaded = machine.functions.at(function);
+  const auto loaded = simulator.functions.at(function);
   const auto [kernel, card] = *loaded;
-  const auto queue = machine.stream_of(stream);
-  require(card == machine.current_card(), Status::invalid_device);
+  const auto queue = simulator.stream_of(stream);
+  require(card == simulator.current_card(), Status::invalid_device);
   require(card == queue->card, Status::invalid_handle);
   require(shared_bytes == 0, Status::invalid_configuration);
   require(threads <= kernel.max_threads, Status::launch_failure);
   require(extra == nullptr && (arguments != nullptr || kernel.argument_bytes.empty()));
 
   const auto frozen = std::make_shared<vgpu::Arguments>(kernel, arguments);
-  return machine.submit(queue, [&machine, frozen, groups, threads, weak = std::weak_ptr(loaded)] {
-    const auto code = weak.lock();
-    if (!code)
-      fail(ErrorCode::invalid_usage, "a graph was launched after its module had been unloaded");
-    auto grid = std::make_shared<vgpu::Grid>(machine.hardware, machine.workgroups, code->kernel,
-                                             code->card, groups, threads, frozen);
-    return [grid = std::move(grid)] { return grid->step(); };
-  });
+  return simulator.submit(
+      queue, [&simulator, frozen, groups, threads, weak = std::weak_ptr(loaded)] {
+        const auto code = weak.lock();
+        if (!code)
+          fail(ErrorCode::invalid_usage, "a graph was launched after its module had been unloaded");
+        auto grid = std::make_shared<vgpu::Grid>(simulator.hardware, simulator.workgroups,
+                                                 code->kernel, code->card, groups, threads, frozen);
+        return [grid = std::move(grid)] { return grid->step(); };
+      });
 }
 
 }  // namespace
 
 RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(module != nullptr && image != nullptr);
-    const int card = machine.current_card();
-    *module = machine.modules.add(std::make_shared<vgpu::Module>(vgpu::Module{
+    const int card = simulator.current_card();
+    *module = simulator.modules.add(std::make_shared<vgpu::Module>(vgpu::Module{
         card,
-        code_object_for(static_cast<const char*>(image), machine.rig.architectures[card]),
+        code_object_for(static_cast<const char*>(image), simulator.rig.architectures[card]),
         {}}));
   });
 }
 
 RISER_HIP_ENTRY hipModuleUnload(Module module) {
-  return entry_point([&](Machine& machine) {
-    machine.check_unsafe_call();
-    const auto loaded = machine.modules.remove(module);
-    const std::scoped_lock lock(machine.mutex);
-    for (const auto& entry : loaded->functions) machine.functions.remove(entry.second);
+  return entry_point([&](Simulator& simulator) {
+    simulator.check_unsafe_call();
+    const auto loaded = simulator.modules.remove(module);
+    const std::scoped_lock lock(simulator.mutex);
+    for (const auto& entry : loaded->functions) simulator.functions.remove(entry.second);
   });
 }
 
 RISER_HIP_ENTRY hipModuleGetFunction(Function* function, Module module, const char* name) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     require(name != nullptr);
-    const auto loaded = machine.modules.at(module);
+    const auto loaded = simulator.modules.at(module);
     const vgpu::Kernel* kernel = vgpu::find_kernel(name);
     require(kernel != nullptr, Status::not_found);
     require(loaded->code.empty() || loaded->code.find(kernel->name + ".kd") != std::string::npos,
             Status::not_found);
-    const std::scoped_lock lock(machine.mutex);
+    const std::scoped_lock lock(simulator.mutex);
     Function& known = loaded->functions[name];
     if (known == nullptr) {
-      known = machine.functions.add(
+      known = simulator.functions.add(
           std::make_shared<vgpu::Function>(vgpu::Function{*kernel, loaded->card}));
     }
     out(function) = known;
@@ -117,8 +118,8 @@ RISER_HIP_ENTRY hipModuleLaunchKernel(Function function, unsigned groups_x, unsi
                                       unsigned groups_z, unsigned threads_x, unsigned threads_y,
                                       unsigned threads_z, unsigned shared_bytes, Stream stream,
                                       void** arguments, void** extra) {
-  return entry_point([&](Machine& machine) {
-    launch(machine, function, volume(groups_x, groups_y, groups_z, INT32_MAX),
+  return entry_point([&](Simulator& simulator) {
+    launch(simulator, function, volume(groups_x, groups_y, groups_z, INT32_MAX),
            volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads), shared_bytes, stream,
            arguments, extra);
   });
@@ -130,13 +131,13 @@ RISER_HIP_ENTRY hipExtModuleLaunchKernel(Function function, unsigned grid_x, uns
                                          unsigned threads_z, std::size_t shared_bytes,
                                          Stream stream, void** arguments, void** extra, Event start,
                                          Event stop, unsigned flags) {
-  return entry_point([&](Machine& machine) {
+  return entry_point([&](Simulator& simulator) {
     const auto threads = volume(threads_x, threads_y, threads_z, vgpu::kMaxGroupThreads);
     const auto grid = volume(grid_x, grid_y, grid_z, UINT32_MAX);
     require(grid % threads == 0 && start == nullptr && flags == 0);
-    const auto event = stop != nullptr ? machine.events.at(stop) : nullptr;
-    const vgpu::StreamPoint end =
-        launch(machine, function, grid / threads, threads, shared_bytes, stream, arguments, extra);
+    const auto event = stop != nullptr ? simulator.events.at(stop) : nullptr;
+    const vgpu::StreamPoint end = launch(simulator, function, grid / threads, threads, shared_bytes,
+                                         stream, arguments, extra);
     if (event && end.stream) event->bind(end);
   });
 }

@@ -17,18 +17,18 @@ struct Trial {
   std::array<std::atomic<double>, kRanks> figures;
 };
 
-Cluster cluster_of(const char* rig, const std::vector<int>& boxes = {}) {
-  return {rig, kRanks, Spread::processes, {{"NCCL_DEBUG", "none"}}, boxes};
+Cluster cluster_of(const char* rig, const std::vector<int>& nodes = {}) {
+  return {rig, kRanks, Spread::processes, {{"NCCL_DEBUG", "none"}}, nodes};
 }
 
-std::vector<Cluster> in_three_boxes() {
+std::vector<Cluster> in_three_nodes() {
   if (Network::obstacle()) return {};
   return {cluster_of(kHostRanks, {0, 1, 2})};
 }
 
 std::vector<Cluster> everywhere() {
   std::vector<Cluster> all{cluster_of(kHostRanks), cluster_of("p2p")};
-  std::ranges::copy(in_three_boxes(), std::back_inserter(all));
+  std::ranges::copy(in_three_nodes(), std::back_inserter(all));
   return all;
 }
 
@@ -51,7 +51,7 @@ void measure(const char* what, const char* unit,
       figures.push_back(*std::ranges::max_element(trial->figures));
     }
     std::ranges::sort(figures);
-    const char* host_ranks = cluster.boxes.empty() ? "host ranks" : "three boxes";
+    const char* host_ranks = cluster.nodes.empty() ? "host ranks" : "three nodes";
     std::printf("%-30s %-14s median %7.2f  worst %7.2f  %s\n", what,
                 cluster.on_cards() ? "virtual cards" : host_ranks, figures[kTrials / 2],
                 figures.back(), unit);
@@ -79,12 +79,12 @@ TEST(Benchmark, CutLink) {
   const auto cut = [](TestRank& self, Trial& trial) {
     if (self.rank == kRanks - 1) {
       trial.start = now_seconds();
-      self.network->cut(self.box);
+      self.network->cut(self.node);
     }
     EXPECT_EQ(eventual_error_of(self.comm), ncclRemoteError);
     return milliseconds_since(trial);
   };
-  measure("cut link, all ranks idle", "ms", cut, in_three_boxes());
+  measure("cut link, all ranks idle", "ms", cut, in_three_nodes());
 }
 
 TEST(Benchmark, Disagreement) {

@@ -1,4 +1,4 @@
-#include "api/mpi/recipe.hpp"
+#include "api/mpi/type_contents.hpp"
 
 #include "api/mpi/library.hpp"
 
@@ -32,7 +32,7 @@ int find_envelope(MPI_Datatype type, Envelope& found) {
 
 }  // namespace
 
-Recipe::Recipe(MPI_Datatype type) {
+TypeContents::TypeContents(MPI_Datatype type) {
   Envelope envelope;
   check(find_envelope(type, envelope));
   combiner_ = envelope.combiner;
@@ -51,7 +51,7 @@ Recipe::Recipe(MPI_Datatype type) {
 #endif
 }
 
-Recipe::~Recipe() {
+TypeContents::~TypeContents() {
   for (MPI_Datatype& part : parts_) {
     Envelope envelope;
     if (find_envelope(part, envelope) == MPI_SUCCESS && envelope.types != 0) PMPI_Type_free(&part);

@@ -58,9 +58,9 @@ struct Stream {
   std::uint64_t completed = 0;
 };
 
-class Engine {
+class Scheduler {
  public:
-  explicit Engine(Hardware& hardware) : hardware_(hardware) {}
+  explicit Scheduler(Hardware& hardware) : hardware_(hardware) {}
 
   /// On a new hardware queue while the card has one left, and then on the least used.
   std::shared_ptr<Stream> make_stream(int card, Stream::Kind kind);

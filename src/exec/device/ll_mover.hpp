@@ -1,26 +1,26 @@
-// One thread's 8 bytes of a step whose queues carry flagged words.
+// One thread's 8 bytes of a step whose queues carry LL words.
 #pragma once
 
 #include <cstdint>
 
 #include "exec/device/accumulators.hpp"
-#include "exec/device/board.hpp"
+#include "exec/device/group_shared.hpp"
 #include "exec/device/partial_units.hpp"
-#include "transports/ccnuma/flagged_slot.hpp"
+#include "transports/ccnuma/ll_slot.hpp"
 
 namespace riser::kernel {
 
-class FlaggedMover {
+class LLMover {
  public:
   /// Only threads beyond the first wave have any use for one.
-  RISER_DEVICE FlaggedMover(const BoundStep& step, std::uint32_t thread, std::uint32_t chunk_bytes)
+  RISER_DEVICE LLMover(const BoundStep& step, std::uint32_t thread, std::uint32_t chunk_bytes)
       : step_(step), unit_(thread - kWaveThreads) {
     const std::uint32_t rest = offset() < chunk_bytes ? chunk_bytes - offset() : 0;
     bytes_ = rest < ccnuma::kUnitBytes ? rest : ccnuma::kUnitBytes;
   }
 
-  /// Loads the sources that are no queues, and needs nothing from the board. Then poll() until it
-  /// is true.
+  /// Loads the sources that are no queues, and needs nothing from the shared state. Then poll()
+  /// until it is true.
   RISER_DEVICE void begin(const Job& job, const Chunk& chunk, std::byte* scratch) {
     if (bytes_ == 0) return;
     // The input comes first and alone, since a call's first store waits for it.
@@ -41,7 +41,7 @@ class FlaggedMover {
   /// Every load is issued before any is looked at, so that all sources cost one round trip.
   RISER_DEVICE bool poll() {
     const std::uint32_t unit = unhoisted(unit_);
-    ccnuma::FlaggedSlot::Words words[kMaxOperands]{};
+    ccnuma::LLSlot::Words words[kMaxOperands]{};
     RISER_UNROLL
     for (std::uint32_t i = 0; i < kMaxOperands; ++i) {
       if ((missing_ >> i & 1) != 0) words[i] = source(i).load_unit(unit);
@@ -49,7 +49,7 @@ class FlaggedMover {
     RISER_UNROLL
     for (std::uint32_t i = 0; i < kMaxOperands; ++i) {
       if ((missing_ >> i & 1) == 0 || device::guard(!source(i).has_arrived(words[i]))) continue;
-      units_[i] = ccnuma::FlaggedSlot::data_of(words[i]);
+      units_[i] = ccnuma::LLSlot::data_of(words[i]);
       missing_ &= ~(1U << i);
     }
     return has_all();
@@ -72,8 +72,8 @@ class FlaggedMover {
         store_bytes(to + offset(), units_[0], bytes_);
         continue;
       }
-      const ccnuma::FlaggedSlot slot(to, board().flags.targets[i]);
-      constexpr ccnuma::Geometry kGeometry = kFlaggedGeometry;
+      const ccnuma::LLSlot slot(to, group_shared().flags.targets[i]);
+      constexpr ccnuma::Geometry kGeometry = kLLGeometry;
       RISER_MARK(first_store);
       if (bytes_ != 0 || slot.must_be_filled(kGeometry)) slot.put_unit(unit_, units_[0]);
     }
@@ -102,8 +102,8 @@ class FlaggedMover {
   }
 
   [[nodiscard]] RISER_DEVICE std::uint32_t offset() const { return unit_ * ccnuma::kUnitBytes; }
-  [[nodiscard]] static RISER_DEVICE ccnuma::FlaggedSlot source(std::uint32_t i) {
-    return {board().operands.sources[i], board().flags.sources[i]};
+  [[nodiscard]] static RISER_DEVICE ccnuma::LLSlot source(std::uint32_t i) {
+    return {group_shared().operands.sources[i], group_shared().flags.sources[i]};
   }
 
   const BoundStep& step_;

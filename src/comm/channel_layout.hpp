@@ -1,5 +1,5 @@
-// How many lanes each queue has and how large its slots are, and so how each call is cut. All ranks
-// come to the same answers.
+// How many channels each queue has and how large its slots are, and so how each call is cut. All
+// ranks come to the same answers.
 #pragma once
 
 #include "base/settings.hpp"
@@ -10,14 +10,14 @@
 
 namespace riser {
 
-class Lanes {
+class ChannelLayout {
  public:
-  Lanes(const Census& census, const Settings& settings, const Ring& ring);
+  ChannelLayout(const Census& census, const Settings& settings, const Ring& ring);
 
-  /// Of any queue between boxes, or between host ranks.
+  /// Of any queue between nodes, or between host ranks.
   [[nodiscard]] ccnuma::Geometry uniform() const { return uniform_; }
 
-  /// For a queue within a box.
+  /// For a queue within a node.
   [[nodiscard]] ccnuma::QueueSpec spec_of(const QueueId& queue) const;
 
   struct Use {
@@ -41,8 +41,8 @@ class Lanes {
   ccnuma::Geometry uniform_;
   bool are_uniform_;
   bool on_cards_;
-  std::uint32_t flagged_lanes_;
-  std::uint32_t most_lanes_;
+  std::uint32_t ll_channels_;
+  std::uint32_t most_channels_;
 };
 
 }  // namespace riser

@@ -7,9 +7,9 @@
 #include <mutex>
 
 #include "vgpu/captures.hpp"
-#include "vgpu/engine.hpp"
 #include "vgpu/failure.hpp"
 #include "vgpu/grid.hpp"
+#include "vgpu/scheduler.hpp"
 
 namespace riser::vgpu {
 
@@ -63,9 +63,9 @@ struct Function {
   int card;
 };
 
-struct Machine {
+struct Simulator {
   /// Made from the environment on first use, and again in a forked child.
-  static Machine& instance();
+  static Simulator& instance();
 
   /// The card behind a HIP device number.
   [[nodiscard]] int card_of(int device) const;
@@ -87,7 +87,7 @@ struct Machine {
   AddressSpace addresses{rig};
   Hardware hardware{rig, addresses};
   WorkgroupPool workgroups;
-  Engine engine{hardware};
+  Scheduler scheduler{hardware};
   Captures captures;
 
   HandleTable<hip::Stream, Stream> streams;
@@ -114,7 +114,7 @@ ThreadState& this_thread();
 void call_back(hip::HostFunction function, void* argument);
 
 /// The machine, for an entry point that this thread may call.
-Machine& enter();
+Simulator& enter();
 
 /// Turns the exception in flight into a status, and keeps it for hipGetLastError.
 Status refuse() noexcept;
@@ -123,10 +123,10 @@ Status refuse() noexcept;
 template <class Body>
 Status entry_point(Body body) noexcept {
   try {
-    Machine& machine = enter();
-    body(machine);
+    Simulator& simulator = enter();
+    body(simulator);
     // From HIP 7, an error outlasts later calls that succeed.
-    if (machine.rig.hip_major < 7) this_thread().last_error = Status::success;
+    if (simulator.rig.hip_major < 7) this_thread().last_error = Status::success;
     return Status::success;
   } catch (...) {
     return refuse();

@@ -10,7 +10,7 @@
 
 namespace riser::ccnuma {
 
-class FlaggedSlot {
+class LLSlot {
  public:
   struct Words {
     std::uint64_t low, high;
@@ -21,8 +21,8 @@ class FlaggedSlot {
     return static_cast<std::uint32_t>(turn.value - 1) | 0x8000'0000;
   }
 
-  FlaggedSlot() = default;
-  RISER_DEVICE FlaggedSlot(const std::byte* slot, std::uint32_t flag)
+  LLSlot() = default;
+  RISER_DEVICE LLSlot(const std::byte* slot, std::uint32_t flag)
       : words_(reinterpret_cast<std::uint64_t*>(const_cast<std::byte*>(slot))), flag_(flag) {}
 
   /// Flags repeat after 2^31 messages. Twice in that time, one lap writes every word of its slots,

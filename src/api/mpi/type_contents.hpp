@@ -7,12 +7,12 @@
 namespace riser::mpi {
 
 /// How a datatype was constructed.
-class Recipe {
+class TypeContents {
  public:
-  explicit Recipe(MPI_Datatype type);
-  Recipe(const Recipe&) = delete;
-  Recipe& operator=(const Recipe&) = delete;
-  ~Recipe();
+  explicit TypeContents(MPI_Datatype type);
+  TypeContents(const TypeContents&) = delete;
+  TypeContents& operator=(const TypeContents&) = delete;
+  ~TypeContents();
 
   [[nodiscard]] int combiner() const { return combiner_; }
   /// The types that it was made from, which last as long as this. None for a predefined one.

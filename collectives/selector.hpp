@@ -8,22 +8,22 @@
 #include "base/names.hpp"
 #include "base/preferences.hpp"
 #include "base/settings.hpp"
-#include "collectives/recipe.hpp"
+#include "collectives/algorithm.hpp"
 
 namespace riser {
 
-/// The largest block for which flagged words are chosen, unless the settings leave nothing else.
-inline constexpr std::uint64_t kMaxFlaggedBytes = 512 << 10;
+/// The largest block for which LL words are chosen, unless the settings leave nothing else.
+inline constexpr std::uint64_t kMaxLLBytes = 512 << 10;
 
-/// Every algorithm of every collective in one box.
-std::vector<Recipe> all_recipes();
+/// Every algorithm of every collective in one node.
+std::vector<AlgorithmEntry> all_algorithms();
 
-/// Those that these ranks can run, in one box or across several.
-std::vector<Recipe> recipes_for(const Ring& ring);
+/// Those that these ranks can run, in one node or across several.
+std::vector<AlgorithmEntry> algorithms_for(const Ring& ring);
 
 /// All the plans that one rank may run, and the choice among them. The choice depends only on
 /// values that all ranks share, since a disagreement would be a hang.
-class Repertoire {
+class AlgorithmSelector {
  public:
   struct Choice {
     Algorithm algorithm;
@@ -33,7 +33,7 @@ class Repertoire {
   };
 
   /// A collective keeps to the algorithms and protocols that the settings name, if it has any.
-  Repertoire(const Terrain& terrain, int rank, const Settings& settings);
+  AlgorithmSelector(const TopoGraph& topo, int rank, const Settings& settings);
 
   /// Lets measurements overrule the model, wherever the settings allow what they prefer.
   void prefer(const Preferences& preferences);
@@ -65,7 +65,7 @@ class Repertoire {
   };
 
   [[nodiscard]] const Candidate* preferred(Collective collective, std::uint64_t block_bytes) const;
-  void add(const Recipe& recipe, const Terrain& terrain, Selection<Protocol> protocols);
+  void add(const AlgorithmEntry& entry, const TopoGraph& topo, Selection<Protocol> protocols);
 
   std::vector<Plan> plans_;
   std::set<QueueId> standing_queues_;

@@ -11,14 +11,14 @@
 namespace riser {
 
 /// What all ranks' plans and costs are made from. A plan depends only on the ring and the trees.
-struct Terrain {
+struct TopoGraph {
   Ring ring;
   bool on_cards = false;
   bool through_host = true;  ///< No pair has p2p.
   std::array<Tree, 2> trees = double_binary_tree(ring);
 
   [[nodiscard]] int ranks() const { return ring.size(); }
-  [[nodiscard]] int boxes() const { return static_cast<int>(ring.boxes().size()); }
+  [[nodiscard]] int nodes() const { return static_cast<int>(ring.nodes().size()); }
   /// Through host memory every hop is written and read, where a direct plan writes a result once.
   [[nodiscard]] double rewriting() const {
     const double n = ranks();
@@ -27,7 +27,7 @@ struct Terrain {
 };
 
 /// A modelled time: `hops` latencies, plus `passes` blocks over the busiest link. The network adds
-/// its own, where all ranks of a box share one link.
+/// its own, where all ranks of a node share one link.
 struct Cost {
   double hops;
   double passes;
@@ -38,30 +38,30 @@ struct Cost {
 inline constexpr int kNoLimit = std::numeric_limits<int>::max();
 
 /// One algorithm for one collective.
-struct Recipe {
+struct AlgorithmEntry {
   Collective collective;
   Algorithm algorithm;
   int max_ranks;
-  Plan (*build)(const Terrain& terrain, int rank, int root);
-  Cost (*cost)(const Terrain& terrain);
-  int max_boxes = kNoLimit;
+  Plan (*build)(const TopoGraph& topo, int rank, int root);
+  Cost (*cost)(const TopoGraph& topo);
+  int max_nodes = kNoLimit;
 };
 
 /// What `twoshot` is on several sockets: each reduces its own ranks' data first.
 Plan all_reduce_by_sockets(const Ring& ring, int rank);
-Cost cost_by_sockets(const Terrain& terrain);
+Cost cost_by_sockets(const TopoGraph& topo);
 
-// For one box.
-std::span<const Recipe> ring_recipes();
-std::span<const Recipe> tree_recipes();
-std::span<const Recipe> direct_recipes();
+// For one node.
+std::span<const AlgorithmEntry> ring_algorithms();
+std::span<const AlgorithmEntry> tree_algorithms();
+std::span<const AlgorithmEntry> direct_algorithms();
 
-// For two boxes or more.
-std::span<const Recipe> ring_recipes_across_boxes();
-std::span<const Recipe> tree_recipes_across_boxes();
-std::span<const Recipe> direct_recipes_across_boxes();
+// For two nodes or more.
+std::span<const AlgorithmEntry> ring_algorithms_across_nodes();
+std::span<const AlgorithmEntry> tree_algorithms_across_nodes();
+std::span<const AlgorithmEntry> direct_algorithms_across_nodes();
 
 /// Send and Recv, whose root is the peer.
-std::span<const Recipe> message_recipes();
+std::span<const AlgorithmEntry> message_algorithms();
 
 }  // namespace riser

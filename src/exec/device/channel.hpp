@@ -1,32 +1,32 @@
-// One workgroup's run through one lane of one job.
+// One workgroup's run through one channel of one job.
 #pragma once
 
 #include <cstdint>
 
-#include "exec/device/board.hpp"
 #include "exec/device/call_record.hpp"
-#include "exec/device/flagged_mover.hpp"
+#include "exec/device/group_shared.hpp"
+#include "exec/device/ll_mover.hpp"
 #include "exec/device/mover.hpp"
 #include "exec/device/work.hpp"
 
 namespace riser::kernel {
 
-class Lane {
+class Channel {
  public:
-  RISER_DEVICE Lane(const Work& work, std::uint32_t lane, CallRecord& call)
-      : work_(work), lane_(lane), call_(call) {}
+  RISER_DEVICE Channel(const Work& work, std::uint32_t channel, CallRecord& call)
+      : work_(work), channel_(channel), call_(call) {}
 
-  /// All threads get the same answer. After false, the board holds a vote.
+  /// All threads get the same answer. After false, the shared state holds a vote.
   RISER_DEVICE bool run() {
-    const bool has_run = for_each_step(!flagged(), [&](const Chunk& chunk) RISER_INLINE {
+    const bool has_run = for_each_step(!ll(), [&](const Chunk& chunk) RISER_INLINE {
       if (attends()) begin_turn(chunk);
-      return flagged() ? run_flagged(chunk) : run_bulk();
+      return ll() ? run_ll(chunk) : run_simple();
     });
-    const std::uint32_t crosses_boxes = work_.job.reach != Reach::box;
-    return has_run && (ccnuma::uniform(crosses_boxes) == 0 || flush());
+    const std::uint32_t crosses_nodes = work_.job.reach != Reach::node;
+    return has_run && (ccnuma::uniform(crosses_nodes) == 0 || flush());
   }
 
-  /// Only this lane's chunks, since in place, other lanes may still be reading theirs.
+  /// Only this channel's chunks, since in place, other channels may still be reading theirs.
   RISER_DEVICE void spoil_output() {
     for_each_step(false, [&](const Chunk& chunk) RISER_INLINE {
       const Job& job = work_.job;
@@ -40,31 +40,29 @@ class Lane {
   }
 
  private:
-  [[nodiscard]] RISER_DEVICE bool attends() const { return thread_ < kAttendants; }
+  [[nodiscard]] RISER_DEVICE bool attends() const { return thread_ < kControlThreads; }
   [[nodiscard]] RISER_DEVICE bool attends_source() const { return thread_ < kMaxOperands; }
-  [[nodiscard]] RISER_DEVICE bool flagged() const {
-    return work_.job.protocol == Protocol::flagged;
-  }
+  [[nodiscard]] RISER_DEVICE bool ll() const { return work_.job.protocol == Protocol::ll; }
   [[nodiscard]] RISER_DEVICE ccnuma::WaitLimits limits() const {
     return work_.journal->limits(work_.timeout_ticks);
   }
 
   [[nodiscard]] RISER_DEVICE std::byte* scratch() const {
-    return flagged() ? +work_.state->flagged_scratch[lane_] : +work_.state->bulk_scratch[lane_];
+    return ll() ? +work_.state->ll_scratch[channel_] : +work_.state->simple_scratch[channel_];
   }
 
-  [[nodiscard]] RISER_DEVICE ccnuma::Turn& turn() const { return board().turns[thread_]; }
+  [[nodiscard]] RISER_DEVICE ccnuma::Turn& turn() const { return group_shared().turns[thread_]; }
   [[nodiscard]] RISER_DEVICE const ccnuma::Turn& source_turn() const {
-    return board().turns[thread_ % kMaxOperands];
+    return group_shared().turns[thread_ % kMaxOperands];
   }
   [[nodiscard]] RISER_DEVICE bool has_turn() const { return attends() && turn().slot != nullptr; }
-  [[nodiscard]] RISER_DEVICE ccnuma::FlaggedSlot flagged_slot() const {
-    return {turn().slot, ccnuma::FlaggedSlot::flag_of(turn())};
+  [[nodiscard]] RISER_DEVICE ccnuma::LLSlot ll_slot() const {
+    return {turn().slot, ccnuma::LLSlot::flag_of(turn())};
   }
 
   /// After a barrier, since the factor may have come late.
   [[nodiscard]] RISER_DEVICE Move move(std::uint32_t member = 0) const {
-    return {board().operands, member, step_, ccnuma::uniform(work_.job.reduction), thread_};
+    return {group_shared().operands, member, step_, ccnuma::uniform(work_.job.reduction), thread_};
   }
 
   [[nodiscard]] RISER_DEVICE BoundStep step_at(std::uint32_t index) const {
@@ -83,10 +81,10 @@ class Lane {
         if (!batches) step_.batch = 1;
         thread_ = ccnuma::thread_in_row();
         const Schedule schedule = ccnuma::uniform(job.schedule);
-        const Chunk chunk = schedule.chunk(lane_, iteration_, step_.part, step_.lag);
+        const Chunk chunk = schedule.chunk(channel_, iteration_, step_.part, step_.lag);
         const bool idle = step_.batch == 1
                               ? chunk.bytes == 0
-                              : schedule.chunk(lane_, iteration_, 0, step_.lag).bytes == 0;
+                              : schedule.chunk(channel_, iteration_, 0, step_.lag).bytes == 0;
         const std::uint32_t goes_on = idle || visit(chunk);
         RISER_MARK(aside);
         if (ccnuma::uniform(goes_on) == 0) return false;
@@ -95,12 +93,12 @@ class Lane {
     return true;
   }
 
-  RISER_DEVICE bool run_bulk() {
+  RISER_DEVICE bool run_simple() {
     RISER_MARK(aside);
     const bool queued = has_turn();
     const bool reads = queued && attends_source();
     ccnuma::admit(reads);
-    if (board().early_vote != 0) return false;
+    if (group_shared().early_vote != 0) return false;
 
     // These loads travel with the payload and are judged afterwards, so they cost no round trip.
     // Two threads share a tag, since registers are scarce during the transfer.
@@ -110,28 +108,28 @@ class Lane {
     if (queued) ccnuma::advance(turn());
     if (queued && !reads) {
       ccnuma::write_tag(turn(), call_.tag());
-      if (work_.job.reach != Reach::box)
-        ccnuma::write_size(turn(), board().bytes[thread_ % kMaxOperands]);
+      if (work_.job.reach != Reach::node)
+        ccnuma::write_size(turn(), group_shared().bytes[thread_ % kMaxOperands]);
     }
     RISER_NO_UNROLL
     for (std::uint32_t member = 0; member < step_.batch; ++member) {
-      move_chunk(move(member), ccnuma::uniform(board().bytes[member]));
+      move_chunk(move(member), ccnuma::uniform(group_shared().bytes[member]));
       thread_ = ccnuma::thread_in_row();
     }
-    if (ccnuma::unhoisted(stop) != 0) vote(board().late_vote, {});
+    if (ccnuma::unhoisted(stop) != 0) vote(group_shared().late_vote, {});
     if (judges && half != (attends_source() ? call_.tag().first : call_.tag().second))
       judge(ccnuma::read_tag(source_turn()));
 
     ccnuma::seal(queued && !reads);
-    if (board().late_vote != 0) return false;
+    if (group_shared().late_vote != 0) return false;
     if (queued) ccnuma::end_turn(turn());
     return true;
   }
 
   /// Nothing is sent on before the tags have been judged, since a word is public once it is stored.
-  RISER_DEVICE bool run_flagged(const Chunk& chunk) {
+  RISER_DEVICE bool run_ll(const Chunk& chunk) {
     const bool carries = thread_ >= kWaveThreads;
-    FlaggedMover mover(step_, thread_, chunk.bytes);
+    LLMover mover(step_, thread_, chunk.bytes);
     std::uint32_t stop = 0;
     if (carries) {
       RISER_MARK(movers);
@@ -139,22 +137,22 @@ class Lane {
       mover.begin(work_.job, chunk, scratch());
     }
     device::detail::lds_barrier();
-    if (board().early_vote != 0) return false;
+    if (group_shared().early_vote != 0) return false;
 
     const bool queued = has_turn();
     const bool reads = queued && attends_source();
     if (!mover.has_all()) receive_units(mover);
     if (reads) receive_tag();
-    if (ccnuma::unhoisted(stop) != 0) vote(board().late_vote, {});
+    if (ccnuma::unhoisted(stop) != 0) vote(group_shared().late_vote, {});
     device::detail::lds_barrier();
-    if (board().late_vote != 0) return false;
+    if (group_shared().late_vote != 0) return false;
 
     if (queued) ccnuma::advance(turn());
     if (reads) {
       RISER_MARK(aside);
       ccnuma::end_turn(turn());  // Every load has been looked at, so the credit needs no fence.
     }
-    if (queued && !reads) flagged_slot().put_tag(call_.tag());
+    if (queued && !reads) ll_slot().put_tag(call_.tag());
     if (carries) mover.give(move());
     device::barrier();
     return true;
@@ -172,25 +170,25 @@ class Lane {
       const std::uint32_t end = step.targets[thread_];
       const auto outcome = ccnuma::await_flush(endpoint_of(end), limits());
       if (outcome != ccnuma::WaitOutcome::arrived)
-        vote(board().late_vote, Trouble::of_wait(outcome, end, 0));
+        vote(group_shared().late_vote, ThreadFault::of_wait(outcome, end, 0));
     }
     device::barrier();
-    const std::uint32_t votes = board().late_vote;
+    const std::uint32_t votes = group_shared().late_vote;
     device::barrier();
     return ccnuma::uniform(votes) == 0;
   }
 
-  static RISER_DEVICE volatile std::uint32_t& hint() { return board().tags_are_late; }
+  static RISER_DEVICE volatile std::uint32_t& hint() { return group_shared().tags_are_late; }
 
   /// While a peer is late, only the tags are polled, which spares the bus. After a mismatch, the
   /// words that this thread expects may never come.
-  RISER_DEVICE void receive_units(FlaggedMover& mover) {
+  RISER_DEVICE void receive_units(LLMover& mover) {
     RISER_MARK(aside);
-    const volatile std::uint32_t& late_vote = board().late_vote;
+    const volatile std::uint32_t& late_vote = group_shared().late_vote;
     const auto outcome = ccnuma::poll_until(
         limits(), [&]() RISER_INLINE { return late_vote != 0 || (hint() == 0 && mover.poll()); });
     if (outcome != ccnuma::WaitOutcome::arrived)
-      vote(board().late_vote, Trouble::of_wait(outcome, mover.missing_end(), 0));
+      vote(group_shared().late_vote, ThreadFault::of_wait(outcome, mover.missing_end(), 0));
   }
 
   RISER_DEVICE void receive_tag() {
@@ -200,15 +198,15 @@ class Lane {
     std::uint32_t polls = 0;
     const auto outcome = ccnuma::poll_until(limits(), [&]() RISER_INLINE {
       if (++polls == kEagerPolls) hint() = 1;
-      return flagged_slot().load_tag(theirs) == 0;
+      return ll_slot().load_tag(theirs) == 0;
     });
     hint() = 0;
     if (outcome == ccnuma::WaitOutcome::arrived) return judge(theirs);
-    vote(board().late_vote, Trouble::of_wait(outcome, source_end(), 0));
+    vote(group_shared().late_vote, ThreadFault::of_wait(outcome, source_end(), 0));
   }
 
-  /// Once a lane, so that even a replay that never has to wait gives no result after an abort. The
-  /// word lies across the bus, so it is read by the wave that is most often idle.
+  /// Once a channel, so that even a replay that never has to wait gives no result after an abort.
+  /// The word lies across the bus, so it is read by the wave that is most often idle.
   RISER_DEVICE std::uint32_t look_at_stop() {
     if (has_looked_ || !step_.writes_output) return 0;
     has_looked_ = true;
@@ -218,12 +216,12 @@ class Lane {
 
   RISER_DEVICE void judge(ccnuma::Tag theirs) {
     if (theirs != call_.tag())
-      vote(board().late_vote, {FaultKind::mismatch, 0, source_end(), theirs});
+      vote(group_shared().late_vote, {FaultKind::mismatch, 0, source_end(), theirs});
   }
 
-  RISER_DEVICE void vote(std::uint32_t& ballot, const Trouble& trouble) {
-    const std::uint32_t index = attends() ? thread_ : +kAttendants;
-    board().troubles[index] = trouble;
+  RISER_DEVICE void vote(std::uint32_t& ballot, const ThreadFault& thread_fault) {
+    const std::uint32_t index = attends() ? thread_ : +kControlThreads;
+    group_shared().thread_faults[index] = thread_fault;
     ballot = index + 1;
   }
 
@@ -233,14 +231,15 @@ class Lane {
     return static_cast<std::uint32_t>(bytes) / sizeof(EndpointRow);
   }
 
-  /// What one attendant attends to. One with no operand gets the caller's buffer.
+  /// What one control thread attends to. One with no operand gets the caller's buffer.
   struct Charge {
     std::uint32_t operand;
     BoundStep step;
     Chunk chunk;
   };
 
-  /// In a batch, a source's attendant and a target's take each step. Otherwise they share one out.
+  /// In a batch, a source's control thread and a target's take each step. Otherwise they share one
+  /// out.
   [[nodiscard]] RISER_DEVICE Charge my_charge(const Chunk& chunk) const {
     const std::uint32_t index = thread_ % kMaxOperands;
     Charge charge{kBufferOperand, step_, chunk};
@@ -253,60 +252,61 @@ class Lane {
           device::load<std::uint16_t>(attends_source() ? &own->sources : &own->targets);
       charge.step.input_block = device::load<std::uint16_t>(&own->input_block);
       charge.step.output_block = device::load<std::uint16_t>(&own->output_block);
-      charge.chunk = work_.job.schedule.chunk(lane_, iteration_,
+      charge.chunk = work_.job.schedule.chunk(channel_, iteration_,
                                               device::load<std::uint16_t>(&own->part), step_.lag);
     }
     if (charge.chunk.bytes == 0) charge.operand = kBufferOperand;
     return charge;
   }
 
-  /// Waits for the operand's slot, if it has one, and posts its address on the board.
+  /// Waits for the operand's slot, if it has one, and posts its address on the shared state.
   RISER_DEVICE void begin_turn(const Chunk& first_chunk) {
-    RISER_MARK(attendants);
+    RISER_MARK(control_threads);
     const auto [operand, step, chunk] = my_charge(first_chunk);
     ccnuma::Endpoint* endpoint = is_queue(operand) ? endpoint_of(operand) : nullptr;
     const bool enters = thread_ == 0 && !has_entered_;
     has_entered_ = true;
-    const CallRecord::Past past = enters ? call_.lock(lane_) : CallRecord::Past{};
+    const CallRecord::Past past = enters ? call_.lock(channel_) : CallRecord::Past{};
     const ccnuma::Endpoint seen = is_queue(operand) ? ccnuma::lock(endpoint) : ccnuma::Endpoint{};
 
     ccnuma::Turn turn{};
-    if ((enters && !call_.enter(lane_, past)) || ccnuma::is_contended(seen)) {
+    if ((enters && !call_.enter(channel_, past)) || ccnuma::is_contended(seen)) {
       RISER_MARK(aside);
       call_.journal().fail_by_overlap();
-      vote(board().early_vote, {});
+      vote(group_shared().early_vote, {});
     } else if (is_queue(operand)) {
       const ccnuma::Attempt attempt = await_slot(endpoint, seen);
       turn = attempt.turn;
       if (attempt.outcome != ccnuma::WaitOutcome::arrived)
-        vote(board().early_vote, Trouble::of_wait(attempt.outcome, operand, attempt.late_reader));
+        vote(group_shared().early_vote,
+             ThreadFault::of_wait(attempt.outcome, operand, attempt.late_reader));
     }
 
     const Job& job = work_.job;
     const bool queued = turn.slot != nullptr;
     std::byte* payload =
-        queued && !flagged() ? turn.slot + ccnuma::payload_offset(chunk.bytes) : turn.slot;
+        queued && !ll() ? turn.slot + ccnuma::payload_offset(chunk.bytes) : turn.slot;
     const std::uint32_t index = thread_ % kMaxOperands;
     if (attends_source()) {
-      board().operands.sources[index] =
+      group_shared().operands.sources[index] =
           queued ? payload : job.source_at(operand, step, chunk, scratch());
-      board().flags.sources[index] = ccnuma::FlaggedSlot::flag_of(turn);
-      board().bytes[index] = chunk.bytes;
+      group_shared().flags.sources[index] = ccnuma::LLSlot::flag_of(turn);
+      group_shared().bytes[index] = chunk.bytes;
     } else {
-      board().operands.targets[index] =
+      group_shared().operands.targets[index] =
           queued ? payload : job.target_at(operand, step, chunk, scratch());
-      board().flags.targets[index] = ccnuma::FlaggedSlot::flag_of(turn);
+      group_shared().flags.targets[index] = ccnuma::LLSlot::flag_of(turn);
     }
     this->turn() = turn;
   }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Endpoint* endpoint_of(std::uint32_t end) const {
     EndpointRow& row = work_.ends[end];
-    ccnuma::Endpoint* endpoint = (flagged() ? +row.flagged : +row.bulk) + lane_;
+    ccnuma::Endpoint* endpoint = (ll() ? +row.ll : +row.simple) + channel_;
     if (work_.job.reach == Reach::new_peers) {
       RISER_MARK(aside);
       constexpr ccnuma::Geometry kGeometry = kNetworkCardGeometry;
-      ccnuma::bind(endpoint, kGeometry, lane_);
+      ccnuma::bind(endpoint, kGeometry, channel_);
     }
     return endpoint;
   }
@@ -316,13 +316,13 @@ class Lane {
     const ccnuma::Geometry geometry{1, kCardSlots, seen.slot_bytes};
     if (!attends_source()) return ccnuma::begin_write(endpoint, seen, geometry, limits());
     const ccnuma::Turn turn = ccnuma::claim_read(endpoint, seen, geometry);
-    if (flagged()) return {turn};
+    if (ll()) return {turn};
     RISER_MARK(aside);
     return {turn, ccnuma::await_flag(turn, limits())};
   }
 
   const Work& work_;
-  std::uint32_t lane_;
+  std::uint32_t channel_;
   CallRecord& call_;
   std::uint64_t iteration_ = 0;
   std::uint32_t index_ = 0;  ///< Of the step.

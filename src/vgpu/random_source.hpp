@@ -5,9 +5,9 @@
 namespace riser::vgpu {
 
 /// The source of every choice that the model makes (SplitMix64).
-class Dice {
+class RandomSource {
  public:
-  explicit Dice(std::uint64_t seed) : state_(seed) {}
+  explicit RandomSource(std::uint64_t seed) : state_(seed) {}
 
   std::uint64_t next() {
     std::uint64_t value = state_ += 0x9e37'79b9'7f4a'7c15;
@@ -29,9 +29,9 @@ class Dice {
 class Stall {
  public:
   /// Call once a tick. A stall begins in about one of `rarity` free ticks.
-  bool holds(Dice& dice, std::uint32_t rarity) {
-    if (ticks_left_ == 0 && dice.one_in(rarity))
-      ticks_left_ = 1 + dice.below(std::uint64_t{1} << dice.below(7));
+  bool holds(RandomSource& random, std::uint32_t rarity) {
+    if (ticks_left_ == 0 && random.one_in(rarity))
+      ticks_left_ = 1 + random.below(std::uint64_t{1} << random.below(7));
     if (ticks_left_ == 0) return false;
     --ticks_left_;
     return true;

@@ -11,12 +11,12 @@ namespace riser::pytorch {
 
 /// Starts a host rank's calls without waiting, and says when each has finished. It makes all of the
 /// rank's calls, so it knows their numbers in the journal.
-class Channels {
+class OpenCalls {
  public:
-  explicit Channels(Rank& rank) : rank_(rank), started_(Channel::count(rank.size())) {}
+  explicit OpenCalls(Rank& rank) : rank_(rank), started_(OpSequence::count(rank.size())) {}
 
   [[nodiscard]] Rank& rank() const { return rank_; }
-  [[nodiscard]] const Board& board() const { return rank_.control_channel().watchdog().board(); }
+  [[nodiscard]] const Board& board() const { return rank_.bootstrap().watchdog().board(); }
 
   void require_working() const {
     if (const auto error = rank_.failure()) throw Error(*error);
@@ -26,15 +26,15 @@ class Channels {
   void start(const Call& call, std::function<void()> then) {
     require_working();
     rank_.dispatcher().host_executor()->enqueue(rank_.dispatcher().prepare(call));
-    const std::uint32_t index = call.channel().index;
+    const std::uint32_t index = call.sequence().index;
     open_[index].push_back({++started_[index], std::move(then)});
   }
 
   /// Whether a receive from this peer would find a message on its way.
   [[nodiscard]] bool has_message_from(int peer) const {
-    const Channel channel = Channel::receive_from(peer);
+    const OpSequence sequence = OpSequence::receive_from(peer);
     return is_started(board(),
-                      {peer, channel.counterpart(rank_.rank()), started_[channel.index] + 1});
+                      {peer, sequence.counterpart(rank_.rank()), started_[sequence.index] + 1});
   }
 
   /// Says whether any call has finished.
@@ -42,7 +42,7 @@ class Channels {
     bool any = false;
     for (auto& [index, calls] : open_) {
       while (!calls.empty() &&
-             is_finished(board(), {rank_.rank(), Channel{index}, calls.front().number})) {
+             is_finished(board(), {rank_.rank(), OpSequence{index}, calls.front().number})) {
         const std::function<void()> then = std::move(calls.front().then);
         calls.pop_front();
         then();

@@ -9,9 +9,9 @@
 namespace riser::kernel {
 
 template <SmallShape Shape>
-class SmallAttendants {
+class SmallControlThreads {
  public:
-  RISER_DEVICE explicit SmallAttendants(const SmallWave<Shape>& wave) : wave_(wave) {}
+  RISER_DEVICE explicit SmallControlThreads(const SmallWave<Shape>& wave) : wave_(wave) {}
 
   RISER_DEVICE void run() {
     failed_ = wave_.lock();
@@ -23,18 +23,18 @@ class SmallAttendants {
 
     RISER_MARK(aside);
     // That stops the other waves, if they are waiting for words that will never come.
-    if ((failed_ >> wave_.attendant() & 1) != 0)
+    if ((failed_ >> wave_.control_thread() & 1) != 0)
       wave_.journal().fail({static_cast<FaultKind>(vote_ - 1), static_cast<std::uint8_t>(reader_),
                             wave_.has_row() ? wave_.row - 1 : 0, theirs_},
                            tag_);
-    if (has_voted_ == 0) static_cast<void>(wave_.meet(vote_for(FaultKind::none)));
+    if (has_voted_ == 0) static_cast<void>(wave_.barrier(vote_for(FaultKind::none)));
   }
 
  private:
   RISER_DEVICE void run_rounds(std::uint64_t number) {
-    if (wave_.lane() == 0 && wave_.attendant() == kCounterThread)
+    if (wave_.channel() == 0 && wave_.control_thread() == kCounterThread)
       wave_.journal().start(tag_, number);
-    // A peer that sends to this lane has done with all its earlier calls there. So calls that
+    // A peer that sends to this channel has done with all its earlier calls there. So calls that
     // follow each other never look at a credit.
     const bool hears_all =
         !wave_.kHasParts || wave_.chunk_of(wave_.call.counts.own) < wave_.call.block_bytes;
@@ -52,7 +52,7 @@ class SmallAttendants {
   [[nodiscard]] RISER_DEVICE bool is_among(std::uint32_t first) const {
     const bool has_row = wave_.has_row();
     const bool has_message = wave_.has_message();
-    return has_row & (wave_.attendant() - first < kMaxOperands - 1) & has_message;
+    return has_row & (wave_.control_thread() - first < kMaxOperands - 1) & has_message;
   }
 
   RISER_DEVICE void run_hop(std::uint32_t hop) {
@@ -61,12 +61,12 @@ class SmallAttendants {
     if (wave_.must_make_room(hop) != 0) {
       RISER_MARK(aside);
       make_room(writes);
-      meet();
+      barrier();
     }
     if (uniform(failed_) == 0) {
       if (writes) wave_.slot().put_tag(tag_);
       judge_tags(reads);
-      meet();
+      barrier();
       // Every wave has looked at its loads, so a credit needs no fence.
       if (reads && failed_ == 0) ccnuma::end_turn(wave_.turn());
     }
@@ -87,7 +87,7 @@ class SmallAttendants {
         divide_up(wave_.call.block_bytes - wave_.own_chunk(), ccnuma::kUnitBytes));
     RISER_NO_UNROLL
     for (std::uint32_t unit = rest < wave_.call.chunk_units ? rest : wave_.call.chunk_units;
-         unit < kFlaggedChunkBytes / ccnuma::kUnitBytes; ++unit)
+         unit < kLLChunkBytes / ccnuma::kUnitBytes; ++unit)
       wave_.slot().put_unit(unit, 0);
   }
 
@@ -105,27 +105,27 @@ class SmallAttendants {
   }
 
   /// Another wave cannot say which peer it waited for, so any stands for them all.
-  RISER_DEVICE void meet() {
+  RISER_DEVICE void barrier() {
     if (uniform(failed_) != 0) return;
-    vote_ = wave_.meet(0);
+    vote_ = wave_.barrier(0);
     reader_ = 0;
     has_voted_ = failed_ = ballot(vote_ != 0) & ((1U << kMaxOperands) - 1);
   }
 
   RISER_DEVICE void close(std::uint64_t number) const {
-    const std::uint32_t thread = wave_.attendant();
+    const std::uint32_t thread = wave_.control_thread();
     if (wave_.has_row() && thread != kCounterThread) {
       device::detail::store_card(&wave_.end()->credit, credit_);
       ccnuma::unlock(wave_.end(), wave_.seen.position);
     }
-    if ((thread < wave_.call.counts.lanes ? thread : 0) == wave_.lane())
-      wave_.journal().finish(wave_.call.rows->flagged, thread, number);
+    if ((thread < wave_.call.counts.channels ? thread : 0) == wave_.channel())
+      wave_.journal().finish(wave_.call.rows->ll, thread, number);
   }
 
   SmallWave<Shape> wave_;
   ccnuma::Tag tag_{};
   std::uint64_t credit_ = 0;  ///< What the next call may count on.
-  std::uint32_t failed_ = 0;  ///< A bit for each thread whose trouble the rest of these describe.
+  std::uint32_t failed_ = 0;  ///< A bit for each thread whose fault the rest of these describe.
   Vote vote_ = vote_for(FaultKind::overlap);
   std::uint32_t reader_ = 0;
   ccnuma::Tag theirs_{};

@@ -1,4 +1,4 @@
-#include "vgpu/engine.hpp"
+#include "vgpu/scheduler.hpp"
 
 #include <pthread.h>
 #include <sched.h>
@@ -13,7 +13,7 @@
 namespace riser::vgpu {
 namespace {
 
-/// Ticks in which kernels only poll, before the engine starts to sleep between them.
+/// Ticks in which kernels only poll, before the scheduler starts to sleep between them.
 constexpr int kEagerTicks = 512;
 constexpr std::chrono::microseconds kSleep(100);
 
@@ -29,7 +29,7 @@ bool all_reached(const std::vector<StreamPoint>& points) {
 
 }  // namespace
 
-std::vector<StreamPoint> Engine::implied_by(const Stream& stream) const {
+std::vector<StreamPoint> Scheduler::implied_by(const Stream& stream) const {
   std::vector<StreamPoint> points;
   if (stream.kind == Stream::Kind::non_blocking) return points;
   for (const auto& other : busy_) {
@@ -41,7 +41,7 @@ std::vector<StreamPoint> Engine::implied_by(const Stream& stream) const {
   return points;
 }
 
-std::shared_ptr<Stream> Engine::make_stream(int card, Stream::Kind kind) {
+std::shared_ptr<Stream> Scheduler::make_stream(int card, Stream::Kind kind) {
   const std::scoped_lock lock(mutex_);
   std::vector<QueueLease>& queues = queues_[card];
   if (queues.size() < hardware_.rig.hardware_queues)
@@ -50,8 +50,8 @@ std::shared_ptr<Stream> Engine::make_stream(int card, Stream::Kind kind) {
   return std::make_shared<Stream>(card, kind, *std::ranges::min_element(queues, {}, users));
 }
 
-StreamPoint Engine::enqueue(const std::shared_ptr<Stream>& stream, Action action,
-                            std::vector<StreamPoint> after) {
+StreamPoint Scheduler::enqueue(const std::shared_ptr<Stream>& stream, Action action,
+                               std::vector<StreamPoint> after) {
   const std::scoped_lock submitting(stream->submission);
   const std::scoped_lock lock(mutex_);
   if (!started_) std::thread([this] { run(); }).detach();
@@ -64,7 +64,7 @@ StreamPoint Engine::enqueue(const std::shared_ptr<Stream>& stream, Action action
   return tail_of(stream);
 }
 
-std::vector<StreamPoint> Engine::pending_on(const std::shared_ptr<Stream>& stream) const {
+std::vector<StreamPoint> Scheduler::pending_on(const std::shared_ptr<Stream>& stream) const {
   const std::scoped_lock lock(mutex_);
   std::vector<StreamPoint> points;
   if (stream->kind == Stream::Kind::null) points = implied_by(*stream);
@@ -72,7 +72,7 @@ std::vector<StreamPoint> Engine::pending_on(const std::shared_ptr<Stream>& strea
   return points;
 }
 
-std::vector<StreamPoint> Engine::pending_on(int card) const {
+std::vector<StreamPoint> Scheduler::pending_on(int card) const {
   const std::scoped_lock lock(mutex_);
   std::vector<StreamPoint> points;
   for (const auto& stream : busy_) {
@@ -81,17 +81,17 @@ std::vector<StreamPoint> Engine::pending_on(int card) const {
   return points;
 }
 
-bool Engine::reached(const std::vector<StreamPoint>& points) const {
+bool Scheduler::reached(const std::vector<StreamPoint>& points) const {
   const std::scoped_lock lock(mutex_);
   return all_reached(points);
 }
 
-void Engine::wait_for(const std::vector<StreamPoint>& points) {
+void Scheduler::wait_for(const std::vector<StreamPoint>& points) {
   std::unique_lock lock(mutex_);
   work_done_.wait(lock, [&] { return all_reached(points); });
 }
 
-Progress Engine::run_heads(std::unique_lock<std::mutex>& lock) {
+Progress Scheduler::run_heads(std::unique_lock<std::mutex>& lock) {
   std::vector<std::pair<std::shared_ptr<Stream>, Action*>> heads;
   for (const auto& stream : busy_) {
     Stream::Command& head = stream->commands.front();
@@ -124,7 +124,7 @@ Progress Engine::run_heads(std::unique_lock<std::mutex>& lock) {
   return progress;
 }
 
-void Engine::run() {
+void Scheduler::run() {
   // A signal handler would overflow a fiber's stack.
   sigset_t signals;
   sigfillset(&signals);
