@@ -21,7 +21,7 @@
 namespace riser::perf {
 namespace {
 
-constexpr const char* kMeetingPlace = "NCCL_COMM_ID";
+constexpr const char* kRendezvousPlace = "NCCL_COMM_ID";
 constexpr int kLastPort = 65535;
 
 std::string joined_values(std::span<const char* const> variables) {
@@ -124,7 +124,8 @@ std::optional<int> read_local_count(const char* variable) {
 }
 
 JobId id_of_job(const Launcher& launcher, int count, std::optional<int> local_count) {
-  if (const auto place = read_variable(kMeetingPlace)) return JobId::at(*place, kMeetingPlace);
+  if (const auto place = read_variable(kRendezvousPlace))
+    return JobId::at(*place, kRendezvousPlace);
   if (local_count != count) {
     if (const auto id = launcher.find_id()) return *id;
   }
@@ -133,7 +134,7 @@ JobId id_of_job(const Launcher& launcher, int count, std::optional<int> local_co
          "the job spans several machines ({} is {} and {} is {}), but the launcher does not say "
          "where rank 0 is: set {} on all ranks to a free port on its machine, as in node0:29501",
          launcher.size, count, launcher.local_size, *read_variable(launcher.local_size),
-         kMeetingPlace);
+         kRendezvousPlace);
   }
   return JobId::derive(launcher.rank + joined_values(launcher.identity));
 }

@@ -1,4 +1,4 @@
-// What one rank computes between the census and its first upload: the ring, the trees, every
+// What one rank computes between the peer table and its first upload: the ring, the trees, every
 // pair's transport and every plan. The machines are synthetic.
 #include <benchmark/benchmark.h>
 

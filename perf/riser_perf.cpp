@@ -50,10 +50,10 @@ int run_process(const Options& options, const Process& process) try {
   std::FILE* output = options.rccl ? reserve_standard_output() : stdout;
   std::atomic<bool> all_right{true};
   const auto run_rank = [&](int thread) {
-    const Seat seat{process.index * threads_each + thread, process.count * threads_each,
-                    process.local_index * threads_each + thread};
+    const RankIdentity identity{process.index * threads_each + thread, process.count * threads_each,
+                                process.local_index * threads_each + thread};
     try {
-      if (run_sweep(options, process.id, seat, output) != 0) all_right = false;
+      if (run_sweep(options, process.id, identity, output) != 0) all_right = false;
     } catch (const std::exception&) {
       _exit(complain());  // The other threads may be waiting for this one.
     }

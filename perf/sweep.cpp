@@ -21,12 +21,12 @@ std::string host_name() {
   return system.nodename;
 }
 
-std::optional<int> card_for(const Seat& seat, const Settings& settings) {
+std::optional<int> card_for(const RankIdentity& identity, const Settings& settings) {
   if (settings.host_forced) return std::nullopt;
   const std::vector<int> cards = usable_cards();
   if (cards.empty()) return std::nullopt;
   // A launcher may have hidden all cards but this rank's own.
-  return cards[seat.local_rank % cards.size()];
+  return cards[identity.local_rank % cards.size()];
 }
 
 Backend backend_of(std::optional<int> card) {
@@ -117,20 +117,20 @@ class Sweep {
 
 }  // namespace
 
-std::uint64_t run_sweep(const Options& options, const JobId& id, const Seat& seat,
+std::uint64_t run_sweep(const Options& options, const JobId& id, const RankIdentity& identity,
                         std::FILE* output) {
   // First, so that Riser binds to the HIP runtime that this library brings.
   const auto library = options.rccl ? std::optional(Rccl::load(*options.rccl)) : std::nullopt;
   Settings settings = Settings::from_environment();
   if (options.algorithm) settings.algorithm = options.algorithm;
-  const std::optional<int> card = card_for(seat, settings);
+  const std::optional<int> card = card_for(identity, settings);
   if (library && !card)
     fail(ErrorCode::invalid_usage, "--rccl needs cards, but the ranks are on the host");
   std::optional<hip::CardScope> scope;
   if (card) scope.emplace(*card);
   // Beside RCCL the rank stays on the host, so that RCCL is timed even where Riser's kernels fail.
-  const auto rank =
-      std::make_shared<Rank>(id, seat.rank, seat.ranks, library ? std::nullopt : card, settings);
+  const auto rank = std::make_shared<Rank>(id, identity.rank, identity.ranks,
+                                           library ? std::nullopt : card, settings);
   std::optional<Rccl> rccl;
   if (library) rccl.emplace(*library, rank->bootstrap());
   return Sweep(options, rank, card, rccl ? &*rccl : nullptr).run(output);

@@ -8,14 +8,14 @@
 
 namespace riser::perf {
 
-struct Seat {
+struct RankIdentity {
   int rank;
   int ranks;
   int local_rank;  ///< Among the ranks on this machine. It picks the card.
 };
 
 /// One rank's run through every size. Rank 0 reports. Returns the wrong elements of all ranks.
-std::uint64_t run_sweep(const Options& options, const JobId& id, const Seat& seat,
+std::uint64_t run_sweep(const Options& options, const JobId& id, const RankIdentity& identity,
                         std::FILE* output);
 
 }  // namespace riser::perf

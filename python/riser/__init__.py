@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from riser._meeting import Meeting
+from riser._rendezvous import Rendezvous
 
 __all__: list[str] = []
 
@@ -39,15 +39,15 @@ def _create(options: Any, _backend_options: object) -> Any:
     members = list(options.global_ranks_in_group)
     # Messages number ranks within their group, so they have to say which group that is.
     name = f"group {options.group_id}" if members else ""
-    meeting = Meeting(options.store, rank, functools.partial(backend.require_members, members))
+    rendezvous = Rendezvous(options.store, rank, functools.partial(backend.require_members, members))
 
     def join(job_id: bytes, attend: Callable[[], None]) -> Any:
         return backend.join(job_id, rank, size, timeout.total_seconds(), name, members, attend)
 
     if rank != 0:
-        return join(meeting.ask(timeout), lambda: None)
+        return join(rendezvous.ask(timeout), lambda: None)
     job_id = backend.new_id()
-    with meeting.hand_out(job_id, size) as answer:
+    with rendezvous.hand_out(job_id, size) as answer:
         return join(job_id, answer)
 
 

@@ -7,7 +7,8 @@
 namespace riser {
 namespace {
 
-/// A connection may close a little before the board says why, and the peer may only be a relay.
+/// A connection may close a little before the status table says why, and the peer may only be a
+/// relay.
 void await_explanation(Watchdog& watchdog) {
   for (const Deadline deadline(5); !deadline.passed() && !watchdog.failure();)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -15,23 +16,24 @@ void await_explanation(Watchdog& watchdog) {
 
 }  // namespace
 
-Bootstrap::Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, Roster roster, MeetingTree tree)
+Bootstrap::Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, RankDirectory directory,
+                     BootstrapTree tree)
     : watchdog_(std::move(watchdog)),
       rank_(watchdog_->rank()),
       id_(std::move(id)),
-      roster_(std::move(roster)),
+      directory_(std::move(directory)),
       tree_(std::move(tree)) {
-  tree_.set_vigil([this] {
-    watchdog_->check_meeting();
-    if (vigil_) vigil_();
+  tree_.set_abort_check([this] {
+    watchdog_->check_barrier();
+    if (abort_check_) abort_check_();
   });
 }
 
-void Bootstrap::meet(const std::function<void()>& talk) {
-  watchdog_->begin_meeting();
+void Bootstrap::as_barrier(const std::function<void()>& talk) {
+  watchdog_->begin_barrier();
   try {
     talk();
-    return watchdog_->end_meeting();
+    return watchdog_->end_barrier();
   } catch (const HungUp& error) {
     await_explanation(*watchdog_);
     watchdog_->fail(error);
@@ -42,17 +44,17 @@ void Bootstrap::meet(const std::function<void()>& talk) {
 }
 
 std::vector<std::string> Bootstrap::all_gather(const std::string& message,
-                                               std::function<void()> vigil) {
+                                               std::function<void()> abort_check) {
   std::vector<std::string> messages;
-  vigil_ = std::move(vigil);
-  meet([&] { messages = tree_.pass_messages(message); });
-  vigil_ = {};
+  abort_check_ = std::move(abort_check);
+  as_barrier([&] { messages = tree_.pass_messages(message); });
+  abort_check_ = {};
   return messages;
 }
 
 std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std::set<int>& wanted) {
   std::map<int, Descriptor> descriptors;
-  meet([&] {
+  as_barrier([&] {
     for (const int owner : wanted) {
       if (node_of(owner) != node_of(rank_))
         fail(ErrorCode::internal, "rank {} is on another node, and cannot share memory", owner);
@@ -64,7 +66,7 @@ std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std:
 
 std::vector<std::string> Bootstrap::gather_results(const std::function<std::string()>& step) {
   // The step may itself wait for the other ranks, as the path test does.
-  watchdog_->begin_meeting();
+  watchdog_->begin_barrier();
   // The first byte is an error code, or zero.
   std::string outcome;
   try {

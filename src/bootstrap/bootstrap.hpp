@@ -11,9 +11,9 @@
 
 #include "base/posix.hpp"
 #include "bootstrap/job_id.hpp"
-#include "bootstrap/meeting_tree.hpp"
+#include "bootstrap/tree.hpp"
 #include "riser/error.hpp"
-#include "watch/roster.hpp"
+#include "watch/rank_directory.hpp"
 
 namespace riser {
 
@@ -23,23 +23,26 @@ class Watchdog;
 /// is collective, and ends when the watchdog finds a failure or the wait too long.
 class Bootstrap {
  public:
-  Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, Roster roster, MeetingTree tree);
+  Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, RankDirectory directory,
+            BootstrapTree tree);
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
 
   [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return roster_.size(); }
-  /// 0, 1, ... in order of lowest rank. The ranks of one share a board, and can pass descriptors.
-  [[nodiscard]] int node_of(int rank) const { return roster_.node_of(rank); }
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] int size() const { return directory_.size(); }
+  /// 0, 1, ... in order of lowest rank. The ranks of one share a status table, and can pass
+  /// descriptors.
+  [[nodiscard]] int node_of(int rank) const { return directory_.node_of(rank); }
+  [[nodiscard]] const RankDirectory& directory() const { return directory_; }
   /// Its name is this communicator's alone, even where the id that started it serves again.
   [[nodiscard]] const JobId& id() const { return id_; }
   [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
   [[nodiscard]] const std::shared_ptr<Watchdog>& shared_watchdog() const { return watchdog_; }
 
-  /// Every rank's message, by rank. `vigil` is called during the wait, and fails the rank by
+  /// Every rank's message, by rank. `abort check` is called during the wait, and fails the rank by
   /// throwing.
-  std::vector<std::string> all_gather(const std::string& message, std::function<void()> vigil = {});
+  std::vector<std::string> all_gather(const std::string& message,
+                                      std::function<void()> abort_check = {});
 
   /// Offers a descriptor to the ranks of this node, and gets those of the `wanted` ones.
   std::map<int, Descriptor> exchange(const Descriptor& mine, const std::set<int>& wanted);
@@ -52,15 +55,15 @@ class Bootstrap {
   void all_succeed(const std::function<void()>& step);
 
  private:
-  /// Runs an exchange as one meeting. If it throws, the ranks are out of step, so this one fails.
-  void meet(const std::function<void()>& talk);
+  /// Runs an exchange as one barrier. If it throws, the ranks are out of step, so this one fails.
+  void as_barrier(const std::function<void()>& talk);
 
   std::shared_ptr<Watchdog> watchdog_;
-  std::function<void()> vigil_;
+  std::function<void()> abort_check_;
   int rank_;
   JobId id_;
-  Roster roster_;
-  MeetingTree tree_;
+  RankDirectory directory_;
+  BootstrapTree tree_;
 };
 
 /// Tells this thread from every other on the node.
@@ -79,7 +82,7 @@ struct Origin {
   std::function<std::uint16_t()> find_port = {};  ///< 0 until it is known.
 };
 
-struct Applicant {
+struct JoinRequest {
   int rank;
   int size;
   double timeout_seconds;
@@ -88,10 +91,10 @@ struct Applicant {
 };
 
 /// Returns once all ranks have joined.
-std::unique_ptr<Bootstrap> join_job(const JobId& id, const Applicant& applicant);
+std::unique_ptr<Bootstrap> join_job(const JobId& id, const JoinRequest& join_request);
 
 /// Says why a caller cannot join. The ranks that wait then fail with that cause. After a bad
 /// argument or setting they first give the same caller, or rank, two seconds to join after all.
-void renounce(const JobId& id, int rank, std::uint64_t caller, const Error& error) noexcept;
+void cancel_join(const JobId& id, int rank, std::uint64_t caller, const Error& error) noexcept;
 
 }  // namespace riser

@@ -40,11 +40,11 @@ Descriptor duplicate(const Descriptor& descriptor) {
   return {fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"};
 }
 
-tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::Extension& callee,
-                 const tcp::Secret& secret, std::uint64_t caller, const Vigil& vigil) {
+tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::ServiceId& callee,
+                 const tcp::Secret& secret, std::uint64_t caller, const AbortCheck& abort_check) {
   tcp::Dial dial(addresses, callee, secret, caller);
   dial.wait_for_the_unheard();
-  for (;; vigil()) {
+  for (;; abort_check()) {
     if (tcp::Socket socket = dial.poll()) return socket;
     std::vector<pollfd> watched;
     dial.watch(watched);
@@ -61,7 +61,7 @@ std::size_t Connection::transfer(short event, Attempt attempt) const {
       throw HungUp(ErrorCode::remote, formatted("{} closed its connection", peer_));
     if (errno != EAGAIN && errno != EINTR) fail_with_errno(formatted("talk to {}", peer_));
     pollfd wanted{socket_.get(), event, 0};
-    if (poll(&wanted, 1, kPollMilliseconds) <= 0) vigil_();
+    if (poll(&wanted, 1, kPollMilliseconds) <= 0) abort_check_();
   }
 }
 
@@ -120,7 +120,7 @@ void Connection::send_descriptor(const Descriptor& descriptor) const {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
       const ssize_t sent = sendmsg(socket_.get(), &envelope.header, kSendFlags);
       if (sent >= 0 || errno != ETOOMANYREFS) return sent;
-      vigil_();
+      abort_check_();
       if (timeout.passed()) {
         fail(ErrorCode::system,
              "cannot pass shared memory to {}: this user has more descriptors waiting in sockets "

@@ -9,17 +9,17 @@
 #include "base/fork.hpp"
 #include "riser/error.hpp"
 #include "transports/tcp/calls.hpp"
-#include "watch/mailbox.hpp"
+#include "watch/message_socket.hpp"
 
 namespace riser {
 
 /// Called again and again during a wait, and ends it by throwing.
-using Vigil = std::function<void()>;
+using AbortCheck = std::function<void()>;
 
-/// How often a wait on a socket calls its vigil.
+/// How often a wait on a socket calls its abort check.
 inline constexpr int kPollMilliseconds = 50;
 
-/// The other end has closed a connection. Why is for the board to say.
+/// The other end has closed a connection. Why is for the status table to say.
 class HungUp : public Error {
  public:
   using Error::Error;
@@ -29,8 +29,8 @@ Descriptor duplicate(const Descriptor& descriptor);
 
 /// Calls another node, and waits for as long as the callee may only be frozen or busy. Throws
 /// tcp::Unanswered.
-tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::Extension& callee,
-                 const tcp::Secret& secret, std::uint64_t caller, const Vigil& vigil);
+tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::ServiceId& callee,
+                 const tcp::Secret& secret, std::uint64_t caller, const AbortCheck& abort_check);
 
 /// Whole messages over a stream socket, and descriptors over a Unix one.
 class Connection {
@@ -39,14 +39,14 @@ class Connection {
 
   Connection() = default;
   /// `peer` names the other end in messages.
-  Connection(PrivateDescriptor socket, std::string peer, Vigil vigil)
-      : socket_(std::move(socket)), peer_(std::move(peer)), vigil_(std::move(vigil)) {}
+  Connection(PrivateDescriptor socket, std::string peer, AbortCheck abort_check)
+      : socket_(std::move(socket)), peer_(std::move(peer)), abort_check_(std::move(abort_check)) {}
 
   explicit operator bool() const { return static_cast<bool>(socket_); }
   [[nodiscard]] const PrivateDescriptor& socket() const { return socket_; }
   [[nodiscard]] PrivateDescriptor release() { return std::move(socket_); }
   [[nodiscard]] const std::string& peer() const { return peer_; }
-  void set_vigil(Vigil vigil) { vigil_ = std::move(vigil); }
+  void set_abort_check(AbortCheck abort_check) { abort_check_ = std::move(abort_check); }
 
   /// Whether receiving would not wait, which includes that the other end has hung up.
   [[nodiscard]] bool has_news() const;
@@ -58,7 +58,7 @@ class Connection {
   void send_descriptor(const Descriptor& descriptor) const;
   [[nodiscard]] Descriptor receive_descriptor() const;
 
-  /// Unframed bytes, for the greeting.
+  /// Unframed bytes, for the hello.
   void send_raw(std::span<const std::byte> bytes) const;
 
  private:
@@ -70,7 +70,7 @@ class Connection {
 
   PrivateDescriptor socket_;
   std::string peer_;
-  Vigil vigil_;
+  AbortCheck abort_check_;
 };
 
 }  // namespace riser

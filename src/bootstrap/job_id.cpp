@@ -14,9 +14,9 @@
 #include "base/log.hpp"
 #include "base/posix.hpp"
 #include "base/standard_descriptors.hpp"
-#include "bootstrap/registrar.hpp"
+#include "bootstrap/root.hpp"
 #include "transports/tcp/siphash.hpp"
-#include "watch/roster.hpp"
+#include "watch/rank_directory.hpp"
 
 namespace riser {
 namespace {
@@ -30,7 +30,7 @@ struct Encoded {
   std::uint32_t magic;
   std::uint32_t checksum;  ///< Of all, with zero in its own place.
   std::uint64_t node;
-  JobId::Token name;  ///< With a creator, its first word names the registrar.
+  JobId::Token name;  ///< With a creator, its first word names the bootstrap root.
   JobId::Token join_secret;
   std::uint64_t root_secret;
   std::uint32_t creator;  ///< Or the edition, where the node is 0.
@@ -71,7 +71,7 @@ std::vector<tcp::Address> offered_addresses() try {
 
 /// For an id that says where rank 0 listens. Its callers on this node must find its socket
 /// however they spell the host, and those of a job with that port on another node must not.
-std::uint64_t registrar_at(const JobId& id) {
+std::uint64_t bootstrap_root_at(const JobId& id) {
   std::vector<tcp::Address> own;
   try {
     own = tcp::local_addresses();
@@ -127,10 +127,10 @@ JobId JobId::issue() {
 JobId JobId::create_open() {
   JobId id = without_creator();
   id.addresses = offered_addresses();
-  return Registrar::adopt(std::move(id));
+  return BootstrapRoot::adopt(std::move(id));
 }
 
-JobId JobId::create() { return Registrar::adopt(without_creator()); }
+JobId JobId::create() { return BootstrapRoot::adopt(without_creator()); }
 
 JobId JobId::without_creator() {
   const Token name = random_token();
@@ -154,7 +154,7 @@ JobId JobId::at(std::string_view address, std::string_view variable) {
   } else if (!local) {
     std::erase_if(id.addresses, [](const tcp::Address& one) { return one.is_loopback(); });
   }
-  id.registrar = registrar_at(id);
+  id.bootstrap_root = bootstrap_root_at(id);
   auto& editions = process_wide<Editions>();
   id.edition = editions.mark | (editions.count++ & Editions::kCountMask);
   return id;
@@ -191,7 +191,7 @@ JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
   }
   if (id.node == 0) {
     id.edition = std::exchange(id.creator, 0);
-    id.registrar = registrar_at(id);
+    id.bootstrap_root = bootstrap_root_at(id);
   }
   return id;
 }

@@ -17,14 +17,14 @@ struct JobId {
   static constexpr std::size_t kEncodedBytes = 128;
   using Token = std::array<std::uint64_t, 2>;
 
-  std::uint64_t node;         ///< Where the registrar is, or 0 if that is not known.
-  Token name;                 ///< Names rank 0's socket, so anyone on the node can read it.
-  std::uint64_t registrar;    ///< Likewise for the registrar's socket.
-  Token join_secret;          ///< A rank shows this to a listener on its own node,
-  std::uint64_t root_secret;  ///< and the listener answers with this.
+  std::uint64_t node;            ///< Where the bootstrap root is, or 0 if that is not known.
+  Token name;                    ///< Names rank 0's socket, so anyone on the node can read it.
+  std::uint64_t bootstrap_root;  ///< Likewise for the bootstrap root's socket.
+  Token join_secret;             ///< A rank shows this to a listener on its own node,
+  std::uint64_t root_secret;     ///< and the listener answers with this.
 
   std::uint32_t creator = 0;  ///< Its process.
-  /// Where other nodes call the registrar, the best address first.
+  /// Where other nodes call the bootstrap root, the best address first.
   std::uint16_t port = 0;
   std::vector<tcp::Address> addresses = {};
   /// Tells apart the ids that at() has made of one address, and the processes that made them.

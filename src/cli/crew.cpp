@@ -10,23 +10,23 @@
 
 namespace riser::cli {
 
-Crew::Seats Crew::default_seats(const Settings& settings, int host_ranks) {
+Crew::Cards Crew::default_cards(const Settings& settings, int host_ranks) {
   const std::vector<int> cards = settings.host_forced ? std::vector<int>() : usable_cards();
-  return cards.empty() ? Seats(host_ranks) : Seats(cards.begin(), cards.end());
+  return cards.empty() ? Cards(host_ranks) : Cards(cards.begin(), cards.end());
 }
 
-Crew::Crew(const Seats& seats, Settings settings) {
+Crew::Crew(const Cards& cards, Settings settings) {
   // No rank has other work that could keep the rest waiting.
   constexpr double kPatienceSeconds = 60;
   if (settings.timeout_seconds == 0 || settings.timeout_seconds > kPatienceSeconds)
     settings.timeout_seconds = kPatienceSeconds;
   settings.topology_dump_file.reset();
   if (forces_a_wire(settings)) wire_ = settings.transport;
-  ranks_ = create_all_ranks(seats, settings);
+  ranks_ = create_all_ranks(cards, settings);
 }
 
 std::string Crew::name_of(int rank) const {
-  return on_cards() ? first().census()[rank].pci_address : formatted("rank {}", rank);
+  return on_cards() ? first().peer_table()[rank].pci_address : formatted("rank {}", rank);
 }
 
 Link Crew::link(int writer, int reader) const {

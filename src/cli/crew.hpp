@@ -14,13 +14,13 @@ namespace riser::cli {
 class Crew {
  public:
   /// Each rank's card, or nothing for the host.
-  using Seats = std::vector<std::optional<int>>;
+  using Cards = std::vector<std::optional<int>>;
 
   /// Every usable card, or without any, so many host ranks.
-  static Seats default_seats(const Settings& settings, int host_ranks);
+  static Cards default_cards(const Settings& settings, int host_ranks);
 
   /// Tests the paths, as every communicator does.
-  Crew(const Seats& seats, Settings settings);
+  Crew(const Cards& cards, Settings settings);
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] bool on_cards() const { return first().card().has_value(); }

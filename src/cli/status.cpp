@@ -42,12 +42,12 @@ std::vector<fs::path> process_folders(const std::vector<int>& processes) {
 }
 
 /// From a copy, which the job can neither change nor cut short meanwhile.
-JobReport read_board(const Descriptor& file, std::size_t bytes, std::uint32_t calls) {
+JobReport read_table(const Descriptor& file, std::size_t bytes, std::uint32_t calls) {
   const Mapping copy =
-      Mapping::anonymous(std::clamp<std::size_t>(bytes, 1, Board::bytes(kMaxRanks)));
+      Mapping::anonymous(std::clamp<std::size_t>(bytes, 1, StatusTable::bytes(kMaxRanks)));
   const ssize_t got = pread(file.get(), copy.data(), copy.size(), 0);
   if (got < 0) fail_with_errno("read its records");
-  return report_on(Board({copy.data(), static_cast<std::size_t>(got)}), calls);
+  return report_on(StatusTable({copy.data(), static_cast<std::size_t>(got)}), calls);
 }
 
 std::string describe_rank(const RankReport& rank) {
@@ -92,7 +92,7 @@ Json rank_as_json(const RankReport& rank) {
 }  // namespace
 
 std::vector<JobReport> find_jobs(const std::vector<int>& processes, std::uint32_t calls) {
-  const std::string wanted = formatted("/memfd:{} (deleted)", Board::kFileName);
+  const std::string wanted = formatted("/memfd:{} (deleted)", StatusTable::kFileName);
   std::set<ino_t> seen;
   std::vector<JobReport> jobs;
   for (const fs::path& process : process_folders(processes)) {
@@ -106,7 +106,7 @@ std::vector<JobReport> find_jobs(const std::vector<int>& processes, std::uint32_
           !seen.insert(status.st_ino).second)
         continue;
       try {
-        jobs.push_back(read_board(file, status.st_size, calls));
+        jobs.push_back(read_table(file, status.st_size, calls));
       } catch (const Error& error) {
         log(LogLevel::warn, "process {} is left out: {}", process.filename().string(),
             error.what());

@@ -41,15 +41,15 @@ class ProgressBar {
   bool visible_ = isatty(STDERR_FILENO) != 0;
 };
 
-Crew::Seats seats_for(const Options& options, const Settings& settings) {
-  Crew::Seats seats = Crew::default_seats(settings, options.ranks.value_or(2));
-  if (std::ssize(seats) < options.ranks.value_or(2)) {
+Crew::Cards cards_for(const Options& options, const Settings& settings) {
+  Crew::Cards cards = Crew::default_cards(settings, options.ranks.value_or(2));
+  if (std::ssize(cards) < options.ranks.value_or(2)) {
     fail(ErrorCode::invalid_usage,
          "tuning needs {} cards, but the runtime shows {}; RISER_DEVICE=host tunes host ranks",
-         options.ranks.value_or(2), seats.size());
+         options.ranks.value_or(2), cards.size());
   }
-  if (options.ranks) seats.resize(*options.ranks);
-  return seats;
+  if (options.ranks) cards.resize(*options.ranks);
+  return cards;
 }
 
 void store(const Profile& profile, const Settings& settings) {
@@ -73,14 +73,14 @@ void store(const Profile& profile, const Settings& settings) {
 
 int run(const Options& options) {
   const Settings settings = Settings::from_environment();
-  const Crew::Seats seats = seats_for(options, settings);
-  const bool emulated = seats.front() && cards_are_virtual();
+  const Crew::Cards cards = cards_for(options, settings);
+  const bool emulated = cards.front() && cards_are_virtual();
   const std::uint64_t max_bytes = options.max_bytes != 0 ? options.max_bytes
                                   : emulated             ? 16 << 10
                                                          : 16 << 20;
   const Profile profile = [&] {
     const ProgressBar bar;
-    return measure_profile(seats, settings, max_bytes,
+    return measure_profile(cards, settings, max_bytes,
                            [&](double share, const std::string& next) { bar.show(share, next); });
   }();
   if (options.json) {
@@ -89,11 +89,11 @@ int run(const Options& options) {
     std::cout << formatted(
         "Measured on {}{}\n\nGB/s at {}, from the row to the column\n{}\nAlgorithms by the size of "
         "one rank's block\n{}",
-        counted(seats.size(), emulated        ? "virtual card"
-                              : seats.front() ? "card"
+        counted(cards.size(), emulated        ? "virtual card"
+                              : cards.front() ? "card"
                                               : "host rank"),
         emulated ? ", whose times say nothing about real ones" : "", size_text(max_bytes),
-        paths_text(profile, seats.size()),
+        paths_text(profile, cards.size()),
         preferences_text(profile.preferences, profile.copy_engine_from_bytes));
   }
   std::cout.flush();

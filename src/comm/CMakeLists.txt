@@ -1,7 +1,7 @@
 riser_component(comm
   SOURCES
     aliasing.cpp
-    census.cpp
+    peer_table.cpp
     copy_prover.cpp
     copy_staging.cpp
     dispatcher.cpp
@@ -10,7 +10,7 @@ riser_component(comm
     group.cpp
     channel_layout.cpp
     memory.cpp
-    offspring.cpp
+    split.cpp
     path_prover.cpp
     rank.cpp
     rank_region.cpp

@@ -26,9 +26,9 @@ constexpr std::uint64_t kLargeBytes = 1 << 20;
 constexpr std::uint32_t kSmallSimpleChunk = 4 << 10;
 constexpr std::uint32_t kSmallestLLChunk = 512;
 
-ccnuma::Geometry uniform_geometry(const Census& census) {
-  if (census.on_cards()) return kNetworkCardGeometry;
-  return census.nodes().size() == 1 ? kHostGeometry : kNetworkHostGeometry;
+ccnuma::Geometry uniform_geometry(const PeerTable& peer_table) {
+  if (peer_table.on_cards()) return kNetworkCardGeometry;
+  return peer_table.nodes().size() == 1 ? kHostGeometry : kNetworkHostGeometry;
 }
 
 ccnuma::Geometry card_geometry(std::uint32_t channels, std::uint64_t slot_bytes) {
@@ -37,13 +37,14 @@ ccnuma::Geometry card_geometry(std::uint32_t channels, std::uint64_t slot_bytes)
 
 }  // namespace
 
-ChannelLayout::ChannelLayout(const Census& census, const Settings& settings, const Ring& ring)
+ChannelLayout::ChannelLayout(const PeerTable& peer_table, const Settings& settings,
+                             const Ring& ring)
     : ring_(ring),
-      uniform_(uniform_geometry(census)),
-      are_uniform_(!census.on_cards() || census.nodes().size() > 1),
-      on_cards_(census.on_cards()),
+      uniform_(uniform_geometry(peer_table)),
+      are_uniform_(!peer_table.on_cards() || peer_table.nodes().size() > 1),
+      on_cards_(peer_table.on_cards()),
       // A workgroup for each processor, so that every channel has one to itself.
-      ll_channels_(std::clamp<std::uint32_t>(census.fewest_processors(), 1, kMaxChannels)),
+      ll_channels_(std::clamp<std::uint32_t>(peer_table.fewest_processors(), 1, kMaxChannels)),
       most_channels_(settings.max_channels.value_or(kMaxChannels)) {}
 
 /// A round of a two-shot allreduce is a chunk for each rank, and takes two fences of each kind.

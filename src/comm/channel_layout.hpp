@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/settings.hpp"
-#include "comm/census.hpp"
+#include "comm/peer_table.hpp"
 #include "plan/plan.hpp"
 #include "plan/schedule.hpp"
 #include "transports/ccnuma/placement.hpp"
@@ -12,7 +12,7 @@ namespace riser {
 
 class ChannelLayout {
  public:
-  ChannelLayout(const Census& census, const Settings& settings, const Ring& ring);
+  ChannelLayout(const PeerTable& peer_table, const Settings& settings, const Ring& ring);
 
   /// Of any queue between nodes, or between host ranks.
   [[nodiscard]] ccnuma::Geometry uniform() const { return uniform_; }

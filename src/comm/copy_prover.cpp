@@ -30,7 +30,7 @@ void CopyProver::prove(Bootstrap& bootstrap, double patience_seconds) {
     for (std::size_t i = 0; i < words; ++i) input[i] = pattern(round, bootstrap.rank(), i);
     CopySchedule::TestState state{};
     state.counter.position = round - 1;
-    // In a meeting of its own, which takes any earlier work on the card off the clock.
+    // In a barrier of its own, which takes any earlier work on the card off the clock.
     bootstrap.all_succeed([&] {
       memory_.push_back(hip::upload(std::as_bytes(std::span(&state, 1)), stream_.get()));
       memory_.push_back(hip::upload(std::as_bytes(std::span(input)), stream_.get()));

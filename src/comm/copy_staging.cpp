@@ -52,7 +52,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
                                                 hip::OwnedStream stream) {
   // Freeing may wait for another communicator's kernel, or for a copy that has stalled.
   struct Parts {
-    std::shared_ptr<Watchdog> board_owner;  ///< The staging pins journals on the board.
+    std::shared_ptr<Watchdog> table_owner;  ///< The staging pins journals on the status table.
     std::shared_ptr<CopyStaging> staging = std::make_shared<CopyStaging>();
     std::optional<CopyProver> prover;
   };
@@ -72,7 +72,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
           name_of(copy_engine_algorithm(bootstrap.size())), request.from_bytes);
     }
   } catch (const Error& error) {
-    parts->board_owner = bootstrap.shared_watchdog();
+    parts->table_owner = bootstrap.shared_watchdog();
     if (speaks && !bootstrap.watchdog().failure())
       log(LogLevel::warn, "allreduce falls back from copy engines to kernels: {}", error.what());
   }
@@ -92,7 +92,7 @@ void CopyStaging::allocate(Bootstrap& bootstrap, const Request& request, hip::St
       bootstrap, {ranks.begin(), ranks.end()}, [&](int) { return bytes; }, true, Backing::at_once,
       request.numa_node);
   const auto pin_journal = [&](int rank) {
-    auto* first = reinterpret_cast<std::byte*>(&bootstrap.watchdog().board().journal(rank));
+    auto* first = reinterpret_cast<std::byte*>(&bootstrap.watchdog().table().journal(rank));
     peer_journals_.push_back(hip::register_host_memory({first, Journal::bytes(bootstrap.size())}));
     return reinterpret_cast<Journal*>(hip::device_address(first));
   };

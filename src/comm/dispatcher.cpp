@@ -25,7 +25,7 @@ bool differ_only_in_buffers(const Call& one, const Call& other) {
          !other.factor && one.intent == other.intent;
 }
 
-/// A local step shares the meeting.
+/// A local step shares the barrier.
 std::uint64_t agree_on_random_number(Bootstrap& bootstrap, const std::function<void()>& step) {
   const auto draw = [&] {
     step();
@@ -47,13 +47,13 @@ std::string describe_choices(const std::vector<Preference>& ranges) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings,
+Dispatcher::Dispatcher(Bootstrap& bootstrap, const PeerTable& peer_table, const Settings& settings,
                        Journal& journal)
     : rank_(bootstrap.rank()),
       ranks_(bootstrap.size()),
       timeout_seconds_(settings.timeout_seconds),
       journal_(journal) {
-  const bool on_card = census.on_cards();
+  const bool on_card = peer_table.on_cards();
   hip::OwnedStream stream;
   Journal* card_journal = nullptr;
   bootstrap.all_succeed([&] {
@@ -65,17 +65,17 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
     card_journal = reinterpret_cast<Journal*>(hip::device_address(pinned_journal_.get()));
   });
 
-  Topology topology = census.survey(bootstrap);
+  Topology topology = peer_table.survey(bootstrap);
   topology.p2p_level = settings.p2p_level;
-  const Ring ring = ring_of(topology, census.nodes());
-  const bool one_node = census.nodes().size() == 1;
-  if (one_node) hardware_ = gather_hardware(bootstrap, census, topology, settings);
+  const Ring ring = ring_of(topology, peer_table.nodes());
+  const bool one_node = peer_table.nodes().size() == 1;
+  if (one_node) hardware_ = gather_hardware(bootstrap, peer_table, topology, settings);
   queues_ = node_queues(ring, rank_);
-  layout_ = std::make_unique<ChannelLayout>(census, settings, ring);
+  layout_ = std::make_unique<ChannelLayout>(peer_table, settings, ring);
   const ccnuma::Geometry geometry = layout_->uniform();
   fabric_ = std::make_unique<Fabric>(
       bootstrap, std::move(topology),
-      Fabric::Request{census, specs_of(queues_, *layout_), geometry, settings, kernels_.get(),
+      Fabric::Request{peer_table, specs_of(queues_, *layout_), geometry, settings, kernels_.get(),
                       stream.get(), card_journal});
   all_through_host_ = fabric_->p2p_pairs() == 0;
   const Profile tuned = settings.algorithm || ranks_ == 1 || !one_node
@@ -90,17 +90,17 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
   if (!one_node) {
     gateway_ = std::make_unique<Gateway>(
         bootstrap,
-        Gateway::Request{census, settings, *fabric_, selector_->standing_queues(), geometry});
+        Gateway::Request{peer_table, settings, *fabric_, selector_->standing_queues(), geometry});
   }
   bootstrap.all_succeed([&] {
     std::vector<ccnuma::QueueEnd> ends = fabric_->ends();
     if (gateway_) gateway_->add_ends(queues_, ends);
     program_ = std::make_unique<Program>(ranks_, selector_->plans(), queues_, std::move(ends));
-    if (!on_card) return start_host_executor(census, bootstrap.watchdog());
+    if (!on_card) return start_host_executor(peer_table, bootstrap.watchdog());
     device_ = std::make_unique<DeviceExecutor>(
         *program_, *kernels_,
         DeviceExecutor::Options{rank_, communicator, card_journal, &journal, timeout_seconds_,
-                                settings.graph_mixing, !census.all_mix_graphs()},
+                                settings.graph_mixing, !peer_table.all_mix_graphs()},
         stream.get());
   });
   if (const auto from = copy_engine_threshold(ranks_, settings, tuned.copy_engine_from_bytes);
@@ -113,15 +113,15 @@ Dispatcher::Dispatcher(Bootstrap& bootstrap, const Census& census, const Setting
   }
   if (logs(LogLevel::info)) log_route(ring, !tuned.preferences.empty());
   if (rank_ == 0 && settings.topology_dump_file)
-    dump_topology(*settings.topology_dump_file, census, fabric_->topology());
+    dump_topology(*settings.topology_dump_file, peer_table, fabric_->topology());
 }
 
 Dispatcher::~Dispatcher() = default;
 
-void Dispatcher::start_host_executor(const Census& census, Watchdog& watchdog) {
+void Dispatcher::start_host_executor(const PeerTable& peer_table, Watchdog& watchdog) {
   host_ = std::make_unique<HostExecutor>(
       *program_, fabric_->windows(),
-      HostExecutor::Options{rank_, &journal_, timeout_seconds_, census.crowded(rank_),
+      HostExecutor::Options{rank_, &journal_, timeout_seconds_, peer_table.crowded(rank_),
                             layout_->uniform(), gateway_ ? &gateway_->proxy() : nullptr,
                             fabric_->spare_room(), &fabric_->heaps(),
                             [&watchdog](const Error& error) { watchdog.fail(error); }});

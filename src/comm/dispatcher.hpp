@@ -36,7 +36,7 @@ class Dispatcher {
 
   /// Collective. For a rank on a card, that card is current while this is made and destroyed.
   /// The journal outlives it, and has whole pages to itself, since a card pins them.
-  Dispatcher(Bootstrap& bootstrap, const Census& census, const Settings& settings,
+  Dispatcher(Bootstrap& bootstrap, const PeerTable& peer_table, const Settings& settings,
              Journal& journal);
   ~Dispatcher();
 
@@ -69,7 +69,7 @@ class Dispatcher {
  private:
   [[nodiscard]] Program::Method method_for(const Call& call,
                                            const AlgorithmSelector::Choice& choice) const;
-  void start_host_executor(const Census& census, Watchdog& watchdog);
+  void start_host_executor(const PeerTable& peer_table, Watchdog& watchdog);
   void plan(const Call& call);
   void open_queues_of(std::size_t plan);
   void log_route(const Ring& ring, bool tuned) const;

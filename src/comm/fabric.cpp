@@ -10,10 +10,10 @@
 namespace riser {
 
 Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
-    : census_(request.census),
+    : peer_table_(request.peer_table),
       rank_(bootstrap.rank()),
       ranks_(bootstrap.size()),
-      on_cards_(request.census.on_cards()),
+      on_cards_(request.peer_table.on_cards()),
       topology_(std::move(topology)),
       forced_transport_(on_cards_ ? request.settings.transport : std::nullopt),
       windows_(ranks_) {
@@ -23,7 +23,7 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
   owners.insert(rank_);
   const bool trades =
-      !on_cards_ && census_.node_of(rank_).size() <= ccnuma::SpareBuffers::kMaxNodeRanks;
+      !on_cards_ && peer_table_.node_of(rank_).size() <= ccnuma::SpareBuffers::kMaxNodeRanks;
   const std::size_t spare_bytes =
       trades ? ccnuma::SpareBuffers::room_bytes(request.host_geometry) : 0;
   const auto queue_bytes = [&](int owner) {
@@ -71,7 +71,7 @@ int Fabric::p2p_pairs() const {
 }
 
 bool Fabric::by_p2p(int writer, int reader) const {
-  return on_cards_ && writer != reader && census_.share_a_node(writer, reader) &&
+  return on_cards_ && writer != reader && peer_table_.share_a_node(writer, reader) &&
          link(writer, reader).transport == Transport::p2p;
 }
 
@@ -92,21 +92,22 @@ ccnuma::Placement Fabric::place(const Request& request) const {
 }
 
 std::size_t Fabric::test_area_bytes() const {
-  return PathProver::area_bytes(static_cast<int>(census_.node_of(rank_).size()));
+  return PathProver::area_bytes(static_cast<int>(peer_table_.node_of(rank_).size()));
 }
 
 /// The window is sized for every path that might work, so that it is exported only once, and so
 /// that the test runs on the very memory that the queues will use.
 void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
   const std::size_t bytes = test_area_bytes() + place(request).window_bytes(rank_, Transport::p2p);
-  auto prover = std::make_shared<PathProver>(bootstrap, census_, *request.kernels, request.stream,
-                                             request.settings.timeout_seconds, request.journal);
+  auto prover =
+      std::make_shared<PathProver>(bootstrap, peer_table_, *request.kernels, request.stream,
+                                   request.settings.timeout_seconds, request.journal);
 
   std::set<int> owners;
   for (int peer = 0; peer < ranks_; ++peer) {
     if (by_p2p(rank_, peer)) owners.insert(peer);
   }
-  SharedVram shared = share_vram_windows(bootstrap, request.census, owners,
+  SharedVram shared = share_vram_windows(bootstrap, request.peer_table, owners,
                                          p2p_writers(rank_) > 0 ? bytes : 0, request.stream);
   peer_windows_ = std::move(shared.windows);
   rule_out(shared.failures);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bootstrap/bootstrap.hpp"
-#include "comm/census.hpp"
+#include "comm/peer_table.hpp"
 #include "comm/sharing.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "exec/journal.hpp"
@@ -23,7 +23,7 @@ namespace riser {
 class Fabric {
  public:
   struct Request {
-    const Census& census;
+    const PeerTable& peer_table;
     std::span<const ccnuma::QueueSpec> queues;
     ccnuma::Geometry host_geometry;  ///< Of the queues of host ranks.
     const Settings& settings;
@@ -73,7 +73,7 @@ class Fabric {
   void set_credits(const ccnuma::Placement& placement, hip::Stream stream) const;
   void rule_out(const std::vector<std::vector<std::string>>& flaws);
 
-  const Census& census_;
+  const PeerTable& peer_table_;
   int rank_;
   int ranks_;
   bool on_cards_;

@@ -17,7 +17,7 @@ using network::Direction;
 using network::kQueuesEachWay;
 
 /// Pinned at the start, for queues that a peer uses first, or that first appear under capture.
-constexpr std::size_t kSpareCardMirrors = 16;
+constexpr std::size_t kSpareCardNetBuffers = 16;
 constexpr std::size_t kQueuesPerPeer = 2 * kQueuesEachWay;
 
 network::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
@@ -67,11 +67,11 @@ std::vector<tcp::Address> unpack(const std::string& bytes) {
 
 Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
     : rank_(bootstrap.rank()),
-      card_(request.census.on_cards() ? std::optional(hip::current_card()) : std::nullopt),
+      card_(request.peer_table.on_cards() ? std::optional(hip::current_card()) : std::nullopt),
       geometry_(request.geometry) {
   const std::vector<std::string> offers = bootstrap.gather_results([&] {
     for (int peer = 0; peer < bootstrap.size(); ++peer) {
-      if (!request.census.share_a_node(rank_, peer)) peers_.push_back(peer);
+      if (!request.peer_table.share_a_node(rank_, peer)) peers_.push_back(peer);
     }
     const std::size_t bytes = bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
@@ -82,7 +82,7 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
   bootstrap.all_succeed([&] {
     std::vector<std::vector<tcp::Address>> addresses(offers.size());
     std::ranges::transform(offers, addresses.begin(), unpack);
-    proxy_->start(std::move(addresses), [&] { bootstrap.watchdog().check_meeting(); });
+    proxy_->start(std::move(addresses), [&] { bootstrap.watchdog().check_barrier(); });
   });
 }
 
@@ -100,12 +100,12 @@ network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Reque
                         standing * network::Pool::stride(geometry_)),
       .needs_verbs = request.settings.transport == Transport::verbs,
       .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
-      .cpus = cpus_near(numa_node, request.census[rank_].cpus),
-      .crowded = request.census.crowded(rank_),
+      .cpus = cpus_near(numa_node, request.peer_table[rank_].cpus),
+      .crowded = request.peer_table.crowded(rank_),
       .allocate = [card = card_,
                    numa_node](std::size_t bytes) { return allocate_block(bytes, card, numa_node); },
-      .first_mirrors =
-          std::min(standing + (card_ ? kSpareCardMirrors : 0), peers_.size() * kQueuesPerPeer),
+      .first_net_buffers =
+          std::min(standing + (card_ ? kSpareCardNetBuffers : 0), peers_.size() * kQueuesPerPeer),
       .on_failure = [&watchdog](int peer, const Error& error) { watchdog.suspect(peer, error); },
       .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; }};
 }
@@ -133,10 +133,10 @@ std::uint64_t& Gateway::grant(const QueueId& queue) const {
 void Gateway::open(const QueueId& queue) {
   if (grant(queue) != 0) return;
   const bool writes = queue.writer == rank_;
-  const std::byte* mirror =
+  const std::byte* net_buffer =
       proxy_->open(writes ? queue.reader : queue.writer, writes ? Direction::out : Direction::in,
                    static_cast<std::size_t>(queue.traffic));
-  publish(grant(queue), reinterpret_cast<std::uintptr_t>(mirror));
+  publish(grant(queue), reinterpret_cast<std::uintptr_t>(net_buffer));
 }
 
 void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEnd>& ends) const {
@@ -158,9 +158,10 @@ void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEn
         .grant = reinterpret_cast<std::uint64_t*>(grants_.value().address() + grant_offset(queue))};
     end.channels.assign(geometry_.channels, unbound);
     for (std::uint32_t channel = 0; grant(queue) != 0 && channel < geometry_.channels; ++channel) {
-      const ccnuma::MirrorChannel mirror(ccnuma::granted_mirror(grant(queue)), geometry_, channel);
-      end.channels[channel].slots = mirror.slots;
-      end.channels[channel].credits = mirror.credit;
+      const ccnuma::NetBufferChannel net_buffer(ccnuma::granted_net_buffer(grant(queue)), geometry_,
+                                                channel);
+      end.channels[channel].slots = net_buffer.slots;
+      end.channels[channel].credits = net_buffer.credit;
       end.channels[channel].grant = nullptr;
     }
   }

@@ -13,11 +13,11 @@
 namespace riser {
 
 /// One rank's queues to the ranks of other nodes. Those of the rings and trees stand from the
-/// start. Any other takes a mirror from the pool when a call first needs it.
+/// start. Any other takes a network buffer from the pool when a call first needs it.
 class Gateway {
  public:
   struct Request {
-    const Census& census;
+    const PeerTable& peer_table;
     const Settings& settings;
     const Fabric& fabric;
     std::span<const QueueId> standing;
@@ -29,7 +29,7 @@ class Gateway {
 
   /// Appends every queue between this rank and another node, and this rank's end of it.
   void add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEnd>& ends) const;
-  /// Gives a queue its mirror, if it has none. It waits for no peer, and may be captured.
+  /// Gives a queue its network buffer, if it has none. It waits for no peer, and may be captured.
   void open(const QueueId& queue);
 
   [[nodiscard]] network::Proxy& proxy() const { return *proxy_; }
@@ -45,7 +45,7 @@ class Gateway {
   std::optional<int> card_;
   std::vector<int> peers_;
   ccnuma::Geometry geometry_;
-  std::optional<HostWindow> grants_;  ///< For each queue, its mirror's address or zero.
+  std::optional<HostWindow> grants_;  ///< For each queue, its network buffer's address or zero.
   std::unique_ptr<network::Proxy> proxy_;
 };
 

@@ -82,11 +82,12 @@ double PathProver::patience_seconds(double timeout_seconds) {
   return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds) : kPatienceSeconds;
 }
 
-PathProver::PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
-                       hip::Stream stream, double timeout_seconds, const Journal* journal)
+PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
+                       const KernelModule& kernels, hip::Stream stream, double timeout_seconds,
+                       const Journal* journal)
     : bootstrap_(bootstrap),
-      nodes_(census.nodes()),
-      node_(census.node_of(bootstrap.rank())),
+      nodes_(peer_table.nodes()),
+      node_(peer_table.node_of(bootstrap.rank())),
       kernels_(kernels),
       stream_(stream),
       patience_seconds_(patience_seconds(timeout_seconds)),

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bootstrap/bootstrap.hpp"
-#include "comm/census.hpp"
+#include "comm/peer_table.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "exec/journal.hpp"
 #include "transports/ccnuma/path_ends.hpp"
@@ -32,7 +32,7 @@ class PathProver {
 
   /// Fails on every rank unless host memory is coherent between every pair in a node. The kernels
   /// give up when `journal`, an address for the card, is stopped.
-  PathProver(Bootstrap& bootstrap, const Census& census, const KernelModule& kernels,
+  PathProver(Bootstrap& bootstrap, const PeerTable& peer_table, const KernelModule& kernels,
              hip::Stream stream, double timeout_seconds, const Journal* journal);
 
   struct Verdict {

@@ -27,13 +27,13 @@ Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const S
   }
   scope_.leave();
 } catch (const std::exception&) {
-  // For a rank that never had a seat, this is all that the others hear.
-  renounce(id, rank, origin.caller, current_error());
+  // For a rank that never had a status, this is all that the others hear.
+  cancel_join(id, rank, origin.caller, current_error());
 }
 
 void Rank::start(const Settings& settings) {
-  census_ = std::make_unique<Census>(*bootstrap_, card_, settings);
-  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *census_, settings,
+  peer_table_ = std::make_unique<PeerTable>(*bootstrap_, card_, settings);
+  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *peer_table_, settings,
                                              bootstrap_->watchdog().journal());
   bootstrap_->watchdog().start_running(
       {[this] { return dispatcher_->fault(); }, [this] { return dispatcher_->backlog(); }});

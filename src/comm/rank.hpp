@@ -33,7 +33,7 @@ class Rank {
   [[nodiscard]] Bootstrap& bootstrap() const { return *bootstrap_; }
   [[nodiscard]] std::optional<int> card() const { return card_; }
   [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
-  [[nodiscard]] const Census& census() const { return *census_; }
+  [[nodiscard]] const PeerTable& peer_table() const { return *peer_table_; }
   /// Counts from 1, for each purpose.
   [[nodiscard]] std::uint32_t next_child_number(const std::string& purpose) {
     return ++children_[purpose];
@@ -63,7 +63,7 @@ class Rank {
   std::uint32_t generation_;
   std::map<std::string, std::uint32_t> children_;
   std::unique_ptr<Bootstrap> bootstrap_;
-  std::unique_ptr<Census> census_;
+  std::unique_ptr<PeerTable> peer_table_;
   std::unique_ptr<Dispatcher> dispatcher_;
 };
 

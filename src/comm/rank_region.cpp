@@ -16,7 +16,7 @@ constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
 constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
 
 ccnuma::RegionLayout agree_on_layout(const Rank& self, const RegionOptions& options) {
-  if (const auto& nodes = self.census().nodes(); nodes.size() > 1) {
+  if (const auto& nodes = self.peer_table().nodes(); nodes.size() > 1) {
     fail(
         ErrorCode::invalid_usage,
         "a region needs all its ranks in one node, but the network lies between rank 0 and rank {}",
@@ -67,7 +67,8 @@ void RankRegion::connect_homes(hip::Stream stream) {
 
   const std::size_t own_bytes =
       in_vram.contains(rank_->rank()) ? layout_.home_bytes(rank_->rank()) : 0;
-  SharedVram shared = share_vram_windows(bootstrap, rank_->census(), in_vram, own_bytes, stream);
+  SharedVram shared =
+      share_vram_windows(bootstrap, rank_->peer_table(), in_vram, own_bytes, stream);
   for (const int owner : in_vram) {
     // The owner's own failure is the cause of the others'.
     for (int turn = 0; turn < rank_->size(); ++turn) {

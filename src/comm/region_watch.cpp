@@ -55,7 +55,7 @@ void RegionWatch::tick() {
   publish(control_of(rank_.rank()).clock, observe(watchdog_.journal().clock));
   // A process that has ended cannot say so itself.
   for (int peer = 0; peer < rank_.size(); ++peer) {
-    if (is_out(watchdog_.board().seat(peer))) set_status(peer, RegionFault::aborted);
+    if (is_out(watchdog_.table().status(peer))) set_status(peer, RegionFault::aborted);
   }
   warn_of_waits();
 }
@@ -116,11 +116,11 @@ Error RegionWatch::explain(int rank, const detail::RegionTables& region) const {
               formatted("a workgroup of rank {} timed out behind another on its card: {}", rank,
                         kOwnCardCauses)};
     default:
-      return reason_for_absence(watchdog_.board(), rank)
+      return reason_for_absence(watchdog_.table(), rank)
           .value_or(
               Error(ErrorCode::remote,
                     formatted("rank {} (process {}) has {} the region", rank,
-                              watchdog_.board().seat(rank).process.pid,
+                              watchdog_.table().status(rank).process.pid,
                               status.fault() == RegionFault::destroyed ? "destroyed" : "left")));
   }
 }

@@ -66,14 +66,14 @@ bool cards_are_virtual() {
   return runtime && runtime->has("riser_vgpu_register");
 }
 
-Hardware gather_hardware(Bootstrap& bootstrap, const Census& census, const Topology& topology,
-                         const Settings& settings) {
+Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
+                         const Topology& topology, const Settings& settings) {
   const auto describe_self = [&] {
-    if (!census.on_cards()) return describe_host_rank(Discovery::here());
+    if (!peer_table.on_cards()) return describe_host_rank(Discovery::here());
     std::vector<std::string> readers;
     for (const int reader : p2p_readers(topology, bootstrap.rank(), settings.transport))
-      readers.push_back(census[reader].pci_address);
-    return describe_card(Discovery::here(), census[bootstrap.rank()].pci_address,
+      readers.push_back(peer_table[reader].pci_address);
+    return describe_card(Discovery::here(), peer_table[bootstrap.rank()].pci_address,
                          hip::architecture(hip::current_card()), cards_are_virtual(), readers);
   };
   Hardware hardware;
@@ -102,15 +102,16 @@ Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p
   return texts.front().empty() ? Profile() : parse_profile(texts.front(), "rank 0's profile");
 }
 
-void dump_topology(const std::string& file, const Census& census, const Topology& topology) try {
+void dump_topology(const std::string& file, const PeerTable& peer_table,
+                   const Topology& topology) try {
   Machine machine = Discovery::here().outline();
-  const std::vector<int> cards = census.on_cards() ? census.node_of(0) : std::vector<int>();
+  const std::vector<int> cards = peer_table.on_cards() ? peer_table.node_of(0) : std::vector<int>();
   std::vector<std::string> addresses;
   for (const int writer : cards) {
-    addresses.push_back(census[writer].pci_address);
+    addresses.push_back(peer_table[writer].pci_address);
     for (const int reader : cards) {
       if (reader != writer)
-        machine.seen_obstacles[addresses.back()][census[reader].pci_address] =
+        machine.seen_obstacles[addresses.back()][peer_table[reader].pci_address] =
             topology.p2p_obstacles[writer][reader];
     }
   }

@@ -6,7 +6,7 @@
 
 #include "bootstrap/bootstrap.hpp"
 #include "collectives/algorithm.hpp"
-#include "comm/census.hpp"
+#include "comm/peer_table.hpp"
 #include "topology/profile.hpp"
 #include "topology/topology.hpp"
 
@@ -24,14 +24,14 @@ std::vector<int> p2p_readers(const Topology& topology, int writer, std::optional
 bool cards_are_virtual();
 
 /// Collective. What a tuning profile must have been measured on, by rank.
-Hardware gather_hardware(Bootstrap& bootstrap, const Census& census, const Topology& topology,
-                         const Settings& settings);
+Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
+                         const Topology& topology, const Settings& settings);
 
 /// Collective. Every rank gets the choices in rank 0's profile, which are none if it has none, or
 /// if that was measured with more than `p2p_pairs`.
 Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p_pairs);
 
 /// For NCCL_TOPO_DUMP_FILE, on rank 0. A failure is only a warning.
-void dump_topology(const std::string& file, const Census& census, const Topology& topology);
+void dump_topology(const std::string& file, const PeerTable& peer_table, const Topology& topology);
 
 }  // namespace riser

@@ -30,7 +30,7 @@ SharedHeaps share_heaps(Bootstrap& bootstrap, const std::set<int>& owners) {
   return heaps;
 }
 
-SharedVram share_vram_windows(Bootstrap& bootstrap, const Census& census,
+SharedVram share_vram_windows(Bootstrap& bootstrap, const PeerTable& peer_table,
                               const std::set<int>& owners, std::size_t own_bytes,
                               hip::Stream stream) {
   SharedVram shared;
@@ -40,7 +40,7 @@ SharedVram share_vram_windows(Bootstrap& bootstrap, const Census& census,
     if (own_bytes == 0) return std::string();
     try {
       const PeerWindow& own = shared.windows[rank] = PeerWindow::create(own_bytes, stream);
-      return own.ticket(census.spans_processes());
+      return own.ticket(peer_table.spans_processes());
     } catch (const Error& error) {
       failures[rank] = error.what();
       return PeerWindow::refusal(error.what());
@@ -50,7 +50,7 @@ SharedVram share_vram_windows(Bootstrap& bootstrap, const Census& census,
     for (const int owner : owners) {
       try {
         if (owner != rank)
-          shared.windows[owner] = PeerWindow::open(tickets[owner], census[owner].pci_address);
+          shared.windows[owner] = PeerWindow::open(tickets[owner], peer_table[owner].pci_address);
       } catch (const Error& error) {
         failures[owner] = error.what();
       }

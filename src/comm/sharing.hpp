@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/census.hpp"
+#include "comm/peer_table.hpp"
 #include "transports/host/heap.hpp"
 #include "transports/host/heap_view.hpp"
 #include "transports/host/host_window.hpp"
@@ -35,7 +35,7 @@ struct SharedVram {
 };
 
 /// This rank offers `own_bytes` of VRAM, unless that is zero, and maps that of the other `owners`.
-SharedVram share_vram_windows(Bootstrap& bootstrap, const Census& census,
+SharedVram share_vram_windows(Bootstrap& bootstrap, const PeerTable& peer_table,
                               const std::set<int>& owners, std::size_t own_bytes,
                               hip::Stream stream);
 

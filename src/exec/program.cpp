@@ -12,7 +12,7 @@
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
 #include "plan/shape.hpp"
-#include "transports/ccnuma/mirror_format.hpp"
+#include "transports/ccnuma/net_buffer_format.hpp"
 
 namespace riser {
 namespace {

@@ -1,4 +1,4 @@
 riser_component(watch
-  SOURCES board.cpp deadlock.cpp diagnosis.cpp envoy.cpp last_words.cpp lifeline.cpp mailbox.cpp
-          mirror.cpp progress.cpp report.cpp roster.cpp search.cpp stalls.cpp watchdog.cpp
+  SOURCES status_table.cpp deadlock.cpp diagnosis.cpp ras_network.cpp exit_hook.cpp liveness.cpp message_socket.cpp
+          status_sync.cpp progress.cpp report.cpp rank_directory.cpp reconnect.cpp stalls.cpp watchdog.cpp
   USES riser_exec riser_transport_tcp)

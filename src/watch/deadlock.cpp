@@ -8,11 +8,11 @@
 namespace riser {
 namespace {
 
-constexpr Blockage kNone{};
-constexpr Blockage kOnlyOpenCalls{Blockage::kEndless, {}};
+constexpr WaitDistance kNone{};
+constexpr WaitDistance kOnlyOpenCalls{WaitDistance::kEndless, {}};
 
-/// With more streams than a blockage holds, nothing is proved.
-Blockage nearer(Blockage one, const Blockage& other) {
+/// With more streams than a wait distance holds, nothing is proved.
+WaitDistance nearer(WaitDistance one, const WaitDistance& other) {
   one.distance = std::min(one.distance, other.distance);
   for (const std::uint32_t stream : other.streams) {
     if (stream == 0 || std::ranges::count(one.streams, stream) != 0) continue;
@@ -26,7 +26,7 @@ Blockage nearer(Blockage one, const Blockage& other) {
 /// What holds up the streams of this process.
 class Streams {
  public:
-  void post(const DeadlockProver* rank, Backlog::Stream stream, const Blockage& survey) {
+  void post(const DeadlockProver* rank, Backlog::Stream stream, const WaitDistance& survey) {
     const std::scoped_lock lock(mutex_);
     open_[rank] = {stream, survey};
   }
@@ -36,21 +36,21 @@ class Streams {
     open_.erase(rank);
   }
 
-  Blockage behind(Backlog::Stream stream) {
+  WaitDistance behind(Backlog::Stream stream) {
     const std::scoped_lock lock(mutex_);
-    std::optional<Blockage> ahead;
+    std::optional<WaitDistance> ahead;
     for (const auto& [rank, calls] : open_) {
       if (calls.stream == stream) ahead = nearer(ahead.value_or(kOnlyOpenCalls), calls.survey);
     }
     if (!ahead) return kNone;
-    ahead->distance += ahead->distance != Blockage::kEndless ? 1 : 0;
-    return nearer(*ahead, {Blockage::kEndless, {name_of(stream)}});
+    ahead->distance += ahead->distance != WaitDistance::kEndless ? 1 : 0;
+    return nearer(*ahead, {WaitDistance::kEndless, {name_of(stream)}});
   }
 
  private:
   struct OpenCalls {
     Backlog::Stream stream;
-    Blockage survey;
+    WaitDistance survey;
   };
 
   /// Differs between the streams of a job, and is never zero.
@@ -67,25 +67,25 @@ class Streams {
 }  // namespace
 
 /// A call need not wait for every rank that has yet to start it, so any one of them may end it.
-Blockage survey_blockages(const Board& board, int rank) {
-  Blockage survey = kOnlyOpenCalls;
-  std::vector<bool> is_reached(board.size());
+WaitDistance survey_wait_distances(const StatusTable& table, int rank) {
+  WaitDistance survey = kOnlyOpenCalls;
+  std::vector<bool> is_reached(table.size());
   is_reached[rank] = true;
   for (std::vector<int> reached{rank}; !reached.empty();) {
     const int waiter = reached.back();
     reached.pop_back();
-    const Seat& seat = board.seat(waiter);
-    const Blockage blockage = seat.blockage.load();
-    survey = nearer(survey, blockage);
-    if (survey.distance == 0 || is_frozen(seat) || is_out(seat)) return kNone;
+    const RankStatus& status = table.status(waiter);
+    const WaitDistance wait_distance = status.wait_distance.load();
+    survey = nearer(survey, wait_distance);
+    if (survey.distance == 0 || is_frozen(status) || is_out(status)) return kNone;
 
-    const std::vector<Engagement> open = open_engagements(board, waiter);
-    if (open.empty() && blockage.streams.front() == 0) return kNone;
-    for (const Engagement& call : open) {
-      // A rank may come to a meeting while its calls run.
-      const auto late = call.sequence ? awaited(board, call) : std::vector<Engagement>();
+    const std::vector<OpId> open = open_ops(table, waiter);
+    if (open.empty() && wait_distance.streams.front() == 0) return kNone;
+    for (const OpId& call : open) {
+      // A rank may come to a barrier while its calls run.
+      const auto late = call.sequence ? awaited(table, call) : std::vector<OpId>();
       if (late.empty()) return kNone;
-      for (const Engagement& wanted : late) {
+      for (const OpId& wanted : late) {
         if (!is_reached[wanted.rank]) reached.push_back(wanted.rank);
         is_reached[wanted.rank] = true;
       }
@@ -94,13 +94,13 @@ Blockage survey_blockages(const Board& board, int rank) {
   return survey;
 }
 
-bool proves_deadlock(const Blockage& survey) {
+bool proves_deadlock(const WaitDistance& survey) {
   return survey.distance > survey.streams.size() - std::ranges::count(survey.streams, 0);
 }
 
 bool DeadlockProver::update(const Backlog& backlog, bool is_stalled) {
-  const bool has_open_calls = !open_engagements(board_, rank_).empty();
-  Blockage own = kNone;
+  const bool has_open_calls = !open_ops(table_, rank_).empty();
+  WaitDistance own = kNone;
   if (backlog.is_in_order && is_stalled == has_open_calls) {
     if (backlog.has_unstarted && backlog.stream) {
       own = process_wide<Streams>().behind(*backlog.stream);
@@ -108,9 +108,9 @@ bool DeadlockProver::update(const Backlog& backlog, bool is_stalled) {
       own = kOnlyOpenCalls;
     }
   }
-  board_.seat(rank_).blockage.store(own);
+  table_.status(rank_).wait_distance.store(own);
 
-  const Blockage survey = is_stalled ? survey_blockages(board_, rank_) : kNone;
+  const WaitDistance survey = is_stalled ? survey_wait_distances(table_, rank_) : kNone;
   if (has_open_calls && backlog.stream) {
     is_listed_ = true;
     process_wide<Streams>().post(this, *backlog.stream, survey);

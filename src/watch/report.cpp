@@ -1,49 +1,50 @@
 #include "watch/report.hpp"
 
 #include "watch/diagnosis.hpp"
-#include "watch/lifeline.hpp"
+#include "watch/liveness.hpp"
 
 namespace riser {
 namespace {
 
 /// News of other nodes comes only while a rank of this one is there to hear it.
-bool hears_other_nodes(const Board& board) {
-  for (int rank = 0; rank < board.size(); ++rank) {
-    const Seat& seat = board.seat(rank);
-    if (seat.remote == 0 && seat.standing.load().attends() && !is_frozen(seat)) return true;
+bool hears_other_nodes(const StatusTable& table) {
+  for (int rank = 0; rank < table.size(); ++rank) {
+    const RankStatus& status = table.status(rank);
+    if (status.remote == 0 && status.state.load().attends() && !is_frozen(status)) return true;
   }
   return false;
 }
 
-const char* state_of(const Seat& seat, bool heard) {
-  if (died_unexplained(seat)) return "gone";
-  if (is_frozen(seat)) return seat.remote == 0 || heard ? "frozen" : "unknown";
-  const Standing standing = seat.standing;
-  if (standing.attends() && seat.failure.read()) return "failed";
+const char* state_of(const RankStatus& status, bool heard) {
+  if (died_unexplained(status)) return "gone";
+  if (is_frozen(status)) return status.remote == 0 || heard ? "frozen" : "unknown";
+  const RankState state = status.state;
+  if (state.attends() && status.failure.read()) return "failed";
   constexpr std::array kNames{"absent", "joining", "running", "left",       "exited",
                               "killed", "gone",    "gone",    "unreachable"};
-  return kNames[std::min(static_cast<std::size_t>(standing.presence), kNames.size() - 1)];
+  return kNames[std::min(static_cast<std::size_t>(state.presence), kNames.size() - 1)];
 }
 
-std::vector<RankReport::Recent> recent_calls(const Board& board, int rank, std::uint32_t count) {
+std::vector<RankReport::Recent> recent_calls(const StatusTable& table, int rank,
+                                             std::uint32_t count) {
   std::vector<RankReport::Recent> calls;
-  for (const Engagement& latest : latest_engagements(board, rank)) {
+  for (const OpId& latest : latest_ops(table, rank)) {
     for (std::uint32_t back = std::min(count, SequenceLog::kRecent); back-- > 0;) {
-      const Engagement call{rank, latest.sequence, latest.number - back};
-      if (signature(board, call))
-        calls.push_back({describe(board, call), is_finished(board, call)});
+      const OpId call{rank, latest.sequence, latest.number - back};
+      if (signature(table, call))
+        calls.push_back({describe(table, call), is_finished(table, call)});
     }
   }
   return calls;
 }
 
-std::vector<RankReport::Wait> waits_of(const Board& board, int rank) {
+std::vector<RankReport::Wait> waits_of(const StatusTable& table, int rank) {
   std::vector<RankReport::Wait> waits;
-  if (is_out(board.seat(rank))) return waits;
-  for (const Engagement& open : open_engagements(board, rank)) {
+  if (is_out(table.status(rank))) return waits;
+  for (const OpId& open : open_ops(table, rank)) {
     std::vector<int> ranks;
-    for (const Engagement& late : awaited(board, open)) ranks.push_back(late.rank);
-    if (!ranks.empty()) waits.push_back({describe(board, open), ranks, blame(board, open)});
+    for (const OpId& late : awaited(table, open)) ranks.push_back(late.rank);
+    if (!ranks.empty()) waits.push_back({describe(table, open), ranks, blame(table, open)});
   }
   return waits;
 }
@@ -54,16 +55,16 @@ std::optional<std::string> text_of(const std::optional<Error>& error) {
 
 }  // namespace
 
-JobReport report_on(const Board& board, std::uint32_t calls) {
-  JobReport job{{}, text_of(board.refusal().read()), {}};
-  const bool heard = hears_other_nodes(board);
-  for (int rank = 0; rank < board.size(); ++rank) {
-    const Seat& seat = board.seat(rank);
-    if (job.name.empty()) job.name = seat.name.get();
-    job.ranks.push_back({rank, seat.process.pid, seat.device.get(),
-                         seat.remote != 0 ? std::optional(seat.address.get()) : std::nullopt,
-                         state_of(seat, heard), text_of(reason_for_absence(board, rank)),
-                         recent_calls(board, rank, calls), waits_of(board, rank)});
+JobReport report_on(const StatusTable& table, std::uint32_t calls) {
+  JobReport job{{}, text_of(table.refusal().read()), {}};
+  const bool heard = hears_other_nodes(table);
+  for (int rank = 0; rank < table.size(); ++rank) {
+    const RankStatus& status = table.status(rank);
+    if (job.name.empty()) job.name = status.name.get();
+    job.ranks.push_back({rank, status.process.pid, status.device.get(),
+                         status.remote != 0 ? std::optional(status.address.get()) : std::nullopt,
+                         state_of(status, heard), text_of(reason_for_absence(table, rank)),
+                         recent_calls(table, rank, calls), waits_of(table, rank)});
   }
   return job;
 }

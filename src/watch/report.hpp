@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "watch/board.hpp"
+#include "watch/status_table.hpp"
 
 namespace riser {
 
@@ -39,6 +39,6 @@ struct JobReport {
 };
 
 /// Lists up to `calls` of each rank's collectives, and as many sends and receives with each peer.
-JobReport report_on(const Board& board, std::uint32_t calls);
+JobReport report_on(const StatusTable& table, std::uint32_t calls);
 
 }  // namespace riser

@@ -24,18 +24,18 @@ double first_warning_seconds(double timeout_seconds) {
 
 double next_warning_seconds(double waited_seconds) { return 4 * waited_seconds; }
 
-Stalls::Stalls(const Board& board, int rank, double timeout_seconds,
+Stalls::Stalls(const StatusTable& table, int rank, double timeout_seconds,
                std::function<void(const std::string&)> warn)
-    : board_(board),
+    : table_(table),
       rank_(rank),
       first_warning_seconds_(first_warning_seconds(timeout_seconds)),
       warn_(std::move(warn)),
-      prover_(board, rank) {}
+      prover_(table, rank) {}
 
 std::optional<Error> Stalls::review(double now, const Backlog& backlog) {
   std::vector<Stall> stalls;
-  for (const Engagement& open : open_engagements(board_, rank_)) {
-    const auto known = std::ranges::find(stalls_, open, &Stall::engagement);
+  for (const OpId& open : open_ops(table_, rank_)) {
+    const auto known = std::ranges::find(stalls_, open, &Stall::op);
     stalls.push_back(known != stalls_.end() ? *known : Stall{open, now, first_warning_seconds_});
     warn_if_due(stalls.back(), now);
   }
@@ -45,18 +45,18 @@ std::optional<Error> Stalls::review(double now, const Backlog& backlog) {
       stalls_.empty() ? 0 : now - std::ranges::max(stalls_, {}, &Stall::start).start;
   if (!prover_.update(backlog, stalled >= kStalledSeconds)) last_unproved_ = now;
   if (stalled < kDeadlockSeconds || now - last_unproved_ < kProofSeconds) return std::nullopt;
-  return deadlock_error(board_, stalls_.front().engagement);
+  return deadlock_error(table_, stalls_.front().op);
 }
 
 /// A call that all ranks have started may only be long, and the timeout is for its pauses.
 void Stalls::warn_if_due(Stall& stall, double now) const {
   const double waited = now - stall.start;
   if (waited < stall.warning_seconds ||
-      (waited < kFirstWarningSeconds && awaited(board_, stall.engagement).empty()))
+      (waited < kFirstWarningSeconds && awaited(table_, stall.op).empty()))
     return;
   stall.warning_seconds = next_warning_seconds(waited);
   warn_(formatted("rank {} is still waiting after {:.1f} s in {}: {}", rank_, waited,
-                  describe(board_, stall.engagement), blame(board_, stall.engagement)));
+                  describe(table_, stall.op), blame(table_, stall.op)));
 }
 
 }  // namespace riser

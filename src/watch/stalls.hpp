@@ -17,7 +17,7 @@ double next_warning_seconds(double waited_seconds);
 /// Times one rank's open calls, warns of those that last, and finds those that can never end.
 class Stalls {
  public:
-  Stalls(const Board& board, int rank, double timeout_seconds,
+  Stalls(const StatusTable& table, int rank, double timeout_seconds,
          std::function<void(const std::string&)> warn);
 
   /// `now` is the rank's running time. Returns an error for a deadlock.
@@ -27,14 +27,14 @@ class Stalls {
 
  private:
   struct Stall {
-    Engagement engagement;
+    OpId op;
     double start;
     double warning_seconds;
   };
 
   void warn_if_due(Stall& stall, double now) const;
 
-  const Board& board_;
+  const StatusTable& table_;
   int rank_;
   double first_warning_seconds_;
   std::function<void(const std::string&)> warn_;

@@ -6,15 +6,16 @@
 #include "base/shared_words.hpp"
 #include "base/threads.hpp"
 #include "exec/call.hpp"
-#include "watch/envoy.hpp"
-#include "watch/last_words.hpp"
+#include "watch/exit_hook.hpp"
+#include "watch/ras_network.hpp"
 
 namespace riser {
 namespace {
 
 constexpr std::chrono::duration<double> kTick(0.05);
 constexpr double kQuietSeconds = 0.2;
-/// How long the board has to explain a broken connection, and how long if a caller is waiting.
+/// How long the status table has to explain a broken connection, and how long if a caller is
+/// waiting.
 constexpr double kSuspicionSeconds = 1;
 constexpr std::chrono::duration<double> kExplanationWait(0.6);
 /// A caller may end its process as soon as it has an error, or has left.
@@ -29,16 +30,16 @@ void set_stopped(std::uint64_t& word) {
   std::atomic_ref(word).compare_exchange_strong(running, Watchdog::kStopped);
 }
 
-bool has_unexplained_death(const Board& board) {
-  for (int rank = 0; rank < board.size(); ++rank) {
-    if (died_unexplained(board.seat(rank))) return true;
+bool has_unexplained_death(const StatusTable& table) {
+  for (int rank = 0; rank < table.size(); ++rank) {
+    if (died_unexplained(table.status(rank))) return true;
   }
   return false;
 }
 
-bool has_vanished_rank(const Board& board) {
-  for (int rank = 0; rank < board.size(); ++rank) {
-    if (board.seat(rank).standing.load().presence == Presence::vanished) return true;
+bool has_vanished_rank(const StatusTable& table) {
+  for (int rank = 0; rank < table.size(); ++rank) {
+    if (table.status(rank).state.load().presence == Presence::vanished) return true;
   }
   return false;
 }
@@ -48,22 +49,22 @@ Error copy_of(const Error& error) { return {error.code(), error.what()}; }
 
 }  // namespace
 
-Watchdog::Watchdog(SharedBoard board, Options options)
-    : board_(std::move(board)),
+Watchdog::Watchdog(SharedStatusTable table, Options options)
+    : table_(std::move(table)),
       options_(std::move(options)),
-      journal_(board_->journal(rank())),
-      stalls_(*board_, rank(), options_.timeout_seconds,
+      journal_(table_->journal(rank())),
+      stalls_(*table_, rank(), options_.timeout_seconds,
               [this](const std::string& text) { warn(text); }) {
-  board_.allocate_journal(rank());
-  seat().process = this_process();
-  seat().name.set(options_.name);
-  seat().device.set(options_.device);
-  seat().heartbeat = board_time();
-  seat().meetings_started = 1;
+  table_.allocate_journal(rank());
+  status().process = this_process();
+  status().name.set(options_.name);
+  status().device.set(options_.device);
+  status().heartbeat = node_time();
+  status().barriers_started = 1;
   thread_ = start_thread("riser-watchdog", [this] { watch(); });
   {
     std::unique_lock lock(mutex_);
-    wakeup_.wait(lock, [&] { return seat().standing.load().presence != Presence::vacant; });
+    wakeup_.wait(lock, [&] { return status().state.load().presence != Presence::vacant; });
   }
   on_abort_.emplace(options_.aborted, [this] { abort(); });
 }
@@ -75,23 +76,23 @@ Watchdog::~Watchdog() {
   forget_at_exit(*this);
 }
 
-void Watchdog::employ(std::unique_ptr<Envoy> envoy) {
+void Watchdog::employ(std::unique_ptr<RasNetwork> ras_network) {
   depart_at_exit(*this);
   const std::scoped_lock lock(mutex_);
-  envoy_ = std::move(envoy);
+  ras_network_ = std::move(ras_network);
   wakeup_.notify_all();
 }
 
 void Watchdog::announce_child() {
-  ++seat().child_changes;
+  ++status().child_changes;
   const std::scoped_lock lock(mutex_);
-  if (envoy_) envoy_->wake();
+  if (ras_network_) ras_network_->wake();
 }
 
 void Watchdog::start_running(Executor executor) {
   const std::scoped_lock lock(mutex_);
   executor_ = std::move(executor);
-  if (!leaving_) seat().standing = {Presence::running, 0};
+  if (!leaving_) status().state = {Presence::running, 0};
 }
 
 std::optional<Error> Watchdog::failure() {
@@ -102,13 +103,13 @@ std::optional<Error> Watchdog::failure() {
     const Error stopped(ErrorCode::remote, formatted("rank {} was stopped", rank()));
     settle({stopped, stopped});
   }
-  wakeup_.wait_for(lock, kTellingWait, [&] { return !envoy_ || failure_told_ || leaving_; });
+  wakeup_.wait_for(lock, kTellingWait, [&] { return !ras_network_ || failure_told_ || leaving_; });
   return copy_of(*failure_);
 }
 
 void Watchdog::suspect(int peer, const Error& error) {
   const std::scoped_lock lock(suspicion_mutex_);
-  if (!suspicion_) suspicion_.emplace(peer, copy_of(error), board_time());
+  if (!suspicion_) suspicion_.emplace(peer, copy_of(error), node_time());
 }
 
 Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
@@ -140,7 +141,7 @@ void Watchdog::fail(const Error& error) {
 
 Diagnosis Watchdog::blame_self(const Error& error) const {
   // Ranks that cannot start share one cause. To one that runs, another's trouble is remote.
-  const bool joining = seat().standing.load().presence == Presence::joining;
+  const bool joining = status().state.load().presence == Presence::joining;
   return {error,
           {joining ? error.code() : ErrorCode::remote,
            error.code() == ErrorCode::remote ? error.what()
@@ -150,10 +151,11 @@ Diagnosis Watchdog::blame_self(const Error& error) const {
 void Watchdog::abort() {
   const std::scoped_lock lock(mutex_);
   if (failure_) return;
-  for (const Engagement& open : open_engagements(board(), rank()))
-    log(LogLevel::info, "rank {} is aborted in {}", rank(), describe(board(), open));
-  seat().failure.post({ErrorCode::remote, formatted("rank {} (process {}) aborted the communicator",
-                                                    rank(), seat().process.pid)});
+  for (const OpId& open : open_ops(table(), rank()))
+    log(LogLevel::info, "rank {} is aborted in {}", rank(), describe(table(), open));
+  status().failure.post(
+      {ErrorCode::remote,
+       formatted("rank {} (process {}) aborted the communicator", rank(), status().process.pid)});
   stop_calls(aborted_error(rank()));
 }
 
@@ -185,12 +187,12 @@ void Watchdog::leave() noexcept {
   await_farewell(kLeavingSeconds);
   // A program may exit without destroying its communicator, and should leave no thread behind.
   std::unique_lock lock(mutex_);
-  std::thread ending = envoy_ ? std::thread() : std::move(thread_);
+  std::thread ending = ras_network_ ? std::thread() : std::move(thread_);
   lock.unlock();
   if (ending.joinable()) ending.join();
 }
 
-void Watchdog::depart(Standing standing) noexcept {
+void Watchdog::depart(RankState state) noexcept {
   const std::scoped_lock lock(mutex_);
   if (std::exchange(leaving_, true)) return;
   try {
@@ -200,68 +202,68 @@ void Watchdog::depart(Standing standing) noexcept {
     set_stopped(journal_.stop);
   }
   executor_ = {};
-  seat().heartbeat = board_time();
-  seat().standing = standing;
-  if (!envoy_) coroners_.clear();
+  status().heartbeat = node_time();
+  status().state = state;
+  if (!ras_network_) exit_readers_.clear();
   wakeup_.notify_all();
 }
 
 void Watchdog::await_farewell(double seconds) noexcept {
   std::unique_lock lock(mutex_);
-  wakeup_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return !envoy_; });
+  wakeup_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return !ras_network_; });
 }
 
-void Watchdog::begin_meeting() {
+void Watchdog::begin_barrier() {
   if (const auto error = failure()) throw Error(*error);
-  seat().meetings_started = seat().meetings_finished + 1;
+  status().barriers_started = status().barriers_finished + 1;
 }
 
-void Watchdog::check_meeting() {
-  if (!meeting_timeout_) meeting_timeout_.emplace(options_.timeout_seconds);
-  if (meeting_timeout_->passed()) {
+void Watchdog::check_barrier() {
+  if (!barrier_timeout_) barrier_timeout_.emplace(options_.timeout_seconds);
+  if (barrier_timeout_->passed()) {
     const std::scoped_lock lock(mutex_);
-    const Engagement meeting{rank(), std::nullopt, seat().meetings_started};
-    settle(diagnose().value_or(time_out(meeting)));
+    const OpId barrier{rank(), std::nullopt, status().barriers_started};
+    settle(diagnose().value_or(time_out(barrier)));
   }
   if (const auto error = failure()) throw Error(*error);
 }
 
-void Watchdog::end_meeting() {
-  meeting_timeout_.reset();
-  if (seat().meetings_finished == 0) {
-    // All are seated now, and none can finish initialising before this is done.
+void Watchdog::end_barrier() {
+  barrier_timeout_.reset();
+  if (status().barriers_finished == 0) {
+    // All are attached now, and none can finish initialising before this is done.
     const std::scoped_lock lock(mutex_);
-    for (int peer = 0; peer < board().size(); ++peer) {
-      if (board().seat(peer).remote == 0) coroner_of(peer);
+    for (int peer = 0; peer < table().size(); ++peer) {
+      if (table().status(peer).remote == 0) exit_reader_of(peer);
     }
   }
-  seat().meetings_finished = seat().meetings_started.load();
+  status().barriers_finished = status().barriers_started.load();
 }
 
 void Watchdog::watch() {
-  const Lifeline lifeline(seat());
+  const LivenessFutex liveness_futex(status());
   std::unique_lock lock(mutex_);
-  seat().standing = {Presence::joining, 0};
+  status().state = {Presence::joining, 0};
   wakeup_.notify_all();
   while (!leaving_) {
     bool rested = false;
     try {
       tick();
-      rested = serve_envoy(lock);
+      rested = serve_ras_network(lock);
     } catch (const std::exception&) {
       if (!lock) lock.lock();  // The next tick finds the same.
     }
     if (!rested) wakeup_.wait_for(lock, kTick);
   }
-  if (envoy_) dismiss_envoy(lock);
+  if (ras_network_) dismiss_ras_network(lock);
 }
 
-bool Watchdog::serve_envoy(std::unique_lock<std::mutex>& lock) {
-  if (!envoy_) return false;
-  Envoy& envoy = *envoy_;
+bool Watchdog::serve_ras_network(std::unique_lock<std::mutex>& lock) {
+  if (!ras_network_) return false;
+  RasNetwork& ras_network = *ras_network_;
   const bool urgent = failure_ && !failure_told_;
   lock.unlock();
-  envoy.serve(urgent ? 0 : kTick.count());
+  ras_network.serve(urgent ? 0 : kTick.count());
   lock.lock();
   if (urgent) {
     failure_told_ = true;
@@ -270,33 +272,33 @@ bool Watchdog::serve_envoy(std::unique_lock<std::mutex>& lock) {
   return true;
 }
 
-void Watchdog::dismiss_envoy(std::unique_lock<std::mutex>& lock) {
+void Watchdog::dismiss_ras_network(std::unique_lock<std::mutex>& lock) {
   try {
     // This may be the last rank that can tell other nodes how a neighbour has just ended.
     for (const Deadline deadline(kSuspicionSeconds);
-         has_unexplained_death(board()) && !deadline.passed();
+         has_unexplained_death(table()) && !deadline.passed();
          wakeup_.wait_for(lock, std::chrono::milliseconds(5))) {
       record_deaths();
     }
   } catch (const std::exception&) {
-    coroners_.clear();  // They then take it for killed.
+    exit_readers_.clear();  // They then take it for killed.
   }
-  coroners_.clear();
-  Envoy& envoy = *envoy_;
+  exit_readers_.clear();
+  RasNetwork& ras_network = *ras_network_;
   lock.unlock();
-  envoy.take_leave();
+  ras_network.take_leave();
   lock.lock();
-  envoy_.reset();
+  ras_network_.reset();
   wakeup_.notify_all();
 }
 
 void Watchdog::tick() {
   const double now = running_time_.seconds();
   publish(journal_.clock, to_ticks(now, device::detail::kRankTicksPerSecond));
-  seat().heartbeat = board_time();
+  status().heartbeat = node_time();
   record_deaths();  // Even after a failure, for the survivors that shrink.
   if (failure_) return;
-  if (!vanishing_ && has_vanished_rank(board())) vanishing_.emplace(kLastMessagesSeconds);
+  if (!vanishing_ && has_vanished_rank(table())) vanishing_.emplace(kLastMessagesSeconds);
   if (vanishing_ && !vanishing_->passed()) return;
   if (const auto diagnosis = diagnose()) return settle(*diagnosis);
   if (const auto doubt = suspicion(); doubt && seconds_since(doubt->time) > kSuspicionSeconds)
@@ -307,32 +309,33 @@ void Watchdog::tick() {
   for (const auto& subscriber : subscribers_) subscriber();
 }
 
-Coroner& Watchdog::coroner_of(int peer) {
-  return coroners_.try_emplace(peer, board().seat(peer).process, seat().process).first->second;
+ExitStatusReader& Watchdog::exit_reader_of(int peer) {
+  return exit_readers_.try_emplace(peer, table().status(peer).process, status().process)
+      .first->second;
 }
 
 void Watchdog::record_deaths() {
-  for (int peer = 0; peer < board().size(); ++peer) {
-    Seat& other = board().seat(peer);
-    Standing alive = other.standing;
+  for (int peer = 0; peer < table().size(); ++peer) {
+    RankStatus& other = table().status(peer);
+    RankState alive = other.state;
     if (!alive.attends() || other.remote != 0) continue;
-    std::optional<Standing> verdict;
+    std::optional<RankState> verdict;
     if (died_unexplained(other)) {
-      verdict = coroner_of(peer).verdict();
+      verdict = exit_reader_of(peer).verdict();
     } else if (seconds_since(other.heartbeat) > kQuietSeconds) {
-      verdict = coroner_of(peer).early_verdict();
+      verdict = exit_reader_of(peer).early_verdict();
     }
-    if (verdict) other.standing.compare_exchange_strong(alive, *verdict);
+    if (verdict) other.state.compare_exchange_strong(alive, *verdict);
   }
 }
 
 /// Causes win over what may be their effects, and are looked for after them.
 std::optional<Diagnosis> Watchdog::diagnose() const {
   const std::optional<Finding> fault = executor_.fault ? executor_.fault() : std::nullopt;
-  std::optional<Diagnosis> desertion = find_desertion(board(), rank());
-  if (has_unexplained_death(board())) desertion.reset();
+  std::optional<Diagnosis> absence = find_absence(table(), rank());
+  if (has_unexplained_death(table())) absence.reset();
 
-  if (const auto refusal = board().refusal().read()) return Diagnosis{*refusal, *refusal};
+  if (const auto refusal = table().refusal().read()) return Diagnosis{*refusal, *refusal};
   if (fault && fault->kind == FaultKind::overlap) return blame_self(overlap_error(rank()));
   if (fault && fault->kind == FaultKind::stalled_copy) {
     return blame_self(
@@ -340,12 +343,12 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
                                    "RISER_COPY_ENGINE_FROM=never does without them",
                                    describe(fault->mine, fault->sequence))});
   }
-  if (auto diagnosis = find_mismatch(board(), rank())) return diagnosis;
+  if (auto diagnosis = find_mismatch(table(), rank())) return diagnosis;
   if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
-  if (auto diagnosis = find_dispute(board(), rank())) return diagnosis;
-  if (auto diagnosis = find_killing(board())) return diagnosis;
-  if (!fault || fault->kind != FaultKind::timeout) return desertion;
-  for (const Engagement& open : open_engagements(board(), rank())) {
+  if (auto diagnosis = find_dispute(table(), rank())) return diagnosis;
+  if (auto diagnosis = find_killing(table())) return diagnosis;
+  if (!fault || fault->kind != FaultKind::timeout) return absence;
+  for (const OpId& open : open_ops(table(), rank())) {
     if (open.sequence == fault->sequence) return time_out(open);
   }
   const Error error = timeout_error(rank(), *fault, options_.timeout_seconds);
@@ -363,24 +366,24 @@ std::optional<Watchdog::Suspicion> Watchdog::suspicion() {
 
 Diagnosis Watchdog::conclude(const Suspicion& suspicion) const {
   const Error& error = suspicion.error;
-  if (suspicion.peer < 0 || suspicion.peer >= board().size()) return blame_self(error);
-  if (const auto reason = reason_for_absence(board(), suspicion.peer))
+  if (suspicion.peer < 0 || suspicion.peer >= table().size()) return blame_self(error);
+  if (const auto reason = reason_for_absence(table(), suspicion.peer))
     return {{reason->code(), formatted("{}; so {}", reason->what(), error.what())}, *reason};
   return blame_self(error);
 }
 
-Diagnosis Watchdog::time_out(const Engagement& stalled) const {
+Diagnosis Watchdog::time_out(const OpId& stalled) const {
   const Error error(
       ErrorCode::remote,
       formatted("rank {} waited {} s (RISER_TIMEOUT) in {}: {}", rank(), options_.timeout_seconds,
-                describe(board(), stalled), blame(board(), stalled)));
+                describe(table(), stalled), blame(table(), stalled)));
   return {error, error};
 }
 
 void Watchdog::settle(const Diagnosis& diagnosis) {
   if (failure_) return;
-  seat().disputed_call = diagnosis.disputed_call;
-  seat().failure.post(diagnosis.for_peers);
+  status().disputed_call = diagnosis.disputed_call;
+  status().failure.post(diagnosis.for_peers);
   // No call may ever return a running rank's error. A joining one's always does.
   if (executor_.fault) announce_error(with_name(diagnosis.own.what()));
   stop_calls(diagnosis.own);
@@ -391,7 +394,7 @@ void Watchdog::stop_calls(const Error& error) {
   set_stopped(journal_.stop);
   stalls_.withdraw();
   for (std::uint64_t* word : stop_words_) set_stopped(*word);
-  if (envoy_) envoy_->wake();
+  if (ras_network_) ras_network_->wake();
   wakeup_.notify_all();
 }
 

@@ -15,15 +15,15 @@
 #include "base/deadline.hpp"
 #include "base/timeout.hpp"
 #include "watch/diagnosis.hpp"
-#include "watch/lifeline.hpp"
+#include "watch/liveness.hpp"
 #include "watch/stalls.hpp"
 
 namespace riser {
 
-class Envoy;
+class RasNetwork;
 
-/// Keeps one rank's seat on the board, watches the others from a thread, and holds the first error
-/// that broke the rank. Any thread may call it, but only one at a time holds a meeting.
+/// Keeps one rank's status on the status table, watches the others from a thread, and holds the
+/// first error that broke the rank. Any thread may call it, but only one at a time holds a barrier.
 class Watchdog {
  public:
   struct Options {
@@ -47,20 +47,20 @@ class Watchdog {
     std::function<Backlog()> backlog;
   };
 
-  /// Returns once the seat is taken, in the first meeting.
-  Watchdog(SharedBoard board, Options options);
+  /// Returns once the status is taken, in the first barrier.
+  Watchdog(SharedStatusTable table, Options options);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
-  [[nodiscard]] const Board& board() const { return *board_; }
+  [[nodiscard]] const StatusTable& table() const { return *table_; }
   [[nodiscard]] int rank() const { return options_.rank; }
-  [[nodiscard]] Seat& seat() const { return board_->seat(rank()); }
+  [[nodiscard]] RankStatus& status() const { return table_->status(rank()); }
   [[nodiscard]] Journal& journal() const { return journal_; }
 
-  /// For a job on several nodes. The watchdog's thread runs the envoy from now on.
-  void employ(std::unique_ptr<Envoy> envoy);
-  /// After a change to the seat's news of a child, which other nodes should hear at once.
+  /// For a job on several nodes. The watchdog's thread runs the RAS network from now on.
+  void employ(std::unique_ptr<RasNetwork> ras_network);
+  /// After a change to the status's news of a child, which other nodes should hear at once.
   void announce_child();
 
   /// Ends initialisation.
@@ -69,32 +69,32 @@ class Watchdog {
   /// Costs one load while all is well.
   [[nodiscard]] std::optional<Error> failure();
   [[nodiscard]] StopWord stop_on_failure(std::uint64_t& word);
-  /// `tick` must not call the watchdog back, but for its board, its journal and warn().
+  /// `tick` must not call the watchdog back, but for its status table, its journal and warn().
   [[nodiscard]] Subscription at_each_tick(std::function<void()> tick);
   void warn(std::string_view text) const;
 
   /// These end the rank's calls for good. The first failure is the one that stays.
   void fail(const Error& error);
   void abort();
-  /// The data connection to `peer` has failed. The rank fails with `error`, unless the board has a
-  /// better story within a second. It waits for nothing.
+  /// The data connection to `peer` has failed. The rank fails with `error`, unless the status table
+  /// has a better story within a second. It waits for nothing.
   void suspect(int peer, const Error& error);
   /// For a rank whose calls are over. It also ends the watching, which on the last rank of a
   /// node may go on a little longer.
   void leave() noexcept;
   /// The two halves of leaving, for a process that exits with several ranks.
-  void depart(Standing standing) noexcept;
+  void depart(RankState state) noexcept;
   void await_farewell(double seconds) noexcept;
   /// Whether those would wait for ever, as when a signal handler exits from inside another member.
   [[nodiscard]] bool is_stuck();
   /// Looks for a failure now, and not at the next tick.
   [[nodiscard]] std::optional<Error> examine();
 
-  /// Does nothing in a meeting that has begun, except to throw the rank's failure.
-  void begin_meeting();
-  /// For a meeting that has to wait: throws the failure, which after too long is a timeout.
-  void check_meeting();
-  void end_meeting();
+  /// Does nothing in a barrier that has begun, except to throw the rank's failure.
+  void begin_barrier();
+  /// For a barrier that has to wait: throws the failure, which after too long is a timeout.
+  void check_barrier();
+  void end_barrier();
 
  private:
   struct Suspicion {
@@ -104,27 +104,28 @@ class Watchdog {
   };
 
   void watch();
-  /// Takes the place of the rest between two ticks, if there is an envoy.
-  bool serve_envoy(std::unique_lock<std::mutex>& lock);
-  void dismiss_envoy(std::unique_lock<std::mutex>& lock);
+  /// Takes the place of the rest between two ticks, if there is a RAS network.
+  bool serve_ras_network(std::unique_lock<std::mutex>& lock);
+  void dismiss_ras_network(std::unique_lock<std::mutex>& lock);
   void tick();
-  /// Settles on what the board says, or after a short wait on a suspicion, if there is either.
+  /// Settles on what the status table says, or after a short wait on a suspicion, if there is
+  /// either.
   void inquire(std::unique_lock<std::mutex>& lock);
   void record_deaths();
-  Coroner& coroner_of(int peer);
+  ExitStatusReader& exit_reader_of(int peer);
   [[nodiscard]] std::optional<Diagnosis> diagnose() const;
   [[nodiscard]] std::optional<Suspicion> suspicion();
   [[nodiscard]] Diagnosis conclude(const Suspicion& suspicion) const;
   [[nodiscard]] Diagnosis blame_self(const Error& error) const;
-  [[nodiscard]] Diagnosis time_out(const Engagement& stalled) const;
+  [[nodiscard]] Diagnosis time_out(const OpId& stalled) const;
   void settle(const Diagnosis& diagnosis);
   void stop_calls(const Error& error);
   [[nodiscard]] std::string with_name(std::string_view text) const;
 
-  SharedBoard board_;
+  SharedStatusTable table_;
   Options options_;
   Journal& journal_;
-  std::optional<Timeout> meeting_timeout_;
+  std::optional<Timeout> barrier_timeout_;
 
   std::mutex suspicion_mutex_;  ///< The other may be held while a warning is written.
   std::optional<Suspicion> suspicion_;
@@ -136,12 +137,12 @@ class Watchdog {
   RunningTime running_time_;
   std::list<std::function<void()>> subscribers_;
   std::vector<std::uint64_t*> stop_words_;
-  std::map<int, Coroner> coroners_;
+  std::map<int, ExitStatusReader> exit_readers_;
   Stalls stalls_;
   std::optional<Deadline> vanishing_;
 
-  std::unique_ptr<Envoy> envoy_;  ///< Only the thread uses it, but to wake it.
-  bool failure_told_ = false;     ///< To the other nodes.
+  std::unique_ptr<RasNetwork> ras_network_;  ///< Only the thread uses it, but to wake it.
+  bool failure_told_ = false;                ///< To the other nodes.
   bool leaving_ = false;
 
   std::thread thread_;

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "bootstrap/doorway.hpp"
+#include "bootstrap/unix_listener.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 
@@ -23,10 +23,10 @@ std::unique_ptr<Bootstrap> join(const JobId& id, int rank, int size, double time
 }
 
 Connection call(const std::string& socket) {
-  const Vigil vigil = [deadline = Deadline(kTimeout)] {
+  const AbortCheck abort_check = [deadline = Deadline(kTimeout)] {
     if (deadline.passed()) fail(ErrorCode::internal, "no answer");
   };
-  return {PrivateDescriptor(dial_patiently(socket, vigil)), "the listener", vigil};
+  return {PrivateDescriptor(dial_patiently(socket, abort_check)), "the listener", abort_check};
 }
 
 TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
@@ -45,7 +45,8 @@ TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
   }));
 }
 
-/// Each test runs in a child, so that this process can still fork after the registrar has started.
+/// Each test runs in a child, so that this process can still fork after the bootstrap root has
+/// started.
 void with_id(const std::function<void(const JobId&)>& body) {
   in_child({{"NCCL_DEBUG", "none"}}, [&] { body(JobId::create()); });
 }
@@ -96,10 +97,10 @@ TEST(Bootstrap, NamesTheRanksThatNeverCame) {
 
 TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
   with_id([](const JobId& id) {
-    Greeting greeting = Greeting::to(id, 1, 2, 0);
-    greeting.version.set("0.0.7");
-    const Connection connection = call(registrar_socket(id));
-    connection.send_raw(std::as_bytes(std::span(&greeting, 1)).first(offsetof(Greeting, size)));
+    Hello hello = Hello::to(id, 1, 2, 0);
+    hello.version.set("0.0.7");
+    const Connection connection = call(bootstrap_root_socket(id));
+    connection.send_raw(std::as_bytes(std::span(&hello, 1)).first(offsetof(Hello, size)));
     const auto refused = FailsWith(ErrorCode::invalid_usage, "rank 1 uses Riser 0.0.7, but");
     EXPECT_THAT([&] { receive_answer(connection, id); }, refused);
     EXPECT_THAT([&] { join(id, 0, 2); }, refused);
@@ -109,8 +110,8 @@ TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
 TEST(Bootstrap, FailsAllWhenACallerDiesBeforeItIsSeated) {
   with_id([](const JobId& id) {
     {
-      const Connection connection = call(registrar_socket(id));
-      Greeting::to(id, 1, 3, 0).send(connection);
+      const Connection connection = call(bootstrap_root_socket(id));
+      Hello::to(id, 1, 3, 0).send(connection);
       receive_answer(connection, id);
     }
     EXPECT_THAT([&] { join(id, 0, 3); }, FailsWith(ErrorCode::remote, "rank 1 died"));
@@ -127,9 +128,9 @@ void pester(const std::string& socket, const JobId& id, std::vector<Connection>&
   std::mt19937 random(1);
   for (std::byte& byte : garbage) byte = static_cast<std::byte>(random());
   const std::uint64_t huge_length = UINT64_MAX;
-  Greeting guess = Greeting::to(id, 1, 2, 0);
+  Hello guess = Hello::to(id, 1, 2, 0);
   ++guess.secret[1];
-  const Greeting false_complaint = guess.with_complaint({ErrorCode::system, "no"});
+  const Hello false_complaint = guess.with_complaint({ErrorCode::system, "no"});
 
   for (int i = 0; i < 300; ++i) silent.push_back(call(socket));
   expect_dropped(garbage);
@@ -148,8 +149,8 @@ TEST(Bootstrap, DropsStrangersOnBothSocketsAndGoesOn) {
     on_threads(2, [&](int rank) {
       std::array<std::vector<Connection>, 2> silent;
       if (rank == 1) {
-        pester(registrar_socket(id), id, silent[0]);
-        pester(root_socket(id), id, silent[1]);
+        pester(bootstrap_root_socket(id), id, silent[0]);
+        pester(hub_socket(id), id, silent[1]);
       }
       EXPECT_THAT(join(id, rank, 2)->all_gather("in"), ElementsAre("in", "in"));
     });

@@ -165,7 +165,7 @@ class Round {
 
   void strike() {
     // A process that dies before it has asked to join cannot be told from one that is late.
-    while (progress_ < std::max<std::size_t>(stage_, 1) && (stage_ > 0 || !holds_a_board()))
+    while (progress_ < std::max<std::size_t>(stage_, 1) && (stage_ > 0 || !holds_a_table()))
       std::this_thread::sleep_for(50us);
     std::this_thread::sleep_for(moment_);
     if (is_fatal()) {

@@ -364,7 +364,7 @@ TEST(Aborting, WithAGraphAliveMakesReplaysPoisonAndFreesAfterIt) {
                 EXPECT_HIP(hipStreamSynchronize(self.stream));
                 EXPECT_HIP(hipGraphExecDestroy(graph));
               }
-              EXPECT_TRUE(eventually([] { return vram_in_use() == 0 && !holds_a_board(); }));
+              EXPECT_TRUE(eventually([] { return vram_in_use() == 0 && !holds_a_table(); }));
             });
 }
 

@@ -71,11 +71,11 @@ TEST_P(Starting, RefusesAnIdThatIsUsedUp) {
 }
 
 /// Starts without waiting, and returns once the others can know of this rank.
-void take_seat(TestRank& self, const ncclUniqueId& id) {
+void attach(TestRank& self, const ncclUniqueId& id) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   EXPECT_EQ(ncclCommInitRankConfig(&self.comm, self.size, id, self.rank, &config), ncclInProgress);
-  EXPECT_TRUE(eventually(holds_a_board));
+  EXPECT_TRUE(eventually(holds_a_table));
 }
 
 TEST_P(Starting, NamesARankKilledWhileItWaitsToThoseThereAndThoseLate) {
@@ -88,7 +88,7 @@ TEST_P(Starting, NamesARankKilledWhileItWaitsToThoseThereAndThoseLate) {
         noticed.await();
         return expect_prompt(ncclCommInitRank(&self.comm, 3, id, 2), ncclRemoteError, cause);
       }
-      take_seat(self, id);
+      attach(self, id);
       seated.pass(2);
       if (self.rank == victim) return end_by(SIGKILL);
       expect_prompt(eventual_error_of(self.comm), ncclRemoteError, cause);
@@ -107,7 +107,7 @@ TEST_P(Starting, FailsWhenTheMakerOfTheIdDiesFirst) {
       return expect_prompt(ncclCommInitRank(&self.comm, 2, source.id(), 0), ncclRemoteError,
                            HasSubstr("stale: process " + std::to_string(source.process())));
     }
-    take_seat(self, source.id());
+    attach(self, source.id());
     kill(source.process(), SIGKILL);
     expect_prompt(eventual_error_of(self.comm), ncclRemoteError,
                   HasSubstr("the process that made the unique id ended before rank 0 had joined"));
@@ -149,7 +149,7 @@ TEST_P(Starting, FailsASplitOrShrinkThatOneRankHasRefused) {
 TEST_P(Starting, CancelsASplitWhoseChildIsAborted) {
   const Rendezvous over;
   EXPECT_TRUE(unjoined_ranks_pass(cluster(2), [&](TestRank& self, const ncclUniqueId& id) {
-    take_seat(self, id);
+    attach(self, id);
     EXPECT_TRUE(eventually([&] { return state_of(self.comm) == ncclSuccess; }));
     if (self.rank == 0) {
       ncclComm_t child = nullptr;
@@ -397,8 +397,8 @@ TEST_P(Starting, AndDestroyingOverAndOverLeaksNothing) {
         EXPECT_NCCL(count % 2 == 0 ? ncclCommDestroy(comms[1]) : ncclCommAbort(comms[1]));
       }
     };
-    ncclUniqueId starts_the_registrar;
-    EXPECT_NCCL(ncclGetUniqueId(&starts_the_registrar));
+    ncclUniqueId starts_the_bootstrap_root;
+    EXPECT_NCCL(ncclGetUniqueId(&starts_the_bootstrap_root));
     const Holdings before(on_cards);
     cycle(10 + cycles / 4);  // The allocator's caches count as in use, and are slow to fill.
     before.expect_regained(on_cards);

@@ -107,7 +107,7 @@ inline std::multiset<std::string> open_files() {
 }
 
 /// Once it has, the other ranks know of this one.
-inline bool holds_a_board() { return open_files().contains("/memfd:riser-board (deleted)"); }
+inline bool holds_a_table() { return open_files().contains("/memfd:riser-status (deleted)"); }
 
 inline int number_from(const char* variable, int fallback) {
   const char* text = secure_getenv(variable);

@@ -145,7 +145,7 @@ TEST_P(Suspension, OfTheWholeJobDoesNotCountTowardsTheTimeout) {
     if (self.rank == 1) {
       ASSERT_TRUE(eventually([&] { return shared->resumed.load(); }));
     }
-    // A call and a meeting both wait through the stop.
+    // A call and a barrier both wait through the stop.
     on_threads(2, [&](int thread) {
       select(self);
       if (thread == 0) return check(child, kAllReduce);

@@ -1,12 +1,12 @@
-// Fuzzes: src/bootstrap/connection.cpp src/bootstrap/enrolment.cpp src/bootstrap/greeting.cpp
-// Fuzzes: src/bootstrap/job_id.cpp src/watch/mailbox.cpp src/watch/roster.cpp
+// Fuzzes: src/bootstrap/connection.cpp src/bootstrap/root_state.cpp src/bootstrap/hello.cpp
+// Fuzzes: src/bootstrap/job_id.cpp src/watch/message_socket.cpp src/watch/rank_directory.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
 #include <cstring>
 
-#include "bootstrap/enrolment.hpp"
+#include "bootstrap/root_state.hpp"
 
 namespace riser {
 namespace {
@@ -47,37 +47,38 @@ void read_messages(FuzzedDataProvider& input) {
   std::abort();
 }
 
-/// Each starts as a valid greeting, so that most get past the secret.
-void read_greetings(FuzzedDataProvider& input) {
-  Enrolment enrolment(kId);
+/// Each starts as a valid hello, so that most get past the secret.
+void read_hellos(FuzzedDataProvider& input) {
+  RootState root_state(kId);
   std::vector<Descriptor> callers;
   for (int turn = 0; turn < 6 && input.remaining_bytes() > 0; ++turn) {
     const int rank = input.ConsumeIntegralInRange(-1, 4);
-    Greeting sent = Greeting::to(kId, rank, input.ConsumeIntegralInRange(-1, 4), turn);
+    Hello sent = Hello::to(kId, rank, input.ConsumeIntegralInRange(-1, 4), turn);
     const auto start = input.ConsumeIntegralInRange<std::size_t>(0, sizeof sent);
     const std::string patch = input.ConsumeRandomLengthString(sizeof sent - start);
     patch.copy(reinterpret_cast<char*>(&sent) + start, patch.size());
-    if (sent.size > 8 && sent.size <= 256) return;  // Valid, but its board takes long to make.
+    if (sent.size > 8 && sent.size <= 256)
+      return;  // Valid, but its status table takes long to make.
 
     auto [socket, caller] = arrived(&sent, input.ConsumeBool() ? start : sizeof sent);
-    const std::optional<Greeting> greeting = Greeting::read(*socket);
-    if (!greeting) continue;
-    enrolment.greet({std::move(socket), *greeting});
+    const std::optional<Hello> hello = Hello::read(*socket);
+    if (!hello) continue;
+    root_state.take_hello({std::move(socket), *hello});
     char answer = 0;
-    if (!greeting->opens(kId) && recv(caller.get(), &answer, 1, 0) > 0) std::abort();
+    if (!hello->opens(kId) && recv(caller.get(), &answer, 1, 0) > 0) std::abort();
     if (input.ConsumeBool()) callers.push_back(std::move(caller));
-    if (enrolment.review()) std::abort();  // Nobody has taken a seat.
+    if (root_state.review()) std::abort();  // Nobody has taken a status.
   }
 }
 
-/// Two callers on other nodes, which greet properly or nearly so, and then say anything.
+/// Two callers on other nodes, which say hello properly or nearly so, and then say anything.
 void read_remote_callers(FuzzedDataProvider& input) {
-  Enrolment enrolment(kId);
+  RootState root_state(kId);
   std::vector<Descriptor> callers;
   for (int rank = 0; rank < 2; ++rank) {
-    Greeting greeting = Greeting::to(kId, rank, 2, rank);
-    greeting.node = input.ConsumeIntegralInRange(0, 2);
-    std::string bytes(reinterpret_cast<const char*>(&greeting), sizeof greeting);
+    Hello hello = Hello::to(kId, rank, 2, rank);
+    hello.node = input.ConsumeIntegralInRange(0, 2);
+    std::string bytes(reinterpret_cast<const char*>(&hello), sizeof hello);
     if (input.ConsumeBool())
       bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
     std::string stream;
@@ -85,20 +86,20 @@ void read_remote_callers(FuzzedDataProvider& input) {
     stream += input.ConsumeRandomLengthString();
     auto [socket, caller] = arrived(stream.data(), stream.size());
     callers.push_back(std::move(caller));
-    if (const auto parsed = Greeting::parse(bytes))
-      enrolment.greet_remote(Mailbox(std::move(socket)), *parsed);
+    if (const auto parsed = Hello::parse(bytes))
+      root_state.take_hello_remote(MessageSocket(std::move(socket)), *parsed);
   }
-  enrolment.review();
+  root_state.review();
 }
 
-void read_roster(FuzzedDataProvider& input) {
+void read_directory(FuzzedDataProvider& input) {
   const int size = input.ConsumeIntegralInRange(1, 4);
   const std::string bytes = input.ConsumeRemainingBytesAsString();
-  LetterReader reader(bytes);
-  const Roster roster = Roster::read(reader, size);
-  LetterWriter again;
-  roster.write(again);
-  if (!bytes.starts_with(again.bytes()) || roster.node_of(0) != 0) std::abort();
+  MessageReader reader(bytes);
+  const RankDirectory directory = RankDirectory::read(reader, size);
+  MessageWriter again;
+  directory.write(again);
+  if (!bytes.starts_with(again.bytes()) || directory.node_of(0) != 0) std::abort();
 }
 
 }  // namespace
@@ -106,8 +107,8 @@ void read_roster(FuzzedDataProvider& input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   FuzzedDataProvider input(data, size);
-  input.PickValueInArray({riser::read_id, riser::read_messages, riser::read_greetings,
-                          riser::read_remote_callers, riser::read_roster})(input);
+  input.PickValueInArray({riser::read_id, riser::read_messages, riser::read_hellos,
+                          riser::read_remote_callers, riser::read_directory})(input);
   return 0;
 } catch (const riser::Error&) {
   return 0;

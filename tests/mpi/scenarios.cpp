@@ -360,7 +360,7 @@ void freed() {
       release(&comm);
     }
   }
-  // The registrar closes its sockets from a thread of its own.
+  // The bootstrap root closes its sockets from a thread of its own.
   for (int tries = 0; tries < 3000 && entries_in("/proc/self/fd") > descriptors; ++tries)
     usleep(10'000);
   REQUIRE(entries_in("/proc/self/fd") <= descriptors);

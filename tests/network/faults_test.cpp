@@ -225,13 +225,13 @@ TEST_F(NodeFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarmsNo
   });
 }
 
-TEST_F(NodeFaults, NewsGetsPastFrozenNodesAndFrozenEnvoys) {
+TEST_F(NodeFaults, NewsGetsPastFrozenNodesAndFrozenRasNetworks) {
   const Rendezvous ready;
   run_ranks(in_nodes(kHostRanks, {0, 0, 1, 2, 2, 3}), [&](TestRank& self) {
     check(self, kAllReduce);
     ready.pass(self.size);
     if (self.rank != 1 && self.rank != 4) return end_by(SIGSTOP);
-    // Nothing is sent, so only the boards can tell.
+    // Nothing is sent, so only the status tables can tell.
     const Buffer buffer(self, kWord);
     ncclBroadcast(buffer.data(), buffer.data(), 0, self.rank == 1 ? ncclInt32 : ncclFloat, 0,
                   self.comm, self.stream);

@@ -190,7 +190,7 @@ class FloatModes(RanksTest):
 
 
 def _die_once_seated():
-    """A watchdog has taken its rank's seat by the time that it has slept a few times."""
+    """A watchdog has taken its rank's status by the time that it has slept a few times."""
     while True:
         for status in glob.glob("/proc/self/task/*/status"):
             with contextlib.suppress(OSError), open(status) as file:

@@ -18,41 +18,42 @@ using testing::ThrowsMessage;
 
 constexpr ccnuma::Geometry kGeometry{.channels = 2, .slots = 4, .slot_bytes = 1024};
 
-HostQueue queue_in(std::byte* mirror, std::uint32_t channel) {
-  const ccnuma::MirrorChannel at(mirror, kGeometry, channel);
+HostQueue queue_in(std::byte* net_buffer, std::uint32_t channel) {
+  const ccnuma::NetBufferChannel at(net_buffer, kGeometry, channel);
   return {{at.slots, at.credit, nullptr, 1, kGeometry.slot_bytes, ccnuma::kFirstMessage,
            ccnuma::kFirstMessage},
           kGeometry};
 }
 
-class Mirrors : public testing::Test {
+class NetBuffers : public testing::Test {
  protected:
-  Mirrors() { format_mirror(memory(), kGeometry); }
+  NetBuffers() { format_net_buffer(memory(), kGeometry); }
   [[nodiscard]] std::span<std::byte> memory() const { return {pages_.data(), pages_.size()}; }
 
  private:
-  Mapping pages_ = Mapping::anonymous(ccnuma::mirror_bytes(kGeometry));
+  Mapping pages_ = Mapping::anonymous(ccnuma::net_buffer_bytes(kGeometry));
 };
 
-TEST_F(Mirrors, RefuseCreditsAndMessagesThatBreakTheRules) {
-  Outbox outbox(memory(), kGeometry);
+TEST_F(NetBuffers, RefuseCreditsAndMessagesThatBreakTheRules) {
+  SendBuffer send_buffer(memory(), kGeometry);
   queue_in(memory().data(), 1).push({}, 8);
-  EXPECT_THAT([&] { outbox.credit(1, 1); }, ThrowsMessage<Error>(HasSubstr("did not owe")));
-  EXPECT_THAT([&] { outbox.credit(2, 0); }, ThrowsMessage<Error>(HasSubstr("did not owe")));
-  EXPECT_TRUE(outbox.take(1));
-  outbox.credit(1, 1);
+  EXPECT_THAT([&] { send_buffer.credit(1, 1); }, ThrowsMessage<Error>(HasSubstr("did not owe")));
+  EXPECT_THAT([&] { send_buffer.credit(2, 0); }, ThrowsMessage<Error>(HasSubstr("did not owe")));
+  EXPECT_TRUE(send_buffer.take(1));
+  send_buffer.credit(1, 1);
 
-  Inbox inbox(memory(), kGeometry);
-  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot) inbox.deliver(0);
-  EXPECT_THAT([&] { inbox.deliver(0); }, ThrowsMessage<Error>(HasSubstr("without a credit")));
+  ReceiveBuffer receive_buffer(memory(), kGeometry);
+  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot) receive_buffer.deliver(0);
+  EXPECT_THAT([&] { receive_buffer.deliver(0); },
+              ThrowsMessage<Error>(HasSubstr("without a credit")));
 }
 
-TEST_F(Mirrors, HangUpOnlyBehindEveryMessage) {
-  Inbox inbox(memory(), kGeometry);
+TEST_F(NetBuffers, HangUpOnlyBehindEveryMessage) {
+  ReceiveBuffer receive_buffer(memory(), kGeometry);
   HostQueue reader = queue_in(memory().data(), 0);
-  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot) inbox.deliver(0);
+  for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot) receive_buffer.deliver(0);
   for (std::uint32_t slot = 0; slot < kGeometry.slots; ++slot) {
-    inbox.hang_up();
+    receive_buffer.hang_up();
     ASSERT_TRUE(reader.has_message());
     EXPECT_NE(reader.tag(), ccnuma::kHungUp);
     reader.pop();
@@ -61,7 +62,7 @@ TEST_F(Mirrors, HangUpOnlyBehindEveryMessage) {
   EXPECT_EQ(reader.tag(), ccnuma::kHungUp);
 }
 
-/// Two proxies on loopback, which serve as a card's would, with one mirror to spare.
+/// Two proxies on loopback, which serve as a card's would, with one network buffer to spare.
 class Proxies : public testing::Test {
  protected:
   Proxies() {
@@ -101,7 +102,7 @@ class Proxies : public testing::Test {
             .cpus = {},
             .crowded = true,
             .allocate = allocate,
-            .first_mirrors = 1,
+            .first_net_buffers = 1,
             .on_failure = [this](int, const Error&) { ++failures; },
             .is_stopped = [] { return false; }};
   }
@@ -126,7 +127,7 @@ TEST_F(Proxies, KeepOneConnectionWhenBothDialAtOnce) {
   EXPECT_EQ(failures, 0);
 }
 
-TEST_F(Proxies, HoldAMessageUntilAReaderWithoutASpareMirrorAsksForIt) {
+TEST_F(Proxies, HoldAMessageUntilAReaderWithoutASpareNetBufferAsksForIt) {
   open(1, Direction::out);
   open(0, Direction::out, 1).push({5, 6}, 0);
   EXPECT_EQ(drain(0, 0.1), 1);

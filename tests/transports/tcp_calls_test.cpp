@@ -150,7 +150,7 @@ TEST(TcpCalls, OnlyOneOfSeveralGoodAddressesBecomesACall) {
 }
 
 TEST(TcpCalls, WrongListenersAreNamedAndPassedOver) {
-  Office other_rank{.extension = {kCallee.job, kCallee.party + 1}};
+  Office other_rank{.service_id = {kCallee.job, kCallee.party + 1}};
   Office other_secret{.secret = {kSecret[0], kSecret[1] ^ 1}};
   Office right;
   const Socket nobody = reserve_port();
@@ -309,7 +309,7 @@ TEST(TcpCalls, FindTheWayBetweenNodes) {
       EXPECT_THAT([&] { Listener{port}; }, FailsWith(ErrorCode::system, std::to_string(port)));
       network.enter(0);
       // Where the addresses overlap, they lead to this rank of the same job.
-      Office neighbour{.extension = {kCallee.job, 0}, .listener = Listener(port)};
+      Office neighbour{.service_id = {kCallee.job, 0}, .listener = Listener(port)};
       std::ranges::rotate(offered, offered.end() - 1);
       EXPECT_EQ(peer_address(call(offered, {&neighbour, &office})), at(network.address(1), port));
 

@@ -12,7 +12,7 @@
 
 namespace riser::tcp {
 
-inline constexpr Extension kCallee{{11, 22}, 3};
+inline constexpr ServiceId kCallee{{11, 22}, 3};
 inline constexpr Secret kSecret{0x0123456789abcdef, 0x1032547698badcfe};
 inline constexpr std::uint64_t kCaller = 7;
 
@@ -20,16 +20,16 @@ inline Address at(const std::string& host, std::uint16_t port = 1) {
   return resolve(host + ":" + std::to_string(port), "a test's address").at(0);
 }
 
-/// A listener that serves one extension, and keeps its calls.
+/// A listener that serves one service id, and keeps its calls.
 struct Office {
-  Extension extension = kCallee;
+  ServiceId service_id = kCallee;
   Secret secret = kSecret;
   Listener listener{};
   std::vector<Listener::Call> calls{};
 
   void serve() {
-    const auto directory = [&](const Extension& asked) {
-      return asked == extension ? std::optional(secret) : std::nullopt;
+    const auto directory = [&](const ServiceId& asked) {
+      return asked == service_id ? std::optional(secret) : std::nullopt;
     };
     for (Listener::Call& call : listener.poll(directory)) calls.push_back(std::move(call));
   }

@@ -69,17 +69,18 @@ TEST(TcpWire, FramesOfAnySizeSurviveAnyCuts) {
   std::mt19937 random(1);
   const auto some = [&](int most_bits) { return random() % (2U << random() % most_bits); };
   std::vector<Notice> notices;
-  Strings letters;
+  Strings control_messages;
   for (std::size_t offset = 0; offset < link.source.size();) {
     const std::size_t bytes = std::min<std::size_t>(some(16), link.source.size() - offset);
     link.caller.write(link.from, link.to, offset, bytes, notices.emplace_back(random()));
     offset += bytes;
     if (random() % 2 == 0) link.caller.notify(notices.emplace_back(random()));
-    if (random() % 8 == 0) link.caller.post(letters.emplace_back(some(16), 'a' + offset % 26));
+    if (random() % 8 == 0)
+      link.caller.post(control_messages.emplace_back(some(16), 'a' + offset % 26));
   }
-  link.caller.post(letters.emplace_back(64 << 10, 'z'));
+  link.caller.post(control_messages.emplace_back(64 << 10, 'z'));
   Strings taken;
-  for (std::vector<std::byte> piece; taken.size() < letters.size();) {
+  for (std::vector<std::byte> piece; taken.size() < control_messages.size();) {
     if (piece.empty()) {
       piece.resize(1 + some(14));
       piece.resize(std::max<ssize_t>(0, recv(tap.get(), piece.data(), piece.size(), 0)));
@@ -87,10 +88,11 @@ TEST(TcpWire, FramesOfAnySizeSurviveAnyCuts) {
     const ssize_t sent = send(spout.get(), piece.data(), piece.size(), 0);
     piece.erase(piece.begin(), piece.begin() + std::max<ssize_t>(0, sent));
     link.progress();
-    while (auto letter = link.callee.take_letter()) taken.push_back(*letter);
+    while (auto control_message = link.callee.take_control_message())
+      taken.push_back(*control_message);
   }
   EXPECT_EQ(link.arrived, notices);
-  EXPECT_TRUE(taken == letters);
+  EXPECT_TRUE(taken == control_messages);
   EXPECT_TRUE(link.target == link.source);
   EXPECT_THAT([&] { link.caller.post(std::string((64 << 10) + 1, 'x')); },
               FailsWith(ErrorCode::internal, "over the limit"));
@@ -216,7 +218,7 @@ TEST(TcpLiveness, NeitherLossNorAFrozenPeerIsAFailure) {
     lossy_frozen.flood();
     frozen.flood();
     std::size_t written = 0;
-    // Longer than both a Pulse and the kernel would wait.
+    // Longer than both a KeepAlive and the kernel would wait.
     for (const Deadline end(10); !end.passed(); std::this_thread::sleep_for(20ms)) {
       busy.caller.write(busy.from, busy.to, 0, busy.source.size(), written++);
       busy.progress();

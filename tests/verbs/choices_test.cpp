@@ -9,8 +9,8 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 #include "transports/verbs/invitation.hpp"
-#include "transports/verbs/ledger.hpp"
 #include "transports/verbs/ports.hpp"
+#include "transports/verbs/request_queue.hpp"
 
 namespace riser::verbs {
 namespace {
@@ -186,10 +186,10 @@ TEST(Invitation, SurvivesTheTripAndIsRefusedWhenDamaged) {
 
 /// A queue pair with exactly the depths that were asked for, which real ones exceed.
 struct StrictEnd {
-  Ledger ledger;
+  RequestQueue requests;
   std::deque<Request> posted;
   std::size_t unretired = 0;
-  std::size_t receives = Ledger::kReceiveDepth;
+  std::size_t receives = RequestQueue::kReceiveDepth;
   std::uint64_t retired = 0;
   std::deque<std::pair<bool, Request>> completions;  ///< True for a receive.
   std::uint32_t queued = 0;
@@ -199,9 +199,9 @@ struct StrictEnd {
 
   void post(bool heartbeat) {
     std::vector<Request> batch;
-    ledger.take(batch, heartbeat);
+    requests.take(batch, heartbeat);
     posted.insert(posted.end(), batch.begin(), batch.end());
-    ASSERT_LE(unretired += batch.size(), Ledger::kSendDepth);
+    ASSERT_LE(unretired += batch.size(), RequestQueue::kSendDepth);
   }
 
   void transmit(StrictEnd& peer, std::size_t most) {
@@ -223,18 +223,18 @@ struct StrictEnd {
       receives += received;
       if (!received) {
         unretired -= request.number - std::exchange(retired, request.number);
-        ledger.completed(request.number);
+        requests.completed(request.number);
       } else if (request.kind == Request::Kind::grant) {
-        ledger.received_grant(request.immediate);
+        requests.received_grant(request.immediate);
       } else {
         ASSERT_EQ(request.immediate, heard++);
-        ledger.received_message();
+        requests.received_message();
       }
     }
   }
 };
 
-TEST(Ledger, OverrunsNoQueueAndNeverStallsUnderAnySchedule) {
+TEST(RequestQueue, OverrunsNoQueueAndNeverStallsUnderAnySchedule) {
   for (int seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -248,8 +248,9 @@ TEST(Ledger, OverrunsNoQueueAndNeverStallsUnderAnySchedule) {
       if (action == 1) end.poll(random() % 400);
       if (action == 2) end.post(random() % 2 == 0);
       for (int more = action == 3 ? random() % (1 + 2 * seed) : 0; more > 0; --more)
-        end.ledger.queue({.immediate = end.queued++, .bytes = random() % 50 == 0 ? 200'000U : 8U});
-      ASSERT_TRUE(!end.ledger.flushed() || end.landed == end.queued);
+        end.requests.queue(
+            {.immediate = end.queued++, .bytes = random() % 50 == 0 ? 200'000U : 8U});
+      ASSERT_TRUE(!end.requests.flushed() || end.landed == end.queued);
     }
     for (int step = 0; step < 2000; ++step) {
       ends[step % 2].poll(SIZE_MAX);
@@ -257,46 +258,47 @@ TEST(Ledger, OverrunsNoQueueAndNeverStallsUnderAnySchedule) {
       ends[step % 2].transmit(ends[1 - step % 2], SIZE_MAX);
     }
     for (int side = 0; side < 2; ++side) {
-      ASSERT_TRUE(ends[side].ledger.flushed());
+      ASSERT_TRUE(ends[side].requests.flushed());
       ASSERT_EQ(ends[side].heard, ends[1 - side].queued);
     }
   }
 }
 
-TEST(Ledger, SignalsFewSmallRequestsButEveryPieceOfALargeOne) {
+TEST(RequestQueue, SignalsFewSmallRequestsButEveryPieceOfALargeOne) {
   for (const auto& [bytes, signals] : {std::pair(8U, 4), std::pair(128U << 10, 128)}) {
     StrictEnd end;
     StrictEnd peer;
-    for (int i = 0; i < 100; ++i) end.ledger.queue({.bytes = bytes});
+    for (int i = 0; i < 100; ++i) end.requests.queue({.bytes = bytes});
     end.post(false);
     end.transmit(peer, SIZE_MAX);
     EXPECT_EQ(end.signals, signals);
   }
 }
 
-TEST(Pulse, FindsACutWithinEightSecondsButNeverWithinItsPatience) {
+TEST(KeepAlive, FindsACutWithinEightSecondsButNeverWithinItsPatience) {
   for (const auto period : {1ms, 170ms, 400ms, 500ms}) {
     for (auto cut = 0ms; cut < 3s; cut += 70ms) {
-      Pulse pulse(Options{}.patience_seconds());
+      KeepAlive keep_alive(Options{}.patience_seconds());
       auto beat = 0ms;  // When the heartbeat that is under way was sent.
       auto now = 0ms;
-      for (auto verdict = Pulse::Verdict::sound; verdict != Pulse::Verdict::lost;) {
+      for (auto verdict = KeepAlive::Verdict::sound; verdict != KeepAlive::Verdict::lost;) {
         now += period;
         ASSERT_LE(now, cut + 8s);
         const bool acknowledged = beat != 0ms && beat < cut;
         if (acknowledged) beat = 0ms;
-        verdict = pulse.take(Pulse::Clock::time_point(now), acknowledged, beat != 0ms);
-        if (verdict == Pulse::Verdict::needs_heartbeat) beat = now;
+        verdict = keep_alive.take(KeepAlive::Clock::time_point(now), acknowledged, beat != 0ms);
+        if (verdict == KeepAlive::Verdict::needs_heartbeat) beat = now;
       }
       EXPECT_GE(now, cut + 5s);
     }
   }
 }
 
-TEST(Pulse, ForgivesAPauseOfItsOwnMachine) {
-  Pulse pulse(5);
+TEST(KeepAlive, ForgivesAPauseOfItsOwnMachine) {
+  KeepAlive keep_alive(5);
   for (const auto now : {0s, 600s})
-    EXPECT_EQ(pulse.take(Pulse::Clock::time_point(now), false, true), Pulse::Verdict::sound);
+    EXPECT_EQ(keep_alive.take(KeepAlive::Clock::time_point(now), false, true),
+              KeepAlive::Verdict::sound);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@
 #include "tests/support/processes.hpp"
 #include "tests/verbs/soft_roce.hpp"
 #include "transports/tcp/tcp_wire.hpp"
-#include "transports/verbs/ledger.hpp"
+#include "transports/verbs/request_queue.hpp"
 #include "transports/verbs/verbs_wire.hpp"
 
 namespace riser::test {
@@ -28,7 +28,7 @@ using testing::HasSubstr;
 constexpr std::size_t kLargest = 256 << 10;
 constexpr std::size_t kAreaBytes = 4 * kLargest;
 /// Several times what any queue of a verbs wire holds, however its device rounds up.
-constexpr Notice kBacklog = 5 * verbs::Ledger::kCredits;
+constexpr Notice kBacklog = 5 * verbs::RequestQueue::kCredits;
 
 struct End {
   Mapping source = Mapping::anonymous(kAreaBytes);

@@ -1,4 +1,4 @@
-// Ranks on boards that the test fills in, with one stream in each of their processes.
+// Ranks on status tables that the test fills in, with one stream in each of their processes.
 #include "watch/deadlock.hpp"
 
 #include <gmock/gmock.h>
@@ -14,10 +14,10 @@ class Link {
  public:
   Link(int waiter, int awaited) : processes_{waiter, awaited} {
     for (const int rank : {0, 1}) {
-      board_->seat(rank).standing = {Presence::running, 0};
-      board_->seat(rank).heartbeat = UINT64_MAX;  // Never stale.
+      table_->status(rank).state = {Presence::running, 0};
+      table_->status(rank).heartbeat = UINT64_MAX;  // Never stale.
     }
-    board_->journal(0).log(OpSequence::collectives())->started = 1;
+    table_->journal(0).log(OpSequence::collectives())->started = 1;
   }
 
   /// The second has queued its call, unless it is the `busy` process.
@@ -31,9 +31,9 @@ class Link {
 
  private:
   std::array<int, 2> processes_;
-  SharedBoard board_ = SharedBoard::create(2);
-  DeadlockProver waiter_{*board_, 0};
-  DeadlockProver awaited_{*board_, 1};
+  SharedStatusTable table_ = SharedStatusTable::create(2);
+  DeadlockProver waiter_{*table_, 0};
+  DeadlockProver awaited_{*table_, 1};
 };
 
 /// How many of the waits are ever proved endless.

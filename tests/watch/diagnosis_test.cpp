@@ -1,9 +1,9 @@
-// Boards filled in by the test, for states that real ranks cannot be made to hold.
+// Status tables filled in by the test, for states that real ranks cannot be made to hold.
 #include "watch/diagnosis.hpp"
 
 #include <gmock/gmock.h>
 
-#include "watch/lifeline.hpp"
+#include "watch/liveness.hpp"
 #include "watch/report.hpp"
 
 namespace riser::test {
@@ -19,12 +19,12 @@ class Diagnosing : public testing::Test {
 
   Diagnosing() {
     for (int rank = 0; rank < kRanks; ++rank) {
-      board_->seat(rank).standing = {Presence::running, 0};
-      board_->seat(rank).heartbeat = UINT64_MAX;  // Never stale.
+      table_->status(rank).state = {Presence::running, 0};
+      table_->status(rank).heartbeat = UINT64_MAX;  // Never stale.
     }
   }
 
-  SequenceLog& log_of(int rank) { return *board_->journal(rank).log(OpSequence::collectives()); }
+  SequenceLog& log_of(int rank) { return *table_->journal(rank).log(OpSequence::collectives()); }
 
   void start(int rank, std::uint64_t number, std::uint64_t count = 8) {
     const Signature call{
@@ -38,7 +38,7 @@ class Diagnosing : public testing::Test {
     std::ranges::fill(log_of(rank).finished_channels, number);
   }
 
-  SharedBoard board_ = SharedBoard::create(kRanks);
+  SharedStatusTable table_ = SharedStatusTable::create(kRanks);
 };
 
 TEST_F(Diagnosing, ComparesCallsByNumberAcrossAWrap) {
@@ -46,12 +46,12 @@ TEST_F(Diagnosing, ComparesCallsByNumberAcrossAWrap) {
     for (std::uint64_t number = wrap - 3; number != wrap + 3; ++number)
       start(0, number, number % 7);
     for (std::uint64_t number = wrap - 3; number != wrap; ++number) start(1, number, number % 7);
-    EXPECT_FALSE(find_mismatch(*board_, 0));
-    EXPECT_FALSE(find_mismatch(*board_, 1));
-    EXPECT_FALSE(is_started(*board_, {1, OpSequence::collectives(), wrap + 1}));
-    EXPECT_TRUE(is_finished(*board_, {0, OpSequence::collectives(), wrap - 1}));
+    EXPECT_FALSE(find_mismatch(*table_, 0));
+    EXPECT_FALSE(find_mismatch(*table_, 1));
+    EXPECT_FALSE(is_started(*table_, {1, OpSequence::collectives(), wrap + 1}));
+    EXPECT_TRUE(is_finished(*table_, {0, OpSequence::collectives(), wrap - 1}));
     start(1, wrap + 1, 99);
-    EXPECT_THAT(find_mismatch(*board_, 0).value().own.what(), HasSubstr("count 99"));
+    EXPECT_THAT(find_mismatch(*table_, 0).value().own.what(), HasSubstr("count 99"));
     log_of(0) = log_of(1) = {};
   }
 }
@@ -61,40 +61,40 @@ TEST_F(Diagnosing, IgnoresASignatureThatIsHalfWritten) {
   start(1, 1, 6);
   log_of(1).recent[1].second = log_of(0).recent[1].second;
   log_of(1).started = 33;
-  EXPECT_FALSE(find_mismatch(*board_, 0));
+  EXPECT_FALSE(find_mismatch(*table_, 0));
 }
 
 TEST_F(Diagnosing, NeedsEveryChannelOfAPeerThatHasLeft) {
   start(0, 5);
   finish(1, 5);
-  board_->seat(1).standing = {Presence::left, 0};
-  EXPECT_FALSE(find_desertion(*board_, 0));
+  table_->status(1).state = {Presence::left, 0};
+  EXPECT_FALSE(find_absence(*table_, 0));
   log_of(1).finished_channels[kMaxChannels - 1] = 4;
-  EXPECT_THAT(find_desertion(*board_, 0).value().own.what(),
+  EXPECT_THAT(find_absence(*table_, 0).value().own.what(),
               HasSubstr("rank 1 (process 0) has left"));
 }
 
 TEST_F(Diagnosing, TakesAnUnknownEndForAKillingOnlyInsideACall) {
-  Coroner coroner({.pid = 1, .pid_namespace = 7, .start_time = 0}, this_process());
-  board_->seat(3).standing = coroner.verdict().value();
+  ExitStatusReader exit_reader({.pid = 1, .pid_namespace = 7, .start_time = 0}, this_process());
+  table_->status(3).state = exit_reader.verdict().value();
   start(3, 1);
-  EXPECT_THAT(find_killing(*board_).value().own.what(),
+  EXPECT_THAT(find_killing(*table_).value().own.what(),
               HasSubstr("rank 3 (process 0) has exited or was killed"));
   finish(3, 1);
-  EXPECT_FALSE(find_killing(*board_));
+  EXPECT_FALSE(find_killing(*table_));
 }
 
 TEST_F(Diagnosing, NamesOnlyTheFirstFewOfManyLateRanks) {
   start(0, 1);
   start(1, 1);
-  EXPECT_THAT(blame(*board_, {0, OpSequence::collectives(), 1}),
+  EXPECT_THAT(blame(*table_, {0, OpSequence::collectives(), 1}),
               AllOf(HasSubstr("rank 2 (process 0) has made no call yet"), HasSubstr("and 6 more"),
                     Not(HasSubstr("rank 1 "))));
 }
 
 TEST_F(Diagnosing, KeepsControlCharactersOffTheTerminal) {
-  board_->seat(0).name.set("\x1b[2J" + std::string(100, 'x'));
-  EXPECT_EQ(report_on(*board_, 1).name, "?[2J" + std::string(60, 'x'));
+  table_->status(0).name.set("\x1b[2J" + std::string(100, 'x'));
+  EXPECT_EQ(report_on(*table_, 1).name, "?[2J" + std::string(60, 'x'));
 }
 
 }  // namespace

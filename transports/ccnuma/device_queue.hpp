@@ -10,7 +10,7 @@
 
 #include "transports/ccnuma/compiler_hints.hpp"
 #include "transports/ccnuma/device_window.hpp"
-#include "transports/ccnuma/mirror_format.hpp"
+#include "transports/ccnuma/net_buffer_format.hpp"
 
 namespace riser::ccnuma {
 
@@ -44,14 +44,15 @@ RISER_DEVICE std::uint64_t* flag_of(std::byte* slot) {
 
 }  // namespace detail
 
-/// Before a turn on a queue that may have been granted its mirror since the last one. The host
-/// wrote the grant before it launched or captured this kernel.
+/// Before a turn on a queue that may have been granted its network buffer since the last one. The
+/// host wrote the grant before it launched or captured this kernel.
 RISER_DEVICE void bind(Endpoint* end, const Geometry& geometry, std::uint32_t channel) {
   if (device::load<std::byte*>(&end->slots) != nullptr) return;
   const auto* grant = device::load<const std::uint64_t*>(&end->grant);
-  const MirrorChannel mirror(granted_mirror(device::load_system(grant)), geometry, channel);
-  device::store(&end->credits, mirror.credit);
-  device::store(&end->slots, mirror.slots);
+  const NetBufferChannel net_buffer(granted_net_buffer(device::load_system(grant)), geometry,
+                                    channel);
+  device::store(&end->credits, net_buffer.credit);
+  device::store(&end->slots, net_buffer.slots);
 }
 
 /// Replaces the launch that owns an end, and returns the one that did.

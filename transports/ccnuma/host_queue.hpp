@@ -8,7 +8,7 @@
 #include <cstring>
 #include <optional>
 
-#include "transports/ccnuma/mirror_format.hpp"
+#include "transports/ccnuma/net_buffer_format.hpp"
 #include "transports/ccnuma/spare_buffers.hpp"
 
 namespace riser::ccnuma {
@@ -28,10 +28,10 @@ class HostQueue {
       buffers_.at(slot) = spares_->name_of(end.slots + geometry.slot_offset(slot) + kLineBytes);
   }
 
-  /// Before using a queue that may have been granted its mirror since the last time.
+  /// Before using a queue that may have been granted its network buffer since the last time.
   void bind() {
     if (slot_ != nullptr) return;
-    const MirrorChannel channel(granted_mirror(*end_.grant), geometry_, 0);
+    const NetBufferChannel channel(granted_net_buffer(*end_.grant), geometry_, 0);
     end_.credits = channel.credit;
     end_.slots = channel.slots;
     slot_ = end_.slots + geometry_.slot_offset(end_.position);
@@ -128,7 +128,8 @@ class HostQueue {
   /// In place of a size.
   static constexpr std::uint32_t kLoan = UINT32_MAX;
 
-  /// The word at kSizeOffset. In a mirror it names no buffer, so a proxy reads it as the size.
+  /// The word at kSizeOffset. In a network buffer it names no buffer, so a proxy reads it as the
+  /// size.
   struct Label {
     std::uint32_t bytes;
     BufferName buffer;

@@ -4,8 +4,8 @@
 
 namespace riser::network {
 
-Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& letters)
-    : rank_(rank), letters_(letters) {
+Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control_messages)
+    : rank_(rank), control_messages_(control_messages) {
   if (!rdma.adapter) {
     refuse(rdma.obstacle);
     return;
@@ -21,7 +21,7 @@ Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& letters)
 }
 
 void Negotiation::post(Subject subject, std::string_view text) {
-  letters_.post(static_cast<char>(subject) + std::string(text));
+  control_messages_.post(static_cast<char>(subject) + std::string(text));
 }
 
 void Negotiation::refuse(std::string_view cause) {

@@ -11,13 +11,13 @@
 
 namespace riser::network {
 
-/// A letter's first byte.
+/// A control message's first byte.
 enum class Subject : char {
   invitation = 'I',
   ready = 'R',    ///< The invitation is accepted, so the probe may come.
   proved = 'P',   ///< The probes have crossed.
   refusal = 'N',  ///< With the reason. The pair takes TCP.
-  want = 'W',     ///< The writer of a queue asks for a mirror,
+  want = 'W',     ///< The writer of a queue asks for a network buffer,
   open = 'O',     ///< and its reader says where that is.
 };
 
@@ -33,7 +33,7 @@ struct Rdma {
 /// Two active ports may be on different fabrics, so a probe has to cross each way.
 class Negotiation {
  public:
-  Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& letters);
+  Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control_messages);
 
   void hear(Subject subject, std::string_view text);
   void progress();
@@ -52,7 +52,7 @@ class Negotiation {
   void refuse(std::string_view cause);
 
   int rank_;
-  tcp::TcpWire& letters_;
+  tcp::TcpWire& control_messages_;
   std::unique_ptr<verbs::VerbsWire> wire_;
   std::optional<std::string> refusal_;
   bool invited_ = false;

@@ -31,7 +31,7 @@ struct Terms {
   std::uint32_t by_verbs;
   Area area;
 
-  [[nodiscard]] std::string letter(Subject subject) const {
+  [[nodiscard]] std::string control_message(Subject subject) const {
     return static_cast<char>(subject) +
            std::string(reinterpret_cast<const char*>(this), sizeof *this);
   }
@@ -40,7 +40,7 @@ struct Terms {
     Terms terms{};
     if (text.size() == sizeof terms) std::memcpy(&terms, text.data(), sizeof terms);
     if (text.size() != sizeof terms || terms.queue >= kQueuesEachWay)
-      fail(ErrorCode::remote, "it sent a malformed letter");
+      fail(ErrorCode::remote, "it sent a malformed control message");
     return terms;
   }
 
@@ -70,11 +70,11 @@ void PeerLink::abandon() {
   state_ = State::failed;
 }
 
-const std::optional<Memory>& PeerLink::mirror(Direction direction, std::size_t queue) const {
+const std::optional<Memory>& PeerLink::net_buffer(Direction direction, std::size_t queue) const {
   return direction == Direction::out ? outgoing_.at(queue).memory : incoming_.at(queue).memory;
 }
 
-void PeerLink::set_mirror(Direction direction, std::size_t queue, const Memory& memory) {
+void PeerLink::set_net_buffer(Direction direction, std::size_t queue, const Memory& memory) {
   const auto set = [&](auto& side) {
     side.memory = memory;
     side.buffer.emplace(memory.bytes, context_.geometry);
@@ -83,11 +83,11 @@ void PeerLink::set_mirror(Direction direction, std::size_t queue, const Memory& 
   has_unopened_ = true;
 }
 
-void PeerLink::read_letters() {
-  while (const auto letter = tcp_->take_letter()) {
-    if (letter->empty()) continue;
-    const auto subject = static_cast<Subject>(letter->front());
-    const std::string_view text = std::string_view(*letter).substr(1);
+void PeerLink::read_control_messages() {
+  while (const auto control_message = tcp_->take_control_message()) {
+    if (control_message->empty()) continue;
+    const auto subject = static_cast<Subject>(control_message->front());
+    const std::string_view text = std::string_view(*control_message).substr(1);
     if (negotiation_) {
       negotiation_->hear(subject, text);
       conclude();
@@ -122,8 +122,8 @@ void PeerLink::conclude() {
 void PeerLink::open_queues() {
   has_unopened_ = false;
   for (std::size_t queue = 0; queue < kQueuesEachWay; ++queue) {
-    if (outgoing_[queue].memory && !outgoing_[queue].asked) ask_for_mirror(queue);
-    if (incoming_[queue].asked_for && incoming_[queue].wire == nullptr) offer_mirror(queue);
+    if (outgoing_[queue].memory && !outgoing_[queue].asked) ask_for_net_buffer(queue);
+    if (incoming_[queue].asked_for && incoming_[queue].wire == nullptr) offer_net_buffer(queue);
   }
 }
 
@@ -136,20 +136,21 @@ std::optional<Area> PeerLink::try_to_register(const std::function<Area()>& attem
   return std::nullopt;
 }
 
-void PeerLink::ask_for_mirror(std::size_t queue) {
+void PeerLink::ask_for_net_buffer(std::size_t queue) {
   Outgoing& side = outgoing_[queue];
   side.asked = true;
   side.registered = try_to_register([&] { return verbs_->send_from(side.memory.value().bytes); });
-  tcp_->post(Terms{static_cast<std::uint32_t>(queue), side.registered ? 1U : 0U, {}}.letter(
-      Subject::want));
+  tcp_->post(
+      Terms{static_cast<std::uint32_t>(queue), side.registered ? 1U : 0U, {}}.control_message(
+          Subject::want));
 }
 
-void PeerLink::offer_mirror(std::size_t queue) {
+void PeerLink::offer_net_buffer(std::size_t queue) {
   Incoming& side = incoming_[queue];
   if (!side.memory) {
-    const std::optional<Memory> spare = context_.spare_mirror();
+    const std::optional<Memory> spare = context_.spare_net_buffer();
     if (!spare) return;  // Until this rank's own first call on the queue.
-    set_mirror(Direction::in, queue, *spare);
+    set_net_buffer(Direction::in, queue, *spare);
   }
   const std::span<std::byte> bytes = side.memory.value().bytes;
   std::optional<Area> registered;
@@ -158,15 +159,15 @@ void PeerLink::offer_mirror(std::size_t queue) {
   side.wire = registered ? static_cast<Wire*>(verbs_.get()) : tcp_.get();
   tcp_->post(Terms{static_cast<std::uint32_t>(queue), registered ? 1U : 0U,
                    registered ? *registered : tcp_->receive_into(bytes)}
-                 .letter(Subject::open));
+                 .control_message(Subject::open));
 }
 
 void PeerLink::hear_offer(std::size_t queue, Transport transport, const Area& area) {
   Outgoing& side = outgoing_[queue];
   const bool by_verbs = transport == Transport::verbs;
   if (!side.memory || side.wire != nullptr || (by_verbs && !side.registered) ||
-      area.bytes < ccnuma::mirror_bytes(context_.geometry)) {
-    fail(ErrorCode::remote, "it offered a mirror that was not asked for");
+      area.bytes < ccnuma::net_buffer_bytes(context_.geometry)) {
+    fail(ErrorCode::remote, "it offered a network buffer that was not asked for");
   }
   side.from = by_verbs ? side.registered.value() : tcp_->send_from(side.memory->bytes);
   side.to = area;
@@ -201,10 +202,10 @@ bool PeerLink::send_messages() {
     Outgoing& side = outgoing_[queue];
     if (side.wire == nullptr || !side.buffer) continue;
     for (std::uint32_t channel = 0; channel < context_.geometry.channels; ++channel) {
-      while (const auto parcel = side.buffer->take(channel)) {
-        side.wire->write(side.from, side.to, parcel->offset, parcel->bytes,
+      while (const auto chunk = side.buffer->take(channel)) {
+        side.wire->write(side.from, side.to, chunk->offset, chunk->bytes,
                          News{queue, channel, 0}.pack());
-        sent_bytes_ += parcel->bytes;
+        sent_bytes_ += chunk->bytes;
       }
     }
   }
@@ -242,10 +243,10 @@ bool PeerLink::receive_by_verbs() {
 bool PeerLink::receive_by_tcp() try {
   if (!tcp_) return false;
   const bool changed = receive(*tcp_);
-  read_letters();
+  read_control_messages();
   return changed;
 } catch (const Closed&) {
-  if (negotiation_) read_letters();  // A refusal may be why.
+  if (negotiation_) read_control_messages();  // A refusal may be why.
   negotiation_.reset();
   tcp_.reset();
   state_ = State::closing;

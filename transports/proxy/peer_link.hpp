@@ -8,8 +8,8 @@
 
 #include "base/deadline.hpp"
 #include "base/vocabulary.hpp"
-#include "transports/proxy/mirrors.hpp"
 #include "transports/proxy/negotiation.hpp"
+#include "transports/proxy/net_buffers.hpp"
 #include "transports/proxy/pool.hpp"
 
 namespace riser::network {
@@ -19,8 +19,9 @@ inline constexpr std::size_t kQueuesEachWay = 2;
 
 enum class Direction : std::uint8_t { out, in };
 
-/// Everything between this rank and one peer: the wires, and the mirrors that they keep alike.
-/// The members that move anything throw if the link fails, which a peer's closing it does not do.
+/// Everything between this rank and one peer: the wires, and the network buffers that they keep
+/// alike. The members that move anything throw if the link fails, which a peer's closing it does
+/// not do.
 class PeerLink {
  public:
   /// What all of a rank's links share.
@@ -29,8 +30,8 @@ class PeerLink {
     ccnuma::Geometry geometry;
     Rdma rdma;
     bool needs_verbs;
-    /// A mirror for a queue that the peer is the first to use, or nothing for now.
-    std::function<std::optional<Memory>()> spare_mirror;
+    /// A network buffer for a queue that the peer is the first to use, or nothing for now.
+    std::function<std::optional<Memory>()> spare_net_buffer;
   };
 
   PeerLink(int peer, const Context& context) : peer_(peer), context_(context) {}
@@ -42,16 +43,18 @@ class PeerLink {
   /// Gives the wires up for good.
   void abandon();
 
-  [[nodiscard]] const std::optional<Memory>& mirror(Direction direction, std::size_t queue) const;
-  void set_mirror(Direction direction, std::size_t queue, const Memory& memory);
+  [[nodiscard]] const std::optional<Memory>& net_buffer(Direction direction,
+                                                        std::size_t queue) const;
+  void set_net_buffer(Direction direction, std::size_t queue, const Memory& memory);
 
-  // These say whether a mirror has changed.
+  // These say whether a network buffer has changed.
 
   /// Sends messages, and credits where a channel owes `least_credits` or they can ride along.
   bool send(std::uint32_t least_credits);
   bool receive_by_verbs();
   bool receive_by_tcp();
-  /// For a card, which cannot ask: notes in the mirrors which messages have left the process.
+  /// For a card, which cannot ask: notes in the network buffers which messages have left the
+  /// process.
   bool mark_flushed();
 
   /// Whether what a call waits for may come by TCP.
@@ -60,7 +63,7 @@ class PeerLink {
   [[nodiscard]] std::optional<pollfd> socket() const;
   void watch(std::vector<pollfd>& watched) const;
 
-  /// Whether every mirror is connected to its twin.
+  /// Whether every network buffer is connected to its twin.
   [[nodiscard]] bool is_open() const;
   [[nodiscard]] bool is_closed() const { return state_ >= State::closing; }
   /// Whether it needs pumping soon even without news.
@@ -83,21 +86,21 @@ class PeerLink {
     std::optional<Buffer> buffer;
     Wire* wire = nullptr;  ///< Once the queue is open.
   };
-  struct Outgoing : Side<Outbox> {
+  struct Outgoing : Side<SendBuffer> {
     bool asked = false;
     std::optional<Area> registered;
     Area from{};
     Area to{};
   };
-  struct Incoming : Side<Inbox> {
+  struct Incoming : Side<ReceiveBuffer> {
     std::optional<Transport> asked_for;
   };
 
-  void read_letters();
+  void read_control_messages();
   void conclude();
   void open_queues();
-  void ask_for_mirror(std::size_t queue);
-  void offer_mirror(std::size_t queue);
+  void ask_for_net_buffer(std::size_t queue);
+  void offer_net_buffer(std::size_t queue);
   void hear_offer(std::size_t queue, Transport transport, const Area& area);
   std::optional<Area> try_to_register(const std::function<Area()>& attempt) const;
 

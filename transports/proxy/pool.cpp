@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "base/vocabulary.hpp"
-#include "transports/proxy/mirrors.hpp"
+#include "transports/proxy/net_buffers.hpp"
 
 namespace riser::network {
 
 std::size_t Pool::stride(const ccnuma::Geometry& geometry) {
-  return round_up(ccnuma::mirror_bytes(geometry), sysconf(_SC_PAGESIZE));
+  return round_up(ccnuma::net_buffer_bytes(geometry), sysconf(_SC_PAGESIZE));
 }
 
 void Pool::add(Block block) {
@@ -23,7 +23,7 @@ std::optional<Memory> Pool::take() {
   if (free_.empty()) return std::nullopt;
   const Memory memory = free_.back();
   free_.pop_back();
-  format_mirror(memory.bytes, geometry_);
+  format_net_buffer(memory.bytes, geometry_);
   return memory;
 }
 

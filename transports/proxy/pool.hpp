@@ -23,12 +23,13 @@ struct Block {
   std::shared_ptr<void> owner;
 };
 
-/// Mirrors that wait for a queue. One that has been taken lasts as long as the pool.
+/// Network buffers that wait for a queue. One that has been taken lasts as long as the pool.
 class Pool {
  public:
   explicit Pool(const ccnuma::Geometry& geometry) : geometry_(geometry) {}
 
-  /// What one mirror takes of a block: whole pages, so that each can be registered by itself.
+  /// What one network buffer takes of a block: whole pages, so that each can be registered by
+  /// itself.
   static std::size_t stride(const ccnuma::Geometry& geometry);
 
   void add(Block block);

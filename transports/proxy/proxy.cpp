@@ -34,7 +34,7 @@ constexpr auto kLongestCardSleep = 10ms;
 /// Between these, the thread looks only at the queues, and spares itself the other system calls.
 constexpr auto kCardServicePeriod = 1ms;
 
-/// A pinned pool grows by this many mirrors, so that the thread has some to spare again.
+/// A pinned pool grows by this many network buffers, so that the thread has some to spare again.
 constexpr std::size_t kCardGrowth = 8;
 /// Beyond this many sockets, one poll is cheaper than a read from each.
 constexpr std::size_t kFewSockets = 2;
@@ -92,12 +92,12 @@ void sleep_on(std::vector<pollfd>& watched, std::chrono::nanoseconds limit) {
 Proxy::Proxy(Options options)
     : options_(std::move(options)),
       context_{options_.identity.rank, options_.geometry, options_.rdma, options_.needs_verbs,
-               [this] { return spare_mirror(); }},
+               [this] { return spare_net_buffer(); }},
       alarm_(Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")),
       pool_(options_.geometry),
-      switchboard_(options_.identity) {
-  if (options_.first_mirrors != 0)
-    pool_.add(options_.allocate(options_.first_mirrors * Pool::stride(options_.geometry)));
+      connector_(options_.identity) {
+  if (options_.first_net_buffers != 0)
+    pool_.add(options_.allocate(options_.first_net_buffers * Pool::stride(options_.geometry)));
 }
 
 Proxy::~Proxy() {
@@ -117,7 +117,7 @@ Proxy::~Proxy() {
 
 void Proxy::wake() const { eventfd_write(alarm_.get(), 1); }
 
-std::optional<Memory> Proxy::spare_mirror() {
+std::optional<Memory> Proxy::spare_net_buffer() {
   if (auto memory = pool_.take(); memory || !options_.doorbell) return memory;
   pool_.add(options_.allocate(Pool::stride(options_.geometry)));
   return pool_.take();
@@ -127,14 +127,14 @@ std::byte* Proxy::open(int peer, Direction direction, std::size_t queue) {
   std::unique_lock lock(mutex_);
   PeerLink& link = link_to(peer);
   for (;;) {
-    if (const auto& mirror = link.mirror(direction, queue)) {
-      switchboard_.call(peer);
+    if (const auto& net_buffer = link.net_buffer(direction, queue)) {
+      connector_.call(peer);
       last_service_ = {};
       wake();
-      return mirror->address;
+      return net_buffer->address;
     }
-    if (const auto spare = spare_mirror()) {
-      link.set_mirror(direction, queue, *spare);
+    if (const auto spare = spare_net_buffer()) {
+      link.set_net_buffer(direction, queue, *spare);
       continue;
     }
     // Pinning may wait for the runtime, and kernels that run meanwhile need the thread.
@@ -146,15 +146,15 @@ std::byte* Proxy::open(int peer, Direction direction, std::size_t queue) {
 }
 
 void Proxy::start(std::vector<std::vector<tcp::Address>> addresses,
-                  const std::function<void()>& vigil) {
-  switchboard_.set_addresses(std::move(addresses));
+                  const std::function<void()>& abort_check) {
+  connector_.set_addresses(std::move(addresses));
   thread_ = start_thread("riser-proxy", [this] { run(); });
   ExitDrain::add(this);
   for (;; std::this_thread::sleep_for(1ms)) {
-    vigil();
+    abort_check();
     const std::scoped_lock lock(mutex_);
     if (failure_at_start_) throw Error(failure_at_start_->code(), failure_at_start_->what());
-    if (const auto& error = switchboard_.obstacle()) throw Error(error->code(), error->what());
+    if (const auto& error = connector_.obstacle()) throw Error(error->code(), error->what());
     for (const auto& [peer, link] : links_) {
       if (link.is_closed())
         fail(ErrorCode::remote, "rank {} closed its connection during initialisation", peer);
@@ -239,7 +239,7 @@ bool Proxy::receive_all(bool on_every_socket) {
 }
 
 bool Proxy::serve_everything() {
-  for (Switchboard::Outcome& outcome : switchboard_.poll()) {
+  for (Connector::Outcome& outcome : connector_.poll()) {
     if (outcome.error) {
       fail_link(outcome.peer, *outcome.error);
       continue;
@@ -317,7 +317,7 @@ Proxy::Clock::duration Proxy::serve_host_rank(std::vector<pollfd>& watched) {
   // Before the look, since what came between a look and the arming would wake nobody.
   if (!attended) watch_links(watched);
   const bool changed = serve_everything();
-  switchboard_.watch(watched);
+  connector_.watch(watched);
 
   const auto has_flushed = [&](int peer) { return links_.at(peer).flushed(); };
   if (std::erase_if(awaited_flushes_, has_flushed) != 0 || changed) {
@@ -325,7 +325,7 @@ Proxy::Clock::duration Proxy::serve_host_rank(std::vector<pollfd>& watched) {
     options_.doorbell.value().ring();
   }
   if (attended) return kAttendedSleep;
-  bool timed = switchboard_.busy();
+  bool timed = connector_.busy();
   for (const auto& [peer, link] : links_) {
     timed = timed || link.is_changing();
     // The look may have filled a socket, or made one.
@@ -343,7 +343,7 @@ Proxy::Clock::duration Proxy::serve_card(std::vector<pollfd>& watched) {
   if (!spins) watch_links(watched);
 
   bool changed = false;
-  if (now - last_service_ > kCardServicePeriod || switchboard_.busy()) {
+  if (now - last_service_ > kCardServicePeriod || connector_.busy()) {
     last_service_ = now;
     changed = serve_everything();
   } else {
@@ -357,7 +357,7 @@ Proxy::Clock::duration Proxy::serve_card(std::vector<pollfd>& watched) {
   dozes_ = sleep > kShortestCardSleep;
   if (expects_work_.exchange(false) || changed) last_traffic_ = now;
   if (spins || last_traffic_ == now) return {};
-  if (sleep > kCardServicePeriod || switchboard_.busy()) switchboard_.watch(watched);
+  if (sleep > kCardServicePeriod || connector_.busy()) connector_.watch(watched);
   return sleep;
 }
 

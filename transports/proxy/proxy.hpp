@@ -11,19 +11,19 @@
 #include <vector>
 
 #include "base/timeout.hpp"
-#include "transports/ccnuma/courier.hpp"
 #include "transports/ccnuma/doorbell.hpp"
+#include "transports/ccnuma/progress_hook.hpp"
+#include "transports/proxy/connector.hpp"
 #include "transports/proxy/peer_link.hpp"
-#include "transports/proxy/switchboard.hpp"
 
 namespace riser::network {
 
 /// Carries one rank's queues to the ranks of other nodes. It knows no collective, and its thread
 /// makes no HIP call. Any thread may call it.
-class Proxy final : public ccnuma::Courier {
+class Proxy final : public ccnuma::ProgressHook {
  public:
   struct Options {
-    Switchboard::Identity identity;
+    Connector::Identity identity;
     ccnuma::Geometry geometry;
     /// Credits are held back until a channel owes so many, or until they can ride with a message.
     std::uint32_t least_credits;
@@ -35,7 +35,7 @@ class Proxy final : public ccnuma::Courier {
     bool crowded;
     /// For a card, it is called only by the constructor and open().
     std::function<Block(std::size_t bytes)> allocate;
-    std::size_t first_mirrors;
+    std::size_t first_net_buffers;
     /// Hears of each link that fails after start(). It must not block.
     std::function<void(int peer, const Error&)> on_failure;
     std::function<bool()> is_stopped;
@@ -46,12 +46,14 @@ class Proxy final : public ccnuma::Courier {
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy();
 
-  [[nodiscard]] std::uint16_t port() const { return switchboard_.port(); }
+  [[nodiscard]] std::uint16_t port() const { return connector_.port(); }
 
-  /// Where the executor sees the queue's mirror. It may be used at once, and is connected later.
+  /// Where the executor sees the queue's network buffer. It may be used at once, and is connected
+  /// later.
   std::byte* open(int peer, Direction direction, std::size_t queue);
-  /// Returns when the queues opened so far are connected. `vigil` ends the wait by throwing.
-  void start(std::vector<std::vector<tcp::Address>> addresses, const std::function<void()>& vigil);
+  /// Returns when the queues opened so far are connected. `abort check` ends the wait by throwing.
+  void start(std::vector<std::vector<tcp::Address>> addresses,
+             const std::function<void()>& abort_check);
 
   /// For a card: a kernel is on its way, so the thread should look often.
   void expect_work();
@@ -72,7 +74,7 @@ class Proxy final : public ccnuma::Courier {
   using Clock = std::chrono::steady_clock;
 
   PeerLink& link_to(int peer) { return links_.try_emplace(peer, peer, context_).first->second; }
-  std::optional<Memory> spare_mirror();
+  std::optional<Memory> spare_net_buffer();
   /// Returns what `step` does, unless that fails the link.
   template <class Step>
   bool guarded(int peer, PeerLink& link, Step step);
@@ -96,7 +98,7 @@ class Proxy final : public ccnuma::Courier {
 
   std::mutex mutex_;  ///< Guards what follows.
   Pool pool_;
-  Switchboard switchboard_;
+  Connector connector_;
   std::map<int, PeerLink> links_;
   std::optional<Error> failure_at_start_;
   bool started_ = false;

@@ -25,11 +25,11 @@ class Listener {
  public:
   struct Call {
     Socket socket;
-    Extension callee;
+    ServiceId callee;
     std::uint64_t caller;
   };
-  /// The secret of an extension that this listener serves, or nothing.
-  using Directory = std::function<std::optional<Secret>(const Extension&)>;
+  /// The secret of a service id that this listener serves, or nothing.
+  using Directory = std::function<std::optional<Secret>(const ServiceId&)>;
 
   /// Listens at the local_addresses() if interfaces_are_limited(), and else at every address. With
   /// 0, the system picks the port.
@@ -86,7 +86,7 @@ class Dial {
   static constexpr int kPollMilliseconds = 50;
 
   /// A patience of 0 has no end.
-  Dial(std::span<const Address> addresses, const Extension& callee, const Secret& secret,
+  Dial(std::span<const Address> addresses, const ServiceId& callee, const Secret& secret,
        std::uint64_t caller, double patience_seconds = 8);
   Dial(Dial&&) noexcept;
   Dial& operator=(Dial&&) noexcept;
@@ -111,7 +111,7 @@ class Dial {
   [[nodiscard]] bool has_unheard() const;
   [[noreturn]] void give_up();
 
-  Extension callee_;
+  ServiceId callee_;
   Secret secret_;
   std::uint64_t caller_;
   Deadline patience_;

@@ -31,7 +31,7 @@ struct Dial::Attempt {
   Socket socket{};
   Clock::time_point start{};
   int tries = 0;
-  Pulse pulse{};
+  KeepAlive keep_alive{};
   handshake::Hello hello{};
   handshake::Incoming<handshake::Answer> answer{};
   std::string outcome = "was not tried";
@@ -55,7 +55,7 @@ struct Dial::Attempt {
     }
   }
 
-  void take_pulse() try { pulse.require(socket); } catch (const Error&) {
+  void take_keep_alive() try { keep_alive.require(socket); } catch (const Error&) {
     reach(Stage::unreachable, "took the connection, and then its node fell silent");
   }
 
@@ -75,7 +75,7 @@ struct Dial::Attempt {
   }
 };
 
-Dial::Dial(std::span<const Address> addresses, const Extension& callee, const Secret& secret,
+Dial::Dial(std::span<const Address> addresses, const ServiceId& callee, const Secret& secret,
            std::uint64_t caller, double patience_seconds)
     : callee_(callee), secret_(secret), caller_(caller), patience_(patience_seconds) {
   for (const Address& address : dialling_order(addresses)) attempts_.push_back({address});
@@ -102,7 +102,7 @@ void Dial::connect(Attempt& attempt) const {
     return attempt.stumble(errno);
   attempt.hello = handshake::make_hello(secret_, callee_, caller_);
   attempt.answer = {};
-  attempt.pulse = {};
+  attempt.keep_alive = {};
   attempt.reach(Attempt::Stage::connecting, "is silent");
 }
 
@@ -124,7 +124,7 @@ bool Dial::advance(Attempt& attempt) const {
                              handshake::make_proof(secret_, attempt.hello, attempt.answer.message));
       if (error == 0) return true;
     }
-    if (error == 0) attempt.take_pulse();
+    if (error == 0) attempt.take_keep_alive();
   }
   if (error != 0) attempt.stumble(error);
   return false;

@@ -25,7 +25,7 @@ std::uint64_t seal_of(Kind kind, const Secret& secret, const Hello& hello,
 
 }  // namespace
 
-Hello make_hello(const Secret& secret, const Extension& callee, std::uint64_t caller) {
+Hello make_hello(const Secret& secret, const ServiceId& callee, std::uint64_t caller) {
   Hello hello{{.kind = Kind::hello}, callee, caller, fresh_nonce(), 0};
   hello.seal = seal_of(Kind::hello, secret, hello);
   return hello;

@@ -17,11 +17,11 @@ namespace riser::tcp {
 using Secret = std::array<std::uint64_t, 2>;
 
 /// Who is called. A listener that is somebody else, even in the same job, turns the caller away.
-struct Extension {
+struct ServiceId {
   std::array<std::uint64_t, 2> job;
   std::uint64_t party;
 
-  friend auto operator<=>(const Extension&, const Extension&) = default;
+  friend auto operator<=>(const ServiceId&, const ServiceId&) = default;
 };
 
 namespace handshake {
@@ -44,7 +44,7 @@ using Nonce = std::array<std::uint64_t, 2>;
 
 struct Hello {
   Preamble preamble;
-  Extension callee;
+  ServiceId callee;
   std::uint64_t caller;
   Nonce nonce;
   std::uint64_t seal;
@@ -58,7 +58,7 @@ struct Answer {
 
 using Proof = std::uint64_t;
 
-Hello make_hello(const Secret& secret, const Extension& callee, std::uint64_t caller);
+Hello make_hello(const Secret& secret, const ServiceId& callee, std::uint64_t caller);
 Answer make_answer(const Secret& secret, const Hello& hello);
 Proof make_proof(const Secret& secret, const Hello& hello, const Answer& answer);
 

@@ -111,7 +111,7 @@ void Listener::serve(Visitor& visitor, const Directory& directory, std::vector<C
   if (kept && !visitor.proof.whole()) return;
   Socket socket = std::move(visitor.socket);
   const handshake::Hello& hello = visitor.hello.message;
-  // The extension may have been withdrawn since the hello.
+  // The service id may have been withdrawn since the hello.
   if (kept && visitor.proof.message == visitor.expected && directory(hello.callee))
     calls.push_back({std::move(socket), hello.callee, hello.caller});
 }

@@ -18,7 +18,7 @@ namespace {
 constexpr std::int64_t kLookEveryMs = 200;
 constexpr std::int64_t kLongestSilenceMs = 6500;
 /// The kernel gives up by itself after 9 s. It counts only the answers to its own probes, and so
-/// would be quicker than a Pulse to mistake packet loss for a cut.
+/// would be quicker than a KeepAlive to mistake packet loss for a cut.
 constexpr int kProbes = 8;
 /// TCP_RTO_MAX_MS, from Linux 6.15. A lower limit has its own risk: the kernel drops a peer that
 /// has shrunk its window to nothing after twice this time without an answer.
@@ -32,7 +32,7 @@ void set_option(const Socket& socket, int level, int option, int value) {
 }
 
 /// With bytes in flight both ways nobody sends probes, so after a short outage it is a
-/// retransmission that must come before the Pulse gives up. Kernels may lack either option.
+/// retransmission that must come before the KeepAlive gives up. Kernels may lack either option.
 void keep_retries_frequent(const Socket& socket) {
   const int on = 1;
   setsockopt(socket.get(), IPPROTO_TCP, TCP_THIN_LINEAR_TIMEOUTS, &on, sizeof on);
@@ -119,7 +119,7 @@ Address peer_address(const Socket& socket) { return address_by(getpeername, sock
 
 std::string cause_of(int error) { return std::generic_category().message(error); }
 
-void Pulse::require(const Socket& socket) {
+void KeepAlive::require(const Socket& socket) {
   const std::int64_t now = coarse_ms();
   if (now - asked_ms_ < kLookEveryMs) return;
   // A long gap counts for little, since this whole node may have been paused.

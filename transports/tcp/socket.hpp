@@ -43,7 +43,7 @@ std::string cause_of(int error);
 
 /// Watches one socket, whose owner keeps reading it. Both kernels send a probe each second that
 /// they have nothing else to send, so a sound path is never silent for long.
-class Pulse {
+class KeepAlive {
  public:
   /// Throws, with the cause, once nothing at all has come from the other node for about 7 s. A
   /// process that is frozen or reads nothing does not count. Ask twice a second, or more often.

@@ -16,7 +16,7 @@ namespace {
 using network::Area;
 using network::Notice;
 
-constexpr std::size_t kLongestLetter = 64 << 10;
+constexpr std::size_t kLongestControlMessage = 64 << 10;
 /// Up to here a copy beside the header costs less than another piece for the kernel to gather.
 constexpr std::size_t kLongestCopy = 1024;
 /// So that a peer that never pauses cannot keep progress() from returning.
@@ -73,29 +73,31 @@ void TcpWire::write(const Area& from, const Area& to, std::size_t offset, std::s
   // A key that receive_into() never gave must not pass for another kind of frame.
   const auto key = static_cast<std::uint32_t>(
       to.key < kFirstArea ? UINT32_MAX : std::min<std::uint64_t>(to.key, UINT32_MAX));
-  outbox_.copy(bytes_of(Header{to.address + offset, bytes, notice, key}));
+  send_queue_.copy(bytes_of(Header{to.address + offset, bytes, notice, key}));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): an area is a plain value.
   const std::span payload(reinterpret_cast<const std::byte*>(from.address + offset), bytes);
   if (bytes <= kLongestCopy) {
-    outbox_.copy(payload);
+    send_queue_.copy(payload);
   } else {
-    outbox_.borrow(payload);
+    send_queue_.borrow(payload);
   }
 }
 
-void TcpWire::notify(Notice notice) { outbox_.copy(bytes_of(Header{0, 0, notice, kNoticeAlone})); }
+void TcpWire::notify(Notice notice) {
+  send_queue_.copy(bytes_of(Header{0, 0, notice, kNoticeAlone}));
+}
 
-void TcpWire::post(std::string_view letter) {
-  if (letter.size() > kLongestLetter) {
-    fail(ErrorCode::internal, "a letter of {} bytes is over the limit of {}", letter.size(),
-         kLongestLetter);
+void TcpWire::post(std::string_view control_message) {
+  if (control_message.size() > kLongestControlMessage) {
+    fail(ErrorCode::internal, "a control message of {} bytes is over the limit of {}",
+         control_message.size(), kLongestControlMessage);
   }
-  outbox_.copy(bytes_of(Header{0, letter.size(), 0, kLetter}));
-  outbox_.copy(std::as_bytes(std::span(letter)));
+  send_queue_.copy(bytes_of(Header{0, control_message.size(), 0, kControlMessage}));
+  send_queue_.copy(std::as_bytes(std::span(control_message)));
 }
 
 void TcpWire::send() {
-  if (send_error_ == 0) send_error_ = outbox_.send(socket_);
+  if (send_error_ == 0) send_error_ = send_queue_.send(socket_);
 }
 
 void TcpWire::progress(std::vector<Notice>& arrived) {
@@ -105,7 +107,7 @@ void TcpWire::progress(std::vector<Notice>& arrived) {
     if (reads >= kMostReadsAtOnce && send_error_ == 0) break;
   }
   if (send_error_ != 0) report(send_error_, path_);
-  pulse_.require(socket_);
+  keep_alive_.require(socket_);
 }
 
 bool TcpWire::read_once(std::vector<Notice>& arrived) {
@@ -147,9 +149,9 @@ void TcpWire::unpack(std::vector<Notice>& arrived) {
 
 std::span<std::byte> TcpWire::open_frame(const Header& header) {
   if (header.key == kNoticeAlone && header.bytes == 0) return {};
-  if (header.key == kLetter && header.bytes <= kLongestLetter) {
-    letter_.resize(header.bytes);
-    return std::as_writable_bytes(std::span(letter_));
+  if (header.key == kControlMessage && header.bytes <= kLongestControlMessage) {
+    control_message_.resize(header.bytes);
+    return std::as_writable_bytes(std::span(control_message_));
   }
   if (header.key < kFirstArea)
     fail(ErrorCode::remote, "the TCP connection from {} brought a malformed frame", path_);
@@ -164,21 +166,21 @@ std::span<std::byte> TcpWire::open_frame(const Header& header) {
 }
 
 void TcpWire::close_frame(std::vector<Notice>& arrived) {
-  if (frame_.key == kLetter) {
-    letters_.push_back(std::exchange(letter_, {}));
+  if (frame_.key == kControlMessage) {
+    control_messages_.push_back(std::exchange(control_message_, {}));
   } else {
     arrived.push_back(frame_.notice);
   }
 }
 
-std::optional<std::string> TcpWire::take_letter() {
-  if (letters_.empty()) return std::nullopt;
-  std::string letter = std::move(letters_.front());
-  letters_.pop_front();
-  return letter;
+std::optional<std::string> TcpWire::take_control_message() {
+  if (control_messages_.empty()) return std::nullopt;
+  std::string control_message = std::move(control_messages_.front());
+  control_messages_.pop_front();
+  return control_message;
 }
 
-bool TcpWire::flushed() const { return outbox_.empty(); }
+bool TcpWire::flushed() const { return send_queue_.empty(); }
 
 bool TcpWire::transmitted() const { return flushed() && counts_none(socket_, SIOCOUTQNSD); }
 

@@ -8,12 +8,12 @@
 
 #include "transports/network/wire.hpp"
 #include "transports/tcp/calls.hpp"
-#include "transports/tcp/outbox.hpp"
+#include "transports/tcp/send_queue.hpp"
 
 namespace riser::tcp {
 
-/// A wire over one socket, which also carries short letters. A write outside the areas that this
-/// end receives into is an error.
+/// A wire over one socket, which also carries short control messages. A write outside the areas
+/// that this end receives into is an error.
 class TcpWire final : public network::Wire {
  public:
   explicit TcpWire(Socket socket);
@@ -30,9 +30,9 @@ class TcpWire final : public network::Wire {
   [[nodiscard]] pollfd prepare_sleep() override;
 
   /// Queues up to 64 KiB behind what is queued already.
-  void post(std::string_view letter);
-  /// The next letter that progress() has brought.
-  [[nodiscard]] std::optional<std::string> take_letter();
+  void post(std::string_view control_message);
+  /// The next control message that progress() has brought.
+  [[nodiscard]] std::optional<std::string> take_control_message();
 
   /// Whether the kernel has put every byte on the network. It drops the rest of a closed socket's
   /// as soon as anything more arrives.
@@ -51,7 +51,7 @@ class TcpWire final : public network::Wire {
     std::uint32_t key;  ///< An area's, or one of the two below.
   };
   static constexpr std::uint32_t kNoticeAlone = 0;
-  static constexpr std::uint32_t kLetter = 1;
+  static constexpr std::uint32_t kControlMessage = 1;
   static constexpr std::uint32_t kFirstArea = 2;
 
   /// Says whether it got all that it asked for, so that more may be waiting.
@@ -63,16 +63,16 @@ class TcpWire final : public network::Wire {
 
   Socket socket_;
   std::string path_;
-  Pulse pulse_;
+  KeepAlive keep_alive_;
 
-  Outbox outbox_;
+  SendQueue send_queue_;
   int send_error_ = 0;
 
   std::vector<std::span<std::byte>> areas_;
   Header frame_{};                ///< The one that is arriving.
   std::span<std::byte> awaited_;  ///< The rest of its payload.
-  std::string letter_;
-  std::deque<std::string> letters_;
+  std::string control_message_;
+  std::deque<std::string> control_messages_;
   /// Holds headers and small payloads. Between reads, only part of a header can be left in it.
   std::array<std::byte, 8192> staging_{};
   std::size_t staged_ = 0;

@@ -12,7 +12,7 @@ namespace riser::verbs {
 
 struct Invitation {
   struct Head {
-    /// Names the format and the Ledger's depths, so a change to either needs a new one.
+    /// Names the format and the RequestQueue's depths, so a change to either needs a new one.
     std::uint32_t version = 0x52565231;
     std::uint32_t queue_pair = 0;
     std::uint32_t first_packet = 0;

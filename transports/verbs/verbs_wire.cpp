@@ -15,7 +15,7 @@
 #include "base/standard_descriptors.hpp"
 #include "transports/verbs/adapter.hpp"
 #include "transports/verbs/invitation.hpp"
-#include "transports/verbs/ledger.hpp"
+#include "transports/verbs/request_queue.hpp"
 
 namespace riser::verbs {
 namespace {
@@ -38,10 +38,10 @@ class Connection final : public VerbsWire {
   Area receive_into(std::span<std::byte> memory) override { return add_area(memory, true); }
   void write(const Area& from, const Area& to, std::size_t offset, std::size_t bytes,
              Notice notice) override;
-  void notify(Notice notice) override { ledger_.queue({.immediate = notice}); }
+  void notify(Notice notice) override { requests_.queue({.immediate = notice}); }
   void send() override { post(false); }
   void progress(std::vector<Notice>& arrived) override;
-  [[nodiscard]] bool flushed() const override { return ledger_.flushed(); }
+  [[nodiscard]] bool flushed() const override { return requests_.flushed(); }
   [[nodiscard]] pollfd prepare_sleep() override;
 
  private:
@@ -75,24 +75,25 @@ class Connection final : public VerbsWire {
   std::string path_;
   /// Until something has been sent either way, the peer may not have accepted.
   bool in_use_ = false;
-  Ledger ledger_;
-  Pulse pulse_;
+  RequestQueue requests_;
+  KeepAlive keep_alive_;
   std::optional<Error> failure_;
 
   std::vector<Request> batch_;
-  std::array<ibv_send_wr, Ledger::kSendDepth> works_{};
-  std::array<ibv_sge, Ledger::kSendDepth> pieces_{};
+  std::array<ibv_send_wr, RequestQueue::kSendDepth> works_{};
+  std::array<ibv_sge, RequestQueue::kSendDepth> pieces_{};
 };
 
 Connection::Connection(std::shared_ptr<Adapter> adapter)
-    : adapter_(std::move(adapter)), pulse_(adapter_->options().patience_seconds()) {
+    : adapter_(std::move(adapter)), keep_alive_(adapter_->options().patience_seconds()) {
   reserve_standard_descriptors();
   channel_.reset(ibv().create_comp_channel(adapter_->context()));
   if (!channel_ || fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0)
     fail_with_errno("make an RDMA completion channel");
   // After a failure, even unsignalled requests complete.
-  completions_.reset(ibv().create_cq(
-      adapter_->context(), Ledger::kSendDepth + Ledger::kReceiveDepth, nullptr, channel_.get(), 0));
+  completions_.reset(ibv().create_cq(adapter_->context(),
+                                     RequestQueue::kSendDepth + RequestQueue::kReceiveDepth,
+                                     nullptr, channel_.get(), 0));
   if (!completions_) adapter_->fail_to_lock("make a completion queue");
   make_queue_pair();
 
@@ -101,7 +102,7 @@ Connection::Connection(std::shared_ptr<Adapter> adapter)
   attributes.port_num = adapter_->port().number;
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   modify(attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "start a queue pair");
-  post_receives(Ledger::kReceiveDepth);
+  post_receives(RequestQueue::kReceiveDepth);
   if (failure_) throw Error(*failure_);
 }
 
@@ -111,7 +112,7 @@ void Connection::make_queue_pair() {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = attributes.recv_cq = completions_.get();
     attributes.qp_type = IBV_QPT_RC;
-    attributes.cap = {Ledger::kSendDepth, Ledger::kReceiveDepth, 1, 1, bytes};
+    attributes.cap = {RequestQueue::kSendDepth, RequestQueue::kReceiveDepth, 1, 1, bytes};
     queue_pair_.reset(ibv().create_qp(adapter_->domain(), &attributes));
     inline_bytes_ = bytes;
     if (queue_pair_) return;
@@ -214,12 +215,12 @@ void Connection::write(const Area& from, const Area& to, std::size_t offset, std
   if (offset > room || bytes > room - offset || !std::in_range<std::int32_t>(bytes))
     fail(ErrorCode::internal, "a write of {} bytes at {} does not fit {} bytes", bytes, offset,
          room);
-  ledger_.queue({.immediate = notice,
-                 .bytes = static_cast<std::uint32_t>(bytes),
-                 .from_key = static_cast<std::uint32_t>(from.key),
-                 .to_key = static_cast<std::uint32_t>(to.key),
-                 .from = from.address + offset,
-                 .to = to.address + offset});
+  requests_.queue({.immediate = notice,
+                   .bytes = static_cast<std::uint32_t>(bytes),
+                   .from_key = static_cast<std::uint32_t>(from.key),
+                   .to_key = static_cast<std::uint32_t>(to.key),
+                   .from = from.address + offset,
+                   .to = to.address + offset});
 }
 
 ibv_send_wr Connection::work_for(const Request& request, ibv_sge& piece) const {
@@ -249,7 +250,7 @@ ibv_send_wr Connection::work_for(const Request& request, ibv_sge& piece) const {
 
 void Connection::post(bool heartbeat) {
   if (!peer_ || failure_) return;
-  ledger_.take(batch_, heartbeat);
+  requests_.take(batch_, heartbeat);
   if (batch_.empty()) return;
   in_use_ = true;
   for (std::size_t i = 0; i < batch_.size(); ++i) {
@@ -285,14 +286,14 @@ bool Connection::collect(std::vector<Notice>& arrived) {
         note_failure(completion.status);
       } else if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
         arrived.push_back(ntohl(completion.imm_data));
-        ledger_.received_message();
+        requests_.received_message();
         in_use_ = true;
         ++receives;
       } else if (completion.opcode == IBV_WC_RECV) {
-        ledger_.received_grant(ntohl(completion.imm_data));
+        requests_.received_grant(ntohl(completion.imm_data));
         ++receives;
       } else {
-        ledger_.completed(completion.wr_id);
+        requests_.completed(completion.wr_id);
         acknowledged = true;
       }
     }
@@ -303,13 +304,13 @@ bool Connection::collect(std::vector<Notice>& arrived) {
 
 void Connection::progress(std::vector<Notice>& arrived) {
   // Read before the completions, so that time spent off the processor never counts as silence.
-  const auto now = Pulse::Clock::now();
+  const auto now = KeepAlive::Clock::now();
   const bool acknowledged = collect(arrived);
-  const auto verdict =
-      in_use_ ? pulse_.take(now, acknowledged, ledger_.awaits_completion()) : Pulse::Verdict::sound;
-  if (verdict == Pulse::Verdict::lost)
+  const auto verdict = in_use_ ? keep_alive_.take(now, acknowledged, requests_.awaits_completion())
+                               : KeepAlive::Verdict::sound;
+  if (verdict == KeepAlive::Verdict::lost)
     note_silence(formatted("for {:.0f} s", adapter_->options().patience_seconds()));
-  post(verdict == Pulse::Verdict::needs_heartbeat);
+  post(verdict == KeepAlive::Verdict::needs_heartbeat);
   if (failure_) throw Error(*failure_);
 }
 

@@ -107,8 +107,8 @@ class Handler {
 
   int pass_on(Outcome reason) {
     record(arguments_.collective, reason);
-    const Mirror send(exchange_.send);
-    const Mirror receive(exchange_.receive);
+    const HostStaging send(exchange_.send);
+    const HostStaging receive(exchange_.receive);
     const int result = pass_on_(exchange_.send.address, displaced(exchange_.receive.address, 0));
     if (result == MPI_SUCCESS) receive.deliver(arguments_.comm);
     return result;
@@ -125,8 +125,8 @@ class Handler {
       if (team.run_on_cards(card ? with_buffers(call, input(), output()) : call, card, peers_))
         return Outcome::on_cards;
     }
-    const Mirror send(exchange_.send);
-    const Mirror receive(exchange_.receive);
+    const HostStaging send(exchange_.send);
+    const HostStaging receive(exchange_.receive);
     const PackedBlocks source = input();
     const PackedBlocks target = output();
     source.pack(arguments_.comm);

@@ -49,7 +49,7 @@ std::vector<Run> runs_of_element(const Operand& operand, MPI_Comm comm) {
 
 }  // namespace
 
-void Mirror::fetch() {
+void HostStaging::fetch() {
   const Run hull = hull_of(operand_, operand_.blocks());
   const std::byte* lowest = displaced(operand_.address, hull.begin);
   const std::size_t misalignment =
@@ -64,7 +64,7 @@ void Mirror::fetch() {
   operand_.address = displaced(&memory_[misalignment], -hull.begin);
 }
 
-void Mirror::store(MPI_Comm comm) const {
+void HostStaging::store(MPI_Comm comm) const {
   if (operand_.blocks_written == 0) return;
   const Layout& layout = operand_.layout;
   const bool gapless = layout.size == layout.reach && layout.size == layout.extent;

@@ -8,9 +8,9 @@
 namespace riser::mpi {
 
 /// Moves an operand that is on a card to host memory with the same layout, and leaves others alone.
-class Mirror {
+class HostStaging {
  public:
-  explicit Mirror(Operand& operand) : operand_(operand) {
+  explicit HostStaging(Operand& operand) : operand_(operand) {
     if (operand.card) fetch();
   }
 

@@ -7,7 +7,7 @@
 #include "api/nccl/handles.hpp"
 #include "base/patience.hpp"
 #include "comm/group.hpp"
-#include "comm/offspring.hpp"
+#include "comm/split.hpp"
 #include "comm/validation.hpp"
 #include "hip/activity.hpp"
 
@@ -44,11 +44,11 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
     };
     const bool blocking = child->config().blocking || !may_return_early;
     const auto excuse = [id, rank, caller = calling_thread()](const Error& error) {
-      renounce(id, rank, caller, error);
+      cancel_join(id, rank, caller, error);
     };
     return submit_start(*comm, {blocking, nullptr, child, start, excuse});
   } catch (const std::exception&) {
-    renounce(id, rank, calling_thread(), current_error());
+    cancel_join(id, rank, calling_thread(), current_error());
     throw;
   }
 }

@@ -2,7 +2,7 @@
 # build tree. A wheel holds the install component "python".
 
 riser_component(torch_engine
-  SOURCES callbacks.cpp composer.cpp engine.cpp mailbox.cpp members.cpp open_work.cpp runner.cpp
+  SOURCES callbacks.cpp composer.cpp engine.cpp tag_matcher.cpp members.cpp open_work.cpp runner.cpp
           tensor.cpp
   USES riser_comm)
 set_target_properties(riser_torch_engine PROPERTIES EXCLUDE_FROM_ALL ON)
@@ -36,7 +36,7 @@ target_link_options(torch-backend PRIVATE
 set_target_properties(torch-backend PROPERTIES
   PREFIX "" OUTPUT_NAME _backend SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON)
 
-foreach(file IN ITEMS __init__.py _meeting.py)
+foreach(file IN ITEMS __init__.py _rendezvous.py)
   configure_file(${PROJECT_SOURCE_DIR}/python/riser/${file} ${package}/${file} COPYONLY)
 endforeach()
 file(GENERATE OUTPUT ${package}/torch-version.txt CONTENT "${torch_version}")

@@ -40,14 +40,14 @@ std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership,
   const JobId id = JobId::decode(std::as_bytes(std::span(membership.id)).first<kBytes>());
   const Origin origin{.name = membership.name,
                       .aborted = aborted,
-                      .check_parent = [members = membership.members, since = board_time()] {
+                      .check_parent = [members = membership.members, since = node_time()] {
                         Engine::require_members(members, seconds_since(since));
                       }};
   Settings settings;
   try {
     settings = Settings::from_environment();
   } catch (const Error& error) {
-    renounce(id, membership.rank, origin.caller, error);
+    cancel_join(id, membership.rank, origin.caller, error);
     throw;
   }
   settings.timeout_seconds = membership.timeout_seconds;
@@ -107,7 +107,7 @@ void Engine::require_members(std::span<const int> members, double waited_seconds
   const DefaultFloatMode mode;
   const Lock world_lock(world->mutex_);
   if (const Rank* rank = world->rank_.get()) {
-    require_coming(rank->bootstrap().watchdog().board(), rank->rank(), members, waited_seconds);
+    require_coming(rank->bootstrap().watchdog().table(), rank->rank(), members, waited_seconds);
   }
 }
 
@@ -208,14 +208,13 @@ bool Engine::is_busy() {
 bool Engine::holds_up_a_peer() {
   const Lock lock(mutex_);
   if (!rank_) return false;
-  const Board& board = rank_->bootstrap().watchdog().board();
-  for (int peer = 0; peer < board.size(); ++peer) {
-    if (is_out(board.seat(peer))) continue;
-    for (const Engagement& open : open_engagements(board, peer)) {
-      // The board shows only the first of the collectives that this rank has made.
+  const StatusTable& table = rank_->bootstrap().watchdog().table();
+  for (int peer = 0; peer < table.size(); ++peer) {
+    if (is_out(table.status(peer))) continue;
+    for (const OpId& open : open_ops(table, peer)) {
+      // The status table shows only the first of the collectives that this rank has made.
       if (open.sequence == OpSequence::collectives() && has_collectives_) continue;
-      if (std::ranges::count(awaited(board, open), rank_->rank(), &Engagement::rank) != 0)
-        return true;
+      if (std::ranges::count(awaited(table, open), rank_->rank(), &OpId::rank) != 0) return true;
     }
   }
   return false;

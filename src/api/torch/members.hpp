@@ -2,13 +2,14 @@
 
 #include <span>
 
-#include "watch/board.hpp"
+#include "watch/status_table.hpp"
 
 namespace riser::pytorch {
 
-/// Until a rank has joined a new group, only the default group's board shows what becomes of it.
-/// Fails if that says that one of `members` will never come. `rank` has waited so long for them.
-void require_coming(const Board& world, int rank, std::span<const int> members,
+/// Until a rank has joined a new group, only the default group's status table shows what becomes of
+/// it. Fails if that says that one of `members` will never come. `rank` has waited so long for
+/// them.
+void require_coming(const StatusTable& world, int rank, std::span<const int> members,
                     double waited_seconds);
 
 }  // namespace riser::pytorch

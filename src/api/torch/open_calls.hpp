@@ -16,7 +16,7 @@ class OpenCalls {
   explicit OpenCalls(Rank& rank) : rank_(rank), started_(OpSequence::count(rank.size())) {}
 
   [[nodiscard]] Rank& rank() const { return rank_; }
-  [[nodiscard]] const Board& board() const { return rank_.bootstrap().watchdog().board(); }
+  [[nodiscard]] const StatusTable& table() const { return rank_.bootstrap().watchdog().table(); }
 
   void require_working() const {
     if (const auto error = rank_.failure()) throw Error(*error);
@@ -33,7 +33,7 @@ class OpenCalls {
   /// Whether a receive from this peer would find a message on its way.
   [[nodiscard]] bool has_message_from(int peer) const {
     const OpSequence sequence = OpSequence::receive_from(peer);
-    return is_started(board(),
+    return is_started(table(),
                       {peer, sequence.counterpart(rank_.rank()), started_[sequence.index] + 1});
   }
 
@@ -42,7 +42,7 @@ class OpenCalls {
     bool any = false;
     for (auto& [index, calls] : open_) {
       while (!calls.empty() &&
-             is_finished(board(), {rank_.rank(), OpSequence{index}, calls.front().number})) {
+             is_finished(table(), {rank_.rank(), OpSequence{index}, calls.front().number})) {
         const std::function<void()> then = std::move(calls.front().then);
         calls.pop_front();
         then();

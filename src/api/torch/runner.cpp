@@ -7,7 +7,7 @@
 
 namespace riser::pytorch {
 
-Runner::Runner(Rank& rank) : open_calls_(rank), mailbox_(open_calls_) {
+Runner::Runner(Rank& rank) : open_calls_(rank), matcher_(open_calls_) {
   // Its clock starts again whenever any call moves.
   rank.dispatcher().host_executor()->never_time_out();
 }
@@ -26,12 +26,12 @@ void Runner::poll() {
   }
   if (idle()) return;
   open_calls_.require_working();
-  mailbox_.poll();
+  matcher_.poll();
 }
 
 void Runner::fail_all(const Error& error) {
   open_calls_.forget();
-  mailbox_.forget();
+  matcher_.forget();
   for (std::list<Running>* list : {&collectives_, &messages_}) {
     for (; !list->empty(); list->pop_front()) list->front().end({error});
   }
@@ -96,7 +96,7 @@ void Runner::start_step(Running& running, const Operation::Step& step) {
   if (running.operation.is_collective) ++collective_tag_;
   for (Message message : step.messages) {
     if (running.operation.is_collective) message.tag = collective_tag_;
-    mailbox_.start(message, [&running](const Outcome& outcome) {
+    matcher_.start(message, [&running](const Outcome& outcome) {
       if (outcome.error && running.operation.is_collective) {
         fail(ErrorCode::invalid_usage, "the ranks disagree in all_to_all: {}",
              outcome.error->what());
@@ -108,10 +108,10 @@ void Runner::start_step(Running& running, const Operation::Step& step) {
 }
 
 void Runner::time_out(const Running& running) const {
-  const Board& board = open_calls_.board();
+  const StatusTable& table = open_calls_.table();
   const int rank = open_calls_.rank().rank();
   const std::string waited = formatted("rank {} waited {} s", rank, running.deadline->seconds());
-  std::vector<Engagement> open = open_engagements(board, rank);
+  std::vector<OpId> open = open_ops(table, rank);
   if (!running.operation.is_collective) {
     const Message& message = running.operation.message();
     if (message.peer == kAnyRank || message.peer == rank) {
@@ -120,11 +120,11 @@ void Runner::time_out(const Running& running) const {
     }
     const OpSequence sequence =
         message.sends ? OpSequence::send_to(message.peer) : OpSequence::receive_from(message.peer);
-    std::erase_if(open, [&](const Engagement& each) { return each.sequence != sequence; });
+    std::erase_if(open, [&](const OpId& each) { return each.sequence != sequence; });
   }
   if (open.empty()) throw Error(ErrorCode::remote, waited);
-  fail(ErrorCode::remote, "{} in {}: {}", waited, describe(board, open.front()),
-       blame(board, open.front()));
+  fail(ErrorCode::remote, "{} in {}: {}", waited, describe(table, open.front()),
+       blame(table, open.front()));
 }
 
 }  // namespace riser::pytorch

@@ -3,7 +3,7 @@
 #include <limits>
 #include <list>
 
-#include "api/torch/mailbox.hpp"
+#include "api/torch/tag_matcher.hpp"
 #include "base/deadline.hpp"
 
 namespace riser::pytorch {
@@ -46,7 +46,7 @@ class Runner {
   [[noreturn]] void time_out(const Running& running) const;
 
   OpenCalls open_calls_;
-  Mailbox mailbox_;
+  TagMatcher matcher_;
   std::list<Running> collectives_;
   std::list<Running> messages_;
   bool closing_ = false;

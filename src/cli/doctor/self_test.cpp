@@ -224,7 +224,7 @@ void run_tests(const Tell& tell) {
   std::optional<Crew> crew;
   try {
     const Settings settings = Settings::from_environment();
-    crew.emplace(Crew::default_seats(settings, 2), settings);
+    crew.emplace(Crew::default_cards(settings, 2), settings);
     if (crew->on_cards() && crew->size() > 1) check_paths(witness, *crew);
     if (crew->size() > 1) witness.finds(profile_finding(*crew, settings));
     check_collectives(witness, *crew);

@@ -46,10 +46,10 @@ std::vector<AlgorithmEntry> algorithms_of(int ranks, const Settings& settings) {
   return algorithms_for(Ring(order, sites));
 }
 
-std::vector<Heat> plan_heats(const Crew::Seats& seats, const Settings& settings,
+std::vector<Heat> plan_heats(const Crew::Cards& cards, const Settings& settings,
                              std::uint64_t max_bytes) {
-  const int ranks = static_cast<int>(seats.size());
-  const bool on_cards = seats.front().has_value();
+  const int ranks = static_cast<int>(cards.size());
+  const bool on_cards = cards.front().has_value();
   const std::vector<AlgorithmEntry> algorithms = algorithms_of(ranks, settings);
   std::vector<Heat> heats;
   for (const Algorithm algorithm : all_values<Algorithm>()) {
@@ -77,12 +77,12 @@ Settings forcing(Settings settings, Algorithm algorithm, Protocol protocol) {
 }
 
 /// Copy engines can win only large calls, so they are timed at the last few sizes.
-std::vector<std::uint64_t> copy_engine_sizes(const Crew::Seats& seats, const Settings& settings,
+std::vector<std::uint64_t> copy_engine_sizes(const Crew::Cards& cards, const Settings& settings,
                                              std::uint64_t max_bytes) {
   constexpr std::ptrdiff_t kSizes = 3;
   const bool could_serve =
-      copy_engine_threshold(static_cast<int>(seats.size()), settings, 0).has_value();
-  if (!seats.front() || forces_a_wire(settings) || !could_serve) return {};
+      copy_engine_threshold(static_cast<int>(cards.size()), settings, 0).has_value();
+  if (!cards.front() || forces_a_wire(settings) || !could_serve) return {};
   const std::vector<std::uint64_t> sizes = block_sizes(max_bytes, Protocol::simple);
   return {sizes.end() - std::min(kSizes, std::ssize(sizes)), sizes.end()};
 }
@@ -124,11 +124,11 @@ Profile measure_paths(const Crew& crew, std::uint64_t bytes, const Step& step) {
   return profile;
 }
 
-Curve measure_copy_engines(const Crew::Seats& seats, Settings settings,
+Curve measure_copy_engines(const Crew::Cards& cards, Settings settings,
                            const std::vector<std::uint64_t>& sizes, const Step& step) {
   settings = forcing(settings, Algorithm::oneshot, Protocol::simple);
   settings.copy_engine_from = 0;
-  const Crew crew(seats, settings);
+  const Crew crew(cards, settings);
   Curve curve{};
   for (const std::uint64_t bytes : sizes) {
     const std::string what = formatted("allreduce of {} by copy engines", size_text(bytes));
@@ -143,11 +143,11 @@ Curve measure_copy_engines(const Crew::Seats& seats, Settings settings,
 
 }  // namespace
 
-Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std::uint64_t max_bytes,
+Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std::uint64_t max_bytes,
                         const Progress& progress) {
-  const std::vector<Heat> heats = plan_heats(seats, settings, max_bytes);
-  const std::vector<std::uint64_t> copy_sizes = copy_engine_sizes(seats, settings, max_bytes);
-  std::size_t steps = seats.size() * (seats.size() - 1) + copy_sizes.size();
+  const std::vector<Heat> heats = plan_heats(cards, settings, max_bytes);
+  const std::vector<std::uint64_t> copy_sizes = copy_engine_sizes(cards, settings, max_bytes);
+  std::size_t steps = cards.size() * (cards.size() - 1) + copy_sizes.size();
   for (const Heat& heat : heats) steps += heat.calls.size();
   double done = 0;
   const Step step = [&](const std::string& next) {
@@ -155,10 +155,10 @@ Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std:
   };
 
   Profile profile = measure_paths(
-      Crew(seats, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
+      Crew(cards, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
   std::map<Collective, std::vector<Curve>> curves;
   for (const Heat& heat : heats) {
-    const Crew crew(seats, forcing(settings, heat.algorithm, heat.protocol));
+    const Crew crew(cards, forcing(settings, heat.algorithm, heat.protocol));
     for (const Call& call : heat.calls) {
       const std::string what = formatted("{} of {} by {}", name_of(call.collective),
                                          size_text(call.block_bytes()), name_of(heat.algorithm));
@@ -175,7 +175,7 @@ Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std:
   if (copy_sizes.empty()) return profile;
   try {
     profile.copy_engine_from_bytes = find_takeover(
-        curves[Collective::all_reduce], measure_copy_engines(seats, settings, copy_sizes, step));
+        curves[Collective::all_reduce], measure_copy_engines(cards, settings, copy_sizes, step));
   } catch (const Error& error) {
     log(LogLevel::warn, "the profile leaves the copy engines off: {}", error.what());
   }

@@ -13,7 +13,7 @@ namespace riser::cli {
 using Progress = std::function<void(double share, const std::string& next)>;
 
 /// Times every path, and every algorithm up to buffers of `max_bytes`. A wrong result is an error.
-Profile measure_profile(const Crew::Seats& seats, const Settings& settings, std::uint64_t max_bytes,
+Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std::uint64_t max_bytes,
                         const Progress& progress);
 
 /// The matrix of the paths' speeds.

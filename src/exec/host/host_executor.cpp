@@ -155,7 +155,8 @@ bool HostExecutor::advance(int polls) {
   }
   busy_.erase(still_busy, busy_.end());
   if (busy_.empty()) return moved;
-  if (!stopped()) return (options_.courier != nullptr && options_.courier->pump()) || moved;
+  if (!stopped())
+    return (options_.progress_hook != nullptr && options_.progress_hook->pump()) || moved;
 
   loans_.revoke();
   for (Track* track : busy_) track->clear();
@@ -188,12 +189,12 @@ template <bool Brief>
 
 /// The moment that its call returns, a rank may change its input, or exit.
 [[gnu::noinline]] bool HostExecutor::flush(Track& track, int polls) {
-  if (options_.courier != nullptr) options_.courier->send();
+  if (options_.progress_hook != nullptr) options_.progress_hook->send();
   for (const HostStep& step : steps_.of(track.job)) {
     for (const HostOperand& target : step.queue_targets) {
       HostEnd& end = *target.end;
       if (!end.unflushed) continue;
-      while (!(end.is_network() ? options_.courier->has_flushed(peer_of(end))
+      while (!(end.is_network() ? options_.progress_hook->has_flushed(peer_of(end))
                                 : end.queue.is_drained())) {
         if (!track.waits_for(end, polls)) return false;
       }

@@ -11,7 +11,7 @@
 #include "exec/host/loans.hpp"
 #include "exec/host/reduce.hpp"
 #include "exec/program.hpp"
-#include "transports/ccnuma/courier.hpp"
+#include "transports/ccnuma/progress_hook.hpp"
 
 namespace riser {
 
@@ -32,9 +32,9 @@ class HostExecutor {
     double timeout_seconds;
     bool crowded;  ///< There are more ranks than cores, so spinning would hold up a peer.
     ccnuma::Geometry geometry;
-    ccnuma::Courier* courier;        ///< Null with one node.
-    std::byte* spare_room;           ///< For SpareBuffers. Null in a node too large for them.
-    std::map<int, HeapView>* heaps;  ///< For Loans. Empty in such a node.
+    ccnuma::ProgressHook* progress_hook;  ///< Null with one node.
+    std::byte* spare_room;                ///< For SpareBuffers. Null in a node too large for them.
+    std::map<int, HeapView>* heaps;       ///< For Loans. Empty in such a node.
     /// Stops the journal, for a cause that a Fault cannot record.
     std::function<void(const Error&)> fail;
   };
@@ -56,12 +56,12 @@ class HostExecutor {
   bool advance(int polls = 1);
   /// Whether polling one queue would hold up nothing else.
   [[nodiscard]] bool may_poll() const {
-    return busy_.size() == 1 && options_.courier == nullptr && !options_.crowded;
+    return busy_.size() == 1 && options_.progress_hook == nullptr && !options_.crowded;
   }
 
   /// Before sleeping on the doorbell, which the network's news must then ring too.
   void prepare_sleep() const {
-    if (options_.courier != nullptr) options_.courier->hand_over();
+    if (options_.progress_hook != nullptr) options_.progress_hook->hand_over();
   }
 
   /// Records a fault if `waited_seconds` without progress is too long.

@@ -1,0 +1,157 @@
+#include "api/torch/tag_matcher.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+
+namespace riser::pytorch {
+namespace {
+
+Call send_call(int peer, const void* data, std::uint64_t bytes) {
+  return {Collective::send, data, nullptr, bytes, DataType::uint8, ReduceOp::sum, peer};
+}
+
+Call receive_call(int peer, void* data, std::uint64_t bytes) {
+  return {Collective::recv, nullptr, data, bytes, DataType::uint8, ReduceOp::sum, peer};
+}
+
+}  // namespace
+
+TagMatcher::Envelope TagMatcher::Envelope::of(const Message& message) {
+  Envelope envelope{message.tag, message.bytes, {}};
+  message.type.copy(envelope.type.data(), envelope.type.size());
+  return envelope;
+}
+
+std::optional<Error> TagMatcher::Envelope::misfit(int sender, const Message& receive) const {
+  if (bytes != receive.bytes) {
+    return Error(ErrorCode::invalid_argument,
+                 formatted("rank {} sent {} bytes, but the tensor for them has {}", sender, bytes,
+                           receive.bytes));
+  }
+  if (type == of(receive).type) return std::nullopt;
+  const std::string sent = printable(type);
+  // A program may pass any tensor on as its bytes.
+  if (tag >= kLeastProgramTag && (sent == kByte.name || receive.type == kByte.name))
+    return std::nullopt;
+  return Error(ErrorCode::invalid_argument,
+               formatted("rank {} sent elements of type {}, but the tensor for them has type {}",
+                         sender, sent, receive.type));
+}
+
+void TagMatcher::start(const Message& message, Then then) {
+  if (message.sends) return send(message, std::move(then));
+  Receive receive{message, std::move(then)};
+  const auto unexpected = std::ranges::find_if(set_aside_, [&](const UnexpectedMessage& each) {
+    return receive.wants(each.peer, each.envelope.tag);
+  });
+  if (unexpected == set_aside_.end()) {
+    waiting_.push_back(std::move(receive));
+  } else if (deliver(*unexpected, receive)) {
+    set_aside_.erase(unexpected);
+  }
+}
+
+void TagMatcher::send(const Message& message, Then then) {
+  const auto envelope = std::make_shared<Envelope>(Envelope::of(message));
+  if (message.peer == open_calls_.rank().rank()) {
+    UnexpectedMessage unexpected = make_unexpected(message.peer, *envelope);
+    std::copy_n(message.data, message.bytes, unexpected.data.get());
+    arrive(std::move(unexpected));
+    return then({});
+  }
+  open_calls_.start(send_call(message.peer, envelope.get(), sizeof(Envelope)), [envelope] {});
+  open_calls_.start(send_call(message.peer, message.data, message.bytes),
+                    [then = std::move(then)] { then({}); });
+}
+
+void TagMatcher::poll() {
+  bool from_any = false;
+  for (const Receive& receive : waiting_) {
+    const int peer = receive.message.peer;
+    from_any = from_any || peer == kAnyRank;
+    if (peer != kAnyRank && peer != open_calls_.rank().rank()) listen(peer);
+  }
+  if (from_any) listen_to_senders();
+}
+
+void TagMatcher::forget() {
+  waiting_.clear();
+  set_aside_.clear();
+}
+
+void TagMatcher::listen(int peer) {
+  Inlet& inlet = inlets_[peer];
+  if (std::exchange(inlet.busy, true)) return;
+  open_calls_.start(receive_call(peer, &inlet.envelope, sizeof(Envelope)),
+                    [this, peer] { open_envelope(peer); });
+}
+
+void TagMatcher::listen_to_senders() {
+  const Rank& rank = open_calls_.rank();
+  bool may_come = rank.size() == 1;
+  for (int peer = 0; peer < rank.size(); ++peer) {
+    if (peer == rank.rank()) continue;
+    // In this order, since a rank sends before it leaves.
+    may_come = may_come || !is_out(open_calls_.table().status(peer));
+    if (!inlets_[peer].busy && open_calls_.has_message_from(peer)) listen(peer);
+    may_come = may_come || inlets_[peer].busy;
+  }
+  if (may_come) return;
+  // The watchdog knows a better cause, if there is one.
+  if (const auto error = rank.bootstrap().watchdog().examine()) throw Error(*error);
+  throw Error(
+      ErrorCode::remote,
+      formatted("rank {} waits in recv from any rank, but all the others are gone: {}", rank.rank(),
+                reason_for_absence(open_calls_.table(), rank.rank() == 0 ? 1 : 0)->what()));
+}
+
+void TagMatcher::open_envelope(int peer) {
+  const Envelope envelope = inlets_[peer].envelope;
+  const auto receive = std::ranges::find_if(
+      waiting_, [&](const Receive& each) { return each.wants(peer, envelope.tag); });
+  if (receive != waiting_.end() && !envelope.misfit(peer, receive->message)) {
+    open_calls_.start(receive_call(peer, receive->message.data, envelope.bytes),
+                      [this, peer, then = std::move(receive->then)] {
+                        inlets_[peer].busy = false;
+                        then({.source = peer});
+                      });
+    waiting_.erase(receive);
+    return;
+  }
+  const UnexpectedMessage unexpected = make_unexpected(peer, envelope);
+  open_calls_.start(receive_call(peer, unexpected.data.get(), envelope.bytes), [this, unexpected] {
+    inlets_[unexpected.peer].busy = false;
+    arrive(unexpected);
+  });
+}
+
+void TagMatcher::arrive(UnexpectedMessage unexpected) {
+  for (auto receive = waiting_.begin(); receive != waiting_.end();) {
+    if (!receive->wants(unexpected.peer, unexpected.envelope.tag)) {
+      ++receive;
+      continue;
+    }
+    const bool used = deliver(unexpected, *receive);
+    receive = waiting_.erase(receive);
+    if (used) return;
+  }
+  set_aside_.push_back(std::move(unexpected));
+}
+
+TagMatcher::UnexpectedMessage TagMatcher::make_unexpected(int peer, Envelope envelope) {
+  return {peer, envelope, std::make_unique_for_overwrite<std::byte[]>(envelope.bytes)};
+}
+
+bool TagMatcher::deliver(const UnexpectedMessage& unexpected, const Receive& receive) {
+  const Message& message = receive.message;
+  if (auto error = unexpected.envelope.misfit(unexpected.peer, message)) {
+    receive.then({std::move(error)});
+    return false;
+  }
+  std::copy_n(unexpected.data.get(), message.bytes, message.data);
+  receive.then({.source = unexpected.peer});
+  return true;
+}
+
+}  // namespace riser::pytorch

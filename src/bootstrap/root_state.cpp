@@ -1,0 +1,252 @@
+#include "bootstrap/root_state.hpp"
+
+#include "base/error.hpp"
+#include "base/vocabulary.hpp"
+#include "watch/diagnosis.hpp"
+#include "watch/liveness.hpp"
+#include "watch/status_sync.hpp"
+
+namespace riser {
+namespace {
+
+/// How long the ranks that wait give a caller to put right what it asked for.
+constexpr double kGraceSeconds = 2;
+constexpr double kNamingSeconds = 0.25;
+
+Error cannot_join(int rank, const Error& cause) {
+  return {cause.code(), formatted("rank {} cannot join: {}", rank, cause.what())};
+}
+
+Error error_from(const Hello& hello) {
+  return cannot_join(hello.rank, {error_code_of(hello.complaint_code), hello.complaint.get()});
+}
+
+Error death_of(int rank) {
+  return {ErrorCode::remote, formatted("rank {} died during initialisation", rank)};
+}
+
+void turn_away(MessageSocket& link, const Error& cause) {
+  MessageWriter message;
+  message.put(Topic::failure);
+  message.put_error(cause);
+  link.receive();  // Closing a socket with unread bytes may lose what it has to send.
+  link.post(message.bytes());
+  link.send();
+}
+
+}  // namespace
+
+void RootState::take_hello(UnixListener::Caller caller) {
+  const Hello& hello = caller.hello;
+  if (!hello.opens(id_) || hear_complaint(hello)) return;
+
+  // What is sent here fits an empty socket.
+  Connection connection(std::move(caller.socket), formatted("rank {}", hello.rank), [] {});
+  try {
+    make_room_for(hello);
+    send_answer(connection, id_, std::nullopt);
+    connection.send_descriptor(table_->file());
+    return admit(hello, MessageSocket(connection.release()), 0);
+  } catch (const HungUp&) {
+    return refuse(death_of(hello.rank));
+  } catch (const std::exception&) {
+    refuse(current_error());
+  }
+  try {
+    if (connection) send_answer(connection, id_, failure_);
+  } catch (const HungUp&) {
+    return;  // Then it needs no answer.
+  }
+}
+
+void RootState::take_hello_remote(MessageSocket link, const Hello& hello) {
+  if (hear_complaint(hello)) return;
+  try {
+    make_room_for(hello);
+    if (hello.node == 0 || hello.node == this_node()) {
+      fail(ErrorCode::invalid_usage,
+           "rank {} is on the node that admits the ranks, but did not find its local socket: "
+           "the ranks there need one user, and equal NCCL_COMM_ID and NCCL_SOCKET_IFNAME",
+           hello.rank);
+    }
+  } catch (const std::exception&) {
+    refuse(current_error());
+    return turn_away(link, failure_.value());
+  }
+  introduce((*table_)->status(hello.rank), hello.process, tcp::peer_address(link.socket()).host());
+  involves_network_ = true;
+  admit(hello, std::move(link), hello.node);
+}
+
+std::optional<Error> RootState::objection_to(const Hello& hello) const {
+  const auto misuse = [](const std::string& text) { return Error(ErrorCode::invalid_usage, text); };
+  const int rank = hello.rank;
+  if (hello.version.get() != library_version()) {
+    return misuse(formatted("rank {} uses Riser {}, but the unique id was made by Riser {}", rank,
+                            hello.version.get(), library_version()));
+  }
+  if (hello.borrowed_edition != 0 && hello.borrowed_edition != id_.edition) {
+    return misuse(
+        formatted("rank {} was given another unique id than rank 0, but with NCCL_COMM_ID set, "
+                  "only one communicator at a time can start",
+                  rank));
+  }
+  if (rank < 0 || rank >= hello.size || hello.size > kMaxRanks)
+    return misuse(formatted("a caller claims to be rank {} of {}", rank, hello.size));
+  if (!admitted_.empty() && hello.size != (*table_)->size()) {
+    return misuse(formatted("rank {} expects {} ranks, but rank {} expects {}", rank, hello.size,
+                            admitted_.begin()->first, (*table_)->size()));
+  }
+  if (admitted_.contains(rank))
+    return misuse(formatted("two callers with one unique id both claim to be rank {}", rank));
+  return std::nullopt;
+}
+
+bool RootState::hear_complaint(const Hello& hello) {
+  if (hello.version.get() != library_version() || hello.complaint_code == 0) return false;
+  if (!failure_ && complaints_.size() < kMaxRanks)
+    complaints_.push_back({hello, Deadline(kGraceSeconds)});
+  return true;
+}
+
+void RootState::make_room_for(const Hello& hello) {
+  if (const auto objection = failure_ ? failure_ : objection_to(hello)) throw Error(*objection);
+  if (table_) return;
+  table_ = SharedStatusTable::create(hello.size);
+  for (Complaint& complaint : complaints_) complaint.grace = Deadline(kGraceSeconds);
+}
+
+void RootState::admit(const Hello& hello, MessageSocket link, std::uint64_t node) {
+  std::erase_if(complaints_, [&](const Complaint& complaint) {
+    return complaint.hello.caller == hello.caller || complaint.hello.rank == hello.rank;
+  });
+  admitted_.emplace(hello.rank, Member{std::move(link), node, hello.process});
+  if (std::ssize(admitted_) < hello.size) return;
+  std::map<std::uint64_t, int> numbers;
+  for (const auto& [rank, member] : admitted_)
+    directory_.add(numbers.try_emplace(member.node, numbers.size()).first->second, member.process);
+  send_directory();
+}
+
+void RootState::send_directory() {
+  MessageWriter message;
+  message.put(Topic::directory);
+  message.put(salt_);
+  directory_.write(message);
+  for (auto& [rank, member] : admitted_) {
+    member.link.post(message.bytes());
+    member.link.send();
+  }
+}
+
+std::optional<Error> RootState::hear(int rank, Member& member) try {
+  member.link.send();
+  member.link.receive();
+  while (const std::optional<std::string> message = member.link.take()) {
+    MessageReader message(*message);
+    const auto topic = message.take<Topic>();
+    if (topic == Topic::failure) {
+      if (const auto cause = message.take_error()) return cannot_join(rank, *cause);
+    }
+    if (topic != Topic::contact || directory_.size() == 0 || member.has_contact)
+      MessageReader::refuse();
+    directory_.set_contact(rank, Contact::read(message));
+    member.has_contact = true;
+    if (++contacts_ == directory_.size()) send_directory();
+  }
+  if (member.link.state() == MessageSocket::State::silent) {
+    fail(ErrorCode::remote, "its node, {}, is down, or the link to it is cut",
+         (*table_)->status(rank).address.get());
+  }
+  const bool remote = member.node != 0;
+  // One that has not answered the rank directory shows as frozen.
+  if (remote && (directory_.size() == 0 || member.has_contact))
+    (*table_)->status(rank).heartbeat = node_time();
+  if (!member.link.is_open() && (remote || is_vacant(rank))) return death_of(rank);
+  return std::nullopt;
+} catch (const Error& error) {
+  return cannot_join(rank, error);
+}
+
+bool RootState::review() {
+  if (!table_) return false;
+  const StatusTable& table = **table_;
+  // Troubles are gathered before the statuses are counted: once all are taken, a rank may leave.
+  std::optional<Error> known_to_ranks;
+  std::optional<Error> news;
+  for (auto& [rank, member] : admitted_) {
+    if (died_unexplained(table.status(rank))) known_to_ranks = death_of(rank);
+    if (auto reason = reason_for_absence(table, rank)) known_to_ranks = std::move(reason);
+    if (auto trouble = hear(rank, member); trouble && !news) news = std::move(trouble);
+  }
+  // With the last rank directory on its way, the ranks find troubles themselves.
+  if (is_complete()) {
+    return std::ranges::all_of(admitted_,
+                               [](const auto& entry) { return entry.second.link.all_sent(); });
+  }
+
+  for (const Complaint& complaint : complaints_) {
+    const Error error = error_from(complaint.hello);
+    if (!news && (error.code() != ErrorCode::invalid_usage || complaint.grace.passed()))
+      news = error;
+  }
+  if (known_to_ranks) {
+    close(*known_to_ranks);
+  } else if (news) {
+    refuse(*news);
+  } else if (involves_network_ && seconds_since(named_the_missing_) > kNamingSeconds) {
+    name_the_missing();
+  }
+  return false;
+}
+
+/// For the warnings and timeouts of ranks that cannot see the status table.
+void RootState::name_the_missing() {
+  named_the_missing_ = node_time();
+  std::vector<OpId> missing;
+  for (int rank = 0; rank < (*table_)->size(); ++rank) {
+    if (directory_.size() == 0 ? !admitted_.contains(rank) : !admitted_.at(rank).has_contact)
+      missing.push_back({rank, {}, 1});
+  }
+  const std::string names = name_ranks(missing);
+  MessageWriter message;
+  message.put(Topic::missing);
+  message.put_text(names);
+  for (auto& [rank, member] : admitted_) {
+    if (member.node == 0 || std::exchange(member.told_missing, names) == names) continue;
+    member.link.post(message.bytes());
+    member.link.send();
+  }
+}
+
+bool RootState::is_vacant(int rank) const {
+  return (*table_)->status(rank).state.load().presence == Presence::vacant;
+}
+
+bool RootState::is_complete() const {
+  if (directory_.size() == 0) return false;
+  if (involves_network_) return contacts_ == directory_.size();
+  return std::ranges::none_of(admitted_, [&](const auto& entry) { return is_vacant(entry.first); });
+}
+
+void RootState::refuse(const Error& error) {
+  if (table_) (*table_)->refusal().post(error);
+  close(error);
+}
+
+void RootState::close(const Error& cause) {
+  if (!failure_) failure_.emplace(cause.code(), cause.what());
+  for (auto& [rank, member] : admitted_) {
+    if (member.node != 0) turn_away(member.link, *failure_);
+  }
+  table_.reset();
+  admitted_.clear();
+  directory_ = {};
+  complaints_ = {};
+}
+
+void RootState::watch(std::vector<pollfd>& watched) const {
+  for (const auto& entry : admitted_) watched.push_back(entry.second.link.watched());
+}
+
+}  // namespace riser

@@ -1,0 +1,231 @@
+#include "comm/split.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "watch/watchdog.hpp"
+
+namespace riser {
+namespace {
+
+/// Watches the parent's status table for a rank whose own call was refused.
+class Refusals {
+ public:
+  /// A rank that was refused itself expects the others to try again, as it does.
+  explicit Refusals(Watchdog& parent) : table_(parent.table()) {
+    // The failure of an earlier child stays, since its other ranks may not have seen it yet.
+    std::uint64_t declined = RankStatus::kDeclined;
+    patient_ = parent.status().child.compare_exchange_strong(declined, 0);
+    if (patient_) parent.announce_child();
+  }
+
+  [[nodiscard]] std::optional<Error> of(int member) const {
+    constexpr double kGraceSeconds = 2;
+    constexpr double kRecentSeconds = 60;
+    const RankStatus& status = table_.status(member);
+    if (patient_ || status.child != RankStatus::kDeclined) return std::nullopt;
+    const double waited = seconds_since(since_);
+    const double age = seconds_since(status.child_failure.time());
+    if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return std::nullopt;
+    return status.child_failure.read();
+  }
+
+ private:
+  const StatusTable& table_;
+  bool patient_;
+  std::uint64_t since_ = node_time();
+};
+
+void post_child_failure(Watchdog& parent, const Error& error, std::uint64_t child) {
+  parent.status().child = 0;
+  parent.status().child_failure.post(error);
+  parent.status().child = child;
+  parent.announce_child();
+}
+
+Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
+  return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
+}
+
+/// A split or a shrink. It is equal on the ranks that have asked for its purpose equally often.
+class Attempt {
+ public:
+  Attempt(Rank& parent, const std::string& purpose)
+      : family_(parent.bootstrap().id().child(purpose)),
+        number_(parent.next_child_number(purpose)) {}
+
+  [[nodiscard]] JobId id() const { return family_.child(std::to_string(number_)); }
+  /// For a status, where the smallest values mean other things.
+  [[nodiscard]] std::uint64_t mark() const { return (family_.name[0] | 1) << 32 | number_; }
+  /// A rank that has failed a later attempt has given this one up too.
+  [[nodiscard]] bool is_failed_by(std::uint64_t failed_mark) const {
+    return failed_mark >> 32 == mark() >> 32 && failed_mark >= mark();
+  }
+
+ private:
+  JobId family_;
+  std::uint32_t number_;
+};
+
+/// Whether a child needs its parent to be sound. The ranks of a split may not all have heard its
+/// colours, and those that did not then go on to something else.
+enum class Parent : std::uint8_t { must_work, may_be_broken };
+
+/// Until a rank has a status on the child's status table, only the parent's shows what becomes of
+/// it. That also has the numbers by which callers know the ranks.
+class Members {
+ public:
+  Members(const StatusTable& parent, const std::vector<int>& ranks, const Attempt& attempt,
+          Parent need)
+      : parent_(parent), ranks_(ranks), attempt_(attempt), need_(need) {}
+
+  /// Why the child cannot start. A kill wins over what may be its effects.
+  [[nodiscard]] std::optional<Error> obstacle() const {
+    std::optional<Error> failure;
+    std::optional<Error> departure;
+    bool awaits_verdict = false;
+    for (const int member : ranks_) {
+      const RankStatus& status = parent_.status(member);
+      awaits_verdict = awaits_verdict || died_unexplained(status);
+      if (const RankState state = status.state; !state.attends()) {
+        Error error(ErrorCode::remote,
+                    formatted("rank {} (process {}) of the parent communicator {}", member,
+                              status.process.pid, describe_departure(state)));
+        if (state.presence == Presence::killed) return error;
+        if (!departure) departure = error;
+      }
+      if (!failure && attempt_.is_failed_by(status.child)) failure = status.child_failure.read();
+      if (!failure && need_ == Parent::must_work) failure = status.failure.read();
+    }
+    if (awaits_verdict && !departure) return std::nullopt;
+    return failure ? failure : departure;
+  }
+
+  /// For an error that came from another rank of the child, and has the child's numbers.
+  [[nodiscard]] Error cause_of(const Error& echo) const {
+    constexpr double kExplanationSeconds = 1;
+    for (const Deadline deadline(kExplanationSeconds); !deadline.passed();
+         std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+      if (const auto cause = obstacle()) return *cause;
+    }
+    return {echo.code(), formatted("in the new communicator: {}", echo.what())};
+  }
+
+ private:
+  const StatusTable& parent_;
+  const std::vector<int>& ranks_;
+  const Attempt& attempt_;
+  Parent need_;
+};
+
+/// The first rank of a child that spans nodes admits the others at a port of its own, which they
+/// learn from its status on the parent's status table.
+void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, JobId& id,
+                   Origin& origin) {
+  const int home = parent.node_of(members[0]);
+  const auto is_at_home = [&](int member) { return parent.node_of(member) == home; };
+  if (std::ranges::all_of(members, is_at_home)) return;
+  constexpr std::uint64_t kPortBits = 0xffff;
+  const std::uint64_t mark = id.name[0] & ~kPortBits;
+  Watchdog& watchdog = parent.watchdog();
+  origin.announce_port = [&watchdog, mark](std::uint16_t port) {
+    watchdog.status().child_port = mark | port;
+    watchdog.announce_child();
+  };
+  if (is_at_home(parent.rank())) return;
+  id.node = 0;
+  id.addresses = parent.directory().addresses_of_rank(members[0]);
+  origin.find_port = [&status = watchdog.table().status(members[0]), mark] {
+    const std::uint64_t word = status.child_port;
+    return static_cast<std::uint16_t>((word & ~kPortBits) == mark ? word : 0);
+  };
+}
+
+/// `members` are the parent's ranks, in their new order.
+std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, JobId id,
+                                 const std::vector<int>& members, Parent need,
+                                 const Settings& settings, Origin origin) {
+  Watchdog& watchdog = parent.bootstrap().watchdog();
+  arrange_calls(parent.bootstrap(), members, id, origin);
+  const Refusals refusals(watchdog);
+  origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
+                                watchdog.table().status(members[0]).process.pid);
+  const Members others(watchdog.table(), members, attempt, need);
+  std::optional<Error> seen;
+  origin.check_parent = [&] {
+    seen = others.obstacle();
+    for (auto member = members.begin(); !seen && member != members.end(); ++member)
+      seen = refusals.of(*member);
+    if (seen) throw Error(*seen);
+  };
+  const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
+  try {
+    return std::make_shared<Rank>(id, rank, static_cast<int>(members.size()), parent.card(),
+                                  settings, origin);
+  } catch (const std::exception&) {
+    const Error error = current_error();
+    const bool aborted = origin.aborted.stop_requested();
+    if (aborted || (!seen && error.code() != ErrorCode::remote)) {
+      post_child_failure(watchdog,
+                         of_parent_rank(parent, aborted ? ErrorCode::remote : error.code(), error),
+                         attempt.mark());
+      throw;
+    }
+    const Error cause = seen ? *seen : others.cause_of(error);
+    post_child_failure(watchdog, cause, attempt.mark());
+    throw Error(cause);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
+                            const Settings& settings, Origin origin) {
+  const Attempt attempt(parent, "split");
+  const Refusals refusals(parent.bootstrap().watchdog());
+  const auto abort_check = [&] {
+    if (origin.aborted.stop_requested())
+      fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
+    for (int member = 0; member < parent.size(); ++member) {
+      if (const auto cause = refusals.of(member)) throw Error(*cause);
+    }
+  };
+  const std::vector<std::string> wishes =
+      parent.bootstrap().all_gather(color ? formatted("{} {}", *color, key) : "", abort_check);
+  if (!color) return nullptr;
+
+  std::multimap<int, int> by_key;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    int their_color = 0;
+    int their_key = 0;
+    if (std::istringstream(wishes[rank]) >> their_color >> their_key && their_color == *color)
+      by_key.emplace(their_key, rank);
+  }
+  std::vector<int> members;
+  for (const auto& entry : by_key) members.push_back(entry.second);
+  return make_child(parent, attempt, attempt.id().child(std::to_string(*color)), members,
+                    Parent::must_work, settings, std::move(origin));
+}
+
+void decline_child(const Rank& parent, const Error& error) {
+  post_child_failure(parent.bootstrap().watchdog(),
+                     of_parent_rank(parent, ErrorCode::invalid_usage, error),
+                     RankStatus::kDeclined);
+}
+
+std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
+                             Origin origin) {
+  std::vector<int> members;
+  std::string purpose = "shrink to";
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    if (excluded.contains(rank)) continue;
+    members.push_back(rank);
+    purpose += formatted(" {}", rank);
+  }
+  const Attempt attempt(parent, purpose);
+  return make_child(parent, attempt, attempt.id(), members, Parent::may_be_broken, settings,
+                    std::move(origin));
+}
+
+}  // namespace riser
