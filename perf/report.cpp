@@ -19,10 +19,10 @@ std::string virtual_note() {
       read_variable("RISER_VGPU_SEED").value_or("1"));
 }
 
-std::vector<std::string> names_of(const std::set<Transport>& transports) {
+std::vector<std::string> names_of(const std::set<TransportKind>& transports) {
   std::vector<std::string> names;
   names.reserve(transports.size());
-  for (const Transport transport : transports) names.emplace_back(name_of(transport));
+  for (const TransportKind transport : transports) names.emplace_back(name_of(transport));
   return names;
 }
 

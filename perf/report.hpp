@@ -18,7 +18,7 @@ enum class Backend : std::uint8_t { host, hip, virtual_cards };
 struct Route {
   Algorithm algorithm;
   Protocol protocol;
-  std::set<Transport> transports;
+  std::set<TransportKind> transports;
 };
 
 struct Row {

@@ -100,9 +100,9 @@ class Sweep {
     const Dispatcher::Route mine = rank_->dispatcher().route_of(call);
     Route route{mine.algorithm, mine.protocol, {}};
     std::string used;
-    for (const Transport transport : mine.transports) used += static_cast<char>(transport);
+    for (const TransportKind transport : mine.transports) used += static_cast<char>(transport);
     for (const char transport : join(bootstrap().all_gather(used), ""))
-      route.transports.insert(static_cast<Transport>(transport));
+      route.transports.insert(static_cast<TransportKind>(transport));
     return route;
   }
 

@@ -10,7 +10,7 @@ riser_package(riser NAMESPACE riser VERSION ${PROJECT_VERSION} FOLDER lib INCLUD
 riser_shared_library(rccl
   FOLDER lib/riser/rccl EXPORTS nccl/exports.map
   SOURCES nccl/boundary.cpp nccl/collectives.cpp nccl/communicators.cpp nccl/handles.cpp
-          nccl/config.cpp nccl/handle.cpp nccl/errand.cpp
+          nccl/config.cpp nccl/handle.cpp nccl/async_job.cpp
           nccl/operators.cpp nccl/services.cpp
           nccl/inspection.cpp nccl/memory.cpp nccl/unsupported.cpp
   USES riser_comm)

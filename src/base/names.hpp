@@ -31,7 +31,7 @@ struct Names<Protocol> {
 };
 
 template <>
-struct Names<Transport> {
+struct Names<TransportKind> {
   static constexpr auto all = std::to_array<std::string_view>({"p2p", "host", "verbs", "tcp"});
 };
 

@@ -156,7 +156,7 @@ Settings Settings::from_environment() {
           "NCCL_ALGO", {"CollNet", "CollNetChain", "CollNetDirect", "NVLS", "NVLSTree", "PAT"})
           .read();
   settings.protocols = SelectionReader<Protocol>("NCCL_PROTO", {"LL128"}).read();
-  settings.transport = read_enum<Transport>("RISER_TRANSPORT");
+  settings.transport = read_enum<TransportKind>("RISER_TRANSPORT");
   settings.p2p_level = read_p2p_level();
   settings.p2p_disabled =
       read_switch("NCCL_P2P_DISABLE", false) || settings.p2p_level == P2pLevel::never;

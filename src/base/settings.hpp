@@ -34,7 +34,7 @@ struct Settings {
   std::optional<Algorithm> algorithm;             ///< RISER_ALGO
   SelectionByCollective<Algorithm> algorithms{};  ///< NCCL_ALGO
   SelectionByCollective<Protocol> protocols{};    ///< NCCL_PROTO
-  std::optional<Transport> transport;             ///< RISER_TRANSPORT
+  std::optional<TransportKind> transport;         ///< RISER_TRANSPORT
   bool p2p_disabled = false;                      ///< NCCL_P2P_DISABLE, or a level of never
   std::optional<P2pLevel> p2p_level;              ///< NCCL_P2P_LEVEL, or else NCCL_SHM_DISABLE
   std::optional<int> max_channels;                ///< NCCL_MAX_NCHANNELS, NCCL_MIN_NCHANNELS

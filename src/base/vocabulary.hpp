@@ -22,9 +22,9 @@ enum class Collective : std::uint8_t {
   recv,
 };
 enum class Algorithm : std::uint8_t { ring, tree, oneshot, twoshot };
-enum class Transport : std::uint8_t { p2p, host, verbs, tcp };
+enum class TransportKind : std::uint8_t { p2p, host, verbs, tcp };
 
-constexpr bool is_network(Transport transport) { return transport >= Transport::verbs; }
+constexpr bool is_network(TransportKind transport) { return transport >= TransportKind::verbs; }
 
 /// How a reader learns that data has come: by a flag behind it, or by one in each 8-byte word.
 enum class Protocol : std::uint8_t { simple, ll };

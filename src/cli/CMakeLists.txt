@@ -2,7 +2,7 @@
 riser_component(cli
   SOURCES
     child.cpp
-    crew.cpp
+    local_group.cpp
     doctor/board.cpp
     doctor/config_space.cpp
     doctor/doctor.cpp

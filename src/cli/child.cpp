@@ -123,8 +123,8 @@ class Copy {
 
   /// Its status as waitpid gives it, unless the driver does not let it end.
   std::optional<int> reap() {
-    constexpr double kPatienceSeconds = 10;
-    for (int ticks = 0; ticks * kTickSeconds < kPatienceSeconds; ++ticks) {
+    constexpr double kTimeoutSeconds = 10;
+    for (int ticks = 0; ticks * kTickSeconds < kTimeoutSeconds; ++ticks) {
       int status = 0;
       if (const pid_t ended = waitpid(id_, &status, WNOHANG); ended != 0) {
         id_ = 0;

@@ -20,9 +20,9 @@ struct Options {
 
 /// hwloc trusts its files, and a damaged one can crash it.
 Machine read_machine(const std::string& file) {
-  constexpr double kPatienceSeconds = 60;
+  constexpr double kTimeoutSeconds = 60;
   const std::string report =
-      answer_from_aside(formatted("{} is damaged: reading it", file), kPatienceSeconds,
+      answer_from_aside(formatted("{} is damaged: reading it", file), kTimeoutSeconds,
                         [&] { return report_of(Discovery::from_file(file)); });
   return machine_of_report(report, file);
 }

@@ -41,8 +41,8 @@ class ProgressBar {
   bool visible_ = isatty(STDERR_FILENO) != 0;
 };
 
-Crew::Cards cards_for(const Options& options, const Settings& settings) {
-  Crew::Cards cards = Crew::default_cards(settings, options.ranks.value_or(2));
+LocalGroup::Cards cards_for(const Options& options, const Settings& settings) {
+  LocalGroup::Cards cards = LocalGroup::default_cards(settings, options.ranks.value_or(2));
   if (std::ssize(cards) < options.ranks.value_or(2)) {
     fail(ErrorCode::invalid_usage,
          "tuning needs {} cards, but the runtime shows {}; RISER_DEVICE=host tunes host ranks",
@@ -73,7 +73,7 @@ void store(const Profile& profile, const Settings& settings) {
 
 int run(const Options& options) {
   const Settings settings = Settings::from_environment();
-  const Crew::Cards cards = cards_for(options, settings);
+  const LocalGroup::Cards cards = cards_for(options, settings);
   const bool emulated = cards.front() && cards_are_virtual();
   const std::uint64_t max_bytes = options.max_bytes != 0 ? options.max_bytes
                                   : emulated             ? 16 << 10

@@ -70,7 +70,7 @@ ccnuma::Geometry ChannelLayout::point_to_point() const {
 
 ccnuma::QueueSpec ChannelLayout::spec_of(const QueueId& queue) const {
   ccnuma::QueueSpec spec{queue.writer, readers_of(queue, ring_), {}};
-  for (const Transport home : {Transport::p2p, Transport::host}) {
+  for (const TransportKind home : {TransportKind::p2p, TransportKind::host}) {
     std::vector<ccnuma::Geometry>& geometries = spec.geometries[home];
     if (are_uniform_) {
       geometries = {uniform_};
@@ -80,7 +80,7 @@ ccnuma::QueueSpec ChannelLayout::spec_of(const QueueId& queue) const {
                     {kSimpleChannels - point_to_point().channels, 0, 0},
                     {std::min(ll_channels_, kSimpleChannels), kCardSlots, kLLGeometry.slot_bytes}};
     } else {
-      const bool is_wide = queue.reader == kEveryone ? home == Transport::host
+      const bool is_wide = queue.reader == kEveryone ? home == TransportKind::host
                                                      : queue.reader == ring_.next(queue.writer);
       geometries = {{kWideChannels, kCardSlots, (is_wide ? wide() : direct()).slot_bytes},
                     {kSimpleChannels - kWideChannels, kCardSlots, direct().slot_bytes},

@@ -21,7 +21,7 @@ std::uint64_t pattern(std::uint64_t round, int rank, std::size_t index) {
 
 }  // namespace
 
-void CopyProver::prove(Bootstrap& bootstrap, double patience_seconds) {
+void CopyProver::prove(Bootstrap& bootstrap, double timeout_seconds) {
   const std::size_t words = kWordsPerRank * bootstrap.size();
   bootstrap.all_succeed(
       [&] { result_ = hip::allocate_pinned((words + 1) * sizeof(std::uint64_t)); });
@@ -35,7 +35,7 @@ void CopyProver::prove(Bootstrap& bootstrap, double patience_seconds) {
       memory_.push_back(hip::upload(std::as_bytes(std::span(&state, 1)), stream_.get()));
       memory_.push_back(hip::upload(std::as_bytes(std::span(input)), stream_.get()));
     });
-    bootstrap.all_succeed([&] { run_round(bootstrap, round, patience_seconds); });
+    bootstrap.all_succeed([&] { run_round(bootstrap, round, timeout_seconds); });
   }
   schedule_.forget_tests();
   stream_.reset();
@@ -44,7 +44,7 @@ void CopyProver::prove(Bootstrap& bootstrap, double patience_seconds) {
 /// The buffer's last word is the round's number, whose arrival shows that all else is done. Waiting
 /// for the stream could not be ended.
 void CopyProver::run_round(const Bootstrap& bootstrap, std::uint64_t round,
-                           double patience_seconds) {
+                           double timeout_seconds) {
   const std::size_t words = kWordsPerRank * bootstrap.size();
   const std::size_t bytes = words * sizeof(std::uint64_t);
   Job job{};
@@ -60,11 +60,10 @@ void CopyProver::run_round(const Bootstrap& bootstrap, std::uint64_t round,
     hip::start_copy(result, job.output, bytes, stream_.get());
     hip::start_copy(result + words, job.output + bytes, sizeof round, stream_.get());
     hip::record(fence_.get(), stream_.get());
-    for (Timeout timeout(patience_seconds); observe(result[words]) != round;
+    for (Timeout timeout(timeout_seconds); observe(result[words]) != round;
          std::this_thread::sleep_for(std::chrono::microseconds(200))) {
       if (const auto failure = bootstrap.watchdog().failure()) throw Error(*failure);
-      if (timeout.passed())
-        fail(ErrorCode::hip, "their test did not end in {} s", patience_seconds);
+      if (timeout.passed()) fail(ErrorCode::hip, "their test did not end in {} s", timeout_seconds);
     }
   } catch (const std::exception&) {
     publish(journal_.stop, 1);

@@ -14,10 +14,10 @@ class CopyProver {
       : schedule_(schedule), journal_(journal), stream_(std::move(stream)) {}
 
   /// Collective. Fails on all ranks with the flaw that any has found.
-  void prove(Bootstrap& bootstrap, double patience_seconds);
+  void prove(Bootstrap& bootstrap, double timeout_seconds);
 
  private:
-  void run_round(const Bootstrap& bootstrap, std::uint64_t round, double patience_seconds);
+  void run_round(const Bootstrap& bootstrap, std::uint64_t round, double timeout_seconds);
 
   const CopySchedule& schedule_;
   Journal& journal_;

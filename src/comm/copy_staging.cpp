@@ -37,7 +37,7 @@ std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& se
     return std::nullopt;
   if (settings.copy_engine_from) return settings.copy_engine_from;
   const bool allowed =
-      settings.transport != Transport::p2p &&
+      settings.transport != TransportKind::p2p &&
       settings.algorithms_for(Collective::all_reduce).has(copy_engine_algorithm(cards)) &&
       settings.protocols_for(Collective::all_reduce).has(Protocol::simple);
   return allowed ? tuned : std::nullopt;
@@ -65,7 +65,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
     Journal* journal =
         CopySchedule::test_journal_in(staging.windows_.at(bootstrap.rank()).host_address());
     parts->prover.emplace(*staging.schedule_, *journal, std::move(stream))
-        .prove(bootstrap, PathProver::patience_seconds(request.timeout_seconds));
+        .prove(bootstrap, PathProver::timeout_seconds(request.timeout_seconds));
     proved = std::move(parts->staging);
     if (speaks) {
       log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",

@@ -150,7 +150,7 @@ void Dispatcher::log_route(const Ring& ring, bool tuned) const {
     const Link link = fabric_->link(rank_, peer);
     log(LogLevel::info, "rank {} to rank {} by {}: {}{}", rank_, peer, name_of(link.transport),
         link.reason,
-        link.transport == Transport::p2p && fabric_->needs_flush(peer)
+        link.transport == TransportKind::p2p && fabric_->needs_flush(peer)
             ? ", and the path test shows that it needs the HDP flush"
             : "");
   }
@@ -209,10 +209,10 @@ Dispatcher::Route Dispatcher::route_of(const Call& call) const {
     return {copy_engine_algorithm(ranks_),
             Protocol::simple,
             job.schedule.channels,
-            {Transport::host},
+            {TransportKind::host},
             choice.modelled_seconds};
   }
-  std::set<Transport> transports;
+  std::set<TransportKind> transports;
   for (const std::uint32_t index : program_->ends_of(choice.plan)) {
     const ccnuma::QueueEnd& end = program_->ends()[index];
     transports.insert(is_network(end.transport) ? gateway_->proxy().transport_to(end.peers.front())

@@ -30,7 +30,7 @@ class Dispatcher {
     Algorithm algorithm;
     Protocol protocol;
     int channels;
-    std::set<Transport> transports;
+    std::set<TransportKind> transports;
     double modelled_seconds;
   };
 

@@ -20,14 +20,14 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   if (on_cards_ && ranks_ > 1) connect_cards(bootstrap, request);
 
   const ccnuma::Placement placement = place(request);
-  std::set<int> owners = placement.windows_used_by(rank_, Transport::host);
+  std::set<int> owners = placement.windows_used_by(rank_, TransportKind::host);
   owners.insert(rank_);
   const bool trades =
       !on_cards_ && peer_table_.node_of(rank_).size() <= ccnuma::SpareBuffers::kMaxNodeRanks;
   const std::size_t spare_bytes =
       trades ? ccnuma::SpareBuffers::room_bytes(request.host_geometry) : 0;
   const auto queue_bytes = [&](int owner) {
-    return placement.window_bytes(owner, Transport::host);
+    return placement.window_bytes(owner, TransportKind::host);
   };
   // Among many host ranks, most pairs never exchange anything.
   host_windows_ = share_host_windows(
@@ -37,23 +37,23 @@ Fabric::Fabric(Bootstrap& bootstrap, Topology topology, const Request& request)
   if (!on_cards_ && ranks_ > 1) heaps_ = share_heaps(bootstrap, trades ? owners : std::set<int>());
 
   for (const auto& [owner, window] : peer_windows_) {
-    windows_[owner].base[Transport::p2p] = window.address() + test_area_bytes();
+    windows_[owner].base[TransportKind::p2p] = window.address() + test_area_bytes();
     if (needs_flush(owner)) windows_[owner].hdp_flush = window.hdp_flush();
   }
   for (const auto& [owner, window] : host_windows_)
-    windows_[owner].base[Transport::host] = window.address();
+    windows_[owner].base[TransportKind::host] = window.address();
   ends_ = placement.ends_of(rank_, windows_);
-  if (trades) spare_room_ = windows_[rank_].base[Transport::host] + queue_bytes(rank_);
+  if (trades) spare_room_ = windows_[rank_].base[TransportKind::host] + queue_bytes(rank_);
   bootstrap.all_succeed([&] { set_credits(placement, request.stream); });
 }
 
 void Fabric::set_credits(const ccnuma::Placement& placement, hip::Stream stream) const {
-  std::ranges::copy(placement.initial_words(rank_, Transport::host),
+  std::ranges::copy(placement.initial_words(rank_, TransportKind::host),
                     reinterpret_cast<std::uint64_t*>(host_windows_.at(rank_).host_address()));
-  const std::vector<std::uint64_t> words = placement.initial_words(rank_, Transport::p2p);
+  const std::vector<std::uint64_t> words = placement.initial_words(rank_, TransportKind::p2p);
   if (!words.empty()) {
-    hip::copy_now(windows_[rank_].base[Transport::p2p], words.data(), std::span(words).size_bytes(),
-                  stream);
+    hip::copy_now(windows_[rank_].base[TransportKind::p2p], words.data(),
+                  std::span(words).size_bytes(), stream);
   }
 }
 
@@ -72,7 +72,7 @@ int Fabric::p2p_pairs() const {
 
 bool Fabric::by_p2p(int writer, int reader) const {
   return on_cards_ && writer != reader && peer_table_.share_a_node(writer, reader) &&
-         link(writer, reader).transport == Transport::p2p;
+         link(writer, reader).transport == TransportKind::p2p;
 }
 
 bool Fabric::can_hold_regions(int owner) const {
@@ -87,7 +87,7 @@ int Fabric::p2p_writers(int reader) const {
 
 ccnuma::Placement Fabric::place(const Request& request) const {
   return {request.queues, ranks_, [&](int writer, int reader) {
-            return by_p2p(writer, reader) ? Transport::p2p : Transport::host;
+            return by_p2p(writer, reader) ? TransportKind::p2p : TransportKind::host;
           }};
 }
 
@@ -98,7 +98,8 @@ std::size_t Fabric::test_area_bytes() const {
 /// The window is sized for every path that might work, so that it is exported only once, and so
 /// that the test runs on the very memory that the queues will use.
 void Fabric::connect_cards(Bootstrap& bootstrap, const Request& request) {
-  const std::size_t bytes = test_area_bytes() + place(request).window_bytes(rank_, Transport::p2p);
+  const std::size_t bytes =
+      test_area_bytes() + place(request).window_bytes(rank_, TransportKind::p2p);
   auto prover =
       std::make_shared<PathProver>(bootstrap, peer_table_, *request.kernels, request.stream,
                                    request.settings.timeout_seconds, request.journal);

@@ -82,7 +82,7 @@ class Fabric {
   std::set<std::pair<int, int>> fallbacks_;
   std::set<int> need_flush_;
   std::set<int> unfit_for_regions_;
-  std::optional<Transport> forced_transport_;
+  std::optional<TransportKind> forced_transport_;
   std::map<int, PeerWindow> peer_windows_;
   std::map<int, HostWindow> host_windows_;
   SharedHeaps heaps_;

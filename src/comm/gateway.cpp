@@ -22,11 +22,11 @@ constexpr std::size_t kQueuesPerPeer = 2 * kQueuesEachWay;
 
 network::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
                         std::size_t bytes_to_lock) {
-  if (settings.transport == Transport::tcp) return {nullptr, "RISER_TRANSPORT is tcp"};
+  if (settings.transport == TransportKind::tcp) return {nullptr, "RISER_TRANSPORT is tcp"};
   try {
     return {verbs::open_adapter(place.nic, bytes_to_lock), {}};
   } catch (const Error& error) {
-    if (settings.transport == Transport::verbs)
+    if (settings.transport == TransportKind::verbs)
       fail(ErrorCode::invalid_usage, "RISER_TRANSPORT is verbs, but {}", error.what());
     if (error.code() == ErrorCode::system)
       log(LogLevel::warn, "rank {} falls back to tcp: {}", rank, error.what());
@@ -89,7 +89,7 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
 network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
   const std::size_t standing = request.standing.size();
   const std::optional<int> numa_node = request.fabric.numa_node();
-  std::byte* own_window = request.fabric.windows()[rank_].base[Transport::host];
+  std::byte* own_window = request.fabric.windows()[rank_].base[TransportKind::host];
   Watchdog& watchdog = bootstrap.watchdog();
   return {
       .identity = {bootstrap.id().name, bootstrap.id().join_secret, rank_},
@@ -98,7 +98,7 @@ network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Reque
       .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
       .rdma = find_rdma(rank_, request.settings, request.fabric.topology().places[rank_],
                         standing * network::Pool::stride(geometry_)),
-      .needs_verbs = request.settings.transport == Transport::verbs,
+      .needs_verbs = request.settings.transport == TransportKind::verbs,
       .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
       .cpus = cpus_near(numa_node, request.peer_table[rank_].cpus),
       .crowded = request.peer_table.crowded(rank_),

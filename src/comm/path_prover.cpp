@@ -22,7 +22,7 @@ using ccnuma::PathTalk;
 
 /// Kernels start together, so this is only reached when host memory itself fails, or when a process
 /// is frozen just then. For the sake of that one, a test without an answer is run again.
-constexpr double kPatienceSeconds = 20;
+constexpr double kTimeoutSeconds = 20;
 constexpr double kWaitSeconds = 0.002;
 
 /// What a card's VRAM receives from all its writers together, at least. A reordering is a trait of
@@ -78,8 +78,8 @@ PathFinding write_from_cpu(PathArea& area, PathTalk& talk, std::uint64_t first_r
 
 std::size_t PathProver::area_bytes(int ranks) { return ranks * sizeof(PathArea); }
 
-double PathProver::patience_seconds(double timeout_seconds) {
-  return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kPatienceSeconds) : kPatienceSeconds;
+double PathProver::timeout_seconds(double timeout_seconds) {
+  return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kTimeoutSeconds) : kTimeoutSeconds;
 }
 
 PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
@@ -90,7 +90,7 @@ PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
       node_(peer_table.node_of(bootstrap.rank())),
       kernels_(kernels),
       stream_(stream),
-      patience_seconds_(patience_seconds(timeout_seconds)),
+      timeout_seconds_(timeout_seconds(timeout_seconds)),
       journal_(journal) {
   const std::size_t bytes =
       area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathTalk);
@@ -104,7 +104,7 @@ PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
     const auto wanted = [&](int writer, int reader) {
       return which == Test::reads || writer != reader;
     };
-    for (const auto& [pair, findings] : test(which, Transport::host, memory_of, wanted)) {
+    for (const auto& [pair, findings] : test(which, TransportKind::host, memory_of, wanted)) {
       if (findings.worst() == PathFinding::sound) continue;
       fail(ErrorCode::system, "even host memory is not coherent from rank {} to {}; {}", pair.first,
            pair.second == pair.first ? "its CPU" : formatted("rank {}", pair.second),
@@ -133,7 +133,7 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
 
   // This also tells of cached memory, which queues might limp through. Wrong data counts only if it
   // was flushed and read back.
-  for (const auto& [pair, findings] : test(Test::reads, Transport::p2p, flushed, wanted)) {
+  for (const auto& [pair, findings] : test(Test::reads, TransportKind::p2p, flushed, wanted)) {
     const bool is_strict =
         can_flush(pair.first, pair.second) && findings.by_writer == PathFinding::sound;
     if (!is_strict || findings.by_reader != PathFinding::sound)
@@ -145,7 +145,7 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   const auto is_left = [&](int writer, int reader) {
     return wanted(writer, reader) && verdict.flaws[writer][reader].empty();
   };
-  std::map<Pair, Findings> outcomes = test(Test::queues, Transport::p2p, unflushed, is_left);
+  std::map<Pair, Findings> outcomes = test(Test::queues, TransportKind::p2p, unflushed, is_left);
   for (const auto& [pair, findings] : outcomes) {
     if (findings.by_reader == PathFinding::bad_write) verdict.need_flush.insert(pair.second);
   }
@@ -157,7 +157,7 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
     return is_left(writer, reader) && can_flush(writer, reader) &&
            verdict.need_flush.contains(reader);
   };
-  for (const auto& [pair, findings] : test(Test::queues, Transport::p2p, flushed, again))
+  for (const auto& [pair, findings] : test(Test::queues, TransportKind::p2p, flushed, again))
     outcomes[pair] = findings;
 
   for (const auto& [pair, findings] : outcomes) {
@@ -170,7 +170,7 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   return verdict;
 }
 
-std::map<PathProver::Pair, PathProver::Findings> PathProver::test(Test which, Transport home,
+std::map<PathProver::Pair, PathProver::Findings> PathProver::test(Test which, TransportKind home,
                                                                   const MemoryOf& memory_of,
                                                                   const PairFilter& wanted) {
   std::map<Pair, Findings> paths;
@@ -232,17 +232,17 @@ std::vector<PathEnd> PathProver::own_ends(const MemoryOf& memory_of,
 }
 
 /// By rank, a finding for each of its ends.
-std::vector<std::string> PathProver::attempt(Test which, Transport home, const MemoryOf& memory_of,
-                                             const PairFilter& wanted) {
+std::vector<std::string> PathProver::attempt(Test which, TransportKind home,
+                                             const MemoryOf& memory_of, const PairFilter& wanted) {
   first_number_ += ccnuma::PathTests::kRunLength;
   std::vector<PathEnd> ends = own_ends(memory_of, wanted);
   const std::size_t paths = paths_in(node_);
   const auto ticks = [](double seconds) { return hip::to_ticks(seconds, hip::current_card()); };
-  const bool in_vram = home == Transport::p2p;
+  const bool in_vram = home == TransportKind::p2p;
   ccnuma::PathTests tests{
       .ends = nullptr,
       .count = 0,
-      .limits = journal_->limits(to_ticks(patience_seconds_, device::detail::kRankTicksPerSecond)),
+      .limits = journal_->limits(to_ticks(timeout_seconds_, device::detail::kRankTicksPerSecond)),
       .first_number = first_number_,
       .in_vram = in_vram ? 1U : 0U,
       .fewest_messages = divide_up(in_vram ? kVramMessages : kHostMessages, paths),
@@ -285,7 +285,7 @@ std::vector<std::string> PathProver::attempt(Test which, Transport home, const M
 
 PathFinding PathProver::answer_from_cpu() const {
   std::byte* window = host_windows_.at(bootstrap_.rank()).host_address();
-  Timeout timeout(patience_seconds_);
+  Timeout timeout(timeout_seconds_);
   return write_from_cpu(*reinterpret_cast<PathArea*>(window),
                         *reinterpret_cast<PathTalk*>(window + area_bytes(1)), first_number_,
                         [&] { return timeout.passed() || bootstrap_.watchdog().failure(); });

@@ -28,7 +28,7 @@ class PathProver {
   /// What the test uses at the start of each window in VRAM, in a node of so many ranks.
   static std::size_t area_bytes(int ranks);
   /// How long a test at start-up waits for an answer.
-  static double patience_seconds(double timeout_seconds);
+  static double timeout_seconds(double timeout_seconds);
 
   /// Fails on every rank unless host memory is coherent between every pair in a node. The kernels
   /// give up when `journal`, an address for the card, is stopped.
@@ -65,9 +65,9 @@ class PathProver {
   using MemoryOf = std::function<Memory(int reader)>;
 
   /// By writer and reader, for the pairs that are wanted, in all nodes.
-  std::map<Pair, Findings> test(Test which, Transport home, const MemoryOf& memory_of,
+  std::map<Pair, Findings> test(Test which, TransportKind home, const MemoryOf& memory_of,
                                 const PairFilter& wanted);
-  std::vector<std::string> attempt(Test which, Transport home, const MemoryOf& memory_of,
+  std::vector<std::string> attempt(Test which, TransportKind home, const MemoryOf& memory_of,
                                    const PairFilter& wanted);
   [[nodiscard]] std::vector<ccnuma::PathEnd> own_ends(const MemoryOf& memory_of,
                                                       const PairFilter& wanted) const;
@@ -78,7 +78,7 @@ class PathProver {
   std::vector<int> node_;  ///< This rank's.
   const KernelModule& kernels_;
   hip::Stream stream_;
-  double patience_seconds_;
+  double timeout_seconds_;
   const Journal* journal_;
   std::uint64_t first_number_ = 0;  ///< Of the latest run.
   std::map<int, HostWindow> host_windows_;

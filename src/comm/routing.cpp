@@ -51,11 +51,11 @@ Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& node
 }
 
 std::vector<int> p2p_readers(const Topology& topology, int writer,
-                             std::optional<Transport> forced) {
+                             std::optional<TransportKind> forced) {
   std::vector<int> readers;
   for (int reader = 0; reader < std::ssize(topology.places); ++reader) {
     if (reader != writer &&
-        choose_link(topology, writer, reader, forced).transport == Transport::p2p)
+        choose_link(topology, writer, reader, forced).transport == TransportKind::p2p)
       readers.push_back(reader);
   }
   return readers;
@@ -90,7 +90,9 @@ Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p
   const auto texts = bootstrap.gather_results([&] {
     const auto profile = bootstrap.rank() == 0 ? find_profile(hardware) : std::nullopt;
     if (!profile) return std::string();
-    const auto by_p2p = [](const auto& path) { return path.transport == name_of(Transport::p2p); };
+    const auto by_p2p = [](const auto& path) {
+      return path.transport == name_of(TransportKind::p2p);
+    };
     if (std::ranges::count_if(profile->paths, by_p2p) > p2p_pairs) {
       log(LogLevel::warn,
           "the tuning profile is ignored: it was measured on p2p paths that have failed here");

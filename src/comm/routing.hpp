@@ -18,7 +18,8 @@ Ring ring_of(const Topology& topology);
 Ring ring_of(const Topology& topology, const std::vector<std::vector<int>>& nodes);
 
 /// The ranks that `writer` reaches by p2p.
-std::vector<int> p2p_readers(const Topology& topology, int writer, std::optional<Transport> forced);
+std::vector<int> p2p_readers(const Topology& topology, int writer,
+                             std::optional<TransportKind> forced);
 
 /// Whether the process's HIP runtime is the virtual cards'.
 bool cards_are_virtual();

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <vector>
 
+#include "base/async_cleanup.hpp"
 #include "base/error.hpp"
-#include "base/patience.hpp"
 #include "base/standard_descriptors.hpp"
 #include "hip/card.hpp"
 

@@ -40,7 +40,7 @@ class Scales {
     for (std::size_t writer = 0; writer < ranks_; ++writer) {
       for (std::size_t reader = 0; reader < ranks_; ++reader) {
         Hop& hop = hops_.emplace_back();
-        hop.by_host = choose_link(topology, writer, reader, {}).transport == Transport::host;
+        hop.by_host = choose_link(topology, writer, reader, {}).transport == TransportKind::host;
         const auto cross = [&](std::size_t rank, std::size_t other, int direction) {
           for (std::size_t depth = 0; depth < branches[rank].size(); ++depth) {
             const int link = branches[rank][depth];

@@ -33,22 +33,22 @@ std::string_view describe(P2pLevel distance) {
 }  // namespace
 
 Link choose_link(const Topology& topology, int writer, int reader,
-                 std::optional<Transport> forced) {
+                 std::optional<TransportKind> forced) {
   const std::string& obstacle = topology.p2p_obstacles.at(writer).at(reader);
-  if (forced == Transport::p2p && !obstacle.empty()) {
+  if (forced == TransportKind::p2p && !obstacle.empty()) {
     fail(ErrorCode::invalid_usage,
          "RISER_TRANSPORT is p2p, but rank {} cannot reach rank {} so: {}", writer, reader,
          obstacle);
   }
   if (forced) return {*forced, "RISER_TRANSPORT asks for it"};
-  if (!obstacle.empty()) return {Transport::host, obstacle};
+  if (!obstacle.empty()) return {TransportKind::host, obstacle};
 
   const P2pLevel apart = distance(topology.places[writer], topology.places[reader]);
   if (apart <= topology.p2p_level.value_or(P2pLevel::socket))
-    return {Transport::p2p, kDriverAllows};
-  return {Transport::host, formatted("the cards {}, {}", describe(apart),
-                                     topology.p2p_level ? "which is beyond NCCL_P2P_LEVEL"
-                                                        : "where peer writes are slow")};
+    return {TransportKind::p2p, kDriverAllows};
+  return {TransportKind::host, formatted("the cards {}, {}", describe(apart),
+                                         topology.p2p_level ? "which is beyond NCCL_P2P_LEVEL"
+                                                            : "where peer writes are slow")};
 }
 
 std::vector<std::vector<int>> branches_of(const Topology& topology) {

@@ -12,7 +12,7 @@ namespace riser {
 inline constexpr const char* kDriverAllows = "the driver allows peer access";
 
 struct Link {
-  Transport transport;
+  TransportKind transport;
   std::string reason;
 };
 
@@ -21,7 +21,8 @@ struct Link {
 std::vector<int> ring_order(const Topology& topology);
 
 /// How `writer` sends to `reader`. A `forced` transport that cannot be had is an error.
-Link choose_link(const Topology& topology, int writer, int reader, std::optional<Transport> forced);
+Link choose_link(const Topology& topology, int writer, int reader,
+                 std::optional<TransportKind> forced);
 
 /// By rank, the parts above it as numbers, which are equal where two ranks share a part.
 std::vector<std::vector<int>> branches_of(const Topology& topology);

@@ -27,8 +27,9 @@ class Judge {
       std::vector<double> down;
       for (std::size_t from = 0; from < ranks_; ++from) {
         for (std::size_t to = 0; to < ranks_; ++to) {
-          const bool to_memory = is_pcie(link.kind) &&
-                                 choose_link(topology, from, to, {}).transport == Transport::host;
+          const bool to_memory =
+              is_pcie(link.kind) &&
+              choose_link(topology, from, to, {}).transport == TransportKind::host;
           up.push_back(under[from] && (to_memory || !under[to]) ? 1 / link.gbs : 0);
           down.push_back(under[to] && (to_memory || !under[from]) ? 1 / link.gbs : 0);
         }

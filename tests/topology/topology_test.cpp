@@ -34,22 +34,22 @@ Topology topology_of(const std::string& file, const std::vector<std::string>& bu
 TEST(Route, KeepsSocketsTogetherAndP2pInsideThem) {
   Topology topology = topology_of(kSynthetic, {"0000:0f", "0000:03", "0000:07", "0000:0b"});
   EXPECT_THAT(ring_order(topology), ElementsAre(1, 3, 2, 0));
-  EXPECT_EQ(choose_link(topology, 1, 3, std::nullopt).transport, Transport::p2p);
-  EXPECT_EQ(choose_link(topology, 3, 2, std::nullopt).transport, Transport::host);
-  EXPECT_EQ(choose_link(topology, 3, 2, Transport::p2p).transport, Transport::p2p);
-  EXPECT_EQ(choose_link(topology, 1, 3, Transport::host).transport, Transport::host);
+  EXPECT_EQ(choose_link(topology, 1, 3, std::nullopt).transport, TransportKind::p2p);
+  EXPECT_EQ(choose_link(topology, 3, 2, std::nullopt).transport, TransportKind::host);
+  EXPECT_EQ(choose_link(topology, 3, 2, TransportKind::p2p).transport, TransportKind::p2p);
+  EXPECT_EQ(choose_link(topology, 1, 3, TransportKind::host).transport, TransportKind::host);
 
   topology.p2p_obstacles[1][3] = "a small BAR";
   EXPECT_EQ(choose_link(topology, 1, 3, std::nullopt).reason, "a small BAR");
-  EXPECT_EQ(choose_link(topology, 3, 1, std::nullopt).transport, Transport::p2p);
-  EXPECT_THAT([&] { choose_link(topology, 1, 3, Transport::p2p); },
+  EXPECT_EQ(choose_link(topology, 3, 1, std::nullopt).transport, TransportKind::p2p);
+  EXPECT_THAT([&] { choose_link(topology, 1, 3, TransportKind::p2p); },
               test::FailsWith(ErrorCode::invalid_usage, "a small BAR"));
 }
 
 TEST(Route, TakesUnknownCardsInRankOrder) {
   const Topology topology = topology_of(kSynthetic, {"0001:0f", "0001:03", "0001:07"});
   EXPECT_THAT(ring_order(topology), ElementsAre(0, 1, 2));
-  EXPECT_EQ(choose_link(topology, 0, 1, std::nullopt).transport, Transport::p2p);
+  EXPECT_EQ(choose_link(topology, 0, 1, std::nullopt).transport, TransportKind::p2p);
 }
 
 TEST(Discovery, PlacesHostRanksByTheirCores) {
@@ -86,8 +86,8 @@ TEST_F(RealMachines, EightRadeonsOnTwoSockets) {
                                        "0000:83", "0000:a3", "0000:c3", "0000:e3"};
   EXPECT_EQ(ring_of("epyc-rome-8x-vega20.xml", buses), buses);
   const Topology topology = topology_of(kDumps + "epyc-rome-8x-vega20.xml", buses);
-  EXPECT_EQ(choose_link(topology, 0, 3, std::nullopt).transport, Transport::p2p);
-  EXPECT_EQ(choose_link(topology, 3, 4, std::nullopt).transport, Transport::host);
+  EXPECT_EQ(choose_link(topology, 0, 3, std::nullopt).transport, TransportKind::p2p);
+  EXPECT_EQ(choose_link(topology, 3, 4, std::nullopt).transport, TransportKind::host);
 }
 
 TEST_F(RealMachines, TwoLevelsOfSwitches) {

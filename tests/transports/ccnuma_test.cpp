@@ -36,7 +36,7 @@ class Machine {
   Machine(const std::vector<Queue>& queues, int ranks, const Placement::TransportOf& transport_of)
       : placement(specs_of(queues), ranks, transport_of), windows(ranks), registers(ranks) {
     for (int rank = 0; rank < ranks; ++rank) {
-      for (const Transport home : {Transport::p2p, Transport::host}) {
+      for (const TransportKind home : {TransportKind::p2p, TransportKind::host}) {
         memory_.push_back(Mapping::anonymous(placement.window_bytes(rank, home) +
                                              SpareBuffers::room_bytes(kGeometry)));
         windows[rank].base[home] = memory_.back().data();
@@ -47,7 +47,7 @@ class Machine {
     }
   }
 
-  [[nodiscard]] bool lies_in(const void* address, int rank, Transport home) const {
+  [[nodiscard]] bool lies_in(const void* address, int rank, TransportKind home) const {
     return static_cast<std::size_t>(static_cast<const std::byte*>(address) -
                                     windows[rank].base[home]) < placement.window_bytes(rank, home);
   }
@@ -57,9 +57,10 @@ class Machine {
   }
 
   [[nodiscard]] SpareBuffers spares(int rank) const {
-    return {windows,
-            windows[rank].base[Transport::host] + placement.window_bytes(rank, Transport::host),
-            kGeometry};
+    return {
+        windows,
+        windows[rank].base[TransportKind::host] + placement.window_bytes(rank, TransportKind::host),
+        kGeometry};
   }
 
   Placement placement;
@@ -70,17 +71,17 @@ class Machine {
   std::vector<Mapping> memory_;
 };
 
-Transport through_host(int /*writer*/, int /*reader*/) { return Transport::host; }
+TransportKind through_host(int /*writer*/, int /*reader*/) { return TransportKind::host; }
 
 TEST(Placement, GivesP2pReadersACopyEachAndTheRestOneBetweenThem) {
   const Machine machine({{0, {1, 2, 3}}}, 4, [](int writer, int reader) {
-    return writer + reader == 1 ? Transport::p2p : Transport::host;
+    return writer + reader == 1 ? TransportKind::p2p : TransportKind::host;
   });
   const auto written = machine.ends(0);
   ASSERT_EQ(written.size(), 2);
   EXPECT_THAT(written[0].peers, ElementsAre(1));
-  EXPECT_TRUE(machine.lies_in(written[0].channels[1].slots, 1, Transport::p2p));
-  EXPECT_TRUE(machine.lies_in(written[0].channels[1].credits, 0, Transport::p2p));
+  EXPECT_TRUE(machine.lies_in(written[0].channels[1].slots, 1, TransportKind::p2p));
+  EXPECT_TRUE(machine.lies_in(written[0].channels[1].credits, 0, TransportKind::p2p));
   EXPECT_EQ(written[0].channels[1].hdp_flush, &machine.registers[1]);
   EXPECT_THAT(written[1].peers, ElementsAre(2, 3));
   EXPECT_EQ(written[1].channels[1].hdp_flush, nullptr);
@@ -90,11 +91,11 @@ TEST(Placement, GivesP2pReadersACopyEachAndTheRestOneBetweenThem) {
 
 TEST(Placement, SendsCreditsThroughHostMemoryWhereP2pIsOneWay) {
   const Machine machine({{0, {1}}}, 2, [](int writer, int) {
-    return writer == 0 ? Transport::p2p : Transport::host;
+    return writer == 0 ? TransportKind::p2p : TransportKind::host;
   });
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].slots, 1, Transport::p2p));
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].credits, 0, Transport::host));
-  EXPECT_EQ(machine.placement.window_bytes(0, Transport::p2p), 0);
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].slots, 1, TransportKind::p2p));
+  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].credits, 0, TransportKind::host));
+  EXPECT_EQ(machine.placement.window_bytes(0, TransportKind::p2p), 0);
 }
 
 TEST(Placement, KeepsTwoQueuesOfOnePairApart) {

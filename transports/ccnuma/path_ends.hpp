@@ -119,7 +119,7 @@ RISER_DEVICE void run(const PathTests& tests) {
     Tester tester(tests, entry);
     const PathFinding finding = writes ? tester.write() : tester.read();
     if (leads()) device::store(&entry->finding, static_cast<std::uint64_t>(finding));
-    // The patience is for the whole list, not for each of its paths.
+    // The timeout is for the whole list, not for each of its paths.
     if (finding == PathFinding::no_answer) return;
   }
 }

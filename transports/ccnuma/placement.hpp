@@ -21,8 +21,8 @@ template <class T>
 struct PerHome {
   std::array<T, 2> values{};
 
-  T& operator[](Transport home) { return values[static_cast<std::size_t>(home)]; }
-  const T& operator[](Transport home) const { return values[static_cast<std::size_t>(home)]; }
+  T& operator[](TransportKind home) { return values[static_cast<std::size_t>(home)]; }
+  const T& operator[](TransportKind home) const { return values[static_cast<std::size_t>(home)]; }
 };
 
 struct QueueSpec {
@@ -42,7 +42,7 @@ struct Windows {
 struct QueueEnd {
   std::size_t queue;  ///< An index into the specs.
   bool writes;
-  Transport transport;
+  TransportKind transport;
   std::vector<int> peers;  ///< The readers in the order of their credits, or else the writer.
   std::vector<Endpoint> channels;  ///< Of each geometry in turn.
 };
@@ -53,19 +53,19 @@ struct QueueEnd {
 /// readers share one copy in host memory, which is written once.
 class Placement {
  public:
-  using TransportOf = std::function<Transport(int writer, int reader)>;
+  using TransportOf = std::function<TransportKind(int writer, int reader)>;
 
   Placement(std::span<const QueueSpec> queues, int ranks, const TransportOf& transport_of);
 
-  [[nodiscard]] std::size_t window_bytes(int rank, Transport home) const {
+  [[nodiscard]] std::size_t window_bytes(int rank, TransportKind home) const {
     return sizes_.at(rank)[home];
   }
 
   /// What the window's owner writes at its start, before any peer uses it. The rest is zeros.
-  [[nodiscard]] std::vector<std::uint64_t> initial_words(int rank, Transport home) const;
+  [[nodiscard]] std::vector<std::uint64_t> initial_words(int rank, TransportKind home) const;
 
   /// The ranks whose window at `home` this rank has to map.
-  [[nodiscard]] std::set<int> windows_used_by(int rank, Transport home) const;
+  [[nodiscard]] std::set<int> windows_used_by(int rank, TransportKind home) const;
 
   /// `windows` is by rank.
   [[nodiscard]] std::vector<QueueEnd> ends_of(int rank, std::span<const Windows> windows) const;
@@ -73,7 +73,7 @@ class Placement {
  private:
   struct Location {
     int rank;
-    Transport home;
+    TransportKind home;
     std::size_t offset;
   };
 
@@ -88,9 +88,9 @@ class Placement {
     [[nodiscard]] bool involves(int rank) const;
   };
 
-  Location reserve(int rank, Transport home, std::size_t bytes);
+  Location reserve(int rank, TransportKind home, std::size_t bytes);
   void add_copy(std::size_t queue, const QueueSpec& spec, std::vector<int> readers,
-                Transport slot_home, Transport credit_home);
+                TransportKind slot_home, TransportKind credit_home);
 
   std::vector<PerHome<std::size_t>> sizes_;
   std::vector<PerHome<std::size_t>> credits_end_;

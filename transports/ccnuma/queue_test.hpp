@@ -93,7 +93,7 @@ class QueueTester {
     return finding == PathFinding::no_answer ? finding : PathFinding::sound;
   }
 
-  /// Repeats a short wait until it succeeds, or `is_hopeless`, or the test's patience is spent.
+  /// Repeats a short wait until it succeeds, or `is_hopeless`, or the test's timeout is spent.
   template <class Wait, class Hopeless>
   RISER_DEVICE PathFinding persist(Wait wait_once, Hopeless is_hopeless) const {
     const WaitLimits limits = tests_.limits;

@@ -32,7 +32,7 @@ class SpareBuffers {
   /// `windows` is by rank, and has all of the node's. `room` lies in this rank's host window.
   SpareBuffers(std::span<const Windows> windows, std::byte* room, const Geometry& geometry) {
     for (const Windows& each : windows) {
-      if (std::byte* base = each.base[Transport::host]) bases_.at(ranks_++) = base;
+      if (std::byte* base = each.base[TransportKind::host]) bases_.at(ranks_++) = base;
     }
     for (std::uint32_t i = 0; i < kCount; ++i)
       held_[i] = name_of(room + i * geometry.slot_stride());

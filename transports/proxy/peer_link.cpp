@@ -44,8 +44,8 @@ struct Terms {
     return terms;
   }
 
-  [[nodiscard]] Transport transport() const {
-    return by_verbs != 0 ? Transport::verbs : Transport::tcp;
+  [[nodiscard]] TransportKind transport() const {
+    return by_verbs != 0 ? TransportKind::verbs : TransportKind::tcp;
   }
 };
 
@@ -113,7 +113,7 @@ void PeerLink::conclude() {
     fail(ErrorCode::invalid_usage, "RISER_TRANSPORT is verbs, but {}", refusal);
   }
   state_ = State::agreed;
-  transport_ = verbs_ ? Transport::verbs : Transport::tcp;
+  transport_ = verbs_ ? TransportKind::verbs : TransportKind::tcp;
   log(surprising ? LogLevel::warn : LogLevel::info, "rank {} to rank {} by {}: {}", context_.rank,
       peer_, name_of(*transport_),
       verbs_ ? verbs_->path() : formatted("{} ({})", refusal, tcp_->path()));
@@ -154,7 +154,7 @@ void PeerLink::offer_net_buffer(std::size_t queue) {
   }
   const std::span<std::byte> bytes = side.memory.value().bytes;
   std::optional<Area> registered;
-  if (side.asked_for == Transport::verbs)
+  if (side.asked_for == TransportKind::verbs)
     registered = try_to_register([&] { return verbs_->receive_into(bytes); });
   side.wire = registered ? static_cast<Wire*>(verbs_.get()) : tcp_.get();
   tcp_->post(Terms{static_cast<std::uint32_t>(queue), registered ? 1U : 0U,
@@ -162,9 +162,9 @@ void PeerLink::offer_net_buffer(std::size_t queue) {
                  .control_message(Subject::open));
 }
 
-void PeerLink::hear_offer(std::size_t queue, Transport transport, const Area& area) {
+void PeerLink::hear_offer(std::size_t queue, TransportKind transport, const Area& area) {
   Outgoing& side = outgoing_[queue];
-  const bool by_verbs = transport == Transport::verbs;
+  const bool by_verbs = transport == TransportKind::verbs;
   if (!side.memory || side.wire != nullptr || (by_verbs && !side.registered) ||
       area.bytes < ccnuma::net_buffer_bytes(context_.geometry)) {
     fail(ErrorCode::remote, "it offered a network buffer that was not asked for");

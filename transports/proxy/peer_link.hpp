@@ -75,7 +75,7 @@ class PeerLink {
   /// Whether closing the link now would lose nothing that can still arrive.
   [[nodiscard]] bool drained() const;
   /// Nothing until the two ranks have agreed.
-  [[nodiscard]] std::optional<Transport> transport() const { return transport_; }
+  [[nodiscard]] std::optional<TransportKind> transport() const { return transport_; }
 
  private:
   enum class State : std::uint8_t { calling, negotiating, agreed, closing, closed, failed };
@@ -93,7 +93,7 @@ class PeerLink {
     Area to{};
   };
   struct Incoming : Side<ReceiveBuffer> {
-    std::optional<Transport> asked_for;
+    std::optional<TransportKind> asked_for;
   };
 
   void read_control_messages();
@@ -101,7 +101,7 @@ class PeerLink {
   void open_queues();
   void ask_for_net_buffer(std::size_t queue);
   void offer_net_buffer(std::size_t queue);
-  void hear_offer(std::size_t queue, Transport transport, const Area& area);
+  void hear_offer(std::size_t queue, TransportKind transport, const Area& area);
   std::optional<Area> try_to_register(const std::function<Area()>& attempt) const;
 
   bool send_messages();
@@ -118,7 +118,7 @@ class PeerLink {
   std::unique_ptr<tcp::TcpWire> tcp_;
   std::unique_ptr<verbs::VerbsWire> verbs_;
   std::optional<Negotiation> negotiation_;
-  std::optional<Transport> transport_;
+  std::optional<TransportKind> transport_;
   std::array<Outgoing, kQueuesEachWay> outgoing_;
   std::array<Incoming, kQueuesEachWay> incoming_;
   std::vector<Notice> arrived_;

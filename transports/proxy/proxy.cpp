@@ -185,10 +185,10 @@ std::optional<int> Proxy::drain(Timeout& timeout) {
   }
 }
 
-Transport Proxy::transport_to(int peer) {
+TransportKind Proxy::transport_to(int peer) {
   const std::scoped_lock lock(mutex_);
   const auto link = links_.find(peer);
-  const Transport likely = options_.rdma.adapter ? Transport::verbs : Transport::tcp;
+  const TransportKind likely = options_.rdma.adapter ? TransportKind::verbs : TransportKind::tcp;
   return link == links_.end() ? likely : link->second.transport().value_or(likely);
 }
 

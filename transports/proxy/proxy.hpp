@@ -63,7 +63,7 @@ class Proxy final : public ccnuma::ProgressHook {
   std::optional<int> drain(Timeout& timeout);
 
   /// What a pair has agreed on, or else is likely to.
-  [[nodiscard]] Transport transport_to(int peer);
+  [[nodiscard]] TransportKind transport_to(int peer);
 
   bool pump() override;
   void send() override;

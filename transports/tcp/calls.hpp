@@ -85,14 +85,14 @@ class Dial {
   /// How often poll() wants to be called, besides when there is news.
   static constexpr int kPollMilliseconds = 50;
 
-  /// A patience of 0 has no end.
+  /// A timeout of 0 has no end.
   Dial(std::span<const Address> addresses, const ServiceId& callee, const Secret& secret,
-       std::uint64_t caller, double patience_seconds = 8);
+       std::uint64_t caller, double timeout_seconds = 8);
   Dial(Dial&&) noexcept;
   Dial& operator=(Dial&&) noexcept;
   ~Dial();
 
-  /// From now on, patience does not run out while an address is unheard and its node alive. So
+  /// From now on, timeout does not run out while an address is unheard and its node alive. So
   /// a frozen peer is waited for on one connection, where new dials would fill its queue.
   void wait_for_the_unheard() { waits_for_the_unheard_ = true; }
 
@@ -114,7 +114,7 @@ class Dial {
   ServiceId callee_;
   Secret secret_;
   std::uint64_t caller_;
-  Deadline patience_;
+  Deadline timeout_;
   bool waits_for_the_unheard_ = false;
   std::vector<Attempt> attempts_;
   std::size_t started_ = 0;

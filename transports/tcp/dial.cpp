@@ -76,8 +76,8 @@ struct Dial::Attempt {
 };
 
 Dial::Dial(std::span<const Address> addresses, const ServiceId& callee, const Secret& secret,
-           std::uint64_t caller, double patience_seconds)
-    : callee_(callee), secret_(secret), caller_(caller), patience_(patience_seconds) {
+           std::uint64_t caller, double timeout_seconds)
+    : callee_(callee), secret_(secret), caller_(caller), timeout_(timeout_seconds) {
   for (const Address& address : dialling_order(addresses)) attempts_.push_back({address});
 }
 
@@ -132,7 +132,7 @@ bool Dial::advance(Attempt& attempt) const {
 
 Socket Dial::poll() {
   // Taken first, so that an answer that came in time is not missed by a slow thread.
-  bool late = patience_.passed();
+  bool late = timeout_.passed();
   for (std::size_t index = 0; index < attempts_.size(); ++index) {
     if (index == started_ && !next_is_due()) break;
     started_ = std::max(started_, index + 1);
@@ -147,7 +147,7 @@ Socket Dial::poll() {
       }
       if (waits_for_the_unheard_ && was_connected && attempt.stage == Attempt::Stage::idle) {
         // It has woken and hung up, and the new try needs time of its own.
-        patience_ = Deadline(patience_.seconds());
+        timeout_ = Deadline(timeout_.seconds());
         late = false;
       }
     } while (attempt.stage == Attempt::Stage::idle);

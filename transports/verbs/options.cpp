@@ -82,7 +82,7 @@ Options Options::from_environment() {
   return options;
 }
 
-double Options::patience_seconds() const {
+double Options::timeout_seconds() const {
   return std::max(5.0, std::ldexp(4.096e-6, timeout) * (retries + 1));
 }
 

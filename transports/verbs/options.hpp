@@ -48,7 +48,7 @@ struct Options {
 
   /// How long a peer may owe an acknowledgement. Adapters stretch the timeout up to fourfold, and
   /// Soft-RoCE takes 7 retries to mean no end, so the wire keeps the time itself.
-  [[nodiscard]] double patience_seconds() const;
+  [[nodiscard]] double timeout_seconds() const;
 };
 
 }  // namespace riser::verbs

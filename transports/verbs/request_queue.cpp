@@ -62,7 +62,7 @@ KeepAlive::Verdict KeepAlive::take(Clock::time_point now, bool acknowledged, boo
   const bool changed = std::exchange(awaiting_, awaiting) != awaiting;
   quiet_seconds_ =
       acknowledged || changed ? 0 : quiet_seconds_ + std::min(gap.count(), kLongestGapSeconds);
-  if (awaiting) return quiet_seconds_ >= patience_seconds_ ? Verdict::lost : Verdict::sound;
+  if (awaiting) return quiet_seconds_ >= timeout_seconds_ ? Verdict::lost : Verdict::sound;
   if (quiet_seconds_ < kHeartbeatSeconds) return Verdict::sound;
   awaiting_ = true;
   quiet_seconds_ = 0;

@@ -72,14 +72,14 @@ class KeepAlive {
   using Clock = std::chrono::steady_clock;
   enum class Verdict : std::uint8_t { sound, needs_heartbeat, lost };
 
-  explicit KeepAlive(double patience_seconds) : patience_seconds_(patience_seconds) {}
+  explicit KeepAlive(double timeout_seconds) : timeout_seconds_(timeout_seconds) {}
 
   /// `acknowledged` says whether a request has completed since the last time, and `awaiting`
   /// whether one is still under way.
   [[nodiscard]] Verdict take(Clock::time_point now, bool acknowledged, bool awaiting);
 
  private:
-  double patience_seconds_;
+  double timeout_seconds_;
   std::optional<Clock::time_point> last_taken_;
   bool awaiting_ = false;
   double quiet_seconds_ = 0;

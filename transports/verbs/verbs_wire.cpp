@@ -85,7 +85,7 @@ class Connection final : public VerbsWire {
 };
 
 Connection::Connection(std::shared_ptr<Adapter> adapter)
-    : adapter_(std::move(adapter)), keep_alive_(adapter_->options().patience_seconds()) {
+    : adapter_(std::move(adapter)), keep_alive_(adapter_->options().timeout_seconds()) {
   reserve_standard_descriptors();
   channel_.reset(ibv().create_comp_channel(adapter_->context()));
   if (!channel_ || fcntl(channel_->fd, F_SETFL, O_NONBLOCK) != 0)
@@ -309,7 +309,7 @@ void Connection::progress(std::vector<Notice>& arrived) {
   const auto verdict = in_use_ ? keep_alive_.take(now, acknowledged, requests_.awaits_completion())
                                : KeepAlive::Verdict::sound;
   if (verdict == KeepAlive::Verdict::lost)
-    note_silence(formatted("for {:.0f} s", adapter_->options().patience_seconds()));
+    note_silence(formatted("for {:.0f} s", adapter_->options().timeout_seconds()));
   post(verdict == KeepAlive::Verdict::needs_heartbeat);
   if (failure_) throw Error(*failure_);
 }

@@ -11,12 +11,12 @@ endif()
 set_target_properties(MPI::MPI_CXX PROPERTIES IMPORTED_GLOBAL ON)
 
 # What does not depend on an MPI's ABI.
-riser_component(mpi_core SOURCES cards.cpp report.cpp team.cpp USES riser_comm)
+riser_component(mpi_core SOURCES cards.cpp report.cpp comm_pair.cpp USES riser_comm)
 
 riser_shared_library(riser_mpi
   FOLDER lib EXPORTS exports.map
   SOURCES datatypes.cpp dispatch.cpp entry_points.cpp exchange.cpp library.cpp type_contents.cpp
-          shadow.cpp staging.cpp type_signature.cpp
+          comm_state.cpp staging.cpp type_signature.cpp
   USES riser_mpi_core MPI::MPI_CXX)
 set_target_properties(riser_mpi PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -3,8 +3,8 @@
 #include <climits>
 
 #include "api/mpi/cards.hpp"
+#include "api/mpi/comm_state.hpp"
 #include "api/mpi/report.hpp"
-#include "api/mpi/shadow.hpp"
 #include "api/mpi/staging.hpp"
 #include "api/mpi/type_signature.hpp"
 #include "base/error.hpp"
@@ -17,20 +17,21 @@ namespace {
 /// One call on a communicator that exists.
 class Handler {
  public:
-  Handler(const Arguments& arguments, const PassOn& pass_on, Shadow& shadow)
+  Handler(const Arguments& arguments, const PassOn& pass_on, CommState& comm_state)
       : arguments_(arguments),
         pass_on_(pass_on),
-        shadow_(shadow),
+        comm_state_(comm_state),
         shape_(shape_of(arguments.collective)),
         exchange_{{arguments.send}, {arguments.receive}},
-        peers_(shadow.membership()) {}
+        peers_(comm_state.membership()) {}
 
   int run() {
-    if (!exchange_.describe(arguments_, shadow_.membership())) return pass_on(Outcome::arguments);
+    if (!exchange_.describe(arguments_, comm_state_.membership()))
+      return pass_on(Outcome::arguments);
     exchange_.locate();
 
     // From here on, only what is equal on all ranks may decide.
-    if (shadow_.membership().is_inter()) return pass_on(Outcome::communicator);
+    if (comm_state_.membership().is_inter()) return pass_on(Outcome::communicator);
     if (is_uneven() && !shape_.has_root()) return pass_on(Outcome::arguments);
     const std::optional<Arithmetic> arithmetic =
         shape_.reduces ? arithmetic_of(arguments_.send.type, arguments_.op)
@@ -39,9 +40,9 @@ class Handler {
     // Some rank may have to pack, and MPI_Pack counts in an int.
     const MPI_Count bytes = block_bytes();
     if (bytes == 0 || (bytes > INT_MAX && !shape_.reduces)) return decline(Outcome::size);
-    Team* team = shadow_.team_for(bytes, peers_);
-    if (team == nullptr)
-      return pass_on(shadow_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
+    CommPair* comm_pair = comm_state_.comm_pair_for(bytes, peers_);
+    if (comm_pair == nullptr)
+      return pass_on(comm_state_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
 
     try {
       Call call{arguments_.collective,
@@ -52,9 +53,9 @@ class Handler {
                 arithmetic->op,
                 arguments_.root};
       call.intent.content = shape_.reduces ? arithmetic->content : content();
-      record(arguments_.collective, serve(*team, call));
+      record(arguments_.collective, serve(*comm_pair, call));
     } catch (...) {
-      team->abort();
+      comm_pair->abort();
       throw;
     }
     return MPI_SUCCESS;
@@ -101,7 +102,7 @@ class Handler {
 
   /// For a reason in the arguments, on which the ranks may disagree.
   int decline(Outcome reason) {
-    if (Team* team = shadow_.team()) team->skip(arguments_.collective);
+    if (CommPair* comm_pair = comm_state_.comm_pair()) comm_pair->skip(arguments_.collective);
     return pass_on(reason);
   }
 
@@ -114,15 +115,15 @@ class Handler {
     return result;
   }
 
-  Outcome serve(Team& team, const Call& call) {
+  Outcome serve(CommPair& comm_pair, const Call& call) {
     require_known_buffers();
     if (is_uneven()) {
       fail(ErrorCode::invalid_usage, "the root sends blocks of {} bytes, but receives blocks of {}",
            exchange_.send.block_bytes(), exchange_.receive.block_bytes());
     }
-    if (team.tries_cards()) {
+    if (comm_pair.tries_cards()) {
       const std::optional<int> card = common_card();
-      if (team.run_on_cards(card ? with_buffers(call, input(), output()) : call, card, peers_))
+      if (comm_pair.run_on_cards(card ? with_buffers(call, input(), output()) : call, card, peers_))
         return Outcome::on_cards;
     }
     const HostStaging send(exchange_.send);
@@ -130,7 +131,7 @@ class Handler {
     const PackedBlocks source = input();
     const PackedBlocks target = output();
     source.pack(arguments_.comm);
-    team.run_on_host(with_buffers(call, source, target), peers_);
+    comm_pair.run_on_host(with_buffers(call, source, target), peers_);
     target.unpack(arguments_.comm);
     receive.deliver(arguments_.comm);
     return exchange_.send.card || exchange_.receive.card ? Outcome::staged : Outcome::on_host;
@@ -160,7 +161,7 @@ class Handler {
 
   const Arguments& arguments_;
   const PassOn& pass_on_;
-  Shadow& shadow_;
+  CommState& comm_state_;
   Shape shape_;
   Exchange exchange_;
   LibraryPeers peers_;
@@ -176,7 +177,8 @@ int raise(const Arguments& arguments, const Error& error) {
 
 /// Other exceptions are those of the program's own error handlers and operations.
 int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
-  if (Shadow* shadow = shadow_of(arguments.comm)) return Handler(arguments, pass_on, *shadow).run();
+  if (CommState* comm_state = comm_state_of(arguments.comm))
+    return Handler(arguments, pass_on, *comm_state).run();
   record(arguments.collective, Outcome::communicator);
   return pass_on(arguments.send.address, displaced(arguments.receive.address, 0));
 } catch (const LibraryError& error) {

@@ -1,8 +1,8 @@
 // The functions that take the place of MPI's. Each collective has a twin for large counts from
 // MPI 4 on, and ranks may mix the two in one call.
+#include "api/mpi/comm_state.hpp"
 #include "api/mpi/dispatch.hpp"
 #include "api/mpi/report.hpp"
-#include "api/mpi/shadow.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -118,7 +118,7 @@ RISER_EXPORT int MPI_Finalize() {
   int rank = 0;
   PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const int result = PMPI_Finalize();
-  riser::mpi::drop_all_shadows();
+  riser::mpi::drop_all_comm_states();
   riser::mpi::print_report(rank);
   return result;
 }

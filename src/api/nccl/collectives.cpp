@@ -27,18 +27,18 @@ struct Request {
 ncclResult_t move(const char* function, const Request& request, ncclComm_t comm,
                   hipStream_t stream) {
   return guarded(function, [&] {
-    const Visit visit(comm);
-    submit(visit.rank(), request.call(), stream);
+    const CommGuard guard(comm);
+    submit(guard.rank(), request.call(), stream);
   });
 }
 
 ncclResult_t reduce(const char* function, const Request& request, const ncclRedOp_t& op,
                     ncclComm_t comm, hipStream_t stream) {
   return guarded(function, [&] {
-    const Visit visit(comm);
+    const CommGuard guard(comm);
     Call call = request.call();
     set_operator(call, op, comm);
-    submit(visit.rank(), call, stream);
+    submit(guard.rank(), call, stream);
   });
 }
 

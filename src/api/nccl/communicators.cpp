@@ -2,10 +2,10 @@
 #include <set>
 #include <span>
 
+#include "api/nccl/async_job.hpp"
 #include "api/nccl/boundary.hpp"
-#include "api/nccl/errand.hpp"
 #include "api/nccl/handles.hpp"
-#include "base/patience.hpp"
+#include "base/async_cleanup.hpp"
 #include "comm/group.hpp"
 #include "comm/split.hpp"
 #include "comm/validation.hpp"
@@ -17,10 +17,10 @@ using namespace riser::nccl;
 namespace {
 
 /// The handle is there from the start, so that another thread can abort the wait.
-ncclResult_t submit_start(ncclComm_t& comm, Errand errand) {
-  ncclComm_t added = comm = add_handle(errand.child);
+ncclResult_t submit_start(ncclComm_t& comm, AsyncJob async_job) {
+  ncclComm_t added = comm = add_handle(async_job.child);
   try {
-    return submit_errand(std::move(errand));
+    return submit_async_job(std::move(async_job));
   } catch (const std::exception&) {
     remove_handle(added);
     comm = nullptr;
@@ -43,10 +43,10 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
       return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
     };
     const bool blocking = child->config().blocking || !may_return_early;
-    const auto excuse = [id, rank, caller = calling_thread()](const Error& error) {
+    const auto on_cancel = [id, rank, caller = calling_thread()](const Error& error) {
       cancel_join(id, rank, caller, error);
     };
-    return submit_start(*comm, {blocking, nullptr, child, start, excuse});
+    return submit_start(*comm, {blocking, nullptr, child, start, on_cancel});
   } catch (const std::exception&) {
     cancel_join(id, rank, calling_thread(), current_error());
     throw;
@@ -55,8 +55,8 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
 
 /// As in NCCL, the parent says whether the call blocks, and a null config means the parent's.
 template <class Make>
-Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
-                    const Make& make) {
+AsyncJob child_async_job(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
+                         const Make& make) {
   const std::shared_ptr<Rank> rank = parent->rank();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
@@ -69,20 +69,20 @@ Errand child_errand(const std::shared_ptr<Handle>& parent, const ncclConfig_t* c
 
 /// The other ranks would wait for a caller whose arguments or settings are refused.
 template <class Body>
-ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_errand) {
+ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_async_job) {
   if (newcomm != nullptr) *newcomm = nullptr;
   const std::shared_ptr<Handle> parent = find_handle(comm);
   const std::shared_ptr<Rank> rank = parent->rank();
-  Errand errand{};
+  AsyncJob async_job{};
   try {
     required(newcomm, "newcomm");
-    errand = prepare_errand(parent);
+    async_job = prepare_async_job(parent);
   } catch (const std::exception&) {
     decline_child(*rank, current_error());
     throw;
   }
-  return errand.child ? submit_start(*newcomm, std::move(errand))
-                      : submit_errand(std::move(errand));
+  return async_job.child ? submit_start(*newcomm, std::move(async_job))
+                         : submit_async_job(std::move(async_job));
 }
 
 std::set<int> read_exclusions(const int* list, int count, const Rank& parent) {
@@ -171,12 +171,13 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
     }
     const std::optional<int> wish =
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
-    Errand errand = child_errand(parent, wish ? config : nullptr,
-                                 [=](Rank& rank, const Settings& settings, const Origin& origin) {
-                                   return split(rank, wish, key, settings, origin);
-                                 });
-    if (!wish) errand.child = nullptr;
-    return errand;
+    AsyncJob async_job =
+        child_async_job(parent, wish ? config : nullptr,
+                        [=](Rank& rank, const Settings& settings, const Origin& origin) {
+                          return split(rank, wish, key, settings, origin);
+                        });
+    if (!wish) async_job.child = nullptr;
+    return async_job;
   };
   return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
@@ -191,12 +192,12 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
     }
     const std::set<int> excluded =
         read_exclusions(excludeRanksList, excludeRanksCount, *parent->rank());
-    Errand errand = child_errand(parent, config,
-                                 [=](Rank& rank, const Settings& settings, const Origin& origin) {
-                                   return shrink(rank, excluded, settings, origin);
-                                 });
+    AsyncJob async_job = child_async_job(
+        parent, config, [=](Rank& rank, const Settings& settings, const Origin& origin) {
+          return shrink(rank, excluded, settings, origin);
+        });
     if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abandon();
-    return errand;
+    return async_job;
   };
   return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
@@ -206,10 +207,10 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
     const std::shared_ptr<Handle> handle = find_handle(comm);
     static_cast<void>(handle->rank());  // Only a rank that has started can be finalised.
-    return submit_errand({handle->config().blocking, handle, nullptr, [=] {
-                            handle->finalise();
-                            return nullptr;
-                          }});
+    return submit_async_job({handle->config().blocking, handle, nullptr, [=] {
+                               handle->finalise();
+                               return nullptr;
+                             }});
   });
 }
 
@@ -229,7 +230,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     handle->abort();
     clean_up_without_blocking([last = std::move(handle)]() mutable {
       // A cancelled start must tell its peers before the caller exits.
-      last->await_errands();
+      last->await_async_jobs();
       const hip::Activity::Deference deference;
       last.reset();
     });

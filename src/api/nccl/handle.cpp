@@ -99,7 +99,7 @@ void Handle::abandon() {
   forgiven_ = !config_.blocking;
 }
 
-void Handle::await_errands() {
+void Handle::await_async_jobs() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return std::cmp_equal(turns_.size(), held_turns_); });
 }

@@ -64,7 +64,7 @@ class Handle {
   /// Waits for nothing.
   void abort();
   /// Waits for the turns that have begun.
-  void await_errands();
+  void await_async_jobs();
 
  private:
   void await_start();

@@ -40,7 +40,7 @@ namespace {
 
 /// It outlasts exit, when the HIP runtime may be gone and kernels may still wait for peers.
 struct Table {
-  AsymmetricFence fence;  ///< Either a visit sees a removal, or the removal sees the visit.
+  AsymmetricFence fence;  ///< Either a guard sees a removal, or the removal sees the guard.
   std::atomic<std::uintptr_t> next{(kMark + fork_generation()) << kGenerationShift};
   std::array<Slot, kSlots> slots;
 };
@@ -85,7 +85,7 @@ void remove_handle(ncclComm_t comm) {
   slot.empty_if_unused();
 }
 
-[[gnu::flatten]] Visit::Visit(ncclComm_t comm) {
+[[gnu::flatten]] CommGuard::CommGuard(ncclComm_t comm) {
   const auto number = reinterpret_cast<std::uintptr_t>(comm);
   auto& table = process_wide<Table>();
   fence_ = &table.fence;
@@ -99,13 +99,13 @@ void remove_handle(ncclComm_t comm) {
   refuse_unknown(comm);
 }
 
-void Visit::leave() const {
+void CommGuard::leave() const {
   slot_->visited.store(false, std::memory_order_release);
   fence_->frequent();
   if (slot_->number.load(std::memory_order_relaxed) == 0) slot_->empty_if_unused();
 }
 
-const std::shared_ptr<Rank>& Visit::rank() const { return slot_->handle->rank(); }
+const std::shared_ptr<Rank>& CommGuard::rank() const { return slot_->handle->rank(); }
 
 std::shared_ptr<Rank> rank_of(ncclComm_t comm) { return find_handle(comm)->rank(); }
 

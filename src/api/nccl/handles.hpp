@@ -24,12 +24,12 @@ std::shared_ptr<Rank> rank_of(ncclComm_t comm);
 /// rank_of() for the one thread that is moving data on the communicator. It takes no lock and
 /// counts no reference, since either would wait for the last call's stores to reach the peer's
 /// core.
-class Visit {
+class CommGuard {
  public:
-  explicit Visit(ncclComm_t comm);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() { leave(); }
+  explicit CommGuard(ncclComm_t comm);
+  CommGuard(const CommGuard&) = delete;
+  CommGuard& operator=(const CommGuard&) = delete;
+  ~CommGuard() { leave(); }
 
   [[nodiscard]] const std::shared_ptr<Rank>& rank() const;
 

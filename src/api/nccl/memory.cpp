@@ -18,29 +18,29 @@ namespace {
 /// The buffer behind each handle.
 using Registrations = std::unordered_map<const void*, void*>;
 
-struct Ledger {
+struct Registry {
   Registrations buffers;
   Registrations windows;
   bool suspended = false;
 };
 
-struct Ledgers {
+struct Registries {
   std::mutex mutex;
-  std::map<std::weak_ptr<Rank>, Ledger, std::owner_less<>> by_rank;
+  std::map<std::weak_ptr<Rank>, Registry, std::owner_less<>> by_rank;
   std::uintptr_t next_handle = 0x5216'0000'0000'0000;
 };
 
 /// Never destroyed: allocators deregister during exit.
-Ledgers& ledgers() {
-  static auto* all = new Ledgers;
+Registries& registries() {
+  static auto* all = new Registries;
   return *all;
 }
 
 template <class Use>
-auto with_ledger(ncclComm_t comm, Use use) {
+auto with_registry(ncclComm_t comm, Use use) {
   const std::shared_ptr<Rank> rank = rank_of(comm);
-  const std::scoped_lock lock(ledgers().mutex);
-  auto& by_rank = ledgers().by_rank;
+  const std::scoped_lock lock(registries().mutex);
+  auto& by_rank = registries().by_rank;
   if (!by_rank.contains(rank)) {
     std::erase_if(by_rank, [](const auto& entry) { return entry.first.expired(); });
   }
@@ -48,13 +48,13 @@ auto with_ledger(ncclComm_t comm, Use use) {
 }
 
 /// Null for an empty buffer, as in NCCL.
-void* enter(ncclComm_t comm, Registrations Ledger::* kind, void* buff, std::size_t size) {
-  return with_ledger(comm, [&](Ledger& ledger) -> void* {
+void* enter(ncclComm_t comm, Registrations Registry::* kind, void* buff, std::size_t size) {
+  return with_registry(comm, [&](Registry& registry) -> void* {
     if (size == 0) return nullptr;
     if (buff == nullptr) fail(ErrorCode::invalid_argument, "buff is null");
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* handle = reinterpret_cast<void*>(ledgers().next_handle++);
-    (ledger.*kind)[handle] = buff;
+    auto* handle = reinterpret_cast<void*>(registries().next_handle++);
+    (registry.*kind)[handle] = buff;
     return handle;
   });
 }
@@ -68,9 +68,9 @@ Registrations::iterator find(Registrations& registrations, const void* handle, c
   return entry;
 }
 
-void strike(ncclComm_t comm, Registrations Ledger::* kind, const void* handle, const char* name) {
-  with_ledger(comm, [&](Ledger& ledger) {
-    if (handle != nullptr) (ledger.*kind).erase(find(ledger.*kind, handle, name));
+void strike(ncclComm_t comm, Registrations Registry::* kind, const void* handle, const char* name) {
+  with_registry(comm, [&](Registry& registry) {
+    if (handle != nullptr) (registry.*kind).erase(find(registry.*kind, handle, name));
   });
 }
 
@@ -80,7 +80,8 @@ std::uint64_t statistic(ncclComm_t comm, int stat) {
     case ncclStatGpuMemSuspend:
       return 0;
     case ncclStatGpuMemSuspended:
-      return with_ledger(comm, [](const Ledger& ledger) { return ledger.suspended ? 1 : 0; });
+      return with_registry(comm,
+                           [](const Registry& registry) { return registry.suspended ? 1 : 0; });
     case ncclStatGpuMemPersist:
     case ncclStatGpuMemTotal:
       return vram_bytes;
@@ -106,12 +107,12 @@ ncclResult_t ncclMemFree(void* ptr) {
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
   return guarded(__func__, [&] {
     required(handle, "handle") = nullptr;
-    *handle = enter(comm, &Ledger::buffers, buff, size);
+    *handle = enter(comm, &Registry::buffers, buff, size);
   });
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
-  return guarded(__func__, [&] { strike(comm, &Ledger::buffers, handle, "handle"); });
+  return guarded(__func__, [&] { strike(comm, &Registry::buffers, handle, "handle"); });
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
@@ -124,20 +125,20 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
            "NCCL_WIN_STRICT_ORDERING",
            winFlags);
     }
-    *win = static_cast<ncclWindow_t>(enter(comm, &Ledger::windows, buff, size));
+    *win = static_cast<ncclWindow_t>(enter(comm, &Registry::windows, buff, size));
     if (size != 0) share_buffer(buff);
   });
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
-  return guarded(__func__, [&] { strike(comm, &Ledger::windows, win, "win"); });
+  return guarded(__func__, [&] { strike(comm, &Registry::windows, win, "win"); });
 }
 
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
   return guarded(__func__, [&] {
     required(outUserPtr, "outUserPtr") = nullptr;
-    with_ledger(comm, [&](Ledger& ledger) {
-      if (win != nullptr) *outUserPtr = find(ledger.windows, win, "win")->second;
+    with_registry(comm, [&](Registry& registry) {
+      if (win != nullptr) *outUserPtr = find(registry.windows, win, "win")->second;
     });
   });
 }
@@ -147,13 +148,14 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
     if (flags != NCCL_SUSPEND_MEM) {
       fail(ErrorCode::invalid_argument, "flags is {}, but it must be NCCL_SUSPEND_MEM", flags);
     }
-    with_ledger(comm, [](Ledger& ledger) { ledger.suspended = true; });
+    with_registry(comm, [](Registry& registry) { registry.suspended = true; });
   });
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm) {
-  return guarded(__func__,
-                 [&] { with_ledger(comm, [](Ledger& ledger) { ledger.suspended = false; }); });
+  return guarded(__func__, [&] {
+    with_registry(comm, [](Registry& registry) { registry.suspended = false; });
+  });
 }
 
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {

@@ -28,9 +28,10 @@ class Backend final : public c10d::Backend {
   using Time = std::chrono::milliseconds;
 
  public:
-  Backend(const Engine::Membership& membership, const std::function<void()>& attend)
+  Backend(const ProgressThread::Membership& membership, const std::function<void()>& attend)
       : c10d::Backend(membership.rank, membership.size),
-        engine_(translating_errors([&] { return Engine::join(membership, attend); })),
+        progress_thread_(
+            translating_errors([&] { return ProgressThread::join(membership, attend); })),
         timeout_seconds_(membership.timeout_seconds) {}
 
   ~Backend() override { Backend::shutdown(); }
@@ -39,10 +40,10 @@ class Backend final : public c10d::Backend {
   [[nodiscard]] const std::string getBackendName() const override { return "riser"; }
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
-  void abort() override { engine_->abort(); }
+  void abort() override { progress_thread_->abort(); }
 
   void shutdown() override {
-    without_gil([&] { engine_->close(); });
+    without_gil([&] { progress_thread_->close(); });
   }
 
   void setTimeout(Time timeout) override { timeout_seconds_ = seconds_in(timeout); }
@@ -284,7 +285,7 @@ class Backend final : public c10d::Backend {
 
   Handle run(Type type, const char* title, Manner manner, c10::function_ref<void(Draft&)> compose);
 
-  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<ProgressThread> progress_thread_;
   std::atomic<double> timeout_seconds_;
   std::atomic<std::uint64_t> collectives_ = 0;
   std::mutex batch_mutex_;
@@ -296,7 +297,8 @@ inline Backend::Handle Backend::run(Type type, const char* title, Manner manner,
   const DefaultFloatMode mode;
   Draft draft(rank_, size_);
   translating_errors([&] { compose(draft); });
-  auto work = c10::make_intrusive<Work>(rank_, type, title, std::move(draft.used), engine_);
+  auto work =
+      c10::make_intrusive<Work>(rank_, type, title, std::move(draft.used), progress_thread_);
 
   Operation operation = draft.take();
   if (operation.is_collective) ++collectives_;
@@ -309,7 +311,7 @@ inline Backend::Handle Backend::run(Type type, const char* title, Manner manner,
   {
     const std::scoped_lock lock(batch_mutex_);
     manner.awaited = manner.awaited && !batch_;
-    translating_errors([&] { engine_->submit(std::move(operation), manner.awaited); });
+    translating_errors([&] { progress_thread_->submit(std::move(operation), manner.awaited); });
     if (batch_) batch_->emplace_back(work);
   }
   if (manner.awaited) without_gil([&] { work->help(); });
@@ -355,7 +357,7 @@ inline Backend::Handle Backend::allreduce_sparse(List& tensors,
                    .coalesce());
 
   auto work = c10::make_intrusive<Work>(rank_, Type::_ALLREDUCE_SPARSE, nullptr,
-                                        Work::Tensors{{}, tensors}, engine_);
+                                        Work::Tensors{{}, tensors}, progress_thread_);
   work->end(nullptr);
   return work;
 }
@@ -372,7 +374,7 @@ inline Backend::Handle Backend::endCoalescing() {
     std::exception_ptr error;
   };
   auto whole = c10::make_intrusive<Work>(rank_, Type::COALESCED, nullptr, Work::Tensors(),
-                                         std::weak_ptr<Engine>());
+                                         std::weak_ptr<ProgressThread>());
   const auto tally = std::make_shared<Tally>();
   tally->open += batch.size();
   const auto count = [whole, tally](const std::exception_ptr& error) {

@@ -18,7 +18,7 @@ using Clock = std::chrono::steady_clock;
 using Task = std::function<void()>;
 
 /// Several times as long as a thread waits for Python's lock.
-constexpr auto kPatience = 50ms;
+constexpr auto kTimeout = 50ms;
 constexpr double kSettlingSeconds = 10;
 /// One to run a task, and one to stand by in case that blocks.
 constexpr int kKeptThreads = 2;
@@ -66,7 +66,7 @@ class Pool {
       } else if (const auto until = held_until_; Clock::now() < until) {
         changed_.wait_until(lock, until);
       } else {
-        const auto mine = held_until_ = Clock::now() + kPatience;
+        const auto mine = held_until_ = Clock::now() + kTimeout;
         run_first(ordered_, lock);
         if (held_until_ == mine) held_until_ = {};
       }

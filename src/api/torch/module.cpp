@@ -10,29 +10,30 @@ PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
 namespace riser::pytorch {
 namespace {
 
-pybind11::bytes new_id() { return translating_errors(Engine::new_id); }
+pybind11::bytes new_id() { return translating_errors(ProgressThread::new_id); }
 
 /// Calls `attend` until all ranks have joined.
 c10::intrusive_ptr<c10d::Backend> join(std::string id, int rank, int size, double timeout_seconds,
                                        std::string name, std::vector<int> members,
                                        const pybind11::function& attend) {
   const pybind11::gil_scoped_release unlocked;
-  return c10::make_intrusive<Backend>(Engine::Membership{std::move(id), rank, size, timeout_seconds,
-                                                         std::move(name), std::move(members)},
-                                      [&] {
-                                        const pybind11::gil_scoped_acquire locked;
-                                        attend();
-                                      });
+  return c10::make_intrusive<Backend>(
+      ProgressThread::Membership{std::move(id), rank, size, timeout_seconds, std::move(name),
+                                 std::move(members)},
+      [&] {
+        const pybind11::gil_scoped_acquire locked;
+        attend();
+      });
 }
 
 void require_members(const std::vector<int>& members, double waited_seconds) {
-  translating_errors([&] { Engine::require_members(members, waited_seconds); });
+  translating_errors([&] { ProgressThread::require_members(members, waited_seconds); });
 }
 
 /// Python kills a thread that asks for its lock during finalisation, so none may be left that will.
 void settle(bool is_patient) {
   const pybind11::gil_scoped_release unlocked;
-  Engine::settle_all(is_patient);
+  ProgressThread::settle_all(is_patient);
   settle_callbacks();
 }
 

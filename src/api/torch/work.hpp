@@ -4,7 +4,7 @@
 
 #include "api/torch/callbacks.hpp"
 #include "api/torch/conversions.hpp"
-#include "api/torch/engine.hpp"
+#include "api/torch/progress_thread.hpp"
 
 namespace riser::pytorch {
 
@@ -21,14 +21,14 @@ class Work final : public c10d::Work {
   };
 
   Work(int rank, c10d::OpType type, const char* title, Tensors tensors,
-       std::weak_ptr<Engine> engine)
+       std::weak_ptr<ProgressThread> progress_thread)
       : c10d::Work(rank, type, title, tensors.inputs),
         tensors_(std::move(tensors)),
-        engine_(std::move(engine)) {}
+        progress_thread_(std::move(progress_thread)) {}
 
   ~Work() override {
     // Letting go of a tensor may need Python's lock.
-    if (Engine::is_driving_here())
+    if (ProgressThread::is_driving_here())
       call_back([tensors = std::move(tensors_), future = std::move(future_)] {});
   }
 
@@ -41,8 +41,8 @@ class Work final : public c10d::Work {
   [[nodiscard]] const std::atomic<bool>& awaited() const { return awaited_; }
 
   void help() {
-    if (const auto engine = ended_ ? nullptr : engine_.lock())
-      translating_errors([&] { engine->help(ended_); });
+    if (const auto progress_thread = ended_ ? nullptr : progress_thread_.lock())
+      translating_errors([&] { progress_thread->help(ended_); });
   }
 
   std::vector<at::Tensor> result() override {
@@ -89,7 +89,7 @@ class Work final : public c10d::Work {
   }
 
   Tensors tensors_;
-  std::weak_ptr<Engine> engine_;
+  std::weak_ptr<ProgressThread> progress_thread_;
   bool nested_ = is_in_callback();
 
   std::mutex future_mutex_;

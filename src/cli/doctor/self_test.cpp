@@ -4,8 +4,8 @@
 
 #include "base/error.hpp"
 #include "cli/child.hpp"
-#include "cli/crew.hpp"
 #include "cli/doctor/checks.hpp"
+#include "cli/local_group.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
 #include "comm/group.hpp"
@@ -35,11 +35,11 @@ struct Witness {
   void finds(const Finding& finding) const { say("finding", finding); }
 };
 
-Finding detour_finding(const Crew& crew, int writer, int reader) {
-  const Fabric& fabric = crew.first().dispatcher().fabric();
-  const Link link = crew.link(writer, reader);
-  const std::string pair = formatted("{} to {}", crew.name_of(writer), crew.name_of(reader));
-  if (link.transport != Transport::host) {
+Finding detour_finding(const LocalGroup& group, int writer, int reader) {
+  const Fabric& fabric = group.first().dispatcher().fabric();
+  const Link link = group.link(writer, reader);
+  const std::string pair = formatted("{} to {}", group.name_of(writer), group.name_of(reader));
+  if (link.transport != TransportKind::host) {
     return {"paths",
             note,
             pair,
@@ -58,22 +58,22 @@ Finding detour_finding(const Crew& crew, int writer, int reader) {
           "See the findings on the runtime, BARs, the kernel, ACS, the IOMMU and variables."};
 }
 
-void check_paths(const Witness& witness, const Crew& crew) {
-  const Fabric& fabric = crew.first().dispatcher().fabric();
+void check_paths(const Witness& witness, const LocalGroup& group) {
+  const Fabric& fabric = group.first().dispatcher().fabric();
   Obstacles seen;
   int by_p2p = 0;
   bool within_the_machine = true;
-  for (int writer = 0; writer < crew.size(); ++writer) {
-    for (int reader = 0; reader < crew.size(); ++reader) {
+  for (int writer = 0; writer < group.size(); ++writer) {
+    for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;
-      const Transport transport = crew.link(writer, reader).transport;
-      if (transport == Transport::p2p) {
+      const TransportKind transport = group.link(writer, reader).transport;
+      if (transport == TransportKind::p2p) {
         ++by_p2p;
       } else {
-        witness.finds(detour_finding(crew, writer, reader));
-        within_the_machine = within_the_machine && transport == Transport::host;
+        witness.finds(detour_finding(group, writer, reader));
+        within_the_machine = within_the_machine && transport == TransportKind::host;
       }
-      seen[crew.name_of(writer)][crew.name_of(reader)] =
+      seen[group.name_of(writer)][group.name_of(reader)] =
           fabric.topology().p2p_obstacles[writer][reader];
     }
   }
@@ -81,21 +81,21 @@ void check_paths(const Witness& witness, const Crew& crew) {
   witness.say("obstacles", seen);
   witness.finds({"paths", ok, "",
                  formatted("Host memory is coherent between all cards, and {} of {} paths use p2p.",
-                           by_p2p, crew.size() * (crew.size() - 1))});
+                           by_p2p, group.size() * (group.size() - 1))});
 }
 
-Finding profile_finding(const Crew& crew, const Settings& settings) try {
+Finding profile_finding(const LocalGroup& group, const Settings& settings) try {
   if (settings.algorithm || forces_a_wire(settings)) {
     return {"profile", ok, "",
             formatted("No tuning profile is read under this {}.",
                       settings.algorithm ? "RISER_ALGO" : "RISER_TRANSPORT")};
   }
-  const Dispatcher& dispatcher = crew.first().dispatcher();
+  const Dispatcher& dispatcher = group.first().dispatcher();
   const auto profile = read_profile(dispatcher.hardware());
   if (!profile)
     return {"profile", ok, "",
             "Algorithms are chosen by a model; `riser tune` would measure them."};
-  if (std::ranges::count(profile->paths, name_of(Transport::p2p), &PathSpeed::transport) >
+  if (std::ranges::count(profile->paths, name_of(TransportKind::p2p), &PathSpeed::transport) >
       dispatcher.fabric().p2p_pairs())
     fail(ErrorCode::invalid_usage, "it was measured on p2p paths that have failed here");
   return {"profile", ok, "", "Algorithms are chosen by a tuning profile."};
@@ -112,15 +112,15 @@ constexpr perf::Effort kOnce{.iterations = 1, .warmup_iterations = 0, .check = t
 constexpr std::uint64_t kMiddlingCount = 30'011;
 
 /// Odd counts, which reach the algorithms for the smallest, middling and large messages.
-std::vector<std::uint64_t> counts_for(const Crew& crew) {
+std::vector<std::uint64_t> counts_for(const LocalGroup& group) {
   std::vector<std::uint64_t> counts{3, kMiddlingCount};
-  if (!crew.on_cards() || !cards_are_virtual()) counts.push_back(2'000'003);
+  if (!group.on_cards() || !cards_are_virtual()) counts.push_back(2'000'003);
   return counts;
 }
 
-std::uint64_t wrong_in(const Crew& crew, Collective collective) {
+std::uint64_t wrong_in(const LocalGroup& group, Collective collective) {
   std::uint64_t wrong = 0;
-  for (const std::uint64_t count : counts_for(crew)) {
+  for (const std::uint64_t count : counts_for(group)) {
     const bool small = count < kMiddlingCount;
     const Call call{collective,
                     nullptr,
@@ -128,9 +128,9 @@ std::uint64_t wrong_in(const Crew& crew, Collective collective) {
                     count,
                     small ? DataType::bfloat16 : DataType::float32,
                     ReduceOp::sum,
-                    shape_of(collective).has_root() ? crew.size() - 1 : 0};
-    wrong +=
-        crew.run(kOnce, [&](const perf::Trial& trial) { return trial.measure(call, small); }).wrong;
+                    shape_of(collective).has_root() ? group.size() - 1 : 0};
+    wrong += group.run(kOnce, [&](const perf::Trial& trial) { return trial.measure(call, small); })
+                 .wrong;
   }
   return wrong;
 }
@@ -181,25 +181,25 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Rank>& rank) {
   return wrong;
 }
 
-std::uint64_t wrong_on_paths(const Witness& witness, const Crew& crew) {
-  const std::uint64_t count = counts_for(crew).back();
+std::uint64_t wrong_on_paths(const Witness& witness, const LocalGroup& group) {
+  const std::uint64_t count = counts_for(group).back();
   std::uint64_t wrong = 0;
-  for (int writer = 0; writer < crew.size(); ++writer) {
-    for (int reader = 0; reader < crew.size(); ++reader) {
+  for (int writer = 0; writer < group.size(); ++writer) {
+    for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;
       witness.begins(
-          formatted("sendrecv from {} to {}", crew.name_of(writer), crew.name_of(reader)));
+          formatted("sendrecv from {} to {}", group.name_of(writer), group.name_of(reader)));
       const auto send = [&](const perf::Trial& trial) {
         return trial.measure_path(writer, reader, count);
       };
-      wrong += crew.run(kOnce, send).wrong;
+      wrong += group.run(kOnce, send).wrong;
     }
   }
   return wrong;
 }
 
-void check_collectives(const Witness& witness, const Crew& crew) {
-  const std::string where = counted(crew.size(), crew.on_cards() ? "card" : "host rank");
+void check_collectives(const Witness& witness, const LocalGroup& group) {
+  const std::string where = counted(group.size(), group.on_cards() ? "card" : "host rank");
   const auto judge = [&](std::string_view name, std::uint64_t wrong) {
     witness.finds(
         wrong == 0 ? Finding{"self-test", ok, std::string(name), formatted("Right on {}.", where)}
@@ -209,25 +209,25 @@ void check_collectives(const Witness& witness, const Crew& crew) {
   };
   for (const Collective collective : plain_collectives()) {
     witness.begins(name_of(collective));
-    judge(name_of(collective), wrong_in(crew, collective));
+    judge(name_of(collective), wrong_in(group, collective));
   }
-  if (crew.size() > 1) judge("sendrecv", wrong_on_paths(witness, crew));
+  if (group.size() > 1) judge("sendrecv", wrong_on_paths(witness, group));
   witness.begins(name_of(Collective::all_to_all_v));
   std::atomic<std::uint64_t> wrong = 0;
-  crew.each([&](const std::shared_ptr<Rank>& rank) { wrong += wrong_in_uneven_exchange(rank); });
+  group.each([&](const std::shared_ptr<Rank>& rank) { wrong += wrong_in_uneven_exchange(rank); });
   judge(name_of(Collective::all_to_all_v), wrong);
 }
 
 void run_tests(const Tell& tell) {
   const Witness witness{tell};
   // It outlives the handler, since releasing a card that has failed may hang in turn.
-  std::optional<Crew> crew;
+  std::optional<LocalGroup> group;
   try {
     const Settings settings = Settings::from_environment();
-    crew.emplace(Crew::default_cards(settings, 2), settings);
-    if (crew->on_cards() && crew->size() > 1) check_paths(witness, *crew);
-    if (crew->size() > 1) witness.finds(profile_finding(*crew, settings));
-    check_collectives(witness, *crew);
+    group.emplace(LocalGroup::default_cards(settings, 2), settings);
+    if (group->on_cards() && group->size() > 1) check_paths(witness, *group);
+    if (group->size() > 1) witness.finds(profile_finding(*group, settings));
+    check_collectives(witness, *group);
   } catch (const std::exception&) {
     witness.say("failure", current_error().what());
   }
@@ -237,8 +237,8 @@ void run_tests(const Tell& tell) {
 }  // namespace
 
 void run_self_test(Findings& findings, Machine& machine) {
-  // Well beyond the crew's own timeout, whose errors say more.
-  constexpr double kPatienceSeconds = 200;
+  // Well beyond the group's own timeout, whose errors say more.
+  constexpr double kTimeoutSeconds = 200;
   std::string stage = "start-up";
   const auto add_failure = [&](const std::string& cause) {
     findings.push_back({"self-test", error, "", formatted("It failed in {}: {}.", stage, cause),
@@ -246,7 +246,7 @@ void run_self_test(Findings& findings, Machine& machine) {
                         formatted("Mend the other errors first. {}", kTryWithoutP2p)});
   };
   try {
-    run_aside("its process", kPatienceSeconds, run_tests, [&](const std::string& text) {
+    run_aside("its process", kTimeoutSeconds, run_tests, [&](const std::string& text) {
       const auto news = nlohmann::json::parse(text);
       stage = news.value("stage", stage);
       if (news.contains("finding")) findings.push_back(news.at("finding"));

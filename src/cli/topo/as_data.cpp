@@ -139,7 +139,7 @@ std::string as_dot(const Chart& chart) {
     const int writer = chart.ring[position];
     const int reader = chart.ring[(position + 1) % chart.ranks()];
     const Link& link = chart.links[writer][reader];
-    const char* colour = link.transport == Transport::p2p ? "darkgreen" : "darkorange";
+    const char* colour = link.transport == TransportKind::p2p ? "darkgreen" : "darkorange";
     text += formatted(
         "  p{0} -> p{1} [constraint=false, color={2}, fontcolor={2}, label=\"ring: {3}\", "
         "tooltip={4}];\n",

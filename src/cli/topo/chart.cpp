@@ -32,7 +32,7 @@ std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topo
   std::vector<std::vector<Link>> links(chart.ranks());
   for (int writer = 0; writer < chart.ranks(); ++writer) {
     for (int reader = 0; reader < chart.ranks(); ++reader) {
-      Link& link = links[writer].emplace_back(Link{Transport::host, ""});
+      Link& link = links[writer].emplace_back(Link{TransportKind::host, ""});
       if (writer == reader) continue;
       link = choose_link(topology, writer, reader, settings.transport);
       if (link.reason == kDriverAllows && access[writer][reader].assumed) {
@@ -78,7 +78,7 @@ std::optional<Profile> profile_of(const Chart& chart) {
   for (int rank = 0; rank < chart.ranks(); ++rank) {
     std::vector<std::string> peers;
     for (int peer = 0; peer < chart.ranks(); ++peer) {
-      if (chart.links[rank][peer].transport == Transport::p2p)
+      if (chart.links[rank][peer].transport == TransportKind::p2p)
         peers.push_back(chart.card(peer).name);
     }
     hardware.push_back(describe_card(chart.machine, chart.card(rank).name,

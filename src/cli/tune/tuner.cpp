@@ -46,7 +46,7 @@ std::vector<AlgorithmEntry> algorithms_of(int ranks, const Settings& settings) {
   return algorithms_for(Ring(order, sites));
 }
 
-std::vector<Heat> plan_heats(const Crew::Cards& cards, const Settings& settings,
+std::vector<Heat> plan_heats(const LocalGroup::Cards& cards, const Settings& settings,
                              std::uint64_t max_bytes) {
   const int ranks = static_cast<int>(cards.size());
   const bool on_cards = cards.front().has_value();
@@ -77,8 +77,8 @@ Settings forcing(Settings settings, Algorithm algorithm, Protocol protocol) {
 }
 
 /// Copy engines can win only large calls, so they are timed at the last few sizes.
-std::vector<std::uint64_t> copy_engine_sizes(const Crew::Cards& cards, const Settings& settings,
-                                             std::uint64_t max_bytes) {
+std::vector<std::uint64_t> copy_engine_sizes(const LocalGroup::Cards& cards,
+                                             const Settings& settings, std::uint64_t max_bytes) {
   constexpr std::ptrdiff_t kSizes = 3;
   const bool could_serve =
       copy_engine_threshold(static_cast<int>(cards.size()), settings, 0).has_value();
@@ -88,15 +88,15 @@ std::vector<std::uint64_t> copy_engine_sizes(const Crew::Cards& cards, const Set
 }
 
 /// The least of a few rounds, since whatever else runs can only add time.
-double time_us(const Crew& crew, std::uint64_t bytes, const std::string& what,
+double time_us(const LocalGroup& group, std::uint64_t bytes, const std::string& what,
                const std::function<perf::Measurement(const perf::Trial&)>& work) {
   constexpr std::uint64_t kBytesPerRound = 16 << 20;
-  const bool emulated = crew.on_cards() && cards_are_virtual();
+  const bool emulated = group.on_cards() && cards_are_virtual();
   const int iterations =
       emulated ? 1 : static_cast<int>(std::clamp<std::uint64_t>(kBytesPerRound / bytes, 4, 200));
   double least = HUGE_VAL;
   for (int round = 0; round < (emulated ? 1 : 3); ++round) {
-    const perf::Measurement result = crew.run({iterations, iterations / 4, round == 0}, work);
+    const perf::Measurement result = group.run({iterations, iterations / 4, round == 0}, work);
     if (result.wrong != 0)
       fail(ErrorCode::system, "{} gave {} wrong elements; see `riser doctor`", what, result.wrong);
     least = std::min(least, result.time_us);
@@ -106,29 +106,29 @@ double time_us(const Crew& crew, std::uint64_t bytes, const std::string& what,
 
 using Step = std::function<void(const std::string& next)>;
 
-Profile measure_paths(const Crew& crew, std::uint64_t bytes, const Step& step) {
-  Profile profile{crew.first().dispatcher().hardware(), {}, {}};
-  for (int writer = 0; writer < crew.size(); ++writer) {
-    for (int reader = 0; reader < crew.size(); ++reader) {
+Profile measure_paths(const LocalGroup& group, std::uint64_t bytes, const Step& step) {
+  Profile profile{group.first().dispatcher().hardware(), {}, {}};
+  for (int writer = 0; writer < group.size(); ++writer) {
+    for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;
-      const std::string what = formatted("{} to {}", crew.name_of(writer), crew.name_of(reader));
+      const std::string what = formatted("{} to {}", group.name_of(writer), group.name_of(reader));
       step(what);
-      const double time = time_us(crew, bytes, what, [&](const perf::Trial& trial) {
+      const double time = time_us(group, bytes, what, [&](const perf::Trial& trial) {
         return trial.measure_path(writer, reader, bytes / sizeof(float));
       });
-      profile.paths.push_back({crew.name_of(writer), crew.name_of(reader),
-                               std::string(name_of(crew.link(writer, reader).transport)),
+      profile.paths.push_back({group.name_of(writer), group.name_of(reader),
+                               std::string(name_of(group.link(writer, reader).transport)),
                                static_cast<double>(bytes) / time / 1e3});
     }
   }
   return profile;
 }
 
-Curve measure_copy_engines(const Crew::Cards& cards, Settings settings,
+Curve measure_copy_engines(const LocalGroup::Cards& cards, Settings settings,
                            const std::vector<std::uint64_t>& sizes, const Step& step) {
   settings = forcing(settings, Algorithm::oneshot, Protocol::simple);
   settings.copy_engine_from = 0;
-  const Crew crew(cards, settings);
+  const LocalGroup group(cards, settings);
   Curve curve{};
   for (const std::uint64_t bytes : sizes) {
     const std::string what = formatted("allreduce of {} by copy engines", size_text(bytes));
@@ -136,15 +136,15 @@ Curve measure_copy_engines(const Crew::Cards& cards, Settings settings,
     const Call call{Collective::all_reduce, nullptr, nullptr, bytes / sizeof(float),
                     DataType::float32};
     curve.time_us[bytes] = time_us(
-        crew, bytes, what, [&](const perf::Trial& trial) { return trial.measure(call, false); });
+        group, bytes, what, [&](const perf::Trial& trial) { return trial.measure(call, false); });
   }
   return curve;
 }
 
 }  // namespace
 
-Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std::uint64_t max_bytes,
-                        const Progress& progress) {
+Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings,
+                        std::uint64_t max_bytes, const Progress& progress) {
   const std::vector<Heat> heats = plan_heats(cards, settings, max_bytes);
   const std::vector<std::uint64_t> copy_sizes = copy_engine_sizes(cards, settings, max_bytes);
   std::size_t steps = cards.size() * (cards.size() - 1) + copy_sizes.size();
@@ -155,10 +155,10 @@ Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std:
   };
 
   Profile profile = measure_paths(
-      Crew(cards, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
+      LocalGroup(cards, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
   std::map<Collective, std::vector<Curve>> curves;
   for (const Heat& heat : heats) {
-    const Crew crew(cards, forcing(settings, heat.algorithm, heat.protocol));
+    const LocalGroup group(cards, forcing(settings, heat.algorithm, heat.protocol));
     for (const Call& call : heat.calls) {
       const std::string what = formatted("{} of {} by {}", name_of(call.collective),
                                          size_text(call.block_bytes()), name_of(heat.algorithm));
@@ -166,7 +166,7 @@ Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std:
       if (call.block_bytes() == kFirstBytes)
         curves[call.collective].push_back({heat.algorithm, heat.protocol, {}});
       curves[call.collective].back().time_us[call.block_bytes()] =
-          time_us(crew, call.block_bytes(), what,
+          time_us(group, call.block_bytes(), what,
                   [&](const perf::Trial& trial) { return trial.measure(call, false); });
     }
   }

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "cli/crew.hpp"
+#include "cli/local_group.hpp"
 #include "topology/profile.hpp"
 
 namespace riser::cli {
@@ -13,8 +13,8 @@ namespace riser::cli {
 using Progress = std::function<void(double share, const std::string& next)>;
 
 /// Times every path, and every algorithm up to buffers of `max_bytes`. A wrong result is an error.
-Profile measure_profile(const Crew::Cards& cards, const Settings& settings, std::uint64_t max_bytes,
-                        const Progress& progress);
+Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings,
+                        std::uint64_t max_bytes, const Progress& progress);
 
 /// The matrix of the paths' speeds.
 std::string paths_text(const Profile& profile, std::size_t ranks);

@@ -65,7 +65,7 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
         if (!queue) continue;
         ends.push_back({queues.size(),
                         queue->writer == options.rank,
-                        Transport::host,
+                        TransportKind::host,
                         {},
                         {ccnuma::Endpoint{}}});
         queues.push_back(*queue);

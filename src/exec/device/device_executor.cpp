@@ -5,9 +5,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/async_cleanup.hpp"
 #include "base/deadline.hpp"
 #include "base/error.hpp"
-#include "base/patience.hpp"
 #include "base/shared_words.hpp"
 #include "hip/card.hpp"
 

@@ -53,7 +53,7 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
                            Options options)
     : program_(program),
       options_(std::move(options)),
-      doorbell_(windows[options_.rank].base[Transport::host]),
+      doorbell_(windows[options_.rank].base[TransportKind::host]),
       loans_(*options_.heaps, windows, options_.rank),
       ends_(make_ends(windows)),
       steps_(program.steps(), ends_),
@@ -74,7 +74,7 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
                     static_cast<std::uint32_t>(ends.size())});
     if (is_network(end.transport)) continue;
     for (const int peer : end.peers)
-      ends.back().peers.emplace_back(windows[peer].base[Transport::host]);
+      ends.back().peers.emplace_back(windows[peer].base[TransportKind::host]);
   }
   return ends;
 }

@@ -44,7 +44,7 @@ class Loans {
  private:
   /// In the window's header, a line after the doorbell.
   [[nodiscard]] std::uint64_t& revoked(int rank) const {
-    return *reinterpret_cast<std::uint64_t*>(windows_[rank].base[Transport::host] +
+    return *reinterpret_cast<std::uint64_t*>(windows_[rank].base[TransportKind::host] +
                                              ccnuma::kLineBytes);
   }
 

@@ -15,15 +15,15 @@ namespace riser::mpi {
 
 /// The Riser ranks behind one rank of an MPI communicator: one on the host, and one on a card from
 /// the first call whose buffers are all on cards. A call's buffers may overlap in any way.
-class Team {
+class CommPair {
  public:
   /// Collective. Null on all ranks if any cannot start.
-  static std::unique_ptr<Team> start(Peers& peers);
+  static std::unique_ptr<CommPair> start(Peers& peers);
 
-  Team(std::shared_ptr<Rank> host, bool tries_cards);
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  CommPair(std::shared_ptr<Rank> host, bool tries_cards);
+  CommPair(const CommPair&) = delete;
+  CommPair& operator=(const CommPair&) = delete;
+  ~CommPair();
 
   /// Collective. `card` holds all of this rank's buffers, if one does. Unless that is so on every
   /// rank, all return false and have done nothing.

@@ -22,7 +22,7 @@ class Runner;
 ///
 /// Threads take turns to drive the rank. Its own does so when nobody waits, and a caller that waits
 /// does so itself, which spares it two changes of thread.
-class Engine {
+class ProgressThread {
  public:
   struct Membership {
     std::string id;  ///< From one rank's new_id().
@@ -35,19 +35,19 @@ class Engine {
 
   static std::string new_id();
   /// Collective. It calls `attend` while it waits, and gives up if that throws.
-  static std::shared_ptr<Engine> join(const Membership& membership,
-                                      const std::function<void()>& attend);
+  static std::shared_ptr<ProgressThread> join(const Membership& membership,
+                                              const std::function<void()>& attend);
   /// Fails if the default group, where that is Riser's, shows that one of these will never join.
   static void require_members(std::span<const int> members, double waited_seconds);
-  /// For a process that exits. It gives every engine's operations a moment to end, and then aborts
-  /// them. `is_patient` waits longer for collectives and sends, but not while a peer waits for a
-  /// call that this process has not made.
+  /// For a process that exits. It gives every progress thread's operations a moment to end, and
+  /// then aborts them. `is_patient` waits longer for collectives and sends, but not while a peer
+  /// waits for a call that this process has not made.
   static void settle_all(bool is_patient);
   /// Whether this thread is driving a rank, and so must not wait for anything else.
   static bool is_driving_here();
 
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
 
   /// `will_help` says that the caller goes straight on to help().
   void submit(Operation operation, bool will_help);
@@ -63,8 +63,8 @@ class Engine {
   using Lock = std::unique_lock<std::mutex>;
   using Enough = std::function<bool()>;
 
-  Engine(const Membership& membership, const std::stop_token& aborted);
-  ~Engine();
+  ProgressThread(const Membership& membership, const std::stop_token& aborted);
+  ~ProgressThread();
 
   [[nodiscard]] bool is_inherited() const;
   void require_own_process() const;

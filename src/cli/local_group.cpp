@@ -1,4 +1,4 @@
-#include "cli/crew.hpp"
+#include "cli/local_group.hpp"
 
 #include <mutex>
 #include <thread>
@@ -10,31 +10,31 @@
 
 namespace riser::cli {
 
-Crew::Cards Crew::default_cards(const Settings& settings, int host_ranks) {
+LocalGroup::Cards LocalGroup::default_cards(const Settings& settings, int host_ranks) {
   const std::vector<int> cards = settings.host_forced ? std::vector<int>() : usable_cards();
   return cards.empty() ? Cards(host_ranks) : Cards(cards.begin(), cards.end());
 }
 
-Crew::Crew(const Cards& cards, Settings settings) {
+LocalGroup::LocalGroup(const Cards& cards, Settings settings) {
   // No rank has other work that could keep the rest waiting.
-  constexpr double kPatienceSeconds = 60;
-  if (settings.timeout_seconds == 0 || settings.timeout_seconds > kPatienceSeconds)
-    settings.timeout_seconds = kPatienceSeconds;
+  constexpr double kTimeoutSeconds = 60;
+  if (settings.timeout_seconds == 0 || settings.timeout_seconds > kTimeoutSeconds)
+    settings.timeout_seconds = kTimeoutSeconds;
   settings.topology_dump_file.reset();
   if (forces_a_wire(settings)) wire_ = settings.transport;
   ranks_ = create_all_ranks(cards, settings);
 }
 
-std::string Crew::name_of(int rank) const {
+std::string LocalGroup::name_of(int rank) const {
   return on_cards() ? first().peer_table()[rank].pci_address : formatted("rank {}", rank);
 }
 
-Link Crew::link(int writer, int reader) const {
+Link LocalGroup::link(int writer, int reader) const {
   if (wire_) return {*wire_, "RISER_TRANSPORT asks for it"};
   return first().dispatcher().fabric().link(writer, reader);
 }
 
-void Crew::each(const std::function<void(const std::shared_ptr<Rank>&)>& work) const {
+void LocalGroup::each(const std::function<void(const std::shared_ptr<Rank>&)>& work) const {
   std::optional<Error> failure;
   std::once_flag failing;
   const auto run_rank = [&](int rank) {
@@ -55,7 +55,7 @@ void Crew::each(const std::function<void(const std::shared_ptr<Rank>&)>& work) c
   if (failure) throw Error(*failure);
 }
 
-perf::Measurement Crew::run(
+perf::Measurement LocalGroup::run(
     const perf::Effort& effort,
     const std::function<perf::Measurement(const perf::Trial&)>& work) const {
   std::vector<perf::Measurement> results(ranks_.size());

@@ -1,5 +1,5 @@
 // The backend's threads without PyTorch, so that the sanitizers can watch them.
-#include "api/torch/engine.hpp"
+#include "api/torch/progress_thread.hpp"
 
 #include <gmock/gmock.h>
 
@@ -26,7 +26,8 @@ Tensor tensor_of(Values& values) {
 /// An operation whose error, or else nothing, comes by way of a callback.
 class Pending {
  public:
-  Pending(Engine& engine, Composer& composer, bool helps) : engine_(engine), helps_(helps) {
+  Pending(ProgressThread& progress_thread, Composer& composer, bool helps)
+      : progress_thread_(progress_thread), helps_(helps) {
     Operation operation = composer.take();
     operation.on_end = [state = state_](const Outcome& outcome) {
       state->ended = true;
@@ -34,11 +35,11 @@ class Pending {
         state->error.set_value(text);
       });
     };
-    engine.submit(std::move(operation), helps);
+    progress_thread.submit(std::move(operation), helps);
   }
 
   std::string wait() {
-    if (helps_) engine_.help(state_->ended);
+    if (helps_) progress_thread_.help(state_->ended);
     return error_.get();
   }
 
@@ -48,24 +49,24 @@ class Pending {
     std::promise<std::string> error;
   };
 
-  Engine& engine_;
+  ProgressThread& progress_thread_;
   bool helps_;
   std::shared_ptr<State> state_ = std::make_shared<State>();
   std::future<std::string> error_ = state_->error.get_future();
 };
 
-void run_ranks(const std::function<void(Engine&, int)>& body) {
-  const std::string id = Engine::new_id();
+void run_ranks(const std::function<void(ProgressThread&, int)>& body) {
+  const std::string id = ProgressThread::new_id();
   std::vector<std::jthread> threads;
   threads.reserve(kRanks);
   for (int rank = 0; rank < kRanks; ++rank)
     threads.emplace_back(
-        [&, rank] { body(*Engine::join({id, rank, kRanks, 120, ""}, [] {}), rank); });
+        [&, rank] { body(*ProgressThread::join({id, rank, kRanks, 120, ""}, [] {}), rank); });
 }
 
 std::size_t count_in(int round) { return round % 10 == 0 ? 100'000 : round; }
 
-void pass_messages_round(Engine& engine, int rank) {
+void pass_messages_round(ProgressThread& progress_thread, int rank) {
   std::mt19937 dice(rank);
   const int previous = (rank + kRanks - 1) % kRanks;
   for (int round = 0; round < kRounds; ++round) {
@@ -76,34 +77,34 @@ void pass_messages_round(Engine& engine, int rank) {
     sending.send(tensor_of(sent), (rank + 1) % kRanks, round);
     receiving.receive(tensor_of(received), dice() % 2 ? std::optional(previous) : std::nullopt,
                       round);
-    Pending send(engine, sending, false);
-    EXPECT_EQ(Pending(engine, receiving, dice() % 2).wait(), "");
+    Pending send(progress_thread, sending, false);
+    EXPECT_EQ(Pending(progress_thread, receiving, dice() % 2).wait(), "");
     EXPECT_EQ(send.wait(), "");
     EXPECT_EQ(received, Values(sent.size(), previous + round));
   }
 }
 
-TEST(TorchEngine, ThreadsTakeTurnsToDrive) {
-  run_ranks([](Engine& engine, int rank) {
-    const std::jthread messages([&] { pass_messages_round(engine, rank); });
+TEST(TorchProgressThread, ThreadsTakeTurnsToDrive) {
+  run_ranks([](ProgressThread& progress_thread, int rank) {
+    const std::jthread messages([&] { pass_messages_round(progress_thread, rank); });
     std::mt19937 dice(kRanks + rank);
     for (int round = 0; round < kRounds; ++round) {
       Values values(count_in(round), rank + round);
       Composer composer(rank, kRanks);
       composer.all_reduce(tensor_of(values), {});
-      EXPECT_EQ(Pending(engine, composer, dice() % 2).wait(), "");
+      EXPECT_EQ(Pending(progress_thread, composer, dice() % 2).wait(), "");
       EXPECT_EQ(values, Values(values.size(), 0 + 1 + 2 + kRanks * round));
     }
   });
 }
 
-TEST(TorchEngine, ClosingEndsAReceiveThatAnotherThreadDrives) {
-  run_ranks([](Engine& engine, int rank) {
+TEST(TorchProgressThread, ClosingEndsAReceiveThatAnotherThreadDrives) {
+  run_ranks([](ProgressThread& progress_thread, int rank) {
     Values values(1);
     Composer composer(rank, kRanks);
     composer.receive(tensor_of(values), rank, 0);
-    Pending receive(engine, composer, true);
-    const std::jthread closer([&] { engine.close(); });
+    Pending receive(progress_thread, composer, true);
+    const std::jthread closer([&] { progress_thread.close(); });
     EXPECT_THAT(receive.wait(), testing::HasSubstr("destroyed before a message came"));
   });
 }

@@ -1,4 +1,4 @@
-#include "base/patience.hpp"
+#include "base/async_cleanup.hpp"
 
 #include <atomic>
 #include <chrono>
@@ -15,7 +15,7 @@
 namespace riser {
 namespace {
 
-constexpr std::chrono::milliseconds kPatience(200);
+constexpr std::chrono::milliseconds kTimeout(200);
 
 using Task = std::packaged_task<void()>;
 
@@ -27,7 +27,7 @@ struct Stragglers {
 
 void await_stragglers() {
   for (int tries = 0; process_wide<Stragglers>().count > 0 && tries < 10; ++tries)
-    std::this_thread::sleep_for(kPatience / 2);
+    std::this_thread::sleep_for(kTimeout / 2);
 }
 
 /// Each thread starts with the newest task, and also takes those that found no thread of their own.
@@ -66,7 +66,7 @@ void clean_up_without_blocking(std::function<void()> clean_up) {
   } catch (const std::exception&) {
     return;  // Doing it here might block.
   }
-  done.wait_for(kPatience);
+  done.wait_for(kTimeout);
 }
 
 }  // namespace riser

@@ -1,4 +1,4 @@
-#include "api/mpi/team.hpp"
+#include "api/mpi/comm_pair.hpp"
 
 #include <atomic>
 #include <cstring>
@@ -22,7 +22,7 @@ namespace {
 
 /// Each takes a thread, descriptors and shared memory, and MPI programs may keep thousands of
 /// communicators.
-constexpr int kMaxTeams = 64;
+constexpr int kMaxCommPairs = 64;
 /// All ranks are known to have come, so only a start that is stuck takes this long.
 constexpr double kStartSeconds = 60;
 constexpr std::chrono::microseconds kStartPoll(200);
@@ -31,7 +31,7 @@ constexpr std::uint32_t kCallsBetweenProgress = 256;
 
 using EncodedId = std::array<std::byte, JobId::kEncodedBytes>;
 
-std::atomic<int> team_count{0};
+std::atomic<int> comm_pair_count{0};
 
 /// Two threads' kernels may share a hardware queue, and be in another order on each rank. So a
 /// process runs one at a time.
@@ -60,7 +60,7 @@ bool all_succeed(Peers& peers, std::string_view consequence, const std::function
 class Joining {
  public:
   Joining(const EncodedId& id, std::optional<int> card, const Settings& settings, Peers& peers) {
-    const Origin origin{.name = peers.name(), .aborted = impatience_.get_token()};
+    const Origin origin{.name = peers.name(), .aborted = cancellation_.get_token()};
     const auto join = [=, this, rank = peers.rank(), size = peers.size()] {
       try {
         outcome_.set_value(
@@ -79,7 +79,7 @@ class Joining {
   Joining(const Joining&) = delete;
   Joining& operator=(const Joining&) = delete;
   ~Joining() {
-    if (!all_joined_) impatience_.request_stop();
+    if (!all_joined_) cancellation_.request_stop();
     if (thread_.joinable()) thread_.join();
   }
 
@@ -111,7 +111,7 @@ class Joining {
     state_ = kFailed;
   }
 
-  std::stop_source impatience_;
+  std::stop_source cancellation_;
   std::promise<std::shared_ptr<Rank>> outcome_;
   std::future<std::shared_ptr<Rank>> joined_ = outcome_.get_future();
   std::atomic<int> state_{kPending};
@@ -164,26 +164,26 @@ std::size_t detour_bytes(const Call& call, const Rank& rank) {
 
 }  // namespace
 
-std::unique_ptr<Team> Team::start(Peers& peers) {
+std::unique_ptr<CommPair> CommPair::start(Peers& peers) {
   const DefaultFloatMode mode;
-  if (peers.least(team_count < kMaxTeams ? 1 : 0) == 0) {
+  if (peers.least(comm_pair_count < kMaxCommPairs ? 1 : 0) == 0) {
     log(LogLevel::info, "an MPI communicator is left to MPI: a rank already has {} on Riser",
-        kMaxTeams);
+        kMaxCommPairs);
     return nullptr;
   }
   const bool all_have_cards = peers.least(has_cards() ? 1 : 0) == 1;
   std::shared_ptr<Rank> host = start_rank(std::nullopt, peers);
-  return host ? std::make_unique<Team>(std::move(host), all_have_cards) : nullptr;
+  return host ? std::make_unique<CommPair>(std::move(host), all_have_cards) : nullptr;
 }
 
-Team::Team(std::shared_ptr<Rank> host, bool tries_cards)
+CommPair::CommPair(std::shared_ptr<Rank> host, bool tries_cards)
     : host_(std::move(host)), tries_cards_(tries_cards) {
-  ++team_count;
+  ++comm_pair_count;
 }
 
-Team::~Team() { --team_count; }
+CommPair::~CommPair() { --comm_pair_count; }
 
-void Team::run_on_host(const Call& call, Peers& peers) {
+void CommPair::run_on_host(const Call& call, Peers& peers) {
   DefaultFloatMode mode;
   // MPI may meanwhile compute the program's nonblocking reductions.
   const IdleHook progress = [&] { mode.run_in_callers_mode([&] { peers.progress(); }); };
@@ -198,7 +198,7 @@ void Team::run_on_host(const Call& call, Peers& peers) {
   std::memcpy(call.output, scratch.get(), bytes);
 }
 
-void Team::skip(Collective collective) {
+void CommPair::skip(Collective collective) {
   const DefaultFloatMode mode;
   Call marker{collective, nullptr, nullptr, 0, DataType::uint8};
   marker.intent.purpose = Purpose::left_to_mpi;
@@ -209,7 +209,7 @@ void Team::skip(Collective collective) {
   }
 }
 
-bool Team::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
+bool CommPair::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
   std::unique_lock turn(kernel_mutex, std::defer_lock);
   std::uint8_t all_can = card && (!card_ || card_->card() == card) && turn.try_lock() ? 1 : 0;
   Call vote{Collective::all_reduce, &all_can, &all_can, 1, DataType::uint8, ReduceOp::min};
@@ -230,7 +230,7 @@ bool Team::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
 }
 
 /// Every rank has voted, and so none needs MPI's progress to get here.
-void Team::launch(Call call, int card) {
+void CommPair::launch(Call call, int card) {
   const CardWork work(card);
   void* const output = call.output;
   const std::size_t bytes = detour_bytes(call, *card_);
@@ -245,12 +245,12 @@ void Team::launch(Call call, int card) {
   if (const auto error = card_->failure()) throw Error(*error);
 }
 
-void Team::forsake_card() {
+void CommPair::forsake_card() {
   if (card_) std::ignore = new std::shared_ptr(std::move(card_));
   std::ignore = card_scratch_.release();
 }
 
-void Team::abort() {
+void CommPair::abort() {
   const DefaultFloatMode mode;
   host_->abort();
   if (card_) card_->abort();

@@ -1,20 +1,20 @@
-#include "api/nccl/errand.hpp"
+#include "api/nccl/async_job.hpp"
 
+#include "base/async_cleanup.hpp"
 #include "base/error.hpp"
 #include "base/last_error.hpp"
-#include "base/patience.hpp"
 #include "base/threads.hpp"
 #include "comm/group.hpp"
 
 namespace riser::nccl {
 namespace {
 
-/// An errand, with its turns.
+/// An asynchronous job, with its turns.
 class Task {
  public:
-  explicit Task(Errand errand) : errand_(std::move(errand)) {
-    if (errand_.subject) subject_turn_.emplace(errand_.subject);
-    if (errand_.child) child_turn_.emplace(errand_.child);
+  explicit Task(AsyncJob async_job) : async_job_(std::move(async_job)) {
+    if (async_job_.subject) subject_turn_.emplace(async_job_.subject);
+    if (async_job_.child) child_turn_.emplace(async_job_.child);
   }
 
   Task(const Task&) = delete;
@@ -22,8 +22,8 @@ class Task {
 
   ~Task() {
     try {
-      if (errand_.work)
-        errand_.excuse({ErrorCode::invalid_usage, "nothing in the call's group ran"});
+      if (async_job_.work)
+        async_job_.on_cancel({ErrorCode::invalid_usage, "nothing in the call's group ran"});
     } catch (const std::exception&) {
       return;  // The other ranks then take it for late.
     }
@@ -37,8 +37,8 @@ class Task {
   void run() {
     try {
       if (subject_turn_) subject_turn_->await();
-      std::shared_ptr<Rank> rank = errand_.work();
-      if (errand_.child) errand_.child->start_as(std::move(rank));
+      std::shared_ptr<Rank> rank = async_job_.work();
+      if (async_job_.child) async_job_.child->start_as(std::move(rank));
     } catch (const std::exception&) {
       give_up(current_error());
       throw;
@@ -56,45 +56,46 @@ class Task {
     return;  // The handles have the error.
   }
 
-  void excuse(const Error& error) {
-    errand_.excuse(error);
+  void on_cancel(const Error& error) {
+    async_job_.on_cancel(error);
     give_up(error);
   }
 
  private:
   void give_up(const Error& error) {
-    if (errand_.child) errand_.child->fail_to_start(error);
+    if (async_job_.child) async_job_.child->fail_to_start(error);
     end();
   }
 
   /// Callers poll the parent, and then use the child.
   void end() {
-    errand_ = {};
+    async_job_ = {};
     child_turn_.reset();
     subject_turn_.reset();
   }
 
-  Errand errand_;
-  std::stop_token aborted_ = errand_.child ? errand_.child->origin().aborted : std::stop_token();
+  AsyncJob async_job_;
+  std::stop_token aborted_ =
+      async_job_.child ? async_job_.child->origin().aborted : std::stop_token();
   std::optional<Handle::Turn> subject_turn_;
   std::optional<Handle::Turn> child_turn_;
 };
 
 }  // namespace
 
-ncclResult_t submit_errand(Errand errand) {
-  const bool blocking = errand.blocking;
-  const auto task = std::make_shared<Task>(std::move(errand));
+ncclResult_t submit_async_job(AsyncJob async_job) {
+  const bool blocking = async_job.blocking;
+  const auto task = std::make_shared<Task>(std::move(async_job));
   const auto begin = [=] {
     task->release();
     if (blocking) return task->run();
     try {
       // The thread may be left with a rank's last reference.
-      start_thread("riser-errand", [task, delay = std::make_shared<ExitDelay>()] {
+      start_thread("riser-asynchronous job", [task, delay = std::make_shared<ExitDelay>()] {
         task->run_in_background();
       }).detach();
     } catch (const Error& error) {
-      task->excuse(error);
+      task->on_cancel(error);
       throw;
     }
   };

@@ -1,4 +1,4 @@
-#include "api/torch/engine.hpp"
+#include "api/torch/progress_thread.hpp"
 
 #include <algorithm>
 #include <array>
@@ -24,15 +24,15 @@ constexpr auto kAttendingTime = 2ms;
 /// Thrown through drive(), which otherwise returns only when all calls have finished.
 struct TurnIsOver {};
 
-struct Engines {
+struct ProgressThreads {
   std::mutex mutex;
-  std::vector<std::weak_ptr<Engine>> all;
-  std::weak_ptr<Engine> default_group;
+  std::vector<std::weak_ptr<ProgressThread>> all;
+  std::weak_ptr<ProgressThread> default_group;
 };
 
 thread_local bool driving_here = false;
 
-std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership,
+std::unique_ptr<Rank> join_on_host(const ProgressThread::Membership& membership,
                                    const std::stop_token& aborted) {
   constexpr std::size_t kBytes = JobId::kEncodedBytes;
   if (membership.id.size() != kBytes)
@@ -41,7 +41,7 @@ std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership,
   const Origin origin{.name = membership.name,
                       .aborted = aborted,
                       .check_parent = [members = membership.members, since = node_time()] {
-                        Engine::require_members(members, seconds_since(since));
+                        ProgressThread::require_members(members, seconds_since(since));
                       }};
   Settings settings;
   try {
@@ -57,51 +57,51 @@ std::unique_ptr<Rank> join_on_host(const Engine::Membership& membership,
 
 }  // namespace
 
-std::string Engine::new_id() {
+std::string ProgressThread::new_id() {
   const DefaultFloatMode mode;
   std::array<std::byte, JobId::kEncodedBytes> bytes{};
   JobId::create_open().encode(bytes);
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-std::shared_ptr<Engine> Engine::join(const Membership& membership,
-                                     const std::function<void()>& attend) {
+std::shared_ptr<ProgressThread> ProgressThread::join(const Membership& membership,
+                                                     const std::function<void()>& attend) {
   const DefaultFloatMode mode;
-  std::stop_source impatience;
-  std::packaged_task<std::shared_ptr<Engine>()> start([&] {
+  std::stop_source cancellation;
+  std::packaged_task<std::shared_ptr<ProgressThread>()> start([&] {
     // A forked child lacks the threads that its copy would wait for.
-    return std::shared_ptr<Engine>(new Engine(membership, impatience.get_token()),
-                                   [](Engine* made) {
-                                     if (!made->is_inherited()) delete made;
-                                   });
+    return std::shared_ptr<ProgressThread>(new ProgressThread(membership, cancellation.get_token()),
+                                           [](ProgressThread* made) {
+                                             if (!made->is_inherited()) delete made;
+                                           });
   });
-  std::future<std::shared_ptr<Engine>> started = start.get_future();
+  std::future<std::shared_ptr<ProgressThread>> started = start.get_future();
   std::thread starter = start_thread("riser-start", std::ref(start));
   try {
     do {
       attend();
     } while (started.wait_for(kAttendingTime) != std::future_status::ready);
   } catch (...) {
-    impatience.request_stop();
+    cancellation.request_stop();
     starter.join();
     throw;
   }
   starter.join();
-  std::shared_ptr<Engine> engine = started.get();
+  std::shared_ptr<ProgressThread> progress_thread = started.get();
 
-  auto& engines = process_wide<Engines>();
-  const std::scoped_lock lock(engines.mutex);
-  std::erase_if(engines.all, std::mem_fn(&std::weak_ptr<Engine>::expired));
-  engines.all.push_back(engine);
-  if (membership.members.empty()) engines.default_group = engine;
-  return engine;
+  auto& progress_threads = process_wide<ProgressThreads>();
+  const std::scoped_lock lock(progress_threads.mutex);
+  std::erase_if(progress_threads.all, std::mem_fn(&std::weak_ptr<ProgressThread>::expired));
+  progress_threads.all.push_back(progress_thread);
+  if (membership.members.empty()) progress_threads.default_group = progress_thread;
+  return progress_thread;
 }
 
-void Engine::require_members(std::span<const int> members, double waited_seconds) {
+void ProgressThread::require_members(std::span<const int> members, double waited_seconds) {
   if (members.empty()) return;
-  auto& engines = process_wide<Engines>();
-  Lock lock(engines.mutex);
-  const std::shared_ptr<Engine> world = engines.default_group.lock();
+  auto& progress_threads = process_wide<ProgressThreads>();
+  Lock lock(progress_threads.mutex);
+  const std::shared_ptr<ProgressThread> world = progress_threads.default_group.lock();
   lock.unlock();
   if (!world) return;
   const DefaultFloatMode mode;
@@ -111,40 +111,40 @@ void Engine::require_members(std::span<const int> members, double waited_seconds
   }
 }
 
-void Engine::settle_all(bool is_patient) {
+void ProgressThread::settle_all(bool is_patient) {
   const DefaultFloatMode mode;
-  auto& engines = process_wide<Engines>();
-  const std::scoped_lock lock(engines.mutex);
-  std::vector<std::shared_ptr<Engine>> live;
-  for (const std::weak_ptr<Engine>& known : engines.all) {
-    if (auto engine = known.lock()) live.push_back(std::move(engine));
+  auto& progress_threads = process_wide<ProgressThreads>();
+  const std::scoped_lock lock(progress_threads.mutex);
+  std::vector<std::shared_ptr<ProgressThread>> live;
+  for (const std::weak_ptr<ProgressThread>& known : progress_threads.all) {
+    if (auto progress_thread = known.lock()) live.push_back(std::move(progress_thread));
   }
-  for (const auto& engine : live) engine->is_exiting_ = true;
+  for (const auto& progress_thread : live) progress_thread->is_exiting_ = true;
   const auto any = [&](auto test) { return std::ranges::any_of(live, test); };
-  for (Deadline deadline(kSettlingSeconds); any(&Engine::is_busy);
+  for (Deadline deadline(kSettlingSeconds); any(&ProgressThread::is_busy);
        std::this_thread::sleep_for(kAttendingTime)) {
     if (!deadline.passed()) {
-      if (is_patient && any(&Engine::owes_peers) && !any(&Engine::holds_up_a_peer))
+      if (is_patient && any(&ProgressThread::owes_peers) && !any(&ProgressThread::holds_up_a_peer))
         deadline = Deadline(kSettlingSeconds);
       continue;
     }
-    for (const auto& engine : live) {
-      if (engine->is_busy()) engine->abort();
+    for (const auto& progress_thread : live) {
+      if (progress_thread->is_busy()) progress_thread->abort();
     }
   }
 }
 
-bool Engine::is_driving_here() { return driving_here; }
+bool ProgressThread::is_driving_here() { return driving_here; }
 
-Engine::Engine(const Membership& membership, const std::stop_token& aborted)
+ProgressThread::ProgressThread(const Membership& membership, const std::stop_token& aborted)
     : generation_(fork_generation()),
       rank_(join_on_host(membership, aborted)),
       runner_(std::make_unique<Runner>(*rank_)),
       thread_(start_thread("riser-torch", [this] { serve(); })) {}
 
-Engine::~Engine() { close(); }
+ProgressThread::~ProgressThread() { close(); }
 
-void Engine::submit(Operation operation, bool will_help) {
+void ProgressThread::submit(Operation operation, bool will_help) {
   require_own_process();
   Lock lock(mutex_);
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
@@ -155,21 +155,21 @@ void Engine::submit(Operation operation, bool will_help) {
   if (!will_help) turn_is_free_.notify_all();
 }
 
-void Engine::help(const std::atomic<bool>& ended) {
+void ProgressThread::help(const std::atomic<bool>& ended) {
   require_own_process();
   const DefaultFloatMode mode;
   Lock lock(mutex_);
   if (!driving_ && !closed_) take_turn(lock, [&] { return ended || closed_; });
 }
 
-void Engine::abort() {
+void ProgressThread::abort() {
   if (is_inherited()) return;
   const DefaultFloatMode mode;
   const Lock lock(mutex_);
   if (rank_) rank_->abort();
 }
 
-void Engine::close() {
+void ProgressThread::close() {
   if (is_inherited()) return;
   const DefaultFloatMode mode;
   std::call_once(closing_, [&] {
@@ -192,20 +192,20 @@ void Engine::close() {
   });
 }
 
-bool Engine::is_inherited() const { return generation_ != fork_generation(); }
+bool ProgressThread::is_inherited() const { return generation_ != fork_generation(); }
 
-void Engine::require_own_process() const {
+void ProgressThread::require_own_process() const {
   if (!is_inherited()) return;
   fail(ErrorCode::invalid_usage,
        "the process group belongs to the process that this one was forked from");
 }
 
-bool Engine::is_busy() {
+bool ProgressThread::is_busy() {
   const Lock lock(mutex_);
   return driving_ || has_work();
 }
 
-bool Engine::holds_up_a_peer() {
+bool ProgressThread::holds_up_a_peer() {
   const Lock lock(mutex_);
   if (!rank_) return false;
   const StatusTable& table = rank_->bootstrap().watchdog().table();
@@ -220,7 +220,7 @@ bool Engine::holds_up_a_peer() {
   return false;
 }
 
-void Engine::serve() {
+void ProgressThread::serve() {
   for (Lock lock(mutex_);;) {
     turn_is_free_.wait(lock, [&] { return closed_ || (!driving_ && has_work()); });
     if (closed_) return;
@@ -228,7 +228,7 @@ void Engine::serve() {
   }
 }
 
-void Engine::take_turn(Lock& lock, const Enough& enough) {
+void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
   driving_ = driving_here = true;
   lock.unlock();
   try {
@@ -246,7 +246,7 @@ void Engine::take_turn(Lock& lock, const Enough& enough) {
   if (closed_ || has_work()) turn_is_free_.notify_all();
 }
 
-void Engine::drive_until(const Enough& enough) {
+void ProgressThread::drive_until(const Enough& enough) {
   HostExecutor* executor = rank_->dispatcher().host_executor();
   const auto goes_on = [&] {
     admit();
@@ -273,7 +273,7 @@ void Engine::drive_until(const Enough& enough) {
   }
 }
 
-void Engine::admit() {
+void ProgressThread::admit() {
   const Lock lock(mutex_);
   for (Operation& operation : inbox_) runner_->add(std::move(operation));
   inbox_.clear();

@@ -11,7 +11,7 @@
 
 namespace riser::cli {
 
-class Crew {
+class LocalGroup {
  public:
   /// Each rank's card, or nothing for the host.
   using Cards = std::vector<std::optional<int>>;
@@ -20,7 +20,7 @@ class Crew {
   static Cards default_cards(const Settings& settings, int host_ranks);
 
   /// Tests the paths, as every communicator does.
-  Crew(const Cards& cards, Settings settings);
+  LocalGroup(const Cards& cards, Settings settings);
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] bool on_cards() const { return first().card().has_value(); }
@@ -37,7 +37,7 @@ class Crew {
 
  private:
   std::vector<std::shared_ptr<Rank>> ranks_;
-  std::optional<Transport> wire_;  ///< That all pairs are forced to.
+  std::optional<TransportKind> wire_;  ///< That all pairs are forced to.
 };
 
 /// Those that every rank calls alike, which leaves out Send, Recv and the uneven all-to-all.
