@@ -162,7 +162,7 @@ class Assembly {
   }
 
   void take_branches(tcp::Listener& listener) {
-    const auto directory = [&](const tcp::ServiceId& callee) {
+    const auto secret_of = [&](const tcp::ServiceId& callee) {
       return callee == service_id_of(node()) ? std::optional(id_.join_secret) : std::nullopt;
     };
     for (std::vector<int> missing = nodes_below(); !missing.empty();) {
@@ -170,7 +170,7 @@ class Assembly {
       std::vector<pollfd> watched;
       listener.watch(watched);
       poll(watched.data(), watched.size(), kPollMilliseconds);
-      for (tcp::Listener::Call& call : listener.poll(directory)) {
+      for (tcp::Listener::Call& call : listener.poll(secret_of)) {
         const auto branch = static_cast<int>(call.caller);
         if (std::erase(missing, branch) == 0) continue;
         std::vector<int> ranks;

@@ -198,8 +198,8 @@ void BootstrapClient::check() {
   }
 }
 
-void BootstrapClient::hear(const std::string& message) {
-  MessageReader message(message);
+void BootstrapClient::hear(const std::string& bytes) {
+  MessageReader message(bytes);
   const auto topic = message.take<Topic>();
   if (topic == Topic::directory) {
     salt_ = message.take<std::uint64_t>();

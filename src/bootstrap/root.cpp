@@ -85,7 +85,7 @@ void BootstrapRoot::serve() {
   std::unique_lock lock(mutex_);
   std::vector<pollfd> watched;
   for (const JobId::Token& name : active_) jobs_.at(name).watch(watched);
-  for (const Newcomer& newcomer : newcomers_) watched.push_back(newcomer.link.watched());
+  for (const Newcomer& newcomer : newcomers_) watched.push_back(newcomer.socket.watched());
   const bool patient = watched.empty() && (!listener_ || listener_->visitors() == 0);
   if (listener_) listener_->watch(watched);
   lock.unlock();
@@ -119,12 +119,12 @@ void BootstrapRoot::serve_network() {
         {call.callee.job, MessageSocket(std::move(call.socket)), Deadline(kSilenceSeconds)});
   }
   for (Newcomer& newcomer : std::exchange(newcomers_, {})) {
-    newcomer.link.receive();
-    if (const std::optional<std::string> message = newcomer.link.take()) {
+    newcomer.socket.receive();
+    if (const std::optional<std::string> message = newcomer.socket.take()) {
       const std::optional<Hello> hello = Hello::parse(*message);
       if (RootState* job = hello ? activate(newcomer.job) : nullptr)
-        job->take_hello_remote(std::move(newcomer.link), *hello);
-    } else if (newcomer.link.is_open() && !newcomer.deadline.passed()) {
+        job->take_hello_remote(std::move(newcomer.socket), *hello);
+    } else if (newcomer.socket.is_open() && !newcomer.deadline.passed()) {
       newcomers_.push_back(std::move(newcomer));
     }
   }

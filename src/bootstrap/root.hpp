@@ -33,7 +33,7 @@ class BootstrapRoot {
   /// A caller on another node that has proved an id's secret, and has yet to say hello.
   struct Newcomer {
     JobId::Token job;
-    MessageSocket link;
+    MessageSocket socket;
     Deadline deadline;
   };
 

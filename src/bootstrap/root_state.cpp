@@ -25,13 +25,13 @@ Error death_of(int rank) {
   return {ErrorCode::remote, formatted("rank {} died during initialisation", rank)};
 }
 
-void turn_away(MessageSocket& link, const Error& cause) {
+void turn_away(MessageSocket& socket, const Error& cause) {
   MessageWriter message;
   message.put(Topic::failure);
   message.put_error(cause);
-  link.receive();  // Closing a socket with unread bytes may lose what it has to send.
-  link.post(message.bytes());
-  link.send();
+  socket.receive();  // Closing a socket with unread bytes may lose what it has to send.
+  socket.post(message.bytes());
+  socket.send();
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ void RootState::take_hello(UnixListener::Caller caller) {
   }
 }
 
-void RootState::take_hello_remote(MessageSocket link, const Hello& hello) {
+void RootState::take_hello_remote(MessageSocket socket, const Hello& hello) {
   if (hear_complaint(hello)) return;
   try {
     make_room_for(hello);
@@ -71,11 +71,12 @@ void RootState::take_hello_remote(MessageSocket link, const Hello& hello) {
     }
   } catch (const std::exception&) {
     refuse(current_error());
-    return turn_away(link, failure_.value());
+    return turn_away(socket, failure_.value());
   }
-  introduce((*table_)->status(hello.rank), hello.process, tcp::peer_address(link.socket()).host());
+  introduce((*table_)->status(hello.rank), hello.process,
+            tcp::peer_address(socket.socket()).host());
   involves_network_ = true;
-  admit(hello, std::move(link), hello.node);
+  admit(hello, std::move(socket), hello.node);
 }
 
 std::optional<Error> RootState::objection_to(const Hello& hello) const {
@@ -116,11 +117,11 @@ void RootState::make_room_for(const Hello& hello) {
   for (Complaint& complaint : complaints_) complaint.grace = Deadline(kGraceSeconds);
 }
 
-void RootState::admit(const Hello& hello, MessageSocket link, std::uint64_t node) {
+void RootState::admit(const Hello& hello, MessageSocket socket, std::uint64_t node) {
   std::erase_if(complaints_, [&](const Complaint& complaint) {
     return complaint.hello.caller == hello.caller || complaint.hello.rank == hello.rank;
   });
-  admitted_.emplace(hello.rank, Member{std::move(link), node, hello.process});
+  admitted_.emplace(hello.rank, Member{std::move(socket), node, hello.process});
   if (std::ssize(admitted_) < hello.size) return;
   std::map<std::uint64_t, int> numbers;
   for (const auto& [rank, member] : admitted_)
@@ -134,16 +135,16 @@ void RootState::send_directory() {
   message.put(salt_);
   directory_.write(message);
   for (auto& [rank, member] : admitted_) {
-    member.link.post(message.bytes());
-    member.link.send();
+    member.socket.post(message.bytes());
+    member.socket.send();
   }
 }
 
 std::optional<Error> RootState::hear(int rank, Member& member) try {
-  member.link.send();
-  member.link.receive();
-  while (const std::optional<std::string> message = member.link.take()) {
-    MessageReader message(*message);
+  member.socket.send();
+  member.socket.receive();
+  while (const std::optional<std::string> bytes = member.socket.take()) {
+    MessageReader message(*bytes);
     const auto topic = message.take<Topic>();
     if (topic == Topic::failure) {
       if (const auto cause = message.take_error()) return cannot_join(rank, *cause);
@@ -154,7 +155,7 @@ std::optional<Error> RootState::hear(int rank, Member& member) try {
     member.has_contact = true;
     if (++contacts_ == directory_.size()) send_directory();
   }
-  if (member.link.state() == MessageSocket::State::silent) {
+  if (member.socket.state() == MessageSocket::State::silent) {
     fail(ErrorCode::remote, "its node, {}, is down, or the link to it is cut",
          (*table_)->status(rank).address.get());
   }
@@ -162,7 +163,7 @@ std::optional<Error> RootState::hear(int rank, Member& member) try {
   // One that has not answered the rank directory shows as frozen.
   if (remote && (directory_.size() == 0 || member.has_contact))
     (*table_)->status(rank).heartbeat = node_time();
-  if (!member.link.is_open() && (remote || is_vacant(rank))) return death_of(rank);
+  if (!member.socket.is_open() && (remote || is_vacant(rank))) return death_of(rank);
   return std::nullopt;
 } catch (const Error& error) {
   return cannot_join(rank, error);
@@ -182,7 +183,7 @@ bool RootState::review() {
   // With the last rank directory on its way, the ranks find troubles themselves.
   if (is_complete()) {
     return std::ranges::all_of(admitted_,
-                               [](const auto& entry) { return entry.second.link.all_sent(); });
+                               [](const auto& entry) { return entry.second.socket.all_sent(); });
   }
 
   for (const Complaint& complaint : complaints_) {
@@ -214,8 +215,8 @@ void RootState::name_the_missing() {
   message.put_text(names);
   for (auto& [rank, member] : admitted_) {
     if (member.node == 0 || std::exchange(member.told_missing, names) == names) continue;
-    member.link.post(message.bytes());
-    member.link.send();
+    member.socket.post(message.bytes());
+    member.socket.send();
   }
 }
 
@@ -237,7 +238,7 @@ void RootState::refuse(const Error& error) {
 void RootState::close(const Error& cause) {
   if (!failure_) failure_.emplace(cause.code(), cause.what());
   for (auto& [rank, member] : admitted_) {
-    if (member.node != 0) turn_away(member.link, *failure_);
+    if (member.node != 0) turn_away(member.socket, *failure_);
   }
   table_.reset();
   admitted_.clear();
@@ -246,7 +247,7 @@ void RootState::close(const Error& cause) {
 }
 
 void RootState::watch(std::vector<pollfd>& watched) const {
-  for (const auto& entry : admitted_) watched.push_back(entry.second.link.watched());
+  for (const auto& entry : admitted_) watched.push_back(entry.second.socket.watched());
 }
 
 }  // namespace riser

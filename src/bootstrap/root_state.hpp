@@ -25,7 +25,7 @@ class RootState {
   /// Hands a holder of the secret the status table, or the reason why the job cannot start.
   void take_hello(UnixListener::Caller caller);
   /// For a caller on another node, which has proved that it holds the secret.
-  void take_hello_remote(MessageSocket link, const Hello& hello);
+  void take_hello_remote(MessageSocket socket, const Hello& hello);
   /// Hears the ranks, looks for any that have failed, and says whether its work is done.
   bool review();
   /// Fails the ranks that wait, and all that come later.
@@ -43,7 +43,7 @@ class RootState {
     Deadline grace;
   };
   struct Member {
-    MessageSocket link;
+    MessageSocket socket;
     std::uint64_t node;  ///< 0 for the bootstrap root's.
     std::uint64_t process;
     bool has_contact = false;
@@ -55,7 +55,7 @@ class RootState {
   bool hear_complaint(const Hello& hello);
   /// Throws the reason why this caller cannot be admitted.
   void make_room_for(const Hello& hello);
-  void admit(const Hello& hello, MessageSocket link, std::uint64_t node);
+  void admit(const Hello& hello, MessageSocket socket, std::uint64_t node);
   void send_directory();
 
   /// Returns what the rank's news means for the job.

@@ -118,7 +118,7 @@ std::uint32_t sequence_of(const Access& access) {
   return (each.is_to_self() ? OpSequence::send_to(each.call.root) : each.call.sequence()).index;
 }
 
-auto sequence_of(const Access& access) { return std::pair(stage_of(access), sequence_of(access)); }
+auto order_of(const Access& access) { return std::pair(stage_of(access), sequence_of(access)); }
 
 /// Where this is equal, each byte is in the same channel.
 auto channels_of(const Access& access) {
@@ -259,8 +259,8 @@ void resolve_aliasing(std::span<GroupedCall> calls) {
   order_sends(calls);
   discard_replaced_receives(calls);
   std::erase_if(accesses, [](const Access& access) { return access.by->needs_room(); });
-  find_conflicts(accesses, stage_of, sequence_of, refuse);
-  find_conflicts(accesses, sequence_of, channels_of,
+  find_conflicts(accesses, stage_of, order_of, refuse);
+  find_conflicts(accesses, order_of, channels_of,
                  [](const Access& one, const Access&) { one.by->needs_one_workgroup = true; });
 }
 

@@ -65,7 +65,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
     Journal* journal =
         CopySchedule::test_journal_in(staging.windows_.at(bootstrap.rank()).host_address());
     parts->prover.emplace(*staging.schedule_, *journal, std::move(stream))
-        .prove(bootstrap, PathProver::timeout_seconds(request.timeout_seconds));
+        .prove(bootstrap, PathProver::limit_seconds(request.timeout_seconds));
     proved = std::move(parts->staging);
     if (speaks) {
       log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",

@@ -78,7 +78,7 @@ PathFinding write_from_cpu(PathArea& area, PathTalk& talk, std::uint64_t first_r
 
 std::size_t PathProver::area_bytes(int ranks) { return ranks * sizeof(PathArea); }
 
-double PathProver::timeout_seconds(double timeout_seconds) {
+double PathProver::limit_seconds(double timeout_seconds) {
   return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kTimeoutSeconds) : kTimeoutSeconds;
 }
 
@@ -90,7 +90,7 @@ PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
       node_(peer_table.node_of(bootstrap.rank())),
       kernels_(kernels),
       stream_(stream),
-      timeout_seconds_(timeout_seconds(timeout_seconds)),
+      timeout_seconds_(limit_seconds(timeout_seconds)),
       journal_(journal) {
   const std::size_t bytes =
       area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathTalk);

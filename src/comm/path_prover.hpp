@@ -28,7 +28,7 @@ class PathProver {
   /// What the test uses at the start of each window in VRAM, in a node of so many ranks.
   static std::size_t area_bytes(int ranks);
   /// How long a test at start-up waits for an answer.
-  static double timeout_seconds(double timeout_seconds);
+  static double limit_seconds(double timeout_seconds);
 
   /// Fails on every rank unless host memory is coherent between every pair in a node. The kernels
   /// give up when `journal`, an address for the card, is stopped.

@@ -77,19 +77,20 @@ void require_own_cards(const std::vector<PeerInfo>& members, const Bootstrap& bo
 /// The runtime says nothing of a hidden card, but the driver may. If it does not, the path test
 /// will.
 std::string obstacle_to_hidden(const PeerInfo& self, const PeerInfo& peer) {
-  const Node& node = Discovery::here();
-  const Part* writer = node.find_gpu(self.pci_address);
-  const Part* reader = node.find_gpu(peer.pci_address);
-  return writer != nullptr && reader != nullptr ? peer_access(node, {writer, reader})[0][1].obstacle
-                                                : "";
+  const Machine& machine = Discovery::here();
+  const Part* writer = machine.find_gpu(self.pci_address);
+  const Part* reader = machine.find_gpu(peer.pci_address);
+  return writer != nullptr && reader != nullptr
+             ? peer_access(machine, {writer, reader})[0][1].obstacle
+             : "";
 }
 
 }  // namespace
 
 PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
-    : members_(gather<PeerInfo>(bootstrap, [&] { return describe_self(card, settings); })) {
-  for (std::size_t rank = 1; rank < members_.size(); ++rank) require_agreement(members_, rank);
-  if (on_cards()) require_own_cards(members_, bootstrap);
+    : peers_(gather<PeerInfo>(bootstrap, [&] { return describe_self(card, settings); })) {
+  for (std::size_t rank = 1; rank < peers_.size(); ++rank) require_agreement(peers_, rank);
+  if (on_cards()) require_own_cards(peers_, bootstrap);
 
   const bool all_apart = settings.transport && is_network(*settings.transport);
   for (int rank = 0; rank < bootstrap.size(); ++rank) {
@@ -101,22 +102,22 @@ PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settin
 
 bool PeerTable::spans_processes() const {
   return std::ranges::any_of(
-      members_, [&](const PeerInfo& member) { return member.process != members_.front().process; });
+      peers_, [&](const PeerInfo& member) { return member.process != peers_.front().process; });
 }
 
 bool PeerTable::all_mix_graphs() const {
-  return std::ranges::all_of(members_, &PeerInfo::mixes_graphs);
+  return std::ranges::all_of(peers_, &PeerInfo::mixes_graphs);
 }
 
 int PeerTable::fewest_processors() const {
-  return std::ranges::min_element(members_, {}, &PeerInfo::processors)->processors;
+  return std::ranges::min_element(peers_, {}, &PeerInfo::processors)->processors;
 }
 
 bool PeerTable::crowded(int rank) const {
   std::set<int> cpus;
   std::size_t ranks = 0;
-  for (const PeerInfo& member : members_) {
-    if (member.kernel != members_[rank].kernel) continue;
+  for (const PeerInfo& member : peers_) {
+    if (member.kernel != peers_[rank].kernel) continue;
     cpus.insert(member.cpus.begin(), member.cpus.end());
     ++ranks;
   }
@@ -124,21 +125,21 @@ bool PeerTable::crowded(int rank) const {
 }
 
 Topology PeerTable::survey(Bootstrap& bootstrap) const {
-  const PeerInfo& self = members_[bootstrap.rank()];
+  const PeerInfo& self = peers_[bootstrap.rank()];
   const auto obstacle_to = [&](const PeerInfo& peer) -> std::string {
     if (&peer == &self) return "it is the same rank";
     if (!on_cards()) return "the ranks are on the host";
-    if (!share_a_node(bootstrap.rank(), static_cast<int>(&peer - members_.data())))
+    if (!share_a_node(bootstrap.rank(), static_cast<int>(&peer - peers_.data())))
       return "the cards are in different nodes";
     if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
     const auto obstacle = p2p_obstacle(peer.pci_address);
     return obstacle ? *obstacle : obstacle_to_hidden(self, peer);
   };
   Topology topology;
-  for (const PeerInfo& member : members_) topology.places.push_back(member.place);
+  for (const PeerInfo& member : peers_) topology.places.push_back(member.place);
   topology.p2p_obstacles = gather_lists(bootstrap, [&] {
-    std::vector<std::string> obstacles(members_.size());
-    std::ranges::transform(members_, obstacles.begin(), obstacle_to);
+    std::vector<std::string> obstacles(peers_.size());
+    std::ranges::transform(peers_, obstacles.begin(), obstacle_to);
     return obstacles;
   });
   return topology;

@@ -29,8 +29,8 @@ class PeerTable {
   /// Collective. It fails on every rank if the ranks cannot form one communicator.
   PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings);
 
-  [[nodiscard]] const PeerInfo& operator[](int rank) const { return members_.at(rank); }
-  [[nodiscard]] bool on_cards() const { return !members_.front().pci_address.empty(); }
+  [[nodiscard]] const PeerInfo& operator[](int rank) const { return peers_.at(rank); }
+  [[nodiscard]] bool on_cards() const { return !peers_.front().pci_address.empty(); }
   [[nodiscard]] bool spans_processes() const;
   [[nodiscard]] bool all_mix_graphs() const;
   [[nodiscard]] int fewest_processors() const;
@@ -51,7 +51,7 @@ class PeerTable {
   [[nodiscard]] Topology survey(Bootstrap& bootstrap) const;
 
  private:
-  std::vector<PeerInfo> members_;
+  std::vector<PeerInfo> peers_;
   std::vector<int> node_numbers_;  ///< By rank.
   std::vector<std::vector<int>> nodes_;
 };

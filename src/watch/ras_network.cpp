@@ -87,11 +87,11 @@ bool RasNetwork::do_round() {
   bool news = false;
   for (Link& link : links_) news = read(link) || news;
   std::erase_if(links_, [&](const Link& link) {
-    if (link.link.state() == MessageSocket::State::silent) {
+    if (link.socket.state() == MessageSocket::State::silent) {
       reconnects_.erase(link.peer);
       reconnect_for(link.peer, kSilentLinkSeconds);
     }
-    return !link.link.is_open();
+    return !link.socket.is_open();
   });
   if (leaving_ || speaker() == rank_) {
     news = walk_ring() || news;
@@ -106,7 +106,7 @@ bool RasNetwork::do_round() {
 bool RasNetwork::sleep(double seconds) {
   std::vector<pollfd> watched{{bell_.get(), POLLIN, 0}};
   listener_.watch(watched);
-  for (const Link& link : links_) watched.push_back(link.link.watched());
+  for (const Link& link : links_) watched.push_back(link.socket.watched());
   for (const auto& entry : reconnects_) entry.second.reconnect.watch(watched);
   poll(watched.data(), watched.size(), static_cast<int>(std::ceil(seconds * 1000)));
   eventfd_t rings = 0;
@@ -114,10 +114,10 @@ bool RasNetwork::sleep(double seconds) {
 }
 
 void RasNetwork::take_calls() try {
-  const auto directory = [&](const tcp::ServiceId& callee) {
+  const auto secret_of = [&](const tcp::ServiceId& callee) {
     return callee == service_id_of(rank_) ? std::optional(secret_) : std::nullopt;
   };
-  for (tcp::Listener::Call& call : listener_.poll(directory)) {
+  for (tcp::Listener::Call& call : listener_.poll(secret_of)) {
     if (std::cmp_greater_equal(call.caller, directory_.size())) continue;
     const auto peer = static_cast<int>(call.caller);
     if (directory_.node_of(peer) != node_) add_link(peer, false, std::move(call.socket));
@@ -141,8 +141,8 @@ RasNetwork::Link& RasNetwork::add_link(int peer, bool dialled, tcp::Socket socke
 
 bool RasNetwork::read(Link& link) {
   bool news = false;
-  link.link.receive();
-  while (const std::optional<std::string> message = link.link.take()) {
+  link.socket.receive();
+  while (const std::optional<std::string> message = link.socket.take()) {
     // A node that comes back after being given up has given up on others in its turn.
     if (table_.status(link.peer).state.load().presence == Presence::unreachable) continue;
     if (message == kFarewell) {
@@ -160,16 +160,16 @@ bool RasNetwork::read(Link& link) {
 }
 
 void RasNetwork::write(Link& link, StatusSync::Scope scope) {
-  link.link.send();
+  link.socket.send();
   // What a slow reader has not been told waits on the status table, where later news replaces it.
-  if (!link.link.all_sent()) return;
-  link.sync.tell(scope, [&](const std::string& message) { link.link.post(message); });
-  if (std::exchange(link.owes_receipt, false)) link.link.post(kReceipt);
+  if (!link.socket.all_sent()) return;
+  link.sync.tell(scope, [&](const std::string& message) { link.socket.post(message); });
+  if (std::exchange(link.owes_receipt, false)) link.socket.post(kReceipt);
   if (link.farewell == Link::Farewell::due) {
-    link.link.post(kFarewell);
+    link.socket.post(kFarewell);
     link.farewell = Link::Farewell::sent;
   }
-  link.link.send();
+  link.socket.send();
 }
 
 StatusSync::Scope RasNetwork::due_scope() {

@@ -43,7 +43,7 @@ class RasNetwork {
 
     int peer;
     bool dialled;
-    MessageSocket link;
+    MessageSocket socket;
     StatusSync sync;
     std::uint64_t wanted = node_time();
     std::uint64_t on_trial_since = wanted;  ///< Its opening, or else the farewell.
