@@ -15,7 +15,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "perf/pmix.hpp"
 
 namespace riser::perf {

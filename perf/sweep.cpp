@@ -43,9 +43,9 @@ Effort effort_of(const Options& options, Backend backend) {
 class Sweep {
  public:
   /// `rccl`, unless it is null, makes the calls in place of `rank`.
-  Sweep(const Options& options, std::shared_ptr<Rank> rank, std::optional<int> card,
+  Sweep(const Options& options, std::shared_ptr<Comm> comm, std::optional<int> card,
         const Rccl* rccl)
-      : options_(options), rank_(std::move(rank)), card_(card), rccl_(rccl) {}
+      : options_(options), comm_(std::move(rank)), card_(card), rccl_(rccl) {}
 
   std::uint64_t run(std::FILE* output) {
     const std::string where = card_ ? formatted("card {} [{}] {}", *card_, hip::pci_address(*card_),
@@ -54,7 +54,7 @@ class Sweep {
     auto ranks =
         bootstrap().all_gather(formatted("Pid {} on {}, {}", getpid(), host_name(), where));
     std::optional<Report> report;
-    if (rank_->rank() == 0)
+    if (comm_->rank() == 0)
       report.emplace(
           Report::Job{options_.collective, backend_, std::move(ranks), options_.check,
                       options_.json, rccl_ ? std::optional(rccl_->version()) : std::nullopt},
@@ -76,11 +76,11 @@ class Sweep {
   }
 
  private:
-  [[nodiscard]] Bootstrap& bootstrap() const { return rank_->bootstrap(); }
+  [[nodiscard]] Bootstrap& bootstrap() const { return comm_->bootstrap(); }
 
   Row measure_size(std::uint64_t size, DataType type, ReduceOp op) {
     // As in nccl-tests, the size is that of the larger buffer.
-    const std::size_t blocks = shape_.most_blocks(rank_->size());
+    const std::size_t blocks = shape_.most_blocks(comm_->size());
     const std::uint64_t count =
         std::max<std::uint64_t>(size / blocks / element_bytes(type), size != 0);
     const Call call{options_.collective,
@@ -97,7 +97,7 @@ class Sweep {
   }
 
   [[nodiscard]] Route route_of(const Call& call) const {
-    const Dispatcher::Route mine = rank_->dispatcher().route_of(call);
+    const Dispatcher::Route mine = comm_->dispatcher().route_of(call);
     Route route{mine.algorithm, mine.protocol, {}};
     std::string used;
     for (const TransportKind transport : mine.transports) used += static_cast<char>(transport);
@@ -108,11 +108,11 @@ class Sweep {
 
   const Options& options_;
   Shape shape_ = shape_of(options_.collective);
-  std::shared_ptr<Rank> rank_;
+  std::shared_ptr<Comm> comm_;
   std::optional<int> card_;
   const Rccl* rccl_;
   Backend backend_ = backend_of(card_);
-  Trial trial_{rank_, effort_of(options_, backend_), rccl_ ? std::cref(*rccl_) : Trial::Enqueue()};
+  Trial trial_{comm_, effort_of(options_, backend_), rccl_ ? std::cref(*rccl_) : Trial::Enqueue()};
 };
 
 }  // namespace
@@ -129,10 +129,10 @@ std::uint64_t run_sweep(const Options& options, const JobId& id, const RankIdent
   std::optional<hip::CardScope> scope;
   if (card) scope.emplace(*card);
   // Beside RCCL the rank stays on the host, so that RCCL is timed even where Riser's kernels fail.
-  const auto rank = std::make_shared<Rank>(id, identity.rank, identity.ranks,
+  const auto rank = std::make_shared<Comm>(id, identity.rank, identity.ranks,
                                            library ? std::nullopt : card, settings);
   std::optional<Rccl> rccl;
-  if (library) rccl.emplace(*library, rank->bootstrap());
+  if (library) rccl.emplace(*library, comm->bootstrap());
   return Sweep(options, rank, card, rccl ? &*rccl : nullptr).run(output);
 }
 

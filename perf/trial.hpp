@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 
 namespace riser::perf {
 
@@ -43,7 +43,7 @@ class Trial {
 
   /// `foreign` makes another library's calls on the current card. `rank` then only keeps the ranks
   /// in step.
-  Trial(std::shared_ptr<Rank> rank, const Effort& effort, Enqueue foreign = {});
+  Trial(std::shared_ptr<Comm> comm, const Effort& effort, Enqueue foreign = {});
 
   /// It brings its own buffers. It checks a first call, and also the last timed one, except in
   /// place, where calls feed on each other.
@@ -57,7 +57,7 @@ class Trial {
   [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
   [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
 
-  std::shared_ptr<Rank> rank_;
+  std::shared_ptr<Comm> comm_;
   Effort effort_;
   Enqueue foreign_;
   hip::OwnedStream stream_;

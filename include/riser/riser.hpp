@@ -90,7 +90,7 @@ struct Elements {
 using Input = Elements<const void>;
 using Output = Elements<void>;
 
-class Rank;
+class Comm;
 class Region;
 
 /// One rank of a communicator. Calls on a card are ordered on their stream; calls on the host are
@@ -139,10 +139,10 @@ class RISER_EXPORT Communicator {
  private:
   friend class Region;
 
-  explicit Communicator(std::shared_ptr<Rank> rank) : rank_(std::move(rank)) {}
-  [[nodiscard]] const std::shared_ptr<Rank>& self() const;
+  explicit Communicator(std::shared_ptr<Comm> comm) : rank_(std::move(rank)) {}
+  [[nodiscard]] const std::shared_ptr<Comm>& self() const;
 
-  std::shared_ptr<Rank> rank_;
+  std::shared_ptr<Comm> comm_;
 };
 
 /// Starts together the calls that `calls` makes, so that one thread can drive several ranks.

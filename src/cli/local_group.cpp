@@ -22,7 +22,7 @@ LocalGroup::LocalGroup(const Cards& cards, Settings settings) {
     settings.timeout_seconds = kTimeoutSeconds;
   settings.topology_dump_file.reset();
   if (forces_a_wire(settings)) wire_ = settings.transport;
-  ranks_ = create_all_ranks(cards, settings);
+  comms_ = create_all_comms(cards, settings);
 }
 
 std::string LocalGroup::name_of(int rank) const {
@@ -34,22 +34,22 @@ Link LocalGroup::link(int writer, int reader) const {
   return first().dispatcher().fabric().link(writer, reader);
 }
 
-void LocalGroup::each(const std::function<void(const std::shared_ptr<Rank>&)>& work) const {
+void LocalGroup::each(const std::function<void(const std::shared_ptr<Comm>&)>& work) const {
   std::optional<Error> failure;
   std::once_flag failing;
   const auto run_rank = [&](int rank) {
     try {
-      const hip::MemberScope scope(ranks_[rank]->card());
-      work(ranks_[rank]);
+      const hip::MemberScope scope(comms_[rank]->card());
+      work(comms_[rank]);
     } catch (const std::exception&) {
       std::call_once(failing, [&, error = current_error()] {
         failure = error;
-        for (const auto& member : ranks_) member->abort();
+        for (const auto& member : comms_) member->abort();
       });
     }
   };
   {
-    std::vector<std::jthread> threads(ranks_.size());
+    std::vector<std::jthread> threads(comms_.size());
     for (int rank = 0; rank < size(); ++rank) threads[rank] = std::jthread(run_rank, rank);
   }
   if (failure) throw Error(*failure);
@@ -58,9 +58,9 @@ void LocalGroup::each(const std::function<void(const std::shared_ptr<Rank>&)>& w
 perf::Measurement LocalGroup::run(
     const perf::Effort& effort,
     const std::function<perf::Measurement(const perf::Trial&)>& work) const {
-  std::vector<perf::Measurement> results(ranks_.size());
-  each([&](const std::shared_ptr<Rank>& rank) {
-    results[rank->rank()] = work(perf::Trial(rank, effort));
+  std::vector<perf::Measurement> results(comms_.size());
+  each([&](const std::shared_ptr<Comm>& comm) {
+    results[comm->rank()] = work(perf::Trial(rank, effort));
   });
   return results.front();
 }

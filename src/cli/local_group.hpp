@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "perf/trial.hpp"
 
 namespace riser::cli {
@@ -22,21 +22,21 @@ class LocalGroup {
   /// Tests the paths, as every communicator does.
   LocalGroup(const Cards& cards, Settings settings);
 
-  [[nodiscard]] int size() const { return static_cast<int>(ranks_.size()); }
+  [[nodiscard]] int size() const { return static_cast<int>(comms_.size()); }
   [[nodiscard]] bool on_cards() const { return first().card().has_value(); }
-  [[nodiscard]] const Rank& first() const { return *ranks_.front(); }
+  [[nodiscard]] const Comm& first() const { return *comms_.front(); }
   /// A card's address, or as in "rank 1".
   [[nodiscard]] std::string name_of(int rank) const;
   [[nodiscard]] Link link(int writer, int reader) const;
 
   /// Runs `work` on all ranks at once, each with its card current. An error on one ends all.
-  void each(const std::function<void(const std::shared_ptr<Rank>&)>& work) const;
+  void each(const std::function<void(const std::shared_ptr<Comm>&)>& work) const;
   /// The same with a trial, giving rank 0's result.
   perf::Measurement run(const perf::Effort& effort,
                         const std::function<perf::Measurement(const perf::Trial&)>& work) const;
 
  private:
-  std::vector<std::shared_ptr<Rank>> ranks_;
+  std::vector<std::shared_ptr<Comm>> comms_;
   std::optional<TransportKind> wire_;  ///< That all pairs are forced to.
 };
 

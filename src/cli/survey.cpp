@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "hip/card.hpp"
 #include "topology/discovery.hpp"
 #include "transports/p2p/peer_window.hpp"

@@ -12,7 +12,7 @@ riser_component(comm
     memory.cpp
     split.cpp
     path_prover.cpp
-    rank.cpp
+    comm.cpp
     rank_region.cpp
     region_watch.cpp
     routing.cpp

@@ -26,7 +26,7 @@ struct Access {
 constexpr std::uint64_t kEveryChannel = ~std::uint64_t{0};
 
 Extents extents_of(const GroupedCall& each) {
-  return validate_shape(each.call, each.rank->rank(), each.rank->size());
+  return validate_shape(each.call, each.comm->rank(), each.comm->size());
 }
 
 std::array<Span, 2> written_by(const GroupedCall& each) {
@@ -109,8 +109,8 @@ void find_conflicts(std::span<Access> accesses, ScopeOf scope_of, KeyOf key_of, 
 }
 
 std::monostate whole_group(const Access& /*access*/) { return {}; }
-const Rank* rank_of(const Access& access) { return access.by->rank.get(); }
-auto stage_of(const Access& access) { return std::pair(rank_of(access), access.by->stage); }
+const Comm* comm_of(const Access& access) { return access.by->comm.get(); }
+auto stage_of(const Access& access) { return std::pair(comm_of(access), access.by->stage); }
 
 /// A message to self is copied by its Send.
 std::uint32_t sequence_of(const Access& access) {
@@ -129,7 +129,7 @@ auto channels_of(const Access& access) {
 
 std::string describe(const GroupedCall& each) {
   const Call& call = each.call;
-  std::string text = formatted("rank {}'s {}(count {}, {})", each.rank->rank(),
+  std::string text = formatted("rank {}'s {}(count {}, {})", each.comm->rank(),
                                name_of(call.collective), call.count, name_of(call.type));
   if (!is_message(call.collective)) return text;
   return formatted("{} {} rank {}", text, call.sequence().sends() ? "to" : "from", call.root);
@@ -140,14 +140,14 @@ std::string describe(const GroupedCall& each) {
   const Access& second = one.writes ? other : one;
   fail(ErrorCode::invalid_argument,
        "buffers overlap: {} writes memory that {}{} {} at the same time", describe(*writer.by),
-       describe(*second.by), rank_of(one) != rank_of(other) ? ", on another comm," : "",
+       describe(*second.by), comm_of(one) != comm_of(other) ? ", on another comm," : "",
        second.writes ? "writes" : "reads");
 }
 
 /// Waiting for the writer could deadlock, and the old contents may not be what the caller means.
 [[noreturn]] void refuse_send(std::span<const GroupedCall> calls, const GroupedCall& send) {
   const auto writer = std::ranges::find_if(calls, [&](const GroupedCall& each) {
-    return each.rank == send.rank && each.stage == send.stage &&
+    return each.comm == send.comm && each.stage == send.stage &&
            std::ranges::any_of(written_by(each),
                                [&](const Span& span) { return span.overlaps(sent_by(send)); });
   });
@@ -176,13 +176,13 @@ struct Progress {
 class Progresses {
  public:
   Progress& of(const GroupedCall& each) {
-    const std::optional<int> card = each.rank->card();
-    return card ? by_card_[*card] : by_host_rank_[each.rank.get()];
+    const std::optional<int> card = each.comm->card();
+    return card ? by_card_[*card] : by_host_rank_[each.comm.get()];
   }
 
  private:
   std::map<int, Progress> by_card_;
-  std::map<const Rank*, Progress> by_host_rank_;
+  std::map<const Comm*, Progress> by_host_rank_;
 };
 
 /// A section that both sends and receives, such as an uneven all-to-all, needs no earlier call to
@@ -229,12 +229,12 @@ void order_sends(std::span<GroupedCall> calls) {
 
 /// PyTorch's pipelines greet both neighbours through one buffer.
 void discard_replaced_receives(std::span<GroupedCall> calls) {
-  using Target = std::tuple<const Rank*, std::uint32_t, const void*, std::uint64_t>;
+  using Target = std::tuple<const Comm*, std::uint32_t, const void*, std::uint64_t>;
   std::map<Target, GroupedCall*> last;
   for (GroupedCall& each : calls) {
     const Call& call = each.call;
     if (call.collective != Collective::recv || call.count == 0 || each.is_to_self()) continue;
-    GroupedCall*& earlier = last[{each.rank.get(), each.stage, call.output, call.block_bytes()}];
+    GroupedCall*& earlier = last[{each.comm.get(), each.stage, call.output, call.block_bytes()}];
     if (earlier != nullptr) earlier->is_discarded = true;
     earlier = &each;
   }
@@ -243,7 +243,7 @@ void discard_replaced_receives(std::span<GroupedCall> calls) {
 }  // namespace
 
 bool GroupedCall::is_to_self() const {
-  return is_message(call.collective) && call.root == rank->rank();
+  return is_message(call.collective) && call.root == comm->rank();
 }
 
 void resolve_aliasing(std::span<GroupedCall> calls) {
@@ -255,7 +255,7 @@ void resolve_aliasing(std::span<GroupedCall> calls) {
       [&](const Access&, const Access&) { any = true; });
   if (!any) return;
 
-  find_conflicts(accesses, whole_group, rank_of, refuse);
+  find_conflicts(accesses, whole_group, comm_of, refuse);
   order_sends(calls);
   discard_replaced_receives(calls);
   std::erase_if(accesses, [](const Access& access) { return access.by->needs_room(); });

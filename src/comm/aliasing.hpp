@@ -4,12 +4,12 @@
 #include <memory>
 #include <span>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 
 namespace riser {
 
 struct GroupedCall {
-  std::shared_ptr<Rank> rank;
+  std::shared_ptr<Comm> comm;
   Call call;
   Job job;
   hip::Stream stream;

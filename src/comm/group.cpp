@@ -64,12 +64,12 @@ void run_together(const std::vector<std::function<void()>>& tasks) {
   if (cause) throw Error(*cause);
 }
 
-[[noreturn, gnu::noinline]] void throw_failure(const Rank& rank) {
-  throw Error(rank.failure().value());
+[[noreturn, gnu::noinline]] void throw_failure(const Comm& comm) {
+  throw Error(comm.failure().value());
 }
 
-void require_working(const Rank& rank) {
-  if (rank.has_failed()) throw_failure(rank);
+void require_working(const Comm& comm) {
+  if (comm.has_failed()) throw_failure(rank);
 }
 
 /// Gives each Send to self the buffer of its Recv, whose own plan is empty.
@@ -77,19 +77,19 @@ void pair_messages_to_self(std::vector<GroupedCall>& calls) {
   const auto receives = [](const GroupedCall& each) {
     return each.call.collective == Collective::recv && each.is_to_self();
   };
-  std::map<const Rank*, std::deque<GroupedCall*>> unpaired;
+  std::map<const Comm*, std::deque<GroupedCall*>> unpaired;
   for (GroupedCall& each : calls) {
-    if (receives(each) && each.call.count != 0) unpaired[each.rank.get()].push_back(&each);
+    if (receives(each) && each.call.count != 0) unpaired[each.comm.get()].push_back(&each);
   }
   const auto refuse = [](const GroupedCall& lone, const char* missing) {
     fail(ErrorCode::invalid_usage,
          "rank {} has a {}(count {}, {}) with itself, but no matching {} in the same group",
-         lone.rank->rank(), name_of(lone.call.collective), lone.call.count, name_of(lone.call.type),
+         lone.comm->rank(), name_of(lone.call.collective), lone.call.count, name_of(lone.call.type),
          missing);
   };
   for (GroupedCall& send : calls) {
     if (!send.is_to_self() || receives(send) || send.call.count == 0) continue;
-    auto& waiting = unpaired[send.rank.get()];
+    auto& waiting = unpaired[send.comm.get()];
     if (waiting.empty() || waiting.front()->job.signature != send.job.signature)
       refuse(send, "recv");
     GroupedCall& receive = *waiting.front();
@@ -123,9 +123,9 @@ Submissions calls_for_copies(const std::map<int, Submissions>& by_card) {
 std::map<int, Submissions> submissions_by_card(std::span<const GroupedCall> calls) {
   std::map<int, Submissions> by_card;
   for (const GroupedCall& each : calls) {
-    if (DeviceExecutor* executor = each.rank->dispatcher().device_executor()) {
+    if (DeviceExecutor* executor = each.comm->dispatcher().device_executor()) {
       by_card[executor->card()].push_back(
-          {executor, each.rank, each.job, each.stream, each.needs_one_workgroup});
+          {executor, each.comm, each.job, each.stream, each.needs_one_workgroup});
     }
   }
   return by_card;
@@ -150,7 +150,7 @@ void launch_on_cards(const std::vector<GroupedCall>& calls) {
     }
   } catch (const std::exception&) {
     // Some cards may have started. They would wait for the rest, or pair with their next calls.
-    for (const GroupedCall& each : calls) each.rank->abort();
+    for (const GroupedCall& each : calls) each.comm->abort();
     throw;
   }
 }
@@ -160,7 +160,7 @@ void run_on_host(const std::vector<GroupedCall>& calls) {
   std::vector<HostExecutor*> hosts;
   std::map<HostExecutor*, std::deque<const GroupedCall*>> later;
   for (const GroupedCall& each : calls) {
-    HostExecutor* executor = each.rank->dispatcher().host_executor();
+    HostExecutor* executor = each.comm->dispatcher().host_executor();
     if (executor == nullptr) continue;
     if (executor->idle() && !later.contains(executor)) hosts.push_back(executor);
     if (each.stage == 0) {
@@ -185,7 +185,7 @@ void run_on_host(const std::vector<GroupedCall>& calls) {
   } while (!later.empty());
   if (completed) return;
   std::optional<Error> cause;
-  for (const GroupedCall& each : calls) keep_cause(cause, each.rank->failure());
+  for (const GroupedCall& each : calls) keep_cause(cause, each.comm->failure());
   throw Error(cause.value());
 }
 
@@ -198,7 +198,7 @@ void order_by_stage(std::vector<GroupedCall>& calls) {
 }
 
 void run_calls(std::vector<GroupedCall> calls) {
-  for (const GroupedCall& each : calls) require_working(*each.rank);
+  for (const GroupedCall& each : calls) require_working(*each.comm);
   pair_messages_to_self(calls);
   resolve_aliasing(calls);
   const auto snapshots = add_snapshots(calls);
@@ -244,11 +244,11 @@ bool end_group() {
 
 double simulate_group() {
   double seconds = 0;
-  std::map<const Rank*, double> by_rank;
+  std::map<const Comm*, double> by_rank;
   const Group group = close_group().value_or(Group{});
   for (const GroupedCall& each : group.calls) {
-    seconds = std::max(seconds, by_rank[each.rank.get()] +=
-                                each.rank->dispatcher().route_of(each.call).modelled_seconds);
+    seconds = std::max(seconds, by_rank[each.comm.get()] +=
+                                each.comm->dispatcher().route_of(each.call).modelled_seconds);
   }
   return seconds;
 }
@@ -271,21 +271,21 @@ void spoil_group(const Error& error) {
   if (group_depth > 0 && !open_group.refusal) open_group.refusal = error;
 }
 
-void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream,
+void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
             const IdleHook& idle_hook) {
   // Preparing may open a queue, which a forked child must not try.
-  if (rank->is_inherited()) require_working(*rank);
-  Dispatcher& dispatcher = rank->dispatcher();
+  if (comm->is_inherited()) require_working(*comm);
+  Dispatcher& dispatcher = comm->dispatcher();
   const Job& job = dispatcher.prepare(call);
-  require_working(*rank);
+  require_working(*comm);
   stream = hip::plain_stream(stream);
   if (group_depth > 0) {
     open_group.calls.push_back({rank, call, job, stream, open_group.section});
-  } else if (is_message(call.collective) && call.root == rank->rank()) {
+  } else if (is_message(call.collective) && call.root == comm->rank()) {
     run_calls({{rank, call, job, stream}});
   } else if (HostExecutor* executor = dispatcher.host_executor()) {
     executor->enqueue(job);
-    if (!drive({&executor, 1}, idle_hook)) require_working(*rank);
+    if (!drive({&executor, 1}, idle_hook)) require_working(*comm);
   } else if (dispatcher.device_executor()->offers_copies(job, stream)) {
     launch_on_cards({{rank, call, job, stream}});
   } else {
@@ -303,7 +303,7 @@ void submit_initialisation(std::function<void()> initialise, bool goes_on) {
   }
 }
 
-std::vector<std::shared_ptr<Rank>> create_all_ranks(std::span<const std::optional<int>> cards,
+std::vector<std::shared_ptr<Comm>> create_all_comms(std::span<const std::optional<int>> cards,
                                                     const Settings& settings) {
   const int size = static_cast<int>(cards.size());
   // Here, since a rank that refused on its own thread would leave the others waiting.
@@ -311,11 +311,11 @@ std::vector<std::shared_ptr<Rank>> create_all_ranks(std::span<const std::optiona
   for (const auto& card : cards) validated_card(card);
 
   const JobId id = JobId::create();
-  std::vector<std::shared_ptr<Rank>> ranks(size);
+  std::vector<std::shared_ptr<Comm>> ranks(size);
   std::vector<std::function<void()>> tasks(size);
   for (int rank = 0; rank < size; ++rank) {
     tasks[rank] = [&, rank] {
-      ranks[rank] = std::make_shared<Rank>(id, rank, size, cards[rank], settings);
+      ranks[rank] = std::make_shared<Comm>(id, rank, size, cards[rank], settings);
     };
   }
   run_together(tasks);

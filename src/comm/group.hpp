@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "exec/host/drive.hpp"
 
 namespace riser {
@@ -29,7 +29,7 @@ void in_group(const std::function<void()>& calls);
 void spoil_group(const Error& error);
 
 /// A host call outside a group runs `idle_hook` while it waits.
-void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream stream,
+void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
             const IdleHook& idle_hook = {});
 
 /// For work that waits for other ranks, which this same thread may be about to start.
@@ -37,7 +37,7 @@ void submit(const std::shared_ptr<Rank>& rank, const Call& call, hip::Stream str
 void submit_initialisation(std::function<void()> initialise, bool goes_on);
 
 /// A whole communicator in this process, one rank for each entry.
-std::vector<std::shared_ptr<Rank>> create_all_ranks(std::span<const std::optional<int>> cards,
+std::vector<std::shared_ptr<Comm>> create_all_comms(std::span<const std::optional<int>> cards,
                                                     const Settings& settings);
 
 }  // namespace riser

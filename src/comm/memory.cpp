@@ -1,7 +1,7 @@
 #include "comm/memory.hpp"
 
 #include "base/error.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "hip/card.hpp"
 #include "transports/host/heap.hpp"
 

@@ -15,7 +15,7 @@ using ccnuma::RegionCall;
 constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
 constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
 
-ccnuma::RegionLayout agree_on_layout(const Rank& self, const RegionOptions& options) {
+ccnuma::RegionLayout agree_on_layout(const Comm& self, const RegionOptions& options) {
   if (const auto& nodes = self.peer_table().nodes(); nodes.size() > 1) {
     fail(
         ErrorCode::invalid_usage,
@@ -37,42 +37,42 @@ ccnuma::RegionLayout agree_on_layout(const Rank& self, const RegionOptions& opti
 
 }  // namespace
 
-RankRegion::RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options)
-    : rank_(std::move(rank)),
-      scope_(rank_->card()),
-      layout_(agree_on_layout(*rank_, options)),
-      watch_(*rank_) {
+RankRegion::RankRegion(std::shared_ptr<Comm> comm, const RegionOptions& options)
+    : comm_(std::move(rank)),
+      scope_(comm_->card()),
+      layout_(agree_on_layout(*comm_, options)),
+      watch_(*comm_) {
   hip::OwnedStream stream;
-  rank_->bootstrap().all_succeed([&] {
-    if (const auto error = rank_->failure()) throw Error(*error);
-    if (rank_->card()) stream = hip::create_stream();
+  comm_->bootstrap().all_succeed([&] {
+    if (const auto error = comm_->failure()) throw Error(*error);
+    if (comm_->card()) stream = hip::create_stream();
   });
   connect_homes(stream.get());
-  rank_->bootstrap().all_succeed([&] { make_tables(options, stream.get()); });
+  comm_->bootstrap().all_succeed([&] { make_tables(options, stream.get()); });
   scope_.leave();
 }
 
 /// A home is in VRAM if every other card has a proved path to it, and else in host memory.
 void RankRegion::connect_homes(hip::Stream stream) {
-  Bootstrap& bootstrap = rank_->bootstrap();
+  Bootstrap& bootstrap = comm_->bootstrap();
   std::set<int> in_vram;
   std::set<int> on_host;
   std::size_t host_bytes = 0;
-  for (int owner = 0; owner < rank_->size(); ++owner) {
-    const bool reachable = rank_->dispatcher().fabric().can_hold_regions(owner);
+  for (int owner = 0; owner < comm_->size(); ++owner) {
+    const bool reachable = comm_->dispatcher().fabric().can_hold_regions(owner);
     (reachable ? in_vram : on_host).insert(owner);
     if (!reachable) host_bytes += layout_.home_bytes(owner);
   }
   bootstrap.all_succeed([&] { require_host_memory(host_bytes); });
 
   const std::size_t own_bytes =
-      in_vram.contains(rank_->rank()) ? layout_.home_bytes(rank_->rank()) : 0;
+      in_vram.contains(comm_->rank()) ? layout_.home_bytes(comm_->rank()) : 0;
   SharedVram shared =
-      share_vram_windows(bootstrap, rank_->peer_table(), in_vram, own_bytes, stream);
+      share_vram_windows(bootstrap, comm_->peer_table(), in_vram, own_bytes, stream);
   for (const int owner : in_vram) {
     // The owner's own failure is the cause of the others'.
-    for (int turn = 0; turn < rank_->size(); ++turn) {
-      const int rank = (owner + turn) % rank_->size();
+    for (int turn = 0; turn < comm_->size(); ++turn) {
+      const int rank = (owner + turn) % comm_->size();
       if (!shared.failures[rank][owner].empty())
         fail(ErrorCode::hip, "rank {}: {}", rank, shared.failures[rank][owner]);
     }
@@ -81,7 +81,7 @@ void RankRegion::connect_homes(hip::Stream stream) {
   host_homes_ = share_host_windows(
       bootstrap, on_host,
       [&](int owner) { return on_host.contains(owner) ? layout_.home_bytes(owner) : 1; },
-      rank_->card().has_value());
+      comm_->card().has_value());
 }
 
 template <class T>
@@ -89,7 +89,7 @@ T* RankRegion::private_table(std::size_t count, hip::Stream stream, const T* con
   const std::size_t bytes = count * sizeof(T);
   if (bytes == 0) return nullptr;
   std::byte* table = nullptr;
-  if (!rank_->card()) {
+  if (!comm_->card()) {
     table = host_tables_.emplace_back(Mapping::anonymous(bytes)).data();
     if (contents != nullptr) std::memcpy(table, contents, bytes);
   } else if (contents != nullptr) {
@@ -104,14 +104,14 @@ T* RankRegion::private_table(std::size_t count, hip::Stream stream, const T* con
 }
 
 void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
-  const std::optional<int> card = rank_->card();
+  const std::optional<int> card = comm_->card();
   // CPUs are coherent by themselves, so host ranks need neither copies nor versions.
   detail::RegionTables& tables = view_.tables = layout_.shape(card ? options.cache_bytes : 0);
-  tables.rank = rank_->rank();
-  tables.local_home = vram_homes_.contains(rank_->rank()) ? tables.rank : tables.ranks;
+  tables.rank = comm_->rank();
+  tables.local_home = vram_homes_.contains(comm_->rank()) ? tables.rank : tables.ranks;
   tables.dirty_words = card ? divide_up(layout_.page_table().size(), 64) : 0;
 
-  std::vector<detail::RegionHome> homes(rank_->size());
+  std::vector<detail::RegionHome> homes(comm_->size());
   for (const auto& [owner, window] : vram_homes_)
     homes[owner] = {window.address(), window.hdp_flush()};
   for (const auto& [owner, window] : host_homes_) homes[owner] = {window.address(), nullptr};
@@ -126,18 +126,18 @@ void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
       sizeof(detail::RegionCardState) + tables.locks * sizeof(std::uint64_t), stream));
 
   tables.control = watch_.control();
-  tables.timeout_ticks = to_ticks(rank_->timeout_seconds(), device::detail::kRankTicksPerSecond);
+  tables.timeout_ticks = to_ticks(comm_->timeout_seconds(), device::detail::kRankTicksPerSecond);
   if (card) staging_ = hip::allocate_pinned(kStagingBytes);
 }
 
 void RankRegion::run(RegionCall call, hip::Stream stream) {
-  if (const std::optional<int> card = rank_->card()) {
+  if (const std::optional<int> card = comm_->card()) {
     const hip::CardScope scope(*card);
     stream = hip::plain_stream(stream);
     if (call.buffer != nullptr) call.buffer = hip::device_address(call.buffer);
     const auto groups = static_cast<unsigned>(
         std::max<std::uint64_t>(1, divide_up(call.bytes, kBytesPerCopyGroup)));
-    launch_kernel(rank_->dispatcher().kernels().function("riser_region_call"), groups,
+    launch_kernel(comm_->dispatcher().kernels().function("riser_region_call"), groups,
                   ccnuma::kRegionCallThreads, &call, stream);
     hip::check(hip::runtime().hipStreamSynchronize(stream), "finish a call on a region");
   } else {
@@ -170,7 +170,7 @@ void RankRegion::barrier(hip::Stream stream) {
 }
 
 void RankRegion::check() const {
-  if (rank_->is_inherited()) throw Error(rank_->failure().value());
+  if (comm_->is_inherited()) throw Error(comm_->failure().value());
   watch_.check(view_.tables);
 }
 

@@ -15,7 +15,7 @@ namespace riser {
 class RankRegion {
  public:
   /// Collective.
-  RankRegion(std::shared_ptr<Rank> rank, const RegionOptions& options);
+  RankRegion(std::shared_ptr<Comm> comm, const RegionOptions& options);
   RankRegion(const RankRegion&) = delete;
   RankRegion& operator=(const RankRegion&) = delete;
   ~RankRegion() { scope_.reenter(); }
@@ -23,7 +23,7 @@ class RankRegion {
   [[nodiscard]] const RegionView& view() const { return view_; }
   [[nodiscard]] const ccnuma::RegionLayout& layout() const { return layout_; }
 
-  [[nodiscard]] bool is_inherited() const { return rank_->is_inherited(); }
+  [[nodiscard]] bool is_inherited() const { return comm_->is_inherited(); }
 
   void copy(ccnuma::RegionCall::Kind kind, std::size_t offset, std::byte* data, std::size_t bytes,
             hip::Stream stream);
@@ -37,7 +37,7 @@ class RankRegion {
   T* private_table(std::size_t count, hip::Stream stream, const T* contents = nullptr);
   void run(ccnuma::RegionCall call, hip::Stream stream);
 
-  std::shared_ptr<Rank> rank_;
+  std::shared_ptr<Comm> comm_;
   hip::MemberScope scope_;
   ccnuma::RegionLayout layout_;
   RegionWatch watch_;

@@ -23,20 +23,20 @@ const char* name_of_wait(RegionFault fault) {
 
 }  // namespace
 
-RegionWatch::RegionWatch(const Rank& rank)
-    : rank_(rank),
-      watchdog_(rank.bootstrap().watchdog()),
+RegionWatch::RegionWatch(const Comm& comm)
+    : comm_(rank),
+      watchdog_(comm.bootstrap().watchdog()),
       windows_(share_host_windows(
-          rank.bootstrap(), {0},
-          [&](int owner) { return owner == 0 ? rank.size() * sizeof(RegionControl) : 1; },
-          rank.card().has_value())),
-      stop_(watchdog_.stop_on_failure(control_of(rank.rank()).status)),
+          comm.bootstrap(), {0},
+          [&](int owner) { return owner == 0 ? comm.size() * sizeof(RegionControl) : 1; },
+          comm.card().has_value())),
+      stop_(watchdog_.stop_on_failure(control_of(comm.rank()).status)),
       ticks_(watchdog_.at_each_tick([this] { tick(); })) {}
 
-RegionWatch::~RegionWatch() { set_status(rank_.rank(), RegionFault::destroyed); }
+RegionWatch::~RegionWatch() { set_status(comm_.rank(), RegionFault::destroyed); }
 
 RegionControl* RegionWatch::control() const {
-  return reinterpret_cast<RegionControl*>(windows_.at(0).address()) + rank_.rank();
+  return reinterpret_cast<RegionControl*>(windows_.at(0).address()) + comm_.rank();
 }
 
 RegionControl& RegionWatch::control_of(int rank) const {
@@ -52,38 +52,38 @@ void RegionWatch::set_status(int rank, RegionFault fault) const {
 }
 
 void RegionWatch::tick() {
-  publish(control_of(rank_.rank()).clock, observe(watchdog_.journal().clock));
+  publish(control_of(comm_.rank()).clock, observe(watchdog_.journal().clock));
   // A process that has ended cannot say so itself.
-  for (int peer = 0; peer < rank_.size(); ++peer) {
+  for (int peer = 0; peer < comm_.size(); ++peer) {
     if (is_out(watchdog_.table().status(peer))) set_status(peer, RegionFault::aborted);
   }
   warn_of_waits();
 }
 
 void RegionWatch::warn_of_waits() {
-  RegionControl& own = control_of(rank_.rank());
+  RegionControl& own = control_of(comm_.rank());
   const RegionStatus for_peer{std::atomic_ref(own.peer_wait).exchange(0)};
   const RegionStatus on_own_card{std::atomic_ref(own.own_card_wait).exchange(0)};
   const RegionStatus wait = for_peer.word != 0 ? for_peer : on_own_card;
   if (wait.word == 0) return;
   const double waited = static_cast<double>(wait.number()) / device::detail::kRankTicksPerSecond;
-  const double first = first_warning_seconds(rank_.timeout_seconds());
+  const double first = first_warning_seconds(comm_.timeout_seconds());
   if (waited < first) warned_seconds_ = 0;
   if (waited < std::max(first, next_warning_seconds(warned_seconds_))) return;
   warned_seconds_ = waited;
   watchdog_.warn(formatted(
-      "rank {} is still waiting after {:.1f} s in a region, {}", rank_.rank(), waited,
+      "rank {} is still waiting after {:.1f} s in a region, {}", comm_.rank(), waited,
       for_peer.word != 0 ? formatted("for rank {} at a {}", wait.rank(), name_of_wait(wait.fault()))
                          : formatted("behind another workgroup on its card: {}", kOwnCardCauses)));
 }
 
 void RegionWatch::check(const detail::RegionTables& region) const {
-  const int self = rank_.rank();
+  const int self = comm_.rank();
   if (status_of(self).word == 0) return;
   if (status_of(self).fault() == RegionFault::aborted)
-    throw rank_.failure().value_or(Error(ErrorCode::invalid_usage, "the region was stopped"));
+    throw comm_.failure().value_or(Error(ErrorCode::invalid_usage, "the region was stopped"));
   int first = self;
-  for (int steps = 0; steps < rank_.size() && status_of(first).fault() == RegionFault::deserted;
+  for (int steps = 0; steps < comm_.size() && status_of(first).fault() == RegionFault::deserted;
        ++steps)
     first = static_cast<int>(status_of(first).rank());
   if (first == self) throw explain(self, region);
@@ -109,7 +109,7 @@ Error RegionWatch::explain(int rank, const detail::RegionTables& region) const {
     case RegionFault::lock:
       return {ErrorCode::remote,
               formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} at {} {} of a region",
-                        rank, rank_.timeout_seconds(), status.rank(), name_of_wait(status.fault()),
+                        rank, comm_.timeout_seconds(), status.rank(), name_of_wait(status.fault()),
                         status.number())};
     case RegionFault::own_card:
       return {ErrorCode::invalid_usage,

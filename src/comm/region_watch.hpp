@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "riser/region_view.hpp"
 #include "transports/host/host_window.hpp"
 #include "watch/watchdog.hpp"
@@ -14,7 +14,7 @@ namespace riser {
 class RegionWatch {
  public:
   /// Collective. The rank outlives it.
-  explicit RegionWatch(const Rank& rank);
+  explicit RegionWatch(const Comm& comm);
   RegionWatch(const RegionWatch&) = delete;
   RegionWatch& operator=(const RegionWatch&) = delete;
   /// For after the rank's last kernel on the region.
@@ -34,7 +34,7 @@ class RegionWatch {
   void warn_of_waits();
   [[nodiscard]] Error explain(int rank, const detail::RegionTables& region) const;
 
-  const Rank& rank_;
+  const Comm& comm_;
   Watchdog& watchdog_;
   std::map<int, HostWindow> windows_;  ///< Only rank 0 has one.
   double warned_seconds_ = 0;          ///< Of the wait that goes on.

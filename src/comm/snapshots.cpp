@@ -13,11 +13,11 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
     hip::Stream stream = nullptr;
     std::byte* memory = nullptr;
   };
-  std::map<Rank*, Layout> layouts;
+  std::map<Comm*, Layout> layouts;
   std::vector<std::size_t> offsets(calls.size());
   for (std::size_t i = 0; i < calls.size(); ++i) {
     if (!calls[i].needs_room()) continue;
-    Layout& layout = layouts[calls[i].rank.get()];
+    Layout& layout = layouts[calls[i].comm.get()];
     std::size_t& bytes = layout.bytes_by_stage[calls[i].stage];
     offsets[i] = bytes;
     bytes += round_up(calls[i].call.block_bytes(), kChunkAlignment);
@@ -26,19 +26,19 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
   }
   std::vector<std::shared_ptr<std::byte>> memory;
   for (auto& [rank, layout] : layouts) {
-    memory.push_back(rank->dispatcher().snapshot_memory().reserve(layout.most_bytes, rank->card(),
+    memory.push_back(comm->dispatcher().snapshot_memory().reserve(layout.most_bytes, comm->card(),
                                                                   layout.stream));
     layout.memory = memory.back().get();
   }
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     calls[i].stage = 2 * calls[i].stage + 1;
     if (calls[i].is_discarded)
-      calls[i].job.output = layouts[calls[i].rank.get()].memory + offsets[i];
+      calls[i].job.output = layouts[calls[i].comm.get()].memory + offsets[i];
     if (!calls[i].needs_snapshot) continue;
     GroupedCall copy = calls[i];
-    copy.call.root = copy.rank->rank();
-    copy.job = copy.rank->dispatcher().prepare(copy.call);
-    calls[i].job.input = copy.job.output = layouts[copy.rank.get()].memory + offsets[i];
+    copy.call.root = copy.comm->rank();
+    copy.job = copy.comm->dispatcher().prepare(copy.call);
+    calls[i].job.input = copy.job.output = layouts[copy.comm.get()].memory + offsets[i];
     --copy.stage;
     calls.push_back(std::move(copy));
   }

@@ -44,14 +44,14 @@ void post_child_failure(Watchdog& parent, const Error& error, std::uint64_t chil
   parent.announce_child();
 }
 
-Error of_parent_rank(const Rank& parent, ErrorCode code, const Error& error) {
+Error of_parent_rank(const Comm& parent, ErrorCode code, const Error& error) {
   return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
 }
 
 /// A split or a shrink. It is equal on the ranks that have asked for its purpose equally often.
 class Attempt {
  public:
-  Attempt(Rank& parent, const std::string& purpose)
+  Attempt(Comm& parent, const std::string& purpose)
       : family_(parent.bootstrap().id().child(purpose)),
         number_(parent.next_child_number(purpose)) {}
 
@@ -143,7 +143,7 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
 }
 
 /// `members` are the parent's ranks, in their new order.
-std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, JobId id,
+std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, JobId id,
                                  const std::vector<int>& members, Parent need,
                                  const Settings& settings, Origin origin) {
   Watchdog& watchdog = parent.bootstrap().watchdog();
@@ -161,7 +161,7 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, Job
   };
   const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   try {
-    return std::make_shared<Rank>(id, rank, static_cast<int>(members.size()), parent.card(),
+    return std::make_shared<Comm>(id, rank, static_cast<int>(members.size()), parent.card(),
                                   settings, origin);
   } catch (const std::exception&) {
     const Error error = current_error();
@@ -180,7 +180,7 @@ std::shared_ptr<Rank> make_child(const Rank& parent, const Attempt& attempt, Job
 
 }  // namespace
 
-std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
+std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin) {
   const Attempt attempt(parent, "split");
   const Refusals refusals(parent.bootstrap().watchdog());
@@ -208,13 +208,13 @@ std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
                     Parent::must_work, settings, std::move(origin));
 }
 
-void decline_child(const Rank& parent, const Error& error) {
+void decline_child(const Comm& parent, const Error& error) {
   post_child_failure(parent.bootstrap().watchdog(),
                      of_parent_rank(parent, ErrorCode::invalid_usage, error),
                      RankStatus::kDeclined);
 }
 
-std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
+std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
                              Origin origin) {
   std::vector<int> members;
   std::string purpose = "shrink to";

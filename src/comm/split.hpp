@@ -5,22 +5,22 @@
 #include <optional>
 #include <set>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 
 namespace riser {
 
 /// Collective. The ranks of one colour form a communicator, in the order of their keys and then of
 /// their old ranks. A rank without a colour gets null.
-std::shared_ptr<Rank> split(Rank& parent, std::optional<int> color, int key,
+std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin);
 
 /// Collective among the ranks that stay, which keep their order. It needs nothing of the excluded
 /// ones, and the parent may be broken.
-std::shared_ptr<Rank> shrink(Rank& parent, const std::set<int>& excluded, const Settings& settings,
+std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
                              Origin origin);
 
 /// Says why this rank's split or shrink was refused. Unless it makes another within two seconds,
 /// the ranks that wait for it fail with that cause.
-void decline_child(const Rank& parent, const Error& error);
+void decline_child(const Comm& parent, const Error& error);
 
 }  // namespace riser

@@ -31,8 +31,8 @@ class HostExecutors : public testing::Test {
   HostExecutor& executor(int rank) { return *ranks_[rank]->dispatcher().host_executor(); }
 
  private:
-  std::vector<std::shared_ptr<Rank>> ranks_ =
-      create_all_ranks(std::array<std::optional<int>, 2>{}, Settings{});
+  std::vector<std::shared_ptr<Comm>> ranks_ =
+      create_all_comms(std::array<std::optional<int>, 2>{}, Settings{});
   std::array<std::vector<int>, 2> buffers_;
 };
 
@@ -53,7 +53,7 @@ TEST_F(HostExecutors, LetAnIdleHookMakeTheProgressThatTheyWaitFor) {
 
 /// Each rank has a thread, the input is misaligned, and every call has other data.
 void check_broadcasts(std::size_t bytes, std::uint32_t calls) {
-  const auto ranks = create_all_ranks(std::array<std::optional<int>, 2>{}, Settings{});
+  const auto ranks = create_all_comms(std::array<std::optional<int>, 2>{}, Settings{});
   const auto run = [&](int rank) {
     Dispatcher& dispatcher = ranks[rank]->dispatcher();
     std::vector<std::uint32_t> numbers(bytes / 4 + 2);

@@ -34,8 +34,8 @@ class Lending : public testing::Test {
 
   HostExecutor& executor(int rank) { return *ranks[rank]->dispatcher().host_executor(); }
 
-  std::vector<std::shared_ptr<Rank>> ranks =
-      create_all_ranks(std::array<std::optional<int>, 2>{}, Settings{});
+  std::vector<std::shared_ptr<Comm>> ranks =
+      create_all_comms(std::array<std::optional<int>, 2>{}, Settings{});
   void* spacer = heap::allocate(3 << 20);
   std::span<int> input{static_cast<int*>(heap::allocate(kCount * sizeof(int))), kCount};
   std::vector<std::vector<int>> outputs{2, std::vector<int>(kCount)};

@@ -10,12 +10,12 @@ namespace riser {
 namespace {
 
 /// A buffer that this rank ignores is not looked at. The other gives the count and the type.
-void run(const std::shared_ptr<Rank>& rank, Collective collective, Input input, Output output,
+void run(const std::shared_ptr<Comm>& comm, Collective collective, Input input, Output output,
          ReduceOp op, int root, Stream stream) {
   const DefaultFloatMode mode;
   const Shape shape = shape_of(collective);
-  const std::size_t input_blocks = shape.input_blocks(rank->size(), rank->rank() == root);
-  const std::size_t output_blocks = shape.output_blocks(rank->size(), rank->rank() == root);
+  const std::size_t input_blocks = shape.input_blocks(comm->size(), comm->rank() == root);
+  const std::size_t output_blocks = shape.output_blocks(comm->size(), comm->rank() == root);
   if (input_blocks != 0 && input.count % input_blocks != 0) {
     fail(ErrorCode::invalid_argument, "input has {} elements, which {} ranks cannot share equally",
          input.count, input_blocks);
@@ -45,7 +45,7 @@ UniqueId UniqueId::create() {
 
 Communicator::Communicator(const UniqueId& id, int rank, int size, Device device) {
   const DefaultFloatMode mode;
-  rank_ = std::make_shared<Rank>(JobId::decode(id.bytes), rank, size, device.card_index(),
+  comm_ = std::make_shared<Comm>(JobId::decode(id.bytes), rank, size, device.card_index(),
                                  Settings::from_environment());
 }
 
@@ -54,15 +54,15 @@ std::vector<Communicator> Communicator::create_all(std::span<const Device> devic
   std::vector<std::optional<int>> cards;
   for (const Device& device : devices) cards.push_back(device.card_index());
   std::vector<Communicator> communicators;
-  for (auto& rank : create_all_ranks(cards, Settings::from_environment())) {
+  for (auto& rank : create_all_comms(cards, Settings::from_environment())) {
     communicators.push_back(Communicator(std::move(rank)));
   }
   return communicators;
 }
 
-const std::shared_ptr<Rank>& Communicator::self() const {
-  if (!rank_) fail(ErrorCode::invalid_argument, "the communicator has been moved from");
-  return rank_;
+const std::shared_ptr<Comm>& Communicator::self() const {
+  if (!comm_) fail(ErrorCode::invalid_argument, "the communicator has been moved from");
+  return comm_;
 }
 
 int Communicator::rank() const { return self()->rank(); }

@@ -64,7 +64,7 @@ class Joining {
     const auto join = [=, this, rank = peers.rank(), size = peers.size()] {
       try {
         outcome_.set_value(
-            std::make_shared<Rank>(JobId::decode(id), rank, size, card, settings, origin));
+            std::make_shared<Comm>(JobId::decode(id), rank, size, card, settings, origin));
         state_ = kJoined;
       } catch (const std::exception&) {
         give_up();
@@ -84,7 +84,7 @@ class Joining {
   }
 
   /// Collective. If any rank fails, it throws its error, and the others get null.
-  std::shared_ptr<Rank> finish(Peers& peers) {
+  std::shared_ptr<Comm> finish(Peers& peers) {
     const Deadline deadline(kStartSeconds);
     int own = kPending;
     int least = kPending;
@@ -112,8 +112,8 @@ class Joining {
   }
 
   std::stop_source cancellation_;
-  std::promise<std::shared_ptr<Rank>> outcome_;
-  std::future<std::shared_ptr<Rank>> joined_ = outcome_.get_future();
+  std::promise<std::shared_ptr<Comm>> outcome_;
+  std::future<std::shared_ptr<Comm>> joined_ = outcome_.get_future();
   std::atomic<int> state_{kPending};
   bool all_joined_ = false;
   std::thread thread_;
@@ -127,7 +127,7 @@ bool share_one_node(Peers& peers) {
 }
 
 /// Collective. Null on all ranks if any cannot start.
-std::shared_ptr<Rank> start_rank(std::optional<int> card, Peers& peers) {
+std::shared_ptr<Comm> start_comm(std::optional<int> card, Peers& peers) {
   const std::string consequence =
       formatted("an MPI communicator of {} ranks {}", peers.size(),
                 card ? "stages its card buffers through host memory" : "is left to MPI");
@@ -143,14 +143,14 @@ std::shared_ptr<Rank> start_rank(std::optional<int> card, Peers& peers) {
   if (!all_succeed(peers, consequence, prepare)) return nullptr;
   peers.broadcast(id);
 
-  std::shared_ptr<Rank> rank;
+  std::shared_ptr<Comm> rank;
   all_succeed(peers, consequence, [&] { rank = Joining(id, card, settings, peers).finish(peers); });
   return rank;
 }
 
 /// The output's size if it overlaps the input otherwise than Riser's in-place calls do, as MPI's
 /// in-place reduce-scatter does, and else 0. The output then goes by way of scratch memory.
-std::size_t detour_bytes(const Call& call, const Rank& rank) {
+std::size_t detour_bytes(const Call& call, const Comm& rank) {
   const Shape shape = shape_of(call.collective);
   const bool is_root = rank.rank() == call.root;
   const auto block = static_cast<std::intptr_t>(call.block_bytes());
@@ -172,11 +172,11 @@ std::unique_ptr<CommPair> CommPair::start(Peers& peers) {
     return nullptr;
   }
   const bool all_have_cards = peers.least(has_cards() ? 1 : 0) == 1;
-  std::shared_ptr<Rank> host = start_rank(std::nullopt, peers);
+  std::shared_ptr<Comm> host = start_comm(std::nullopt, peers);
   return host ? std::make_unique<CommPair>(std::move(host), all_have_cards) : nullptr;
 }
 
-CommPair::CommPair(std::shared_ptr<Rank> host, bool tries_cards)
+CommPair::CommPair(std::shared_ptr<Comm> host, bool tries_cards)
     : host_(std::move(host)), tries_cards_(tries_cards) {
   ++comm_pair_count;
 }
@@ -220,7 +220,7 @@ bool CommPair::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
 
   const DefaultFloatMode mode;
   if (!card_) {
-    card_ = start_rank(card, peers);
+    card_ = start_comm(card, peers);
     // A peer may need this rank's progress to leave the start's last call of MPI.
     run_on_host(vote, peers);
   }

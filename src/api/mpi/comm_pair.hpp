@@ -8,7 +8,7 @@
 #include "hip/resources.hpp"
 
 namespace riser {
-class Rank;
+class Comm;
 }
 
 namespace riser::mpi {
@@ -20,7 +20,7 @@ class CommPair {
   /// Collective. Null on all ranks if any cannot start.
   static std::unique_ptr<CommPair> start(Peers& peers);
 
-  CommPair(std::shared_ptr<Rank> host, bool tries_cards);
+  CommPair(std::shared_ptr<Comm> host, bool tries_cards);
   CommPair(const CommPair&) = delete;
   CommPair& operator=(const CommPair&) = delete;
   ~CommPair();
@@ -46,8 +46,8 @@ class CommPair {
  private:
   void launch(Call call, int card);
 
-  std::shared_ptr<Rank> host_;
-  std::shared_ptr<Rank> card_;
+  std::shared_ptr<Comm> host_;
+  std::shared_ptr<Comm> card_;
   bool tries_cards_;
   hip::DeviceMemory card_scratch_;
   std::size_t card_scratch_bytes_ = 0;

@@ -37,7 +37,7 @@ class Task {
   void run() {
     try {
       if (subject_turn_) subject_turn_->await();
-      std::shared_ptr<Rank> rank = async_job_.work();
+      std::shared_ptr<Comm> rank = async_job_.work();
       if (async_job_.child) async_job_.child->start_as(std::move(rank));
     } catch (const std::exception&) {
       give_up(current_error());

@@ -16,7 +16,7 @@ struct AsyncJob {
   std::shared_ptr<Handle> subject;
   std::shared_ptr<Handle> child;
   /// Returns the child's rank.
-  std::function<std::shared_ptr<Rank>()> work;
+  std::function<std::shared_ptr<Comm>()> work;
   /// Tells the other ranks if the work never begins.
   std::function<void(const Error&)> on_cancel = [](const Error&) {};
 };

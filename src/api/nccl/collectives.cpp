@@ -28,7 +28,7 @@ ncclResult_t move(const char* function, const Request& request, ncclComm_t comm,
                   hipStream_t stream) {
   return guarded(function, [&] {
     const CommGuard guard(comm);
-    submit(guard.rank(), request.call(), stream);
+    submit(guard.comm(), request.call(), stream);
   });
 }
 
@@ -38,7 +38,7 @@ ncclResult_t reduce(const char* function, const Request& request, const ncclRedO
     const CommGuard guard(comm);
     Call call = request.call();
     set_operator(call, op, comm);
-    submit(guard.rank(), call, stream);
+    submit(guard.comm(), call, stream);
   });
 }
 
@@ -67,7 +67,7 @@ ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const B
     required(sent.offsets, "sdispls");
     required(received.counts, "recvcounts");
     required(received.offsets, "rdispls");
-    const std::shared_ptr<Rank> rank = rank_of(comm);
+    const std::shared_ptr<Comm> rank = comm_of(comm);
     const DataType type = type_of(datatype);
     std::vector<Call> sends;
     std::vector<Call> receives;
@@ -116,7 +116,7 @@ ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t 
                                    ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                                    hipStream_t stream, const void* bias) {
   return guarded(__func__, [&] {
-    const std::shared_ptr<Rank> rank = rank_of(comm);
+    const std::shared_ptr<Comm> rank = comm_of(comm);
     Call call{Collective::all_reduce, sendbuff, recvbuff, count, type_of(datatype)};
     set_operator(call, op, comm);
     if (count != 0 && bias == nullptr) fail(ErrorCode::invalid_argument, "bias is null");

@@ -40,7 +40,7 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
     const Settings settings = child->config().settings();
     const std::optional<int> card = default_card(settings);
     const auto start = [=, origin = child->origin()] {
-      return std::make_shared<Rank>(id, rank, nranks, card, settings, origin);
+      return std::make_shared<Comm>(id, rank, nranks, card, settings, origin);
     };
     const bool blocking = child->config().blocking || !may_return_early;
     const auto on_cancel = [id, rank, caller = calling_thread()](const Error& error) {
@@ -57,7 +57,7 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
 template <class Make>
 AsyncJob child_async_job(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
                          const Make& make) {
-  const std::shared_ptr<Rank> rank = parent->rank();
+  const std::shared_ptr<Comm> rank = parent->rank();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
   return {parent->config().blocking, parent, child,
@@ -72,7 +72,7 @@ template <class Body>
 ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_async_job) {
   if (newcomm != nullptr) *newcomm = nullptr;
   const std::shared_ptr<Handle> parent = find_handle(comm);
-  const std::shared_ptr<Rank> rank = parent->rank();
+  const std::shared_ptr<Comm> rank = parent->rank();
   AsyncJob async_job{};
   try {
     required(newcomm, "newcomm");
@@ -85,7 +85,7 @@ ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_async
                          : submit_async_job(std::move(async_job));
 }
 
-std::set<int> read_exclusions(const int* list, int count, const Rank& parent) {
+std::set<int> read_exclusions(const int* list, int count, const Comm& parent) {
   required(list, "excludeRanksList");
   if (count < 1)
     fail(ErrorCode::invalid_argument, "excludeRanksCount is {}, but it must be 1 or more", count);
@@ -147,7 +147,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
       for (int rank = 0; rank < ndev; ++rank)
         cards[rank] = devlist != nullptr ? devlist[rank] : rank;
     }
-    auto ranks = create_all_ranks(cards, settings);
+    auto ranks = create_all_comms(cards, settings);
     int added = 0;
     try {
       for (; added < ndev; ++added) {
@@ -173,7 +173,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
     AsyncJob async_job =
         child_async_job(parent, wish ? config : nullptr,
-                        [=](Rank& rank, const Settings& settings, const Origin& origin) {
+                        [=](Comm& rank, const Settings& settings, const Origin& origin) {
                           return split(rank, wish, key, settings, origin);
                         });
     if (!wish) async_job.child = nullptr;
@@ -193,7 +193,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
     const std::set<int> excluded =
         read_exclusions(excludeRanksList, excludeRanksCount, *parent->rank());
     AsyncJob async_job = child_async_job(
-        parent, config, [=](Rank& rank, const Settings& settings, const Origin& origin) {
+        parent, config, [=](Comm& rank, const Settings& settings, const Origin& origin) {
           return shrink(rank, excluded, settings, origin);
         });
     if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abandon();
@@ -206,7 +206,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return guarded_with_progress(__func__, [&] {
     if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
     const std::shared_ptr<Handle> handle = find_handle(comm);
-    static_cast<void>(handle->rank());  // Only a rank that has started can be finalised.
+    static_cast<void>(handle->comm());  // Only a rank that has started can be finalised.
     return submit_async_job({handle->config().blocking, handle, nullptr, [=] {
                                handle->finalise();
                                return nullptr;
@@ -238,16 +238,16 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
-  return guarded(__func__, [&] { required(count, "count") = rank_of(comm)->size(); });
+  return guarded(__func__, [&] { required(count, "count") = comm_of(comm)->size(); });
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  return guarded(__func__, [&] { required(rank, "rank") = rank_of(comm)->rank(); });
+  return guarded(__func__, [&] { required(rank, "rank") = comm_of(comm)->comm(); });
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return guarded(__func__,
-                 [&] { required(device, "device") = rank_of(comm)->card().value_or(-1); });
+                 [&] { required(device, "device") = comm_of(comm)->card().value_or(-1); });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {

@@ -29,8 +29,8 @@ void Handle::Turn::await() const {
   handle_->changed_.wait(lock, [&] { return handle_->turns_.front() == this; });
 }
 
-void Handle::start_as(std::shared_ptr<Rank> rank) {
-  rank_ = std::move(rank);
+void Handle::start_as(std::shared_ptr<Comm> rank) {
+  comm_ = std::move(rank);
   started_ = true;
   // An abort that has just missed the rank leaves it to this thread.
   if (aborted_.stop_requested()) abort();
@@ -69,7 +69,7 @@ std::optional<Error> Handle::failure() {
     return Error(ErrorCode::invalid_usage,
                  "the communicator never started, since nothing in its group ran");
   }
-  return finalising_ || forgiven_ ? std::nullopt : rank_->failure();
+  return finalising_ || forgiven_ ? std::nullopt : comm_->failure();
 }
 
 void Handle::finalise() {
@@ -78,7 +78,7 @@ void Handle::finalise() {
     if (std::exchange(finalising_, true))
       fail(ErrorCode::invalid_argument, "comm has already been finalised");
   }
-  const std::optional<Error> error = rank_->close();
+  const std::optional<Error> error = comm_->close();
   if (!error) return;
   const std::scoped_lock lock(mutex_);
   error_.emplace(error->code(), error->what());
@@ -90,11 +90,11 @@ void Handle::close() {
     std::unique_lock lock(mutex_);
     await_turns(lock, [] { return false; });
   }
-  if (started_) rank_->close();
+  if (started_) comm_->close();
 }
 
 void Handle::abandon() {
-  rank_->abort();
+  comm_->abort();
   const std::scoped_lock lock(mutex_);
   forgiven_ = !config_.blocking;
 }
@@ -107,8 +107,8 @@ void Handle::await_async_jobs() {
 void Handle::abort() {
   aborted_.request_stop();
   if (!started_) return;
-  rank_->abort();
-  rank_->close();
+  comm_->abort();
+  comm_->close();
 }
 
 }  // namespace riser::nccl

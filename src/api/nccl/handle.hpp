@@ -8,7 +8,7 @@
 #include <stop_token>
 
 #include "api/nccl/config.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 
 namespace riser::nccl {
 
@@ -41,13 +41,13 @@ class Handle {
   [[nodiscard]] Origin origin() const { return {config_.name, aborted_.get_token()}; }
 
   /// The outcome of the start, which one of these gives once.
-  void start_as(std::shared_ptr<Rank> rank);
+  void start_as(std::shared_ptr<Comm> rank);
   void fail_to_start(const Error& error);
 
   /// Waits for the start, and throws its error.
-  [[nodiscard]] const std::shared_ptr<Rank>& rank() {
+  [[nodiscard]] const std::shared_ptr<Comm>& comm() {
     if (!started_.load(std::memory_order_acquire)) await_start();
-    return rank_;
+    return comm_;
   }
 
   [[nodiscard]] bool in_progress();
@@ -73,7 +73,7 @@ class Handle {
   const Config config_;
   std::stop_source aborted_;
   std::atomic<bool> started_{false};
-  std::shared_ptr<Rank> rank_;  ///< Written once, before started_.
+  std::shared_ptr<Comm> comm_;  ///< Written once, before started_.
 
   std::mutex mutex_;  ///< Guards what follows.
   std::condition_variable changed_;

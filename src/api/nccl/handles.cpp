@@ -105,9 +105,9 @@ void CommGuard::leave() const {
   if (slot_->number.load(std::memory_order_relaxed) == 0) slot_->empty_if_unused();
 }
 
-const std::shared_ptr<Rank>& CommGuard::rank() const { return slot_->handle->rank(); }
+const std::shared_ptr<Comm>& CommGuard::comm() const { return slot_->handle->comm(); }
 
-std::shared_ptr<Rank> rank_of(ncclComm_t comm) { return find_handle(comm)->rank(); }
+std::shared_ptr<Comm> comm_of(ncclComm_t comm) { return find_handle(comm)->comm(); }
 
 bool is_inherited(ncclComm_t comm) {
   return (reinterpret_cast<std::uintptr_t>(comm) >> kGenerationShift) - kMark < fork_generation();

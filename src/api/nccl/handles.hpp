@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/asymmetric_fence.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::nccl {
@@ -19,9 +19,9 @@ std::shared_ptr<Handle> find_handle(ncclComm_t comm);
 void remove_handle(ncclComm_t comm);
 
 /// Waits for a communicator that is still starting.
-std::shared_ptr<Rank> rank_of(ncclComm_t comm);
+std::shared_ptr<Comm> comm_of(ncclComm_t comm);
 
-/// rank_of() for the one thread that is moving data on the communicator. It takes no lock and
+/// comm_of() for the one thread that is moving data on the communicator. It takes no lock and
 /// counts no reference, since either would wait for the last call's stores to reach the peer's
 /// core.
 class CommGuard {
@@ -31,7 +31,7 @@ class CommGuard {
   CommGuard& operator=(const CommGuard&) = delete;
   ~CommGuard() { leave(); }
 
-  [[nodiscard]] const std::shared_ptr<Rank>& rank() const;
+  [[nodiscard]] const std::shared_ptr<Comm>& comm() const;
 
  private:
   void leave() const;

@@ -33,7 +33,7 @@ const char* name_at(int number, const char* name) {
 
 ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::string>& map) {
   return guarded(__func__, [&] {
-    const auto rank = rank_of(comm);
+    const auto rank = comm_of(comm);
     const auto failure = rank->failure();
     map["library"] = "riser";
     map["rank"] = std::to_string(rank->rank());
@@ -45,7 +45,7 @@ ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::
 
 ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* props) {
   return guarded(__func__, [&] {
-    const auto rank = rank_of(comm);
+    const auto rank = comm_of(comm);
     // Only as much as the caller's version of the structure has may be touched.
     if (props == nullptr) fail(ErrorCode::invalid_argument, "props is null");
     if (props->magic != NCCL_API_MAGIC || props->size < offsetof(ncclCommProperties_t, ginType)) {
@@ -74,7 +74,7 @@ ncclResult_t rcclGetAlgoInfo(ncclComm_t comm, int coll, uint64_t count, int data
         kCollectives[index_below(kCollectives.size(), coll, "coll")], nullptr, nullptr,
         std::max<std::uint64_t>(count, 1),
         static_cast<DataType>(index_below(kValueCount<DataType>, datatype, "datatype"))};
-    const Dispatcher::Route route = rank_of(comm)->dispatcher().route_of(call);
+    const Dispatcher::Route route = comm_of(comm)->dispatcher().route_of(call);
     required(algo, "algo") = static_cast<int>(route.algorithm);
     required(protocol, "protocol") = static_cast<int>(route.protocol);
     required(maxChannels, "maxChannels") = route.channels;

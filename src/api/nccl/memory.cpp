@@ -26,7 +26,7 @@ struct Registry {
 
 struct Registries {
   std::mutex mutex;
-  std::map<std::weak_ptr<Rank>, Registry, std::owner_less<>> by_rank;
+  std::map<std::weak_ptr<Comm>, Registry, std::owner_less<>> by_rank;
   std::uintptr_t next_handle = 0x5216'0000'0000'0000;
 };
 
@@ -38,7 +38,7 @@ Registries& registries() {
 
 template <class Use>
 auto with_registry(ncclComm_t comm, Use use) {
-  const std::shared_ptr<Rank> rank = rank_of(comm);
+  const std::shared_ptr<Comm> rank = comm_of(comm);
   const std::scoped_lock lock(registries().mutex);
   auto& by_rank = registries().by_rank;
   if (!by_rank.contains(rank)) {
@@ -75,7 +75,7 @@ void strike(ncclComm_t comm, Registrations Registry::* kind, const void* handle,
 }
 
 std::uint64_t statistic(ncclComm_t comm, int stat) {
-  const std::uint64_t vram_bytes = rank_of(comm)->dispatcher().vram_bytes();
+  const std::uint64_t vram_bytes = comm_of(comm)->dispatcher().vram_bytes();
   switch (stat) {
     case ncclStatGpuMemSuspend:
       return 0;

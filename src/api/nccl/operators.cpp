@@ -24,7 +24,7 @@ class Operators {
  public:
   struct Operator {
     ncclComm_t comm;
-    std::weak_ptr<Rank> rank;
+    std::weak_ptr<Comm> rank;
     DataType type;
     Factor factor;
   };
@@ -106,7 +106,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
                                       ncclScalarResidence_t residence, ncclComm_t comm) {
   return guarded(__func__, [&] {
     ncclRedOp_t& result = required(op, "op");
-    const std::shared_ptr<Rank> rank = rank_of(comm);
+    const std::shared_ptr<Comm> rank = comm_of(comm);
     const DataType type = type_of(datatype);
     const int place = number_of(residence);
     if (place != ncclScalarDevice && place != ncclScalarHostImmediate) {

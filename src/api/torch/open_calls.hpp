@@ -4,7 +4,7 @@
 #include <list>
 #include <map>
 
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "watch/watchdog.hpp"
 
 namespace riser::pytorch {
@@ -13,19 +13,19 @@ namespace riser::pytorch {
 /// rank's calls, so it knows their numbers in the journal.
 class OpenCalls {
  public:
-  explicit OpenCalls(Rank& rank) : rank_(rank), started_(OpSequence::count(rank.size())) {}
+  explicit OpenCalls(Comm& comm) : comm_(rank), started_(OpSequence::count(comm.size())) {}
 
-  [[nodiscard]] Rank& rank() const { return rank_; }
-  [[nodiscard]] const StatusTable& table() const { return rank_.bootstrap().watchdog().table(); }
+  [[nodiscard]] Comm& comm() const { return comm_; }
+  [[nodiscard]] const StatusTable& table() const { return comm_.bootstrap().watchdog().table(); }
 
   void require_working() const {
-    if (const auto error = rank_.failure()) throw Error(*error);
+    if (const auto error = comm_.failure()) throw Error(*error);
   }
 
   /// A later poll() calls `then`.
   void start(const Call& call, std::function<void()> then) {
     require_working();
-    rank_.dispatcher().host_executor()->enqueue(rank_.dispatcher().prepare(call));
+    comm_.dispatcher().host_executor()->enqueue(comm_.dispatcher().prepare(call));
     const std::uint32_t index = call.sequence().index;
     open_[index].push_back({++started_[index], std::move(then)});
   }
@@ -34,7 +34,7 @@ class OpenCalls {
   [[nodiscard]] bool has_message_from(int peer) const {
     const OpSequence sequence = OpSequence::receive_from(peer);
     return is_started(table(),
-                      {peer, sequence.counterpart(rank_.rank()), started_[sequence.index] + 1});
+                      {peer, sequence.counterpart(comm_.rank()), started_[sequence.index] + 1});
   }
 
   /// Says whether any call has finished.
@@ -42,7 +42,7 @@ class OpenCalls {
     bool any = false;
     for (auto& [index, calls] : open_) {
       while (!calls.empty() &&
-             is_finished(table(), {rank_.rank(), OpSequence{index}, calls.front().number})) {
+             is_finished(table(), {comm_.rank(), OpSequence{index}, calls.front().number})) {
         const std::function<void()> then = std::move(calls.front().then);
         calls.pop_front();
         then();
@@ -61,7 +61,7 @@ class OpenCalls {
     std::function<void()> then;
   };
 
-  Rank& rank_;
+  Comm& comm_;
   std::vector<std::uint64_t> started_;
   std::map<std::uint32_t, std::list<Open>> open_;
 };

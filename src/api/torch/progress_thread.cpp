@@ -32,7 +32,7 @@ struct ProgressThreads {
 
 thread_local bool driving_here = false;
 
-std::unique_ptr<Rank> join_on_host(const ProgressThread::Membership& membership,
+std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
                                    const std::stop_token& aborted) {
   constexpr std::size_t kBytes = JobId::kEncodedBytes;
   if (membership.id.size() != kBytes)
@@ -51,7 +51,7 @@ std::unique_ptr<Rank> join_on_host(const ProgressThread::Membership& membership,
     throw;
   }
   settings.timeout_seconds = membership.timeout_seconds;
-  return std::make_unique<Rank>(id, membership.rank, membership.size, std::nullopt, settings,
+  return std::make_unique<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
                                 origin);
 }
 
@@ -106,8 +106,8 @@ void ProgressThread::require_members(std::span<const int> members, double waited
   if (!world) return;
   const DefaultFloatMode mode;
   const Lock world_lock(world->mutex_);
-  if (const Rank* rank = world->rank_.get()) {
-    require_coming(rank->bootstrap().watchdog().table(), rank->rank(), members, waited_seconds);
+  if (const Comm* comm = world->comm_.get()) {
+    require_coming(comm->bootstrap().watchdog().table(), comm->rank(), members, waited_seconds);
   }
 }
 
@@ -138,8 +138,8 @@ bool ProgressThread::is_driving_here() { return driving_here; }
 
 ProgressThread::ProgressThread(const Membership& membership, const std::stop_token& aborted)
     : generation_(fork_generation()),
-      rank_(join_on_host(membership, aborted)),
-      runner_(std::make_unique<Runner>(*rank_)),
+      comm_(join_on_host(membership, aborted)),
+      runner_(std::make_unique<Runner>(*comm_)),
       thread_(start_thread("riser-torch", [this] { serve(); })) {}
 
 ProgressThread::~ProgressThread() { close(); }
@@ -150,7 +150,7 @@ void ProgressThread::submit(Operation operation, bool will_help) {
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
   open_work_.add(operation);
   inbox_.push_back(std::move(operation));
-  if (driving_) return rank_->dispatcher().host_executor()->doorbell().ring();
+  if (driving_) return comm_->dispatcher().host_executor()->doorbell().ring();
   lock.unlock();
   if (!will_help) turn_is_free_.notify_all();
 }
@@ -166,7 +166,7 @@ void ProgressThread::abort() {
   if (is_inherited()) return;
   const DefaultFloatMode mode;
   const Lock lock(mutex_);
-  if (rank_) rank_->abort();
+  if (comm_) comm_->abort();
 }
 
 void ProgressThread::close() {
@@ -183,11 +183,11 @@ void ProgressThread::close() {
     turn_is_free_.wait(lock, [&] { return !driving_; });
     runner_->begin_closing();
     take_turn(lock, [&] { return !runner_->owes_peers(); });
-    const std::unique_ptr<Rank> rank = std::move(rank_);
+    const std::unique_ptr<Comm> comm = std::move(comm_);
     const std::unique_ptr<Runner> runner = std::move(runner_);
     unfinished_ = false;
     lock.unlock();
-    runner->fail_all(rank->close().value_or(
+    runner->fail_all(comm->close().value_or(
         Error(ErrorCode::invalid_usage, "the process group was destroyed before a message came")));
   });
 }
@@ -207,14 +207,14 @@ bool ProgressThread::is_busy() {
 
 bool ProgressThread::holds_up_a_peer() {
   const Lock lock(mutex_);
-  if (!rank_) return false;
-  const StatusTable& table = rank_->bootstrap().watchdog().table();
+  if (!comm_) return false;
+  const StatusTable& table = comm_->bootstrap().watchdog().table();
   for (int peer = 0; peer < table.size(); ++peer) {
     if (is_out(table.status(peer))) continue;
     for (const OpId& open : open_ops(table, peer)) {
       // The status table shows only the first of the collectives that this rank has made.
       if (open.sequence == OpSequence::collectives() && has_collectives_) continue;
-      if (std::ranges::count(awaited(table, open), rank_->rank(), &OpId::rank) != 0) return true;
+      if (std::ranges::count(awaited(table, open), comm_->rank(), &OpId::rank) != 0) return true;
     }
   }
   return false;
@@ -236,8 +236,8 @@ void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
   } catch (const TurnIsOver&) {  // NOLINT(bugprone-empty-catch): the next turn goes on from here.
   } catch (const std::exception&) {
     const Error error = current_error();
-    rank_->bootstrap().watchdog().fail(error);
-    runner_->fail_all(rank_->failure().value_or(error));
+    comm_->bootstrap().watchdog().fail(error);
+    runner_->fail_all(comm_->failure().value_or(error));
   }
   lock.lock();
   driving_ = driving_here = false;
@@ -247,7 +247,7 @@ void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
 }
 
 void ProgressThread::drive_until(const Enough& enough) {
-  HostExecutor* executor = rank_->dispatcher().host_executor();
+  HostExecutor* executor = comm_->dispatcher().host_executor();
   const auto goes_on = [&] {
     admit();
     if (is_exiting_) runner_->begin_closing();

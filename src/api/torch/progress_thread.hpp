@@ -11,7 +11,7 @@
 #include "api/torch/operation.hpp"
 
 namespace riser {
-class Rank;
+class Comm;
 }
 
 namespace riser::pytorch {
@@ -78,7 +78,7 @@ class ProgressThread {
   void admit();
 
   std::uint32_t generation_;
-  std::unique_ptr<Rank> rank_;
+  std::unique_ptr<Comm> comm_;
   std::unique_ptr<Runner> runner_;  ///< Belongs to the thread whose turn it is.
   std::once_flag closing_;
   std::atomic<bool> closed_ = false;

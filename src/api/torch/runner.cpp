@@ -7,9 +7,9 @@
 
 namespace riser::pytorch {
 
-Runner::Runner(Rank& rank) : open_calls_(rank), matcher_(open_calls_) {
+Runner::Runner(Comm& comm) : open_calls_(rank), matcher_(open_calls_) {
   // Its clock starts again whenever any call moves.
-  rank.dispatcher().host_executor()->never_time_out();
+  comm.dispatcher().host_executor()->never_time_out();
 }
 
 void Runner::add(Operation operation) {
@@ -82,7 +82,7 @@ void Runner::copy_sends_from(std::span<const Tensor> tensors) {
       std::copy_n(message.data, message.bytes, copy.get());
     }
     send.copy = copy;
-    open_calls_.rank().dispatcher().host_executor()->move_sends(
+    open_calls_.comm().dispatcher().host_executor()->move_sends(
         message.peer, {message.data, message.bytes}, copy.get());
   }
 }
@@ -109,7 +109,7 @@ void Runner::start_step(Running& running, const Operation::Step& step) {
 
 void Runner::time_out(const Running& running) const {
   const StatusTable& table = open_calls_.table();
-  const int rank = open_calls_.rank().rank();
+  const int rank = open_calls_.comm().rank();
   const std::string waited = formatted("rank {} waited {} s", rank, running.deadline->seconds());
   std::vector<OpId> open = open_ops(table, rank);
   if (!running.operation.is_collective) {

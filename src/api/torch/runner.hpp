@@ -12,7 +12,7 @@ namespace riser::pytorch {
 /// drive the executor. One thread uses it at a time.
 class Runner {
  public:
-  explicit Runner(Rank& rank);
+  explicit Runner(Comm& comm);
 
   void add(Operation operation);
   /// Starts and ends all that it can. If it throws, the rank cannot go on.

@@ -54,7 +54,7 @@ void TagMatcher::start(const Message& message, Then then) {
 
 void TagMatcher::send(const Message& message, Then then) {
   const auto envelope = std::make_shared<Envelope>(Envelope::of(message));
-  if (message.peer == open_calls_.rank().rank()) {
+  if (message.peer == open_calls_.comm().rank()) {
     UnexpectedMessage unexpected = make_unexpected(message.peer, *envelope);
     std::copy_n(message.data, message.bytes, unexpected.data.get());
     arrive(std::move(unexpected));
@@ -70,7 +70,7 @@ void TagMatcher::poll() {
   for (const Receive& receive : waiting_) {
     const int peer = receive.message.peer;
     from_any = from_any || peer == kAnyRank;
-    if (peer != kAnyRank && peer != open_calls_.rank().rank()) listen(peer);
+    if (peer != kAnyRank && peer != open_calls_.comm().rank()) listen(peer);
   }
   if (from_any) listen_to_senders();
 }
@@ -88,10 +88,10 @@ void TagMatcher::listen(int peer) {
 }
 
 void TagMatcher::listen_to_senders() {
-  const Rank& rank = open_calls_.rank();
-  bool may_come = rank.size() == 1;
-  for (int peer = 0; peer < rank.size(); ++peer) {
-    if (peer == rank.rank()) continue;
+  const Comm& comm = open_calls_.comm();
+  bool may_come = comm.size() == 1;
+  for (int peer = 0; peer < comm.size(); ++peer) {
+    if (peer == comm.rank()) continue;
     // In this order, since a rank sends before it leaves.
     may_come = may_come || !is_out(open_calls_.table().status(peer));
     if (!inlets_[peer].busy && open_calls_.has_message_from(peer)) listen(peer);
@@ -99,11 +99,11 @@ void TagMatcher::listen_to_senders() {
   }
   if (may_come) return;
   // The watchdog knows a better cause, if there is one.
-  if (const auto error = rank.bootstrap().watchdog().examine()) throw Error(*error);
+  if (const auto error = comm.bootstrap().watchdog().examine()) throw Error(*error);
   throw Error(
       ErrorCode::remote,
-      formatted("rank {} waits in recv from any rank, but all the others are gone: {}", rank.rank(),
-                reason_for_absence(open_calls_.table(), rank.rank() == 0 ? 1 : 0)->what()));
+      formatted("rank {} waits in recv from any rank, but all the others are gone: {}", comm.rank(),
+                reason_for_absence(open_calls_.table(), comm.rank() == 0 ? 1 : 0)->what()));
 }
 
 void TagMatcher::open_envelope(int peer) {

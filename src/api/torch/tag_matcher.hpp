@@ -18,7 +18,7 @@ class TagMatcher {
   using Then = std::function<void(const Outcome&)>;
 
   explicit TagMatcher(OpenCalls& open_calls)
-      : open_calls_(open_calls), inlets_(open_calls.rank().size()) {}
+      : open_calls_(open_calls), inlets_(open_calls.comm().size()) {}
 
   /// It may call `then` at once.
   void start(const Message& message, Then then);

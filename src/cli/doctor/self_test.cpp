@@ -136,18 +136,18 @@ std::uint64_t wrong_in(const LocalGroup& group, Collective collective) {
 }
 
 /// One rank's part. Unlike the others, it keeps a Send and a Recv with every peer going at once.
-std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Rank>& rank) {
+std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Comm>& comm) {
   constexpr DataType kType = DataType::float32;
   constexpr std::size_t kStride = kMiddlingCount * sizeof(float);
-  const int self = rank->rank();
-  const int ranks = rank->size();
+  const int self = comm->rank();
+  const int ranks = comm->size();
   const auto count = [](int writer, int reader) {
     return kMiddlingCount - std::uint64_t{4001} * ((writer + 6 * reader) % 7);
   };
   const auto pattern = [&](int writer, int reader) {
     return perf::Pattern::input(kType, ReduceOp::sum, writer, ranks).from_element(reader);
   };
-  const hip::OwnedStream stream = rank->card() ? hip::create_stream() : nullptr;
+  const hip::OwnedStream stream = comm->card() ? hip::create_stream() : nullptr;
   const perf::Buffer sent(kStride * ranks, stream.get());
   const perf::Buffer received(kStride * ranks, stream.get());
   for (int peer = 0; peer < ranks; ++peer)
@@ -169,7 +169,7 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Rank>& rank) {
     }
   });
   received.download();
-  if (const auto failure = rank->failure()) throw Error(*failure);
+  if (const auto failure = comm->failure()) throw Error(*failure);
   std::uint64_t wrong = 0;
   for (int peer = 0; peer < ranks; ++peer) {
     wrong += pattern(peer, self)
@@ -177,7 +177,7 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Rank>& rank) {
                      received.host().subspan(peer * kStride, count(peer, self) * sizeof(float)));
   }
   // Releasing a buffer can wait for other cards' kernels, so all must have launched theirs.
-  rank->bootstrap().all_gather("");
+  comm->bootstrap().all_gather("");
   return wrong;
 }
 
@@ -214,7 +214,7 @@ void check_collectives(const Witness& witness, const LocalGroup& group) {
   if (group.size() > 1) judge("sendrecv", wrong_on_paths(witness, group));
   witness.begins(name_of(Collective::all_to_all_v));
   std::atomic<std::uint64_t> wrong = 0;
-  group.each([&](const std::shared_ptr<Rank>& rank) { wrong += wrong_in_uneven_exchange(rank); });
+  group.each([&](const std::shared_ptr<Comm>& comm) { wrong += wrong_in_uneven_exchange(rank); });
   judge(name_of(Collective::all_to_all_v), wrong);
 }
 

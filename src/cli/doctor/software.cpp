@@ -9,7 +9,7 @@
 #include "cli/doctor/checks.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 #include "comm/routing.hpp"
 #include "exec/device/kernel_module.hpp"
 #include "hip/card.hpp"

@@ -15,14 +15,14 @@
 namespace riser {
 
 /// One rank of a communicator, behind both APIs.
-class Rank {
+class Comm {
  public:
   /// Collective. Without a card, the rank is on the host. If it fails, so do the other ranks.
-  Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
+  Comm(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
        const Origin& origin = {});
-  Rank(const Rank&) = delete;
-  Rank& operator=(const Rank&) = delete;
-  ~Rank();
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  ~Comm();
 
   [[nodiscard]] int rank() const { return bootstrap_->rank(); }
   [[nodiscard]] int size() const { return bootstrap_->size(); }

@@ -1,4 +1,4 @@
-#include "comm/rank.hpp"
+#include "comm/comm.hpp"
 
 #include <tuple>
 
@@ -10,7 +10,7 @@
 
 namespace riser {
 
-Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
+Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
            const Origin& origin) try
     : scope_(validated_card(card)),
       card_(card),
@@ -31,7 +31,7 @@ Rank::Rank(const JobId& id, int rank, int size, std::optional<int> card, const S
   cancel_join(id, rank, origin.caller, current_error());
 }
 
-void Rank::start(const Settings& settings) {
+void Comm::start(const Settings& settings) {
   peer_table_ = std::make_unique<PeerTable>(*bootstrap_, card_, settings);
   dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *peer_table_, settings,
                                              bootstrap_->watchdog().journal());
@@ -39,7 +39,7 @@ void Rank::start(const Settings& settings) {
       {[this] { return dispatcher_->fault(); }, [this] { return dispatcher_->backlog(); }});
 }
 
-Rank::~Rank() {
+Comm::~Comm() {
   if (is_inherited()) {
     // The threads, mappings and cards that these would release are the parent's.
     std::ignore = dispatcher_.release();
@@ -55,7 +55,7 @@ Rank::~Rank() {
   }
 }
 
-std::optional<Error> Rank::failure() const {
+std::optional<Error> Comm::failure() const {
   if (is_inherited()) {
     return Error(ErrorCode::invalid_usage,
                  "the communicator belongs to the process that this one was forked from");
@@ -63,11 +63,11 @@ std::optional<Error> Rank::failure() const {
   return bootstrap_->watchdog().failure();
 }
 
-void Rank::abort() {
+void Comm::abort() {
   if (!is_inherited()) bootstrap_->watchdog().abort();
 }
 
-std::optional<Error> Rank::close() {
+std::optional<Error> Comm::close() {
   if (is_inherited()) return failure();
   Watchdog& watchdog = bootstrap_->watchdog();
   try {
