@@ -6,7 +6,7 @@
 
 #include "base/vocabulary.hpp"
 #include "collectives/double_tree.hpp"
-#include "plan/plan.hpp"
+#include "collectives/plan.hpp"
 
 namespace riser {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "collectives/steps.hpp"
-#include "plan/plan.hpp"
+#include "collectives/plan.hpp"
 
 namespace riser {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

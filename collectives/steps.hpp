@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "plan/plan.hpp"
+#include "collectives/plan.hpp"
 
 namespace riser {
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::perf {

@@ -4,7 +4,7 @@
 
 #include "collectives/selector.hpp"
 #include "comm/routing.hpp"
-#include "tests/topology/random_machine.hpp"
+#include "perf/random_machine.hpp"
 
 namespace riser {
 namespace {

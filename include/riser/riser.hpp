@@ -139,7 +139,7 @@ class RISER_EXPORT Communicator {
  private:
   friend class Region;
 
-  explicit Communicator(std::shared_ptr<Comm> comm) : rank_(std::move(rank)) {}
+  explicit Communicator(std::shared_ptr<Comm> comm) : comm_(std::move(comm)) {}
   [[nodiscard]] const std::shared_ptr<Comm>& self() const;
 
   std::shared_ptr<Comm> comm_;

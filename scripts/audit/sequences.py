@@ -1,6 +1,6 @@
 """The instructions that each synchronising primitive must compile to, by generation.
 
-Each entry names a kernel of src/exec/device/primitives.cpp. Its patterns must match instructions in
+Each entry names a kernel of src/kernels/primitives.cpp. Its patterns must match instructions in
 that order. Waits may be merged with others, so a pattern names only the counter that matters.
 """
 

@@ -1,7 +1,7 @@
 riser_shared_library(riser
   FOLDER lib EXPORTS cpp/exports.map
   SOURCES cpp/region.cpp cpp/riser.cpp
-  USES riser_comm)
+  USES riser_region)
 set_target_properties(riser PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(riser INTERFACE cxx_std_20)
 riser_package(riser NAMESPACE riser VERSION ${PROJECT_VERSION} FOLDER lib INCLUDES include

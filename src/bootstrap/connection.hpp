@@ -8,7 +8,7 @@
 
 #include "base/fork.hpp"
 #include "riser/error.hpp"
-#include "transports/tcp/calls.hpp"
+#include "transports/net/tcp/calls.hpp"
 #include "watch/message_socket.hpp"
 
 namespace riser {

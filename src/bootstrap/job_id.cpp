@@ -15,7 +15,7 @@
 #include "base/posix.hpp"
 #include "base/standard_descriptors.hpp"
 #include "bootstrap/root.hpp"
-#include "transports/tcp/siphash.hpp"
+#include "transports/net/tcp/siphash.hpp"
 #include "watch/rank_directory.hpp"
 
 namespace riser {

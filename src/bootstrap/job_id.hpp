@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transports/tcp/address.hpp"
+#include "transports/net/tcp/address.hpp"
 
 namespace riser {
 

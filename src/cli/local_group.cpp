@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "cli/survey.hpp"
+#include "collectives/shape.hpp"
 #include "comm/group.hpp"
-#include "plan/shape.hpp"
 
 namespace riser::cli {
 
@@ -60,7 +60,7 @@ perf::Measurement LocalGroup::run(
     const std::function<perf::Measurement(const perf::Trial&)>& work) const {
   std::vector<perf::Measurement> results(comms_.size());
   each([&](const std::shared_ptr<Comm>& comm) {
-    results[comm->rank()] = work(perf::Trial(rank, effort));
+    results[comm->rank()] = work(perf::Trial(comm, effort));
   });
   return results.front();
 }

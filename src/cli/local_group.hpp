@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "comm/comm.hpp"
-#include "perf/trial.hpp"
+#include "cli/perf/trial.hpp"
 
 namespace riser::cli {
 

@@ -13,8 +13,6 @@ riser_component(comm
     split.cpp
     path_prover.cpp
     comm.cpp
-    rank_region.cpp
-    region_watch.cpp
     routing.cpp
     sharing.cpp
     snapshot_memory.cpp
@@ -22,4 +20,4 @@ riser_component(comm
     spans.cpp
     validation.cpp
   USES riser_bootstrap riser_collectives riser_exec_device riser_exec_host riser_topology
-       riser_proxy riser_transport_host riser_transport_p2p nlohmann_json::nlohmann_json)
+       riser_transport_net riser_transport_host riser_transport_p2p nlohmann_json::nlohmann_json)

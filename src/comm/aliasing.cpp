@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "comm/spans.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

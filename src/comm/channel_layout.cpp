@@ -5,7 +5,7 @@
 
 #include "exec/device/work.hpp"
 #include "exec/host/host_executor.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/settings.hpp"
 #include "comm/peer_table.hpp"
-#include "plan/plan.hpp"
-#include "plan/schedule.hpp"
+#include "collectives/plan.hpp"
+#include "collectives/schedule.hpp"
 #include "transports/ccnuma/placement.hpp"
 
 namespace riser {

@@ -9,7 +9,7 @@
 #include "bootstrap/bootstrap.hpp"
 #include "comm/peer_table.hpp"
 #include "comm/sharing.hpp"
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "exec/journal.hpp"
 #include "topology/route.hpp"
 #include "transports/ccnuma/placement.hpp"

@@ -13,14 +13,14 @@
 namespace riser {
 namespace {
 
-using network::Direction;
-using network::kQueuesEachWay;
+using net::Direction;
+using net::kQueuesEachWay;
 
 /// Pinned at the start, for queues that a peer uses first, or that first appear under capture.
 constexpr std::size_t kSpareCardNetBuffers = 16;
 constexpr std::size_t kQueuesPerPeer = 2 * kQueuesEachWay;
 
-network::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
+net::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
                         std::size_t bytes_to_lock) {
   if (settings.transport == TransportKind::tcp) return {nullptr, "RISER_TRANSPORT is tcp"};
   try {
@@ -34,7 +34,7 @@ network::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
   }
 }
 
-network::Block allocate_block(std::size_t bytes, std::optional<int> card,
+net::Block allocate_block(std::size_t bytes, std::optional<int> card,
                               std::optional<int> numa_node) {
   const hip::MemberScope scope(card);
   const auto window = std::make_shared<HostWindow>(
@@ -75,7 +75,7 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
     }
     const std::size_t bytes = bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
-    proxy_ = std::make_unique<network::Proxy>(proxy_options(bootstrap, request));
+    proxy_ = std::make_unique<net::Proxy>(proxy_options(bootstrap, request));
     for (const QueueId& queue : request.standing) open(queue);
     return pack(tcp::local_addresses(request.fabric.topology().places[rank_].nic), proxy_->port());
   });
@@ -86,7 +86,7 @@ Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
   });
 }
 
-network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
+net::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
   const std::size_t standing = request.standing.size();
   const std::optional<int> numa_node = request.fabric.numa_node();
   std::byte* own_window = request.fabric.windows()[rank_].base[TransportKind::host];
@@ -97,7 +97,7 @@ network::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Reque
       // What is held back must leave the plans their slots.
       .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
       .rdma = find_rdma(rank_, request.settings, request.fabric.topology().places[rank_],
-                        standing * network::Pool::stride(geometry_)),
+                        standing * net::Pool::stride(geometry_)),
       .needs_verbs = request.settings.transport == TransportKind::verbs,
       .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
       .cpus = cpus_near(numa_node, request.peer_table[rank_].cpus),

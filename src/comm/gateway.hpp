@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "comm/fabric.hpp"
-#include "plan/plan.hpp"
-#include "transports/proxy/proxy.hpp"
+#include "collectives/plan.hpp"
+#include "transports/net/proxy.hpp"
 
 namespace riser {
 
@@ -32,10 +32,10 @@ class Gateway {
   /// Gives a queue its network buffer, if it has none. It waits for no peer, and may be captured.
   void open(const QueueId& queue);
 
-  [[nodiscard]] network::Proxy& proxy() const { return *proxy_; }
+  [[nodiscard]] net::Proxy& proxy() const { return *proxy_; }
 
  private:
-  [[nodiscard]] network::Proxy::Options proxy_options(Bootstrap& bootstrap,
+  [[nodiscard]] net::Proxy::Options proxy_options(Bootstrap& bootstrap,
                                                       const Request& request) const;
   [[nodiscard]] std::vector<QueueId> all_queues() const;
   [[nodiscard]] std::size_t grant_offset(const QueueId& queue) const;
@@ -46,7 +46,7 @@ class Gateway {
   std::vector<int> peers_;
   ccnuma::Geometry geometry_;
   std::optional<HostWindow> grants_;  ///< For each queue, its network buffer's address or zero.
-  std::unique_ptr<network::Proxy> proxy_;
+  std::unique_ptr<net::Proxy> proxy_;
 };
 
 }  // namespace riser

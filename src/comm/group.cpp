@@ -11,10 +11,10 @@
 #include "base/float_mode.hpp"
 #include "base/names.hpp"
 #include "base/threads.hpp"
+#include "collectives/shape.hpp"
 #include "comm/aliasing.hpp"
 #include "comm/snapshots.hpp"
 #include "comm/validation.hpp"
-#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
@@ -69,7 +69,7 @@ void run_together(const std::vector<std::function<void()>>& tasks) {
 }
 
 void require_working(const Comm& comm) {
-  if (comm.has_failed()) throw_failure(rank);
+  if (comm.has_failed()) throw_failure(comm);
 }
 
 /// Gives each Send to self the buffer of its Recv, whose own plan is empty.
@@ -280,16 +280,16 @@ void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream str
   require_working(*comm);
   stream = hip::plain_stream(stream);
   if (group_depth > 0) {
-    open_group.calls.push_back({rank, call, job, stream, open_group.section});
+    open_group.calls.push_back({comm, call, job, stream, open_group.section});
   } else if (is_message(call.collective) && call.root == comm->rank()) {
-    run_calls({{rank, call, job, stream}});
+    run_calls({{comm, call, job, stream}});
   } else if (HostExecutor* executor = dispatcher.host_executor()) {
     executor->enqueue(job);
     if (!drive({&executor, 1}, idle_hook)) require_working(*comm);
   } else if (dispatcher.device_executor()->offers_copies(job, stream)) {
-    launch_on_cards({{rank, call, job, stream}});
+    launch_on_cards({{comm, call, job, stream}});
   } else {
-    const DeviceExecutor::Submission submission{dispatcher.device_executor(), rank, job, stream};
+    const DeviceExecutor::Submission submission{dispatcher.device_executor(), comm, job, stream};
     DeviceExecutor::launch({&submission, 1});
   }
 }

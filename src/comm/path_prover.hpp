@@ -9,7 +9,7 @@
 
 #include "bootstrap/bootstrap.hpp"
 #include "comm/peer_table.hpp"
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "exec/journal.hpp"
 #include "transports/ccnuma/path_ends.hpp"
 #include "transports/host/host_window.hpp"

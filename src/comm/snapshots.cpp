@@ -25,7 +25,7 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
     layout.stream = calls[i].stream;
   }
   std::vector<std::shared_ptr<std::byte>> memory;
-  for (auto& [rank, layout] : layouts) {
+  for (auto& [comm, layout] : layouts) {
     memory.push_back(comm->dispatcher().snapshot_memory().reserve(layout.most_bytes, comm->card(),
                                                                   layout.stream));
     layout.memory = memory.back().get();

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 

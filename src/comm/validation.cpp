@@ -7,7 +7,7 @@
 #include "base/names.hpp"
 #include "comm/spans.hpp"
 #include "hip/card.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

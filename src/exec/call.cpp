@@ -3,7 +3,7 @@
 #include "base/format.hpp"
 #include "base/names.hpp"
 #include "base/shared_words.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

@@ -7,7 +7,7 @@
 #include "exec/arithmetic.hpp"
 #include "exec/journal.hpp"
 #include "exec/signature.hpp"
-#include "plan/schedule.hpp"
+#include "collectives/schedule.hpp"
 
 namespace riser {
 

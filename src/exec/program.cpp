@@ -11,7 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 #include "transports/ccnuma/net_buffer_format.hpp"
 
 namespace riser {

@@ -6,7 +6,7 @@
 
 #include "exec/call.hpp"
 #include "exec/job.hpp"
-#include "plan/plan.hpp"
+#include "collectives/plan.hpp"
 #include "transports/ccnuma/placement.hpp"
 
 namespace riser {

@@ -4,7 +4,7 @@ riser_shared_library(vgpu
           grid.cpp group_memory.cpp hardware.cpp instructions.cpp kernel_table.cpp line.cpp
           simulator.cpp rig.cpp workgroup.cpp
           api/devices.cpp api/graphs.cpp api/memory.cpp api/modules.cpp api/streams.cpp
-          ${PROJECT_SOURCE_DIR}/src/exec/device/kernels.cpp
+          ${PROJECT_SOURCE_DIR}/src/kernels/kernels.cpp
   USES riser_base Boost::context)
 set_target_properties(vgpu PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6)
 

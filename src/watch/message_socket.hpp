@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "transports/tcp/socket.hpp"
+#include "transports/net/tcp/socket.hpp"
 
 namespace riser {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transports/tcp/address.hpp"
+#include "transports/net/tcp/address.hpp"
 #include "watch/message.hpp"
 
 namespace riser {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "transports/tcp/calls.hpp"
+#include "transports/net/tcp/calls.hpp"
 
 namespace riser {
 

@@ -28,7 +28,7 @@ expect() {
 expect_with_edit() {
   mkdir -p "$work/include/riser/device"
   sed "$2" "$source_dir/include/riser/device/radeon.hpp" >"$work/include/riser/device/radeon.hpp"
-  expect "$1" primitives "$source_dir/src/exec/device/primitives.cpp" -I"$work/include"
+  expect "$1" primitives "$source_dir/src/kernels/primitives.cpp" -I"$work/include"
 }
 
 bad=$source_dir/tests/audit/bad_kernels.cpp

@@ -8,7 +8,7 @@
 
 #include "base/environment.hpp"
 #include "collectives/selector.hpp"
-#include "plan/schedule.hpp"
+#include "collectives/schedule.hpp"
 #include "tests/plan/proof.hpp"
 
 namespace riser {

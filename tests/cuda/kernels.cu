@@ -8,7 +8,7 @@
 #define __builtin_ctz(bits) (__ffs(bits) - 1)
 #define __builtin_ctzll(bits) (__ffsll(bits) - 1)
 
-#include "exec/device/kernels.cpp"
+#include "kernels/kernels.cpp"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // Fuzzes: src/watch/status_table.cpp src/watch/diagnosis.cpp src/watch/progress.cpp
-// src/watch/report.cpp Fuzzes: src/exec/call.cpp src/watch/status_sync.cpp
+// Fuzzes: src/watch/report.cpp src/exec/call.cpp src/watch/status_sync.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <cstdlib>

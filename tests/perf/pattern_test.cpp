@@ -1,4 +1,4 @@
-#include "perf/pattern.hpp"
+#include "cli/perf/pattern.hpp"
 
 #include <gtest/gtest.h>
 

@@ -9,8 +9,8 @@
 
 #include "base/names.hpp"
 #include "collectives/algorithm.hpp"
-#include "plan/shape.hpp"
-#include "plan/verifier.hpp"
+#include "collectives/shape.hpp"
+#include "tests/plan/verifier.hpp"
 
 namespace riser::test {
 

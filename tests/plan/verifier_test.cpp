@@ -1,4 +1,4 @@
-#include "plan/verifier.hpp"
+#include "tests/plan/verifier.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 
 #include "collectives/selector.hpp"
-#include "plan/schedule.hpp"
+#include "collectives/schedule.hpp"
 #include "tests/plan/proof.hpp"
 
 namespace riser {

@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "tests/topology/random_machine.hpp"
+#include "perf/random_machine.hpp"
 #include "topology/route.hpp"
 
 namespace riser {

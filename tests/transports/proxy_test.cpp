@@ -1,4 +1,4 @@
-#include "transports/proxy/proxy.hpp"
+#include "transports/net/proxy.hpp"
 
 #include <gmock/gmock.h>
 
@@ -8,7 +8,7 @@
 #include "tests/support/processes.hpp"
 #include "transports/ccnuma/host_queue.hpp"
 
-namespace riser::network {
+namespace riser::net {
 namespace {
 
 using ccnuma::HostQueue;
@@ -154,4 +154,4 @@ TEST_F(Proxies, FailOnlyWhatNeedsAPeerThatHasLeft) {
 }
 
 }  // namespace
-}  // namespace riser::network
+}  // namespace riser::net

@@ -11,13 +11,13 @@
 #include "tests/support/network.hpp"
 #include "tests/support/sanitizers.hpp"
 #include "tests/transports/tcp_office.hpp"
-#include "transports/tcp/tcp_wire.hpp"
+#include "transports/net/tcp/tcp_wire.hpp"
 
 namespace riser::tcp {
 namespace {
 
 using namespace std::chrono_literals;
-using network::Notice;
+using net::Notice;
 using test::eventually;
 using test::FailsWith;
 using test::in_child;
@@ -50,8 +50,8 @@ struct Link {
   TcpWire callee;
   std::vector<std::byte> source;
   std::vector<std::byte> target;
-  network::Area from = caller.send_from(source);
-  network::Area to = callee.receive_into(target);
+  net::Area from = caller.send_from(source);
+  net::Area to = callee.receive_into(target);
   std::vector<Notice> arrived;
   std::vector<Notice> returned;
 };
@@ -145,7 +145,7 @@ TEST(TcpWire, WhatWasDeliveredOutlivesAResetAndSendingThenRaisesNoSignal) {
     survivor.notify(3);
     survivor.send();
   }
-  EXPECT_THROW(exhaust(survivor, arrived), network::Closed);
+  EXPECT_THROW(exhaust(survivor, arrived), net::Closed);
   EXPECT_THAT(arrived, ElementsAre(2));
 }
 
@@ -182,7 +182,7 @@ TEST(TcpLiveness, ACutShowsWhetherTheWireIsIdleSendingOrBlocked) {
           wire->progress(idle.arrived);
           return false;
         } catch (const Error& error) {
-          EXPECT_EQ(dynamic_cast<const network::Closed*>(&error), nullptr);
+          EXPECT_EQ(dynamic_cast<const net::Closed*>(&error), nullptr);
           EXPECT_THAT(error.what(), HasSubstr("10.77.0."));
           return true;
         }

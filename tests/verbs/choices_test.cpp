@@ -8,9 +8,9 @@
 #include "base/format.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
-#include "transports/verbs/invitation.hpp"
-#include "transports/verbs/ports.hpp"
-#include "transports/verbs/request_queue.hpp"
+#include "transports/net/verbs/invitation.hpp"
+#include "transports/net/verbs/ports.hpp"
+#include "transports/net/verbs/request_queue.hpp"
 
 namespace riser::verbs {
 namespace {
@@ -66,7 +66,7 @@ TEST(PortFilter, ReadsPrefixesWholeNamesPortsAndExclusions) {
 }
 
 TEST(RdmaOptions, ComeFromNcclsVariables) {
-  EXPECT_EQ(Options{}.patience_seconds(), 5);
+  EXPECT_EQ(Options{}.timeout_seconds(), 5);
   test::in_child({{"NCCL_IB_GID_INDEX", "-1"},
                   {"NCCL_IB_TC", "106"},
                   {"NCCL_IB_SL", "3"},
@@ -78,7 +78,7 @@ TEST(RdmaOptions, ComeFromNcclsVariables) {
                    EXPECT_EQ(options.traffic_class, 106);
                    EXPECT_EQ(options.service_level, 3);
                    EXPECT_EQ(options.retries, 7);
-                   EXPECT_NEAR(options.patience_seconds(), 8 * 17.18, 0.1);
+                   EXPECT_NEAR(options.timeout_seconds(), 8 * 17.18, 0.1);
                  });
   test::in_child({{"NCCL_IB_SL", "16"}}, [] {
     EXPECT_THAT(Options::from_environment, FailsWith(ErrorCode::invalid_usage, "NCCL_IB_SL is 16"));
@@ -278,7 +278,7 @@ TEST(RequestQueue, SignalsFewSmallRequestsButEveryPieceOfALargeOne) {
 TEST(KeepAlive, FindsACutWithinEightSecondsButNeverWithinItsPatience) {
   for (const auto period : {1ms, 170ms, 400ms, 500ms}) {
     for (auto cut = 0ms; cut < 3s; cut += 70ms) {
-      KeepAlive keep_alive(Options{}.patience_seconds());
+      KeepAlive keep_alive(Options{}.timeout_seconds());
       auto beat = 0ms;  // When the heartbeat that is under way was sent.
       auto now = 0ms;
       for (auto verdict = KeepAlive::Verdict::sound; verdict != KeepAlive::Verdict::lost;) {

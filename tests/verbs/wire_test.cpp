@@ -13,15 +13,15 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 #include "tests/verbs/soft_roce.hpp"
-#include "transports/tcp/tcp_wire.hpp"
-#include "transports/verbs/request_queue.hpp"
-#include "transports/verbs/verbs_wire.hpp"
+#include "transports/net/tcp/tcp_wire.hpp"
+#include "transports/net/verbs/request_queue.hpp"
+#include "transports/net/verbs/verbs_wire.hpp"
 
 namespace riser::test {
 namespace {
 
 using namespace std::chrono_literals;
-using network::Notice;
+using net::Notice;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -33,9 +33,9 @@ constexpr Notice kBacklog = 5 * verbs::RequestQueue::kCredits;
 struct End {
   Mapping source = Mapping::anonymous(kAreaBytes);
   Mapping target = Mapping::anonymous(kAreaBytes);
-  std::unique_ptr<network::Wire> wire;
-  network::Area from{};
-  network::Area to{};  ///< The peer's target.
+  std::unique_ptr<net::Wire> wire;
+  net::Area from{};
+  net::Area to{};  ///< The peer's target.
   std::vector<Notice> arrived;
 
   void write(std::size_t offset, std::size_t bytes, Notice notice) const {
@@ -75,7 +75,7 @@ std::vector<Notice> counting(Notice count) {
 
 class Ends {
  protected:
-  void join(std::unique_ptr<network::Wire> first, std::unique_ptr<network::Wire> second) {
+  void join(std::unique_ptr<net::Wire> first, std::unique_ptr<net::Wire> second) {
     a.wire = std::move(first);
     b.wire = std::move(second);
     std::mt19937_64 random(1);

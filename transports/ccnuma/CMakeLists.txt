@@ -1,1 +1,1 @@
-riser_component(ccnuma SOURCES doorbell.cpp placement.cpp region_layout.cpp USES riser_base)
+riser_component(ccnuma SOURCES doorbell.cpp placement.cpp USES riser_base)

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
-#include "comm/rank_region.hpp"
+#include "region/rank_region.hpp"
 
 namespace riser {
 
@@ -34,13 +34,13 @@ int Region::home_of(std::size_t offset) const { return self().layout().home_of(o
 
 void Region::write(std::size_t offset, std::span<const std::byte> data, Stream stream) {
   const DefaultFloatMode mode;
-  self().copy(ccnuma::RegionCall::Kind::write, offset, const_cast<std::byte*>(data.data()),
+  self().copy(RegionCall::Kind::write, offset, const_cast<std::byte*>(data.data()),
               data.size(), stream);
 }
 
 void Region::read(std::size_t offset, std::span<std::byte> data, Stream stream) {
   const DefaultFloatMode mode;
-  self().copy(ccnuma::RegionCall::Kind::read, offset, data.data(), data.size(), stream);
+  self().copy(RegionCall::Kind::read, offset, data.data(), data.size(), stream);
 }
 
 void Region::barrier(Stream stream) {

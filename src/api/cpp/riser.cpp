@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
 #include "base/names.hpp"
+#include "collectives/shape.hpp"
 #include "comm/group.hpp"
-#include "plan/shape.hpp"
 
 namespace riser {
 namespace {
@@ -31,7 +31,7 @@ void run(const std::shared_ptr<Comm>& comm, Collective collective, Input input, 
     fail(ErrorCode::invalid_argument, "output has {} elements, but it needs {}", output.count,
          count * output_blocks);
   }
-  submit(rank, {collective, input.data, output.data, count, type, op, root}, stream);
+  submit(comm, {collective, input.data, output.data, count, type, op, root}, stream);
 }
 
 }  // namespace
@@ -54,8 +54,8 @@ std::vector<Communicator> Communicator::create_all(std::span<const Device> devic
   std::vector<std::optional<int>> cards;
   for (const Device& device : devices) cards.push_back(device.card_index());
   std::vector<Communicator> communicators;
-  for (auto& rank : create_all_comms(cards, Settings::from_environment())) {
-    communicators.push_back(Communicator(std::move(rank)));
+  for (auto& comm : create_all_comms(cards, Settings::from_environment())) {
+    communicators.push_back(Communicator(std::move(comm)));
   }
   return communicators;
 }

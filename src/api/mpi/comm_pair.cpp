@@ -15,7 +15,7 @@
 #include "base/log.hpp"
 #include "base/threads.hpp"
 #include "comm/group.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser::mpi {
 namespace {

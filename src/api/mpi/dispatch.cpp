@@ -9,7 +9,7 @@
 #include "api/mpi/type_signature.hpp"
 #include "base/error.hpp"
 #include "base/last_error.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser::mpi {
 namespace {

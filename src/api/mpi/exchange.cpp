@@ -1,7 +1,7 @@
 #include "api/mpi/exchange.hpp"
 
 #include "api/mpi/cards.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser::mpi {
 namespace {

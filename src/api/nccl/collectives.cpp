@@ -67,21 +67,21 @@ ncclResult_t exchange_unevenly(const char* function, const Blocks& sent, const B
     required(sent.offsets, "sdispls");
     required(received.counts, "recvcounts");
     required(received.offsets, "rdispls");
-    const std::shared_ptr<Comm> rank = comm_of(comm);
+    const std::shared_ptr<Comm> self = comm_of(comm);
     const DataType type = type_of(datatype);
     std::vector<Call> sends;
     std::vector<Call> receives;
-    for (int peer = 0; peer < rank->size(); ++peer) {
+    for (int peer = 0; peer < self->size(); ++peer) {
       sends.push_back({Collective::send, sent.address(peer, type, "sdispls"), nullptr,
                        sent.counts[peer], type, ReduceOp::sum, peer});
       receives.push_back({Collective::recv, nullptr, received.address(peer, type, "rdispls"),
                           received.counts[peer], type, ReduceOp::sum, peer});
     }
     in_group([&] {
-      submit(rank, {Collective::all_to_all_v, nullptr, nullptr, 0, type}, stream);
+      submit(self, {Collective::all_to_all_v, nullptr, nullptr, 0, type}, stream);
       // Sends come first, so that in place they carry the old contents.
-      for (const Call& send : sends) submit(rank, send, stream);
-      for (const Call& receive : receives) submit(rank, receive, stream);
+      for (const Call& send : sends) submit(self, send, stream);
+      for (const Call& receive : receives) submit(self, receive, stream);
     });
   });
 }
@@ -116,12 +116,12 @@ ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t 
                                    ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                                    hipStream_t stream, const void* bias) {
   return guarded(__func__, [&] {
-    const std::shared_ptr<Comm> rank = comm_of(comm);
+    const std::shared_ptr<Comm> self = comm_of(comm);
     Call call{Collective::all_reduce, sendbuff, recvbuff, count, type_of(datatype)};
     set_operator(call, op, comm);
     if (count != 0 && bias == nullptr) fail(ErrorCode::invalid_argument, "bias is null");
     call.bias = bias;
-    submit(rank, call, stream);
+    submit(self, call, stream);
   });
 }
 

@@ -57,14 +57,14 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
 template <class Make>
 AsyncJob child_async_job(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
                          const Make& make) {
-  const std::shared_ptr<Comm> rank = parent->rank();
+  const std::shared_ptr<Comm> self = parent->comm();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
   return {parent->config().blocking, parent, child,
           [=, settings = child->config().settings(), origin = child->origin()] {
-            return make(*rank, settings, origin);
+            return make(*self, settings, origin);
           },
-          [rank](const Error& error) { decline_child(*rank, error); }};
+          [self](const Error& error) { decline_child(*self, error); }};
 }
 
 /// The other ranks would wait for a caller whose arguments or settings are refused.
@@ -72,13 +72,13 @@ template <class Body>
 ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_async_job) {
   if (newcomm != nullptr) *newcomm = nullptr;
   const std::shared_ptr<Handle> parent = find_handle(comm);
-  const std::shared_ptr<Comm> rank = parent->rank();
+  const std::shared_ptr<Comm> self = parent->comm();
   AsyncJob async_job{};
   try {
     required(newcomm, "newcomm");
     async_job = prepare_async_job(parent);
   } catch (const std::exception&) {
-    decline_child(*rank, current_error());
+    decline_child(*self, current_error());
     throw;
   }
   return async_job.child ? submit_start(*newcomm, std::move(async_job))
@@ -173,8 +173,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
     AsyncJob async_job =
         child_async_job(parent, wish ? config : nullptr,
-                        [=](Comm& rank, const Settings& settings, const Origin& origin) {
-                          return split(rank, wish, key, settings, origin);
+                        [=](Comm& self, const Settings& settings, const Origin& origin) {
+                          return split(self, wish, key, settings, origin);
                         });
     if (!wish) async_job.child = nullptr;
     return async_job;
@@ -191,10 +191,10 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
            shrinkFlags);
     }
     const std::set<int> excluded =
-        read_exclusions(excludeRanksList, excludeRanksCount, *parent->rank());
+        read_exclusions(excludeRanksList, excludeRanksCount, *parent->comm());
     AsyncJob async_job = child_async_job(
-        parent, config, [=](Comm& rank, const Settings& settings, const Origin& origin) {
-          return shrink(rank, excluded, settings, origin);
+        parent, config, [=](Comm& self, const Settings& settings, const Origin& origin) {
+          return shrink(self, excluded, settings, origin);
         });
     if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abandon();
     return async_job;
@@ -242,7 +242,7 @@ ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  return guarded(__func__, [&] { required(rank, "rank") = comm_of(comm)->comm(); });
+  return guarded(__func__, [&] { required(rank, "rank") = comm_of(comm)->rank(); });
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {

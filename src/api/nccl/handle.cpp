@@ -29,8 +29,8 @@ void Handle::Turn::await() const {
   handle_->changed_.wait(lock, [&] { return handle_->turns_.front() == this; });
 }
 
-void Handle::start_as(std::shared_ptr<Comm> rank) {
-  comm_ = std::move(rank);
+void Handle::start_as(std::shared_ptr<Comm> comm) {
+  comm_ = std::move(comm);
   started_ = true;
   // An abort that has just missed the rank leaves it to this thread.
   if (aborted_.stop_requested()) abort();

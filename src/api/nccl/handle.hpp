@@ -41,7 +41,7 @@ class Handle {
   [[nodiscard]] Origin origin() const { return {config_.name, aborted_.get_token()}; }
 
   /// The outcome of the start, which one of these gives once.
-  void start_as(std::shared_ptr<Comm> rank);
+  void start_as(std::shared_ptr<Comm> comm);
   void fail_to_start(const Error& error);
 
   /// Waits for the start, and throws its error.

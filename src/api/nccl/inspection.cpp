@@ -33,31 +33,31 @@ const char* name_at(int number, const char* name) {
 
 ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::string>& map) {
   return guarded(__func__, [&] {
-    const auto rank = comm_of(comm);
-    const auto failure = rank->failure();
+    const auto self = comm_of(comm);
+    const auto failure = self->failure();
     map["library"] = "riser";
-    map["rank"] = std::to_string(rank->rank());
-    map["nRanks"] = std::to_string(rank->size());
-    map["device"] = std::to_string(rank->card().value_or(-1));
+    map["rank"] = std::to_string(self->rank());
+    map["nRanks"] = std::to_string(self->size());
+    map["device"] = std::to_string(self->card().value_or(-1));
     map["error"] = failure ? failure->what() : "";
   });
 }
 
 ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* props) {
   return guarded(__func__, [&] {
-    const auto rank = comm_of(comm);
+    const auto self = comm_of(comm);
     // Only as much as the caller's version of the structure has may be touched.
     if (props == nullptr) fail(ErrorCode::invalid_argument, "props is null");
     if (props->magic != NCCL_API_MAGIC || props->size < offsetof(ncclCommProperties_t, ginType)) {
       fail(ErrorCode::invalid_usage, "props was not set to NCCL_COMM_PROPERTIES_INITIALIZER");
     }
-    props->rank = rank->rank();
-    props->nRanks = rank->size();
-    props->cudaDev = props->nvmlDev = rank->card().value_or(-1);
+    props->rank = self->rank();
+    props->nRanks = self->size();
+    props->cudaDev = props->nvmlDev = self->card().value_or(-1);
     props->deviceApiSupport = props->multimemSupport = false;
     if (props->version <= NCCL_VERSION(2, 29, 3) || props->size < sizeof *props) return;
     props->ginType = props->railedGinType = NCCL_GIN_TYPE_NONE;
-    props->nLsaTeams = rank->size();  // No rank's kernels can address another's buffers.
+    props->nLsaTeams = self->size();  // No rank's kernels can address another's buffers.
     props->hostRmaSupport = false;
   });
 }

@@ -38,13 +38,13 @@ Registries& registries() {
 
 template <class Use>
 auto with_registry(ncclComm_t comm, Use use) {
-  const std::shared_ptr<Comm> rank = comm_of(comm);
+  const std::shared_ptr<Comm> self = comm_of(comm);
   const std::scoped_lock lock(registries().mutex);
   auto& by_rank = registries().by_rank;
-  if (!by_rank.contains(rank)) {
+  if (!by_rank.contains(self)) {
     std::erase_if(by_rank, [](const auto& entry) { return entry.first.expired(); });
   }
-  return use(by_rank[rank]);
+  return use(by_rank[self]);
 }
 
 /// Null for an empty buffer, as in NCCL.

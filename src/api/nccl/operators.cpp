@@ -24,7 +24,7 @@ class Operators {
  public:
   struct Operator {
     ncclComm_t comm;
-    std::weak_ptr<Comm> rank;
+    std::weak_ptr<Comm> self;
     DataType type;
     Factor factor;
   };
@@ -37,7 +37,7 @@ class Operators {
 
   int add(Operator created) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(live_, [](const auto& entry) { return entry.second.rank.expired(); });
+    std::erase_if(live_, [](const auto& entry) { return entry.second.self.expired(); });
     do {
       last_ = last_ == ncclMaxRedOp - 1 ? ncclNumOps : last_ + 1;
     } while (live_.contains(last_));
@@ -106,20 +106,20 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
                                       ncclScalarResidence_t residence, ncclComm_t comm) {
   return guarded(__func__, [&] {
     ncclRedOp_t& result = required(op, "op");
-    const std::shared_ptr<Comm> rank = comm_of(comm);
+    const std::shared_ptr<Comm> self = comm_of(comm);
     const DataType type = type_of(datatype);
     const int place = number_of(residence);
     if (place != ncclScalarDevice && place != ncclScalarHostImmediate) {
       fail(ErrorCode::invalid_argument, "residence is {}, but it must be 0 or 1", place);
     }
-    validate_buffer(scalar, "scalar", place == ncclScalarDevice && rank->card());
+    validate_buffer(scalar, "scalar", place == ncclScalarDevice && self->card());
     Factor factor;
     if (place == ncclScalarDevice) {
       factor.address = scalar;
     } else {
       std::memcpy(&factor.bits, scalar, element_bytes(type));
     }
-    result = static_cast<ncclRedOp_t>(Operators::instance().add({comm, rank, type, factor}));
+    result = static_cast<ncclRedOp_t>(Operators::instance().add({comm, self, type, factor}));
   });
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "comm/validation.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser::pytorch {
 namespace {

@@ -13,7 +13,7 @@ namespace riser::pytorch {
 /// rank's calls, so it knows their numbers in the journal.
 class OpenCalls {
  public:
-  explicit OpenCalls(Comm& comm) : comm_(rank), started_(OpSequence::count(comm.size())) {}
+  explicit OpenCalls(Comm& comm) : comm_(comm), started_(OpSequence::count(comm.size())) {}
 
   [[nodiscard]] Comm& comm() const { return comm_; }
   [[nodiscard]] const StatusTable& table() const { return comm_.bootstrap().watchdog().table(); }

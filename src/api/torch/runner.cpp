@@ -7,7 +7,7 @@
 
 namespace riser::pytorch {
 
-Runner::Runner(Comm& comm) : open_calls_(rank), matcher_(open_calls_) {
+Runner::Runner(Comm& comm) : open_calls_(comm), matcher_(open_calls_) {
   // Its clock starts again whenever any call moves.
   comm.dispatcher().host_executor()->never_time_out();
 }

@@ -6,12 +6,12 @@
 #include "cli/child.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/local_group.hpp"
+#include "cli/perf/pattern.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
+#include "collectives/shape.hpp"
 #include "comm/group.hpp"
 #include "comm/routing.hpp"
-#include "perf/pattern.hpp"
-#include "plan/shape.hpp"
 #include "topology/stored.hpp"
 
 namespace riser::cli {
@@ -156,13 +156,13 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Comm>& comm) {
   sent.upload();
   received.upload();
   in_group([&] {
-    submit(rank, {Collective::all_to_all_v, nullptr, nullptr, 0, kType}, stream.get());
+    submit(comm, {Collective::all_to_all_v, nullptr, nullptr, 0, kType}, stream.get());
     for (int peer = 0; peer < ranks; ++peer) {
-      submit(rank,
+      submit(comm,
              {Collective::send, sent.address() + peer * kStride, nullptr, count(self, peer), kType,
               ReduceOp::sum, peer},
              stream.get());
-      submit(rank,
+      submit(comm,
              {Collective::recv, nullptr, received.address() + peer * kStride, count(peer, self),
               kType, ReduceOp::sum, peer},
              stream.get());
@@ -214,7 +214,7 @@ void check_collectives(const Witness& witness, const LocalGroup& group) {
   if (group.size() > 1) judge("sendrecv", wrong_on_paths(witness, group));
   witness.begins(name_of(Collective::all_to_all_v));
   std::atomic<std::uint64_t> wrong = 0;
-  group.each([&](const std::shared_ptr<Comm>& comm) { wrong += wrong_in_uneven_exchange(rank); });
+  group.each([&](const std::shared_ptr<Comm>& comm) { wrong += wrong_in_uneven_exchange(comm); });
   judge(name_of(Collective::all_to_all_v), wrong);
 }
 

@@ -11,7 +11,7 @@
 #include "cli/text.hpp"
 #include "comm/comm.hpp"
 #include "comm/routing.hpp"
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "hip/card.hpp"
 #include "topology/hwloc_machine.hpp"
 #include "topology/system_files.hpp"

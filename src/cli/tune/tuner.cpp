@@ -10,7 +10,7 @@
 #include "cli/tune/crossovers.hpp"
 #include "comm/copy_staging.hpp"
 #include "comm/routing.hpp"
-#include "plan/shape.hpp"
+#include "collectives/shape.hpp"
 
 namespace riser::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "exec/device/pipeline_step.hpp"
 #include "exec/device/work.hpp"
 #include "exec/program.hpp"

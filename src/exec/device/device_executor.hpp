@@ -9,7 +9,7 @@
 
 #include "exec/backlog.hpp"
 #include "exec/device/copy_schedule.hpp"
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "exec/device/kernel_order.hpp"
 #include "exec/device/small_plans.hpp"
 #include "exec/device/tracks.hpp"

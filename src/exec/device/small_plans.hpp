@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "exec/device/kernel_module.hpp"
+#include "hip/kernel_module.hpp"
 #include "exec/device/small_call.hpp"
 #include "exec/program.hpp"
 

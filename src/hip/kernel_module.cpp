@@ -1,0 +1,63 @@
+#include "hip/kernel_module.hpp"
+
+#include <string>
+
+#include "base/error.hpp"
+#include "hip/card.hpp"
+
+// The offload bundle. The runtime loads code objects from it in place, so it starts on a page.
+asm(R"(
+  .pushsection .rodata
+  .balign 4096
+  .hidden riser_kernel_image
+  .globl riser_kernel_image
+riser_kernel_image:
+  .incbin ")" RISER_KERNEL_IMAGE R"("
+  .byte 0
+  .popsection
+)");
+extern "C" const char riser_kernel_image[];
+
+namespace riser {
+namespace {
+
+/// Some runtimes abort the process when a bundle lacks the card, so this is checked first.
+void require_code_for(int card) {
+  const std::string targets = RISER_BUILT_TARGETS;
+  const std::string architecture = hip::architecture(card);
+  if (formatted(" {} ", targets).find(formatted(" {} ", architecture)) != std::string::npos) return;
+  fail(
+      ErrorCode::invalid_usage,
+      "card {} is a {}, but this build has kernels only for: {}. Rebuild Riser with a HIP compiler "
+      "and -DRISER_GPU_TARGETS={}, or hide the card with HIP_VISIBLE_DEVICES",
+      hip::pci_address(card), architecture, targets, architecture);
+}
+
+}  // namespace
+
+KernelModule::KernelModule() {
+  require_code_for(hip::current_card());
+  hip::Module module = nullptr;
+  hip::check(hip::runtime().hipModuleLoadData(&module, riser_kernel_image), "load Riser's kernels");
+  module_.reset(module);
+}
+
+hip::Function KernelModule::function(const char* name) const {
+  hip::Function function = nullptr;
+  hip::check(hip::runtime().hipModuleGetFunction(&function, module_.get(), name),
+             formatted("find the kernel {}", name));
+  return function;
+}
+
+void launch_kernel(hip::Function function, unsigned groups, unsigned threads, void* argument,
+                   hip::Stream stream, hip::Event end) {
+  const hip::Runtime& hip = hip::runtime();
+  hip::check(end == nullptr
+                 ? hip.hipModuleLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream,
+                                             &argument, nullptr)
+                 : hip.hipExtModuleLaunchKernel(function, groups * threads, 1, 1, threads, 1, 1, 0,
+                                                stream, &argument, nullptr, nullptr, end, 0),
+             "launch a kernel");
+}
+
+}  // namespace riser

@@ -1,0 +1,4 @@
+# The entry points of all kernels. They are built apart from the library, which embeds their image.
+riser_kernel_image(primitives SOURCE primitives.cpp AUDIT primitives)
+riser_kernel_image(kernels SOURCE kernels.cpp AUDIT collective)
+set(RISER_KERNEL_IMAGE ${kernels_IMAGE} PARENT_SCOPE)

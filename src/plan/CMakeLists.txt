@@ -1,1 +1,0 @@
-riser_component(plan SOURCES plan.cpp verifier.cpp USES riser_base)

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "transports/net/tcp/tcp_wire.hpp"
+
+namespace riser::net {
+
+/// Gets one TCP connection to each peer that needs it, whichever of the two asks. Both may dial at
+/// once, so the lower rank picks: its first control message marks the connection that stays.
+class Connector {
+ public:
+  struct Identity {
+    std::array<std::uint64_t, 2> job;
+    tcp::Secret secret;
+    int rank;
+  };
+
+  /// It has a wire, or else an error.
+  struct Outcome {
+    int peer;
+    std::unique_ptr<tcp::TcpWire> wire;
+    std::optional<Error> error;
+  };
+
+  explicit Connector(const Identity& identity) : identity_(identity) {}
+
+  [[nodiscard]] std::uint16_t port() const { return listener_.port(); }
+  /// By rank. They must be known before the first poll().
+  void set_addresses(std::vector<std::vector<tcp::Address>> addresses);
+
+  /// Each peer has one outcome at most, however often it is asked for.
+  void call(int peer);
+  [[nodiscard]] std::vector<Outcome> poll();
+  /// Why the last poll() could not take a call, such as a lack of descriptors.
+  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
+  /// Whether poll() needs calling soon even without news.
+  [[nodiscard]] bool busy() const { return !attempts_.empty() || obstacle_; }
+  void watch(std::vector<pollfd>& watched);
+
+ private:
+  struct Attempt {
+    bool wanted = false;
+    std::optional<tcp::Dial> dial;
+    std::vector<std::unique_ptr<tcp::TcpWire>> candidates;
+    /// Why this rank's own dialling failed. The peer's may yet succeed, until the grace has passed.
+    std::optional<Error> failure;
+    Deadline grace{0};
+  };
+
+  [[nodiscard]] tcp::ServiceId service_id_of(int rank) const;
+  void take_calls();
+  void dial(int peer, Attempt& attempt);
+  [[nodiscard]] std::unique_ptr<tcp::TcpWire> choose(int peer, Attempt& attempt) const;
+
+  Identity identity_;
+  tcp::Listener listener_;
+  std::vector<std::vector<tcp::Address>> addresses_;
+  std::map<int, Attempt> attempts_;
+  std::set<int> concluded_;
+  std::optional<Error> obstacle_;
+};
+
+}  // namespace riser::net
