@@ -27,7 +27,7 @@ endfunction()
 
 # The library's parts.
 riser_tests(unit-tests
-  FOLDERS base bootstrap collectives exec hip perf plan topology transports watch
+  FOLDERS base bootstrap collectives exec hip perf plan ras topology transports
   USES riser_comm riser_perf_pattern)
 if(RISER_HIP_INCLUDE_DIR)
   target_include_directories(unit-tests SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})

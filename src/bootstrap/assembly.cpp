@@ -2,8 +2,8 @@
 // rank, the hub, and the hubs form a binary tree.
 #include "base/error.hpp"
 #include "bootstrap/client.hpp"
-#include "watch/ras_network.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/ras_network.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser {
 namespace {

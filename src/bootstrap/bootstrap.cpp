@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "bootstrap/connection.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser {
 namespace {

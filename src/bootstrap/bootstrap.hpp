@@ -13,7 +13,7 @@
 #include "bootstrap/job_id.hpp"
 #include "bootstrap/tree.hpp"
 #include "riser/error.hpp"
-#include "watch/rank_directory.hpp"
+#include "ras/rank_directory.hpp"
 
 namespace riser {
 

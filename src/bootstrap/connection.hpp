@@ -8,8 +8,8 @@
 
 #include "base/fork.hpp"
 #include "riser/error.hpp"
-#include "transports/net/tcp/calls.hpp"
-#include "watch/message_socket.hpp"
+#include "socket/calls.hpp"
+#include "socket/message_socket.hpp"
 
 namespace riser {
 

@@ -5,7 +5,7 @@
 
 #include "bootstrap/connection.hpp"
 #include "bootstrap/job_id.hpp"
-#include "watch/status_table.hpp"
+#include "status/status_table.hpp"
 
 namespace riser {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transports/net/tcp/address.hpp"
+#include "socket/address.hpp"
 
 namespace riser {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "watch/report.hpp"
+#include "status/report.hpp"
 
 namespace riser::cli {
 

@@ -4,7 +4,7 @@ riser_component(comm
     peer_table.cpp
     copy_prover.cpp
     copy_staging.cpp
-    dispatcher.cpp
+    planner.cpp
     fabric.cpp
     gateway.cpp
     group.cpp

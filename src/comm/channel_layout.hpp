@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/settings.hpp"
-#include "comm/peer_table.hpp"
+#include "bootstrap/peer_table.hpp"
 #include "collectives/plan.hpp"
 #include "collectives/schedule.hpp"
 #include "transports/ccnuma/placement.hpp"

@@ -6,7 +6,7 @@
 #include "base/float_mode.hpp"
 #include "comm/validation.hpp"
 #include "topology/discovery.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser {
 

@@ -9,7 +9,7 @@
 #include "base/fork.hpp"
 #include "base/settings.hpp"
 #include "bootstrap/bootstrap.hpp"
-#include "comm/dispatcher.hpp"
+#include "comm/planner.hpp"
 #include "hip/card.hpp"
 
 namespace riser {

@@ -6,7 +6,7 @@
 
 #include "bootstrap/bootstrap.hpp"
 #include "collectives/algorithm.hpp"
-#include "comm/peer_table.hpp"
+#include "bootstrap/peer_table.hpp"
 #include "topology/profile.hpp"
 #include "topology/topology.hpp"
 

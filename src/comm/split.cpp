@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser {
 namespace {

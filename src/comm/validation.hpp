@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 
 namespace riser {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "exec/arithmetic.hpp"
-#include "exec/journal.hpp"
-#include "exec/signature.hpp"
+#include "status/journal.hpp"
+#include "collectives/signature.hpp"
 #include "collectives/schedule.hpp"
 
 namespace riser {

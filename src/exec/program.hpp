@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "exec/call.hpp"
+#include "status/finding.hpp"
 #include "exec/job.hpp"
 #include "collectives/plan.hpp"
 #include "transports/ccnuma/placement.hpp"

@@ -4,8 +4,8 @@
 #include "exec/device/small_kernel.hpp"
 #include "region/calls.hpp"
 #include "riser/device.hpp"
-#include "transports/ccnuma/queue_test.hpp"
-#include "transports/ccnuma/read_test.hpp"
+#include "transports/p2p/queue_test.hpp"
+#include "transports/p2p/read_test.hpp"
 
 RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list) {
   riser::kernel::run_track(list);

@@ -5,7 +5,7 @@
 
 #include "base/deadline.hpp"
 #include "base/error.hpp"
-#include "comm/sharing.hpp"
+#include "transports/host/sharing.hpp"
 
 namespace riser {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
-#include "comm/sharing.hpp"
+#include "transports/host/sharing.hpp"
 
 namespace riser {
 namespace {

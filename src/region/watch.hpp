@@ -5,7 +5,7 @@
 #include "comm/comm.hpp"
 #include "riser/region_view.hpp"
 #include "transports/host/host_window.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser {
 

@@ -1,5 +1,5 @@
 // Fuzzes: src/bootstrap/connection.cpp src/bootstrap/root_state.cpp src/bootstrap/hello.cpp
-// Fuzzes: src/bootstrap/job_id.cpp src/watch/message_socket.cpp src/watch/rank_directory.cpp
+// Fuzzes: src/bootstrap/job_id.cpp src/socket/message_socket.cpp src/ras/rank_directory.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 

@@ -1,13 +1,13 @@
-// Fuzzes: src/watch/status_table.cpp src/watch/diagnosis.cpp src/watch/progress.cpp
-// Fuzzes: src/watch/report.cpp src/exec/call.cpp src/watch/status_sync.cpp
+// Fuzzes: src/status/status_table.cpp src/status/diagnosis.cpp src/status/ops.cpp
+// Fuzzes: src/status/report.cpp src/status/finding.cpp src/ras/status_sync.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <cstdlib>
 #include <cstring>
 
 #include "cli/status.hpp"
-#include "watch/diagnosis.hpp"
-#include "watch/status_sync.hpp"
+#include "status/diagnosis.hpp"
+#include "ras/status_sync.hpp"
 
 namespace riser {
 namespace {

@@ -14,7 +14,7 @@
 #include "tests/support/network.hpp"
 #include "tests/support/sanitizers.hpp"
 #include "tests/transports/tcp_office.hpp"
-#include "transports/net/tcp/siphash.hpp"
+#include "socket/siphash.hpp"
 
 namespace riser::tcp {
 namespace {

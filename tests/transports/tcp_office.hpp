@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tests/support/network.hpp"
-#include "transports/net/tcp/calls.hpp"
+#include "socket/calls.hpp"
 
 namespace riser::tcp {
 

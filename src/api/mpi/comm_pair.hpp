@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "api/mpi/peers.hpp"
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 #include "hip/resources.hpp"
 
 namespace riser {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "exec/intent.hpp"
+#include "collectives/intent.hpp"
 #include "riser/types.hpp"
 
 namespace riser::mpi {

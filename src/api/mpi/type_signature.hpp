@@ -2,7 +2,7 @@
 
 #include <mpi.h>
 
-#include "exec/intent.hpp"
+#include "collectives/intent.hpp"
 
 namespace riser::mpi {
 

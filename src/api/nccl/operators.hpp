@@ -1,7 +1,7 @@
 // Element types and reductions, as C callers pass them.
 #pragma once
 
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::nccl {

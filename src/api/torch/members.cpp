@@ -1,7 +1,7 @@
 #include "api/torch/members.hpp"
 
 #include "base/error.hpp"
-#include "watch/diagnosis.hpp"
+#include "status/diagnosis.hpp"
 
 namespace riser::pytorch {
 namespace {

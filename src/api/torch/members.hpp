@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "watch/status_table.hpp"
+#include "status/status_table.hpp"
 
 namespace riser::pytorch {
 

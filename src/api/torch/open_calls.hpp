@@ -5,7 +5,7 @@
 #include <map>
 
 #include "comm/comm.hpp"
-#include "watch/watchdog.hpp"
+#include "ras/watchdog.hpp"
 
 namespace riser::pytorch {
 

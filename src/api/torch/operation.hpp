@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "api/torch/tensor.hpp"
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 
 namespace riser::pytorch {
 

@@ -5,7 +5,7 @@
 
 #include "base/shared_library.hpp"
 #include "bootstrap/bootstrap.hpp"
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::perf {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "exec/call.hpp"
+#include "collectives/call.hpp"
 #include "cli/perf/trial.hpp"
 #include "collectives/shape.hpp"
 

@@ -6,7 +6,7 @@
 #include "cli/survey.hpp"
 #include "collectives/double_tree.hpp"
 #include "collectives/selector.hpp"
-#include "comm/copy_staging.hpp"
+#include "exec/device/copy_staging.hpp"
 #include "comm/routing.hpp"
 #include "topology/peer_access.hpp"
 

@@ -8,7 +8,7 @@
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
 #include "cli/tune/crossovers.hpp"
-#include "comm/copy_staging.hpp"
+#include "exec/device/copy_staging.hpp"
 #include "comm/routing.hpp"
 #include "collectives/shape.hpp"
 

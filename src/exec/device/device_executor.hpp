@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "exec/backlog.hpp"
+#include "status/backlog.hpp"
 #include "exec/device/copy_schedule.hpp"
 #include "hip/kernel_module.hpp"
 #include "exec/device/kernel_order.hpp"

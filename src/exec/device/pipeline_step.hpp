@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "exec/job.hpp"
-#include "exec/journal.hpp"
+#include "status/journal.hpp"
 
 namespace riser {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "exec/job.hpp"
-#include "exec/journal.hpp"
+#include "status/journal.hpp"
 #include "transports/ccnuma/queue_format.hpp"
 
 namespace riser {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "transports/net/tcp/socket.hpp"
+#include "socket/socket.hpp"
 
 namespace riser::tcp {
 

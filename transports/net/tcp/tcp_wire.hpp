@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "transports/net/wire.hpp"
-#include "transports/net/tcp/calls.hpp"
+#include "socket/calls.hpp"
 #include "transports/net/tcp/send_queue.hpp"
 
 namespace riser::tcp {

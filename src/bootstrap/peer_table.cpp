@@ -1,0 +1,153 @@
+#include "bootstrap/peer_table.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/names.hpp"
+#include "hip/card.hpp"
+#include "topology/discovery.hpp"
+#include "topology/json.hpp"
+#include "topology/peer_access.hpp"
+#include "transports/p2p/peer_window.hpp"
+
+namespace riser {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerInfo, process, kernel, pci_address, place, cpus,
+                                   agreed_settings, p2p_disabled, mixes_graphs, processors)
+
+namespace {
+
+template <class T>
+std::vector<T> gather(Bootstrap& bootstrap, const std::function<T()>& make) {
+  const auto encode = [&] {
+    return nlohmann::json(make()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  std::vector<T> values;
+  for (const std::string& text : bootstrap.gather_results(encode)) {
+    values.push_back(nlohmann::json::parse(text).get<T>());
+  }
+  return values;
+}
+
+PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
+  PeerInfo self;
+  self.process = process_identity();
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> self.kernel;
+  self.cpus = allowed_cpus();
+  if (card) self.pci_address = hip::pci_address(*card);
+  self.place = card ? Discovery::here().place_of_card(self.pci_address)
+                    : Discovery::here().place_of_cpus(self.cpus);
+  self.agreed_settings = settings.agreed();
+  self.p2p_disabled = settings.p2p_disabled;
+  self.mixes_graphs = settings.graph_mixing;
+  if (card) self.processors = hip::processor_count(*card);
+  return self;
+}
+
+void require_agreement(const std::vector<PeerInfo>& members, std::size_t rank) {
+  const PeerInfo& first = members.front();
+  const PeerInfo& member = members[rank];
+  for (const auto& [variable, value] : first.agreed_settings) {
+    const std::string& other = member.agreed_settings.at(variable);
+    if (other == value) continue;
+    fail(ErrorCode::invalid_usage, "{} is {} on rank 0 but {} on rank {}", variable, value, other,
+         rank);
+  }
+
+  if (member.pci_address.empty() != first.pci_address.empty()) {
+    fail(ErrorCode::invalid_usage, "rank {} is on a card but rank {} is on the host",
+         first.pci_address.empty() ? rank : 0, first.pci_address.empty() ? 0 : rank);
+  }
+}
+
+void require_own_cards(const std::vector<PeerInfo>& members, const Bootstrap& bootstrap) {
+  std::map<std::pair<int, std::string>, int> users;
+  for (int rank = 0; rank < bootstrap.size(); ++rank) {
+    const std::string& card = members[rank].pci_address;
+    const int user = users.try_emplace({bootstrap.node_of(rank), card}, rank).first->second;
+    if (user == rank) continue;
+    fail(ErrorCode::invalid_usage,
+         "rank {} and rank {} are both on card {}, but each needs its own", user, rank, card);
+  }
+}
+
+/// The runtime says nothing of a hidden card, but the driver may. If it does not, the path test
+/// will.
+std::string obstacle_to_hidden(const PeerInfo& self, const PeerInfo& peer) {
+  const Machine& machine = Discovery::here();
+  const Part* writer = machine.find_gpu(self.pci_address);
+  const Part* reader = machine.find_gpu(peer.pci_address);
+  return writer != nullptr && reader != nullptr
+             ? peer_access(machine, {writer, reader})[0][1].obstacle
+             : "";
+}
+
+}  // namespace
+
+PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
+    : peers_(gather<PeerInfo>(bootstrap, [&] { return describe_self(card, settings); })) {
+  for (std::size_t rank = 1; rank < peers_.size(); ++rank) require_agreement(peers_, rank);
+  if (on_cards()) require_own_cards(peers_, bootstrap);
+
+  const bool all_apart = settings.transport && is_network(*settings.transport);
+  for (int rank = 0; rank < bootstrap.size(); ++rank) {
+    const std::size_t node = node_numbers_.emplace_back(all_apart ? rank : bootstrap.node_of(rank));
+    nodes_.resize(std::max(nodes_.size(), node + 1));
+    nodes_[node].push_back(rank);
+  }
+}
+
+bool PeerTable::spans_processes() const {
+  return std::ranges::any_of(
+      peers_, [&](const PeerInfo& member) { return member.process != peers_.front().process; });
+}
+
+bool PeerTable::all_mix_graphs() const {
+  return std::ranges::all_of(peers_, &PeerInfo::mixes_graphs);
+}
+
+int PeerTable::fewest_processors() const {
+  return std::ranges::min_element(peers_, {}, &PeerInfo::processors)->processors;
+}
+
+bool PeerTable::crowded(int rank) const {
+  std::set<int> cpus;
+  std::size_t ranks = 0;
+  for (const PeerInfo& member : peers_) {
+    if (member.kernel != peers_[rank].kernel) continue;
+    cpus.insert(member.cpus.begin(), member.cpus.end());
+    ++ranks;
+  }
+  return cpus.size() < ranks;
+}
+
+Topology PeerTable::survey(Bootstrap& bootstrap) const {
+  const PeerInfo& self = peers_[bootstrap.rank()];
+  const auto obstacle_to = [&](const PeerInfo& peer) -> std::string {
+    if (&peer == &self) return "it is the same rank";
+    if (!on_cards()) return "the ranks are on the host";
+    if (!share_a_node(bootstrap.rank(), static_cast<int>(&peer - peers_.data())))
+      return "the cards are in different nodes";
+    if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
+    const auto obstacle = p2p_obstacle(peer.pci_address);
+    return obstacle ? *obstacle : obstacle_to_hidden(self, peer);
+  };
+  Topology topology;
+  for (const PeerInfo& member : peers_) topology.places.push_back(member.place);
+  topology.p2p_obstacles = gather_lists(bootstrap, [&] {
+    std::vector<std::string> obstacles(peers_.size());
+    std::ranges::transform(peers_, obstacles.begin(), obstacle_to);
+    return obstacles;
+  });
+  return topology;
+}
+
+std::vector<std::vector<std::string>> gather_lists(
+    Bootstrap& bootstrap, const std::function<std::vector<std::string>()>& make_list) {
+  return gather(bootstrap, make_list);
+}
+
+}  // namespace riser

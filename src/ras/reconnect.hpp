@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "socket/calls.hpp"
+
+namespace riser {
+
+/// Calls a rank on another node again and again, and keeps what that shows of it.
+class Reconnect {
+ public:
+  struct Target {
+    std::vector<tcp::Address> addresses;
+    tcp::ServiceId callee;
+    tcp::Secret secret;
+    std::uint64_t caller;
+  };
+
+  /// `silent_seconds` says for how long the node is already known not to have answered.
+  explicit Reconnect(Target target, double silent_seconds = 0);
+
+  /// Empty until the rank answers. `proven` is an address of its node that has answered before.
+  /// With that one alone a refusal is known at once, where others might stay silent.
+  [[nodiscard]] tcp::Socket poll(const std::optional<tcp::Address>& proven);
+  void watch(std::vector<pollfd>& watched) const;
+
+  /// Whether it is too early to turn to another rank.
+  [[nodiscard]] bool is_promising() const;
+  /// For how long the node has said that nobody listens there, if it does.
+  [[nodiscard]] std::optional<double> refused_seconds() const;
+  /// Whether the node has not answered for so long that it is down or cut off.
+  [[nodiscard]] bool is_hopeless() const;
+
+  /// How long a rank has to answer before the next one is tried as well.
+  static constexpr double kHeadStartSeconds = 0.3;
+
+ private:
+  void dial(const std::optional<tcp::Address>& proven);
+  void record(const tcp::Unanswered& outcome);
+
+  Target target_;
+  std::optional<tcp::Dial> dial_;
+  std::uint64_t started_;
+  std::uint64_t dialled_ = 0;
+  std::optional<std::uint64_t> refused_since_;
+  double silent_seconds_;
+};
+
+}  // namespace riser

@@ -1,0 +1,72 @@
+#include "status/report.hpp"
+
+#include "status/diagnosis.hpp"
+#include "status/liveness.hpp"
+
+namespace riser {
+namespace {
+
+/// News of other nodes comes only while a rank of this one is there to hear it.
+bool hears_other_nodes(const StatusTable& table) {
+  for (int rank = 0; rank < table.size(); ++rank) {
+    const RankStatus& status = table.status(rank);
+    if (status.remote == 0 && status.state.load().attends() && !is_frozen(status)) return true;
+  }
+  return false;
+}
+
+const char* state_of(const RankStatus& status, bool heard) {
+  if (died_unexplained(status)) return "gone";
+  if (is_frozen(status)) return status.remote == 0 || heard ? "frozen" : "unknown";
+  const RankState state = status.state;
+  if (state.attends() && status.failure.read()) return "failed";
+  constexpr std::array kNames{"absent", "joining", "running", "left",       "exited",
+                              "killed", "gone",    "gone",    "unreachable"};
+  return kNames[std::min(static_cast<std::size_t>(state.presence), kNames.size() - 1)];
+}
+
+std::vector<RankReport::Recent> recent_calls(const StatusTable& table, int rank,
+                                             std::uint32_t count) {
+  std::vector<RankReport::Recent> calls;
+  for (const OpId& latest : latest_ops(table, rank)) {
+    for (std::uint32_t back = std::min(count, SequenceLog::kRecent); back-- > 0;) {
+      const OpId call{rank, latest.sequence, latest.number - back};
+      if (signature(table, call))
+        calls.push_back({describe(table, call), is_finished(table, call)});
+    }
+  }
+  return calls;
+}
+
+std::vector<RankReport::Wait> waits_of(const StatusTable& table, int rank) {
+  std::vector<RankReport::Wait> waits;
+  if (is_out(table.status(rank))) return waits;
+  for (const OpId& open : open_ops(table, rank)) {
+    std::vector<int> ranks;
+    for (const OpId& late : awaited(table, open)) ranks.push_back(late.rank);
+    if (!ranks.empty()) waits.push_back({describe(table, open), ranks, blame(table, open)});
+  }
+  return waits;
+}
+
+std::optional<std::string> text_of(const std::optional<Error>& error) {
+  return error ? std::optional<std::string>(error->what()) : std::nullopt;
+}
+
+}  // namespace
+
+JobReport report_on(const StatusTable& table, std::uint32_t calls) {
+  JobReport job{{}, text_of(table.refusal().read()), {}};
+  const bool heard = hears_other_nodes(table);
+  for (int rank = 0; rank < table.size(); ++rank) {
+    const RankStatus& status = table.status(rank);
+    if (job.name.empty()) job.name = status.name.get();
+    job.ranks.push_back({rank, status.process.pid, status.device.get(),
+                         status.remote != 0 ? std::optional(status.address.get()) : std::nullopt,
+                         state_of(status, heard), text_of(reason_for_absence(table, rank)),
+                         recent_calls(table, rank, calls), waits_of(table, rank)});
+  }
+  return job;
+}
+
+}  // namespace riser

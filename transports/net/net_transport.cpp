@@ -1,0 +1,170 @@
+#include "transports/net/net_transport.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/shared_words.hpp"
+#include "hip/card.hpp"
+#include "topology/discovery.hpp"
+#include "ras/watchdog.hpp"
+
+namespace riser {
+namespace {
+
+using net::Direction;
+using net::kQueuesEachWay;
+
+/// Pinned at the start, for queues that a peer uses first, or that first appear under capture.
+constexpr std::size_t kSpareCardNetBuffers = 16;
+constexpr std::size_t kQueuesPerPeer = 2 * kQueuesEachWay;
+
+net::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
+                        std::size_t bytes_to_lock) {
+  if (settings.transport == TransportKind::tcp) return {nullptr, "RISER_TRANSPORT is tcp"};
+  try {
+    return {verbs::open_adapter(place.nic, bytes_to_lock), {}};
+  } catch (const Error& error) {
+    if (settings.transport == TransportKind::verbs)
+      fail(ErrorCode::invalid_usage, "RISER_TRANSPORT is verbs, but {}", error.what());
+    if (error.code() == ErrorCode::system)
+      log(LogLevel::warn, "rank {} falls back to tcp: {}", rank, error.what());
+    return {nullptr, error.what()};
+  }
+}
+
+net::Block allocate_block(std::size_t bytes, std::optional<int> card,
+                              std::optional<int> numa_node) {
+  const hip::MemberScope scope(card);
+  const auto window = std::make_shared<HostWindow>(
+      create_host_window(bytes, card ? Backing::at_once : Backing::on_first_use, numa_node), bytes,
+      card.has_value());
+  return {{{window->host_address(), bytes}, window->address()}, window};
+}
+
+/// Those that the rank may use. None means any.
+std::vector<int> cpus_near(std::optional<int> numa_node, std::vector<int> cpus) {
+  std::erase_if(cpus, [&](int cpu) {
+    return !numa_node || Discovery::here().place_of_cpus(std::vector{cpu}).numa != *numa_node;
+  });
+  return cpus;
+}
+
+std::string pack(std::vector<tcp::Address> addresses, std::uint16_t port) {
+  for (tcp::Address& address : addresses) address.port = port;
+  return {reinterpret_cast<const char*>(addresses.data()), std::span(addresses).size_bytes()};
+}
+
+std::vector<tcp::Address> unpack(const std::string& bytes) {
+  std::vector<tcp::Address> addresses(bytes.size() / sizeof(tcp::Address));
+  std::ranges::copy(std::as_bytes(std::span(bytes)).first(std::span(addresses).size_bytes()),
+                    std::as_writable_bytes(std::span(addresses)).begin());
+  return addresses;
+}
+
+}  // namespace
+
+Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
+    : rank_(bootstrap.rank()),
+      card_(request.peer_table.on_cards() ? std::optional(hip::current_card()) : std::nullopt),
+      geometry_(request.geometry) {
+  const std::vector<std::string> offers = bootstrap.gather_results([&] {
+    for (int peer = 0; peer < bootstrap.size(); ++peer) {
+      if (!request.peer_table.share_a_node(rank_, peer)) peers_.push_back(peer);
+    }
+    const std::size_t bytes = bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
+    grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
+    proxy_ = std::make_unique<net::Proxy>(proxy_options(bootstrap, request));
+    for (const QueueId& queue : request.standing) open(queue);
+    return pack(tcp::local_addresses(request.fabric.topology().places[rank_].nic), proxy_->port());
+  });
+  bootstrap.all_succeed([&] {
+    std::vector<std::vector<tcp::Address>> addresses(offers.size());
+    std::ranges::transform(offers, addresses.begin(), unpack);
+    proxy_->start(std::move(addresses), [&] { bootstrap.watchdog().check_barrier(); });
+  });
+}
+
+net::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
+  const std::size_t standing = request.standing.size();
+  const std::optional<int> numa_node = request.fabric.numa_node();
+  std::byte* own_window = request.fabric.windows()[rank_].base[TransportKind::host];
+  Watchdog& watchdog = bootstrap.watchdog();
+  return {
+      .identity = {bootstrap.id().name, bootstrap.id().join_secret, rank_},
+      .geometry = geometry_,
+      // What is held back must leave the plans their slots.
+      .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
+      .rdma = find_rdma(rank_, request.settings, request.fabric.topology().places[rank_],
+                        standing * net::Pool::stride(geometry_)),
+      .needs_verbs = request.settings.transport == TransportKind::verbs,
+      .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
+      .cpus = cpus_near(numa_node, request.peer_table[rank_].cpus),
+      .crowded = request.peer_table.crowded(rank_),
+      .allocate = [card = card_,
+                   numa_node](std::size_t bytes) { return allocate_block(bytes, card, numa_node); },
+      .first_net_buffers =
+          std::min(standing + (card_ ? kSpareCardNetBuffers : 0), peers_.size() * kQueuesPerPeer),
+      .on_failure = [&watchdog](int peer, const Error& error) { watchdog.suspect(peer, error); },
+      .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; }};
+}
+
+std::vector<QueueId> Gateway::all_queues() const {
+  std::vector<QueueId> queues;
+  for (const int peer : peers_) {
+    for (const Traffic traffic : {Traffic::collective, Traffic::point_to_point})
+      queues.insert(queues.end(), {{rank_, peer, traffic}, {peer, rank_, traffic}});
+  }
+  return queues;
+}
+
+std::size_t Gateway::grant_offset(const QueueId& queue) const {
+  const bool writes = queue.writer == rank_;
+  const std::size_t peer = writes ? queue.reader : queue.writer;
+  return sizeof(std::uint64_t) * (peer * kQueuesPerPeer + (writes ? kQueuesEachWay : 0) +
+                                  static_cast<std::size_t>(queue.traffic));
+}
+
+std::uint64_t& Gateway::grant(const QueueId& queue) const {
+  return *reinterpret_cast<std::uint64_t*>(grants_.value().host_address() + grant_offset(queue));
+}
+
+void Gateway::open(const QueueId& queue) {
+  if (grant(queue) != 0) return;
+  const bool writes = queue.writer == rank_;
+  const std::byte* net_buffer =
+      proxy_->open(writes ? queue.reader : queue.writer, writes ? Direction::out : Direction::in,
+                   static_cast<std::size_t>(queue.traffic));
+  publish(grant(queue), reinterpret_cast<std::uintptr_t>(net_buffer));
+}
+
+void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEnd>& ends) const {
+  for (const QueueId& queue : all_queues()) {
+    const bool writes = queue.writer == rank_;
+    const int peer = writes ? queue.reader : queue.writer;
+    ccnuma::QueueEnd& end = ends.emplace_back(
+        ccnuma::QueueEnd{queues.size(), writes, proxy_->transport_to(peer), {peer}, {}});
+    queues.push_back(queue);
+
+    const ccnuma::Endpoint unbound{
+        .slots = nullptr,
+        .credits = nullptr,
+        .hdp_flush = nullptr,
+        .readers = 1,
+        .slot_bytes = geometry_.slot_bytes,
+        .position = ccnuma::kFirstMessage,
+        .credit = ccnuma::kFirstMessage,
+        .grant = reinterpret_cast<std::uint64_t*>(grants_.value().address() + grant_offset(queue))};
+    end.channels.assign(geometry_.channels, unbound);
+    for (std::uint32_t channel = 0; grant(queue) != 0 && channel < geometry_.channels; ++channel) {
+      const ccnuma::NetBufferChannel net_buffer(ccnuma::granted_net_buffer(grant(queue)), geometry_,
+                                                channel);
+      end.channels[channel].slots = net_buffer.slots;
+      end.channels[channel].credits = net_buffer.credit;
+      end.channels[channel].grant = nullptr;
+    }
+  }
+}
+
+}  // namespace riser

@@ -1,0 +1,123 @@
+// A bounded test of what regions need of one directed path, inside running kernels at both its
+// ends.
+//
+// In each round the reader, which has the same addresses in its caches from the round before, waits
+// for a flag and checks the payload behind it; the writer checks what the reader wrote locally, by
+// reading it across the bus. The two keep in step through host memory, so the reader knows when a
+// flag is overdue without guessing how slow its peer may be.
+#pragma once
+
+#include <cstdint>
+
+#include "transports/p2p/path_ends.hpp"
+
+namespace riser::ccnuma::path_test {
+
+class ReadTester {
+ public:
+  static constexpr std::uint64_t kRounds = 8;
+
+  RISER_DEVICE ReadTester(const PathTests& tests, const PathEnd* end)
+      : tests_(tests),
+        area_(device::load<PathArea*>(&end->area)),
+        talk_(device::load<PathTalk*>(&end->talk)),
+        hdp_flush_(device::load<std::uint32_t*>(&end->hdp_flush)) {}
+
+  [[nodiscard]] RISER_DEVICE PathFinding write() const {
+    bool misread = false;
+    for (std::uint64_t round = tests_.first_number; round < given_up(); ++round) {
+      const WaitResult ready = leads() ? wait(&talk_->ready, round, limits()) : WaitResult{};
+      if (anyone(ready.outcome != WaitOutcome::arrived)) return PathFinding::no_answer;
+      if (anyone(ready.seen == given_up())) break;  // The reader has its own finding.
+      // Regions read without a flush, so these come before the round's first.
+      bool wrong = leads() && device::load_system(&area_->polled) != round;
+      admit(leads());
+      wrong = differs(area_->read, PathArea::kPacks, ~round) || wrong ||
+              (leads() && !reads_own_write(round));
+      fill(area_->written, PathArea::kPacks, round);
+      seal(leads());
+      if (leads()) {
+        signal(&area_->flag, round, hdp_flush_);
+        device::release();
+        device::detail::read_back(&area_->flag, hdp_flush_);
+      }
+      // Leaves the word in any cache that would keep it until the next round.
+      wrong = wrong || (leads() && device::load_system(&area_->polled) != round);
+      misread = anyone(wrong) || misread;
+      if (leads() && (misread || lacks_flush())) give_time_to_land();
+      if (leads()) device::store_system(&talk_->sent, round);
+    }
+    return misread ? PathFinding::bad_read : PathFinding::sound;
+  }
+
+  RISER_DEVICE PathFinding read() const {
+    const PathFinding finding = read_rounds();
+    if (leads() && finding != PathFinding::sound) device::store_system(&talk_->ready, given_up());
+    return finding;
+  }
+
+ private:
+  [[nodiscard]] RISER_DEVICE std::uint64_t given_up() const {
+    return tests_.first_number + kRounds;
+  }
+
+  RISER_DEVICE PathFinding read_rounds() const {
+    for (std::uint64_t round = tests_.first_number; round < given_up(); ++round) {
+      fill(area_->read, PathArea::kPacks, ~round);
+      if (leads()) put(&area_->polled, round);
+      seal(leads());
+      PathFinding finding = PathFinding::sound;
+      if (leads()) {
+        device::store_system(&talk_->ready, round);
+        finding = await_flag(round);
+      }
+      if (anyone(finding == PathFinding::no_answer)) return PathFinding::no_answer;
+      if (anyone(finding == PathFinding::no_flag)) return PathFinding::no_flag;
+      admit(leads());
+      if (anyone(differs(area_->written, PathArea::kPacks, round))) return PathFinding::bad_write;
+      // The writer may still be reading this round.
+      const bool late =
+          leads() && wait(&talk_->sent, round, limits()).outcome != WaitOutcome::arrived;
+      if (anyone(late)) return PathFinding::no_answer;
+    }
+    return PathFinding::sound;
+  }
+
+  /// A flag that has landed must show at the very next look. Waiting on would let cached memory
+  /// pass, whenever other work on the card happens to invalidate L2.
+  [[nodiscard]] RISER_DEVICE PathFinding await_flag(std::uint64_t round) const {
+    const auto is_up = [&] { return reached(device::load_system(&area_->flag), round); };
+    const auto is_due = [&] {
+      return is_up() || reached(device::load_system(&talk_->sent), round);
+    };
+    if (poll_until(limits(), is_due) != WaitOutcome::arrived) return PathFinding::no_answer;
+    return is_up() ? PathFinding::sound : PathFinding::no_flag;
+  }
+
+  [[nodiscard]] RISER_DEVICE bool lacks_flush() const {
+    return tests_.in_vram != 0 && hdp_flush_ == nullptr;
+  }
+
+  /// Without a flush and a read that works, nothing tells when a write has landed.
+  RISER_DEVICE void give_time_to_land() const {
+    constexpr std::uint32_t kFewestNaps = 448;
+    const std::uint64_t start = device::ticks();
+    for (std::uint32_t naps = 0;
+         naps < kFewestNaps || device::ticks() - start < tests_.wait_ticks / 8; ++naps)
+      device::nap();
+  }
+
+  [[nodiscard]] RISER_DEVICE bool reads_own_write(std::uint64_t round) const {
+    put(&area_->echoed, round);
+    return device::load_system(&area_->echoed) == round;
+  }
+
+  [[nodiscard]] RISER_DEVICE WaitLimits limits() const { return tests_.limits; }
+
+  const PathTests& tests_;
+  PathArea* area_;
+  PathTalk* talk_;
+  std::uint32_t* hdp_flush_;
+};
+
+}  // namespace riser::ccnuma::path_test
