@@ -23,22 +23,28 @@ include(cmake/Targets.cmake)
 include(cmake/Kernels.cmake)
 include(cmake/Packages.cmake)
 
-add_subdirectory(src/kernels)
+add_custom_target(layers ALL VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLayers.cmake)
 
-# From the bottom to the top: each folder uses only those before it.
+# The kernels come first, since src/hip embeds their image.
+add_subdirectory(src/kernels)
 add_subdirectory(src/base)
 add_subdirectory(src/hip)
 add_subdirectory(src/topology)
-add_subdirectory(collectives)
 add_subdirectory(transports/ccnuma)
+add_subdirectory(collectives)
+add_subdirectory(src/status)
+add_subdirectory(src/socket)
+add_subdirectory(src/ras)
+add_subdirectory(src/bootstrap)
 add_subdirectory(transports/host)
 add_subdirectory(transports/p2p)
 add_subdirectory(transports/net/tcp)
 add_subdirectory(transports/net/verbs)
 add_subdirectory(transports/net)
 add_subdirectory(src/exec)
-add_subdirectory(src/watch)
-add_subdirectory(src/bootstrap)
+add_subdirectory(src/exec/host)
+add_subdirectory(src/exec/device)
 add_subdirectory(src/comm)
 add_subdirectory(src/api/torch)
 # A wheel needs no more.

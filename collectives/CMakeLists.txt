@@ -1,3 +1,3 @@
 riser_component(collectives
-  SOURCES direct.cpp double_tree.cpp plan.cpp rails.cpp selector.cpp ring.cpp steps.cpp tree.cpp
+  SOURCES direct.cpp double_tree.cpp plan.cpp rails.cpp ring.cpp selector.cpp steps.cpp tree.cpp
   USES riser_base)

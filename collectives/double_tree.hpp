@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "collectives/steps.hpp"
 #include "collectives/plan.hpp"
+#include "collectives/steps.hpp"
 
 namespace riser {
 

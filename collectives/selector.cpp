@@ -84,7 +84,7 @@ AlgorithmSelector::AlgorithmSelector(const TopoGraph& topo, int rank, const Sett
         plans_.emplace_back(entry.build(topo, rank, root)).takes_bias =
             collective == Collective::all_reduce;
         if (topo.nodes() > 1 && collective != Collective::all_to_all && !is_message(collective))
-          add_network_queues(standing_queues_, plans_.back(), ring);
+          add_network_queues(eager_queues_, plans_.back(), ring);
       }
     }
   }

@@ -41,8 +41,8 @@ class AlgorithmSelector {
   [[nodiscard]] const std::vector<Plan>& plans() const { return plans_; }
   /// The network queues that the plans read or write, in order, but for those that only all-to-all,
   /// Send and Recv use. Their number does not grow with the job.
-  [[nodiscard]] std::vector<QueueId> standing_queues() const {
-    return {standing_queues_.begin(), standing_queues_.end()};
+  [[nodiscard]] std::vector<QueueId> eager_queues() const {
+    return {eager_queues_.begin(), eager_queues_.end()};
   }
   /// For Send and Recv, `root` is the peer.
   [[nodiscard]] Choice choose(Collective collective, std::uint64_t block_bytes, int root) const;
@@ -68,7 +68,7 @@ class AlgorithmSelector {
   void add(const AlgorithmEntry& entry, const TopoGraph& topo, Selection<Protocol> protocols);
 
   std::vector<Plan> plans_;
-  std::set<QueueId> standing_queues_;
+  std::set<QueueId> eager_queues_;
   std::array<std::vector<Candidate>, kValueCount<Collective>> candidates_;
   std::array<std::vector<Preference>, kValueCount<Collective>> preferences_;
 };

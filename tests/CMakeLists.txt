@@ -45,6 +45,9 @@ foreach(list IN LISTS lists)
   add_subdirectory(${folder})
 endforeach()
 
+add_test(NAME layers
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.sh ${PROJECT_SOURCE_DIR} ${CMAKE_COMMAND})
+
 add_test(NAME riser-perf COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/perf/riser_perf_test.py -v)
 set_tests_properties(riser-perf PROPERTIES ENVIRONMENT RISER_PERF=$<TARGET_FILE:riser-perf>)
 

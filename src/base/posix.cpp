@@ -60,4 +60,9 @@ std::uint64_t random_number() {
   return number;
 }
 
+std::string process_identity() {
+  static const std::uint64_t number = random_number();
+  return formatted("{}-{:x}", getpid(), number);
+}
+
 }  // namespace riser

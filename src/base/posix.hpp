@@ -58,4 +58,7 @@ class Mapping {
 void fill_random(std::span<std::byte> bytes);
 std::uint64_t random_number();
 
+/// Tells processes apart, even across PID namespaces and after a fork.
+std::string process_identity();
+
 }  // namespace riser

@@ -1,6 +1,6 @@
 riser_component(bootstrap
-  SOURCES client.cpp assembly.cpp bootstrap.cpp connection.cpp unix_listener.cpp root_state.cpp
-          hello.cpp job_id.cpp tree.cpp root.cpp
-  USES riser_watch)
+  SOURCES assembly.cpp bootstrap.cpp client.cpp connection.cpp hello.cpp job_id.cpp peer_table.cpp
+          root.cpp root_state.cpp tree.cpp unix_listener.cpp
+  USES riser_hip riser_ras riser_topology nlohmann_json::nlohmann_json)
 set_source_files_properties(hello.cpp PROPERTIES
   COMPILE_DEFINITIONS RISER_VERSION="${PROJECT_VERSION}")

@@ -20,7 +20,7 @@ class Assembly {
   Assembly(const JobId& id, const JoinRequest& join_request)
       : id_(id), rank_(join_request.rank), size_(join_request.size), client_(id, join_request) {}
 
-  std::unique_ptr<Bootstrap> join() try {
+  JoinedRank join() try {
     await_directory();
     JobId salted = id_.child(std::to_string(client_.salt()));
     if (client_.involves_network()) {
@@ -38,14 +38,14 @@ class Assembly {
       client_.send_contact({});
       client_.await_directory();
     }
-    auto bootstrap = std::make_unique<Bootstrap>(client_.watchdog(), std::move(salted), directory(),
-                                                 std::move(tree_));
+    auto bootstrap = std::make_unique<Bootstrap>(*client_.watchdog(), std::move(salted),
+                                                 directory(), std::move(tree_));
     if (spans_nodes()) {
       bootstrap->all_gather("");
     } else {
       client_.watchdog()->end_barrier();
     }
-    return bootstrap;
+    return {client_.watchdog(), std::move(bootstrap)};
   } catch (const std::exception&) {
     client_.give_up();
   }
@@ -195,7 +195,7 @@ class Assembly {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> join_job(const JobId& id, const JoinRequest& join_request) {
+JoinedRank join_job(const JobId& id, const JoinRequest& join_request) {
   return Assembly(id, join_request).join();
 }
 

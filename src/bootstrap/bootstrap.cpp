@@ -16,31 +16,30 @@ void await_explanation(Watchdog& watchdog) {
 
 }  // namespace
 
-Bootstrap::Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, RankDirectory directory,
-                     BootstrapTree tree)
-    : watchdog_(std::move(watchdog)),
-      rank_(watchdog_->rank()),
+Bootstrap::Bootstrap(Watchdog& watchdog, JobId id, RankDirectory directory, BootstrapTree tree)
+    : watchdog_(watchdog),
+      rank_(watchdog_.rank()),
       id_(std::move(id)),
       directory_(std::move(directory)),
       tree_(std::move(tree)) {
   tree_.set_abort_check([this] {
-    watchdog_->check_barrier();
+    watchdog_.check_barrier();
     if (abort_check_) abort_check_();
   });
 }
 
 void Bootstrap::as_barrier(const std::function<void()>& talk) {
-  watchdog_->begin_barrier();
+  watchdog_.begin_barrier();
   try {
     talk();
-    return watchdog_->end_barrier();
+    return watchdog_.end_barrier();
   } catch (const HungUp& error) {
-    await_explanation(*watchdog_);
-    watchdog_->fail(error);
+    await_explanation(watchdog_);
+    watchdog_.fail(error);
   } catch (const std::exception&) {
-    watchdog_->fail(current_error());
+    watchdog_.fail(current_error());
   }
-  throw Error(watchdog_->failure().value());
+  throw Error(watchdog_.failure().value());
 }
 
 std::vector<std::string> Bootstrap::all_gather(const std::string& message,
@@ -66,7 +65,7 @@ std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std:
 
 std::vector<std::string> Bootstrap::gather_results(const std::function<std::string()>& step) {
   // The step may itself wait for the other ranks, as the path test does.
-  watchdog_->begin_barrier();
+  watchdog_.begin_barrier();
   // The first byte is an error code, or zero.
   std::string outcome;
   try {

@@ -12,8 +12,8 @@
 #include "base/posix.hpp"
 #include "bootstrap/job_id.hpp"
 #include "bootstrap/tree.hpp"
-#include "riser/error.hpp"
 #include "ras/rank_directory.hpp"
+#include "riser/error.hpp"
 
 namespace riser {
 
@@ -23,8 +23,8 @@ class Watchdog;
 /// is collective, and ends when the watchdog finds a failure or the wait too long.
 class Bootstrap {
  public:
-  Bootstrap(std::shared_ptr<Watchdog> watchdog, JobId id, RankDirectory directory,
-            BootstrapTree tree);
+  /// The watchdog outlives it.
+  Bootstrap(Watchdog& watchdog, JobId id, RankDirectory directory, BootstrapTree tree);
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
 
@@ -36,8 +36,6 @@ class Bootstrap {
   [[nodiscard]] const RankDirectory& directory() const { return directory_; }
   /// Its name is this communicator's alone, even where the id that started it serves again.
   [[nodiscard]] const JobId& id() const { return id_; }
-  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
-  [[nodiscard]] const std::shared_ptr<Watchdog>& shared_watchdog() const { return watchdog_; }
 
   /// Every rank's message, by rank. `abort check` is called during the wait, and fails the rank by
   /// throwing.
@@ -58,7 +56,7 @@ class Bootstrap {
   /// Runs an exchange as one barrier. If it throws, the ranks are out of step, so this one fails.
   void as_barrier(const std::function<void()>& talk);
 
-  std::shared_ptr<Watchdog> watchdog_;
+  Watchdog& watchdog_;
   std::function<void()> abort_check_;
   int rank_;
   JobId id_;
@@ -90,8 +88,13 @@ struct JoinRequest {
   Origin origin = {};
 };
 
+struct JoinedRank {
+  std::shared_ptr<Watchdog> watchdog;
+  std::unique_ptr<Bootstrap> bootstrap;
+};
+
 /// Returns once all ranks have joined.
-std::unique_ptr<Bootstrap> join_job(const JobId& id, const JoinRequest& join_request);
+JoinedRank join_job(const JobId& id, const JoinRequest& join_request);
 
 /// Says why a caller cannot join. The ranks that wait then fail with that cause. After a bad
 /// argument or setting they first give the same caller, or rank, two seconds to join after all.

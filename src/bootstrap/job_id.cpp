@@ -15,8 +15,8 @@
 #include "base/posix.hpp"
 #include "base/standard_descriptors.hpp"
 #include "bootstrap/root.hpp"
-#include "socket/siphash.hpp"
 #include "ras/rank_directory.hpp"
+#include "socket/siphash.hpp"
 
 namespace riser {
 namespace {

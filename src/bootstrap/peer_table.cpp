@@ -11,7 +11,6 @@
 #include "topology/discovery.hpp"
 #include "topology/json.hpp"
 #include "topology/peer_access.hpp"
-#include "transports/p2p/peer_window.hpp"
 
 namespace riser {
 
@@ -132,7 +131,7 @@ Topology PeerTable::survey(Bootstrap& bootstrap) const {
     if (!share_a_node(bootstrap.rank(), static_cast<int>(&peer - peers_.data())))
       return "the cards are in different nodes";
     if (self.p2p_disabled || peer.p2p_disabled) return "NCCL_P2P_DISABLE is 1";
-    const auto obstacle = p2p_obstacle(peer.pci_address);
+    const auto obstacle = hip::p2p_obstacle(peer.pci_address);
     return obstacle ? *obstacle : obstacle_to_hidden(self, peer);
   };
   Topology topology;

@@ -2,9 +2,9 @@
 
 #include "base/error.hpp"
 #include "base/vocabulary.hpp"
+#include "ras/status_sync.hpp"
 #include "status/diagnosis.hpp"
 #include "status/liveness.hpp"
-#include "ras/status_sync.hpp"
 
 namespace riser {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "bootstrap/unix_listener.hpp"
-#include "socket/message_socket.hpp"
 #include "ras/rank_directory.hpp"
+#include "socket/message_socket.hpp"
 
 namespace riser {
 

@@ -31,7 +31,7 @@ std::string LocalGroup::name_of(int rank) const {
 
 Link LocalGroup::link(int writer, int reader) const {
   if (wire_) return {*wire_, "RISER_TRANSPORT asks for it"};
-  return first().dispatcher().fabric().link(writer, reader);
+  return p2p().link(writer, reader);
 }
 
 void LocalGroup::each(const std::function<void(const std::shared_ptr<Comm>&)>& work) const {

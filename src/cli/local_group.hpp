@@ -6,8 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "comm/comm.hpp"
 #include "cli/perf/trial.hpp"
+#include "comm/comm.hpp"
+#include "transports/p2p/p2p_transport.hpp"
 
 namespace riser::cli {
 
@@ -27,6 +28,7 @@ class LocalGroup {
   [[nodiscard]] const Comm& first() const { return *comms_.front(); }
   /// A card's address, or as in "rank 1".
   [[nodiscard]] std::string name_of(int rank) const;
+  [[nodiscard]] const P2pTransport& p2p() const { return first().transports().get<P2pTransport>(); }
   [[nodiscard]] Link link(int writer, int reader) const;
 
   /// Runs `work` on all ranks at once, each with its card current. An error on one ends all.

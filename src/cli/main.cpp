@@ -1,4 +1,4 @@
-// riser: see docs/riser-cli.md.
+// riser: see docs/tools.md.
 #include <csignal>
 #include <iostream>
 

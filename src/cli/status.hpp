@@ -1,4 +1,4 @@
-// `riser status`: see docs/faults.md.
+// `riser status`: see docs/tools.md#riser-status.
 #pragma once
 
 #include <cstdint>

@@ -6,7 +6,6 @@
 #include "comm/comm.hpp"
 #include "hip/card.hpp"
 #include "topology/discovery.hpp"
-#include "transports/p2p/peer_window.hpp"
 
 namespace riser::cli {
 
@@ -25,7 +24,7 @@ Machine survey_machine() {
     if (part.architecture.empty()) part.architecture = hip::architecture(card);
     for (const std::string& peer : addresses) {
       if (peer == address) continue;
-      if (const auto obstacle = p2p_obstacle(peer))
+      if (const auto obstacle = hip::p2p_obstacle(peer))
         machine.seen_obstacles[address][peer] = *obstacle;
     }
   }

@@ -8,8 +8,8 @@
 
 #include "base/error.hpp"
 #include "base/names.hpp"
-#include "comm/spans.hpp"
 #include "collectives/shape.hpp"
+#include "comm/spans.hpp"
 
 namespace riser {
 namespace {

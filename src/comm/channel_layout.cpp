@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "collectives/shape.hpp"
 #include "exec/device/work.hpp"
 #include "exec/host/host_executor.hpp"
-#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

@@ -5,24 +5,33 @@
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
 #include "comm/validation.hpp"
-#include "topology/discovery.hpp"
+#include "exec/device/copy_staging.hpp"
 #include "ras/watchdog.hpp"
+#include "topology/discovery.hpp"
+#include "transports/p2p/p2p_transport.hpp"
 
 namespace riser {
 
 Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
            const Origin& origin) try
     : scope_(validated_card(card)),
+      rank_(rank),
+      size_(size),
       card_(card),
       timeout_seconds_(settings.timeout_seconds),
       generation_(fork_generation()) {
   validate_membership(rank, size);
-  bootstrap_ = join_job(
+  JoinedRank joined = join_job(
       id, {rank, size, settings.timeout_seconds, card ? hip::pci_address(*card) : "host", origin});
+  parts_->watchdog = std::move(joined.watchdog);
+  parts_->bootstrap = std::move(joined.bootstrap);
+  journal_ = &watchdog().journal();
   try {
     start(settings);
+    watchdog().start_running({[this] { return parts_->planner->program().fault_in(*journal_); },
+                              [this] { return executor().backlog(); }});
   } catch (const std::exception&) {
-    bootstrap_->watchdog().fail(current_error());
+    watchdog().fail(current_error());
     throw;
   }
   scope_.leave();
@@ -31,19 +40,10 @@ Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const S
   cancel_join(id, rank, origin.caller, current_error());
 }
 
-void Comm::start(const Settings& settings) {
-  peer_table_ = std::make_unique<PeerTable>(*bootstrap_, card_, settings);
-  dispatcher_ = std::make_unique<Dispatcher>(*bootstrap_, *peer_table_, settings,
-                                             bootstrap_->watchdog().journal());
-  bootstrap_->watchdog().start_running(
-      {[this] { return dispatcher_->fault(); }, [this] { return dispatcher_->backlog(); }});
-}
-
 Comm::~Comm() {
   if (is_inherited()) {
     // The threads, mappings and cards that these would release are the parent's.
-    std::ignore = dispatcher_.release();
-    std::ignore = bootstrap_.release();
+    std::ignore = parts_.release();
     return;
   }
   const DefaultFloatMode mode;
@@ -51,8 +51,22 @@ Comm::~Comm() {
   try {
     close();
   } catch (const std::exception&) {
-    bootstrap_->watchdog().leave();
+    watchdog().leave();
   }
+}
+
+Route Comm::route_of(const Call& call) const {
+  auto [route, job] = parts_->planner->route_of(call);
+  if (executor().has_copies_for(job)) {
+    route.algorithm = copy_engine_algorithm(size_);
+    route.protocol = Protocol::simple;
+    route.transports = {TransportKind::host};
+  }
+  return route;
+}
+
+std::size_t Comm::vram_bytes() const {
+  return transports().get<P2pTransport>().vram_bytes() + executor().vram_bytes();
 }
 
 std::optional<Error> Comm::failure() const {
@@ -60,24 +74,37 @@ std::optional<Error> Comm::failure() const {
     return Error(ErrorCode::invalid_usage,
                  "the communicator belongs to the process that this one was forked from");
   }
-  return bootstrap_->watchdog().failure();
+  return watchdog().failure();
 }
 
+void Comm::throw_failure() const { throw Error(failure().value()); }
+
 void Comm::abort() {
-  if (!is_inherited()) bootstrap_->watchdog().abort();
+  if (!is_inherited()) watchdog().abort();
+}
+
+void Comm::finish() const {
+  // A host rank's calls are its caller's to wait for.
+  if (!executor().runs_on_caller()) executor().wait();
+  ccnuma::ProgressHook* progress = transports().progress();
+  Timeout timeout(timeout_seconds_);
+  if (const auto peer = progress != nullptr ? progress->drain(timeout) : std::nullopt) {
+    fail(ErrorCode::remote,
+         "rank {} waited {} s (RISER_TIMEOUT) for rank {} to take its last messages", rank_,
+         timeout_seconds_, *peer);
+  }
 }
 
 std::optional<Error> Comm::close() {
   if (is_inherited()) return failure();
-  Watchdog& watchdog = bootstrap_->watchdog();
   try {
-    if (!failure()) dispatcher_->finish();
+    if (!failure()) finish();
   } catch (const Error& error) {
-    watchdog.fail(error);
+    watchdog().fail(error);
   }
-  std::optional<Error> outcome = watchdog.examine();
-  watchdog.leave();
-  if (DeviceExecutor* executor = dispatcher_->device_executor()) executor->stop_replays();
+  std::optional<Error> outcome = watchdog().examine();
+  watchdog().leave();
+  executor().stop_replays();
   return outcome;
 }
 

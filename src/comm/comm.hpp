@@ -8,14 +8,21 @@
 
 #include "base/fork.hpp"
 #include "base/settings.hpp"
+#include "base/shared_words.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "comm/planner.hpp"
+#include "comm/snapshot_memory.hpp"
+#include "exec/executor.hpp"
 #include "hip/card.hpp"
+#include "topology/profile.hpp"
 
 namespace riser {
 
-/// One rank of a communicator, behind both APIs.
-class Comm {
+class CopyStaging;
+
+/// One rank of a communicator, behind every API. One on a card must be held by a shared_ptr, since
+/// a captured graph keeps it alive.
+class Comm : public std::enable_shared_from_this<Comm> {
  public:
   /// Collective. Without a card, the rank is on the host. If it fails, so do the other ranks.
   Comm(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
@@ -24,16 +31,35 @@ class Comm {
   Comm& operator=(const Comm&) = delete;
   ~Comm();
 
-  [[nodiscard]] int rank() const { return bootstrap_->rank(); }
-  [[nodiscard]] int size() const { return bootstrap_->size(); }
-
-  [[nodiscard]] Dispatcher& dispatcher() const { return *dispatcher_; }
-
-  // What regions and other communicators are built from.
-  [[nodiscard]] Bootstrap& bootstrap() const { return *bootstrap_; }
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] std::optional<int> card() const { return card_; }
   [[nodiscard]] double timeout_seconds() const { return timeout_seconds_; }
-  [[nodiscard]] const PeerTable& peer_table() const { return *peer_table_; }
+
+  /// Checks a call and plans it, for the executor. The job lasts until the next one is asked for.
+  [[nodiscard]] const Job& prepare(const Call& call) {
+    // Planning may open a queue, which a forked child must not try.
+    if (is_inherited()) throw_failure();
+    const Job& job = parts_->planner->prepare(call);
+    require_working();
+    return job;
+  }
+  [[nodiscard]] Route route_of(const Call& call) const;
+
+  [[nodiscard]] Watchdog& watchdog() const { return *parts_->watchdog; }
+  [[nodiscard]] Bootstrap& bootstrap() const { return *parts_->bootstrap; }
+  [[nodiscard]] const PeerTable& peer_table() const { return *parts_->peers; }
+  /// With the paths that failed among its obstacles.
+  [[nodiscard]] const Topology& topology() const { return parts_->topology; }
+  /// What a tuning profile for this communicator is keyed by. Empty with several nodes.
+  [[nodiscard]] const Hardware& hardware() const { return parts_->hardware; }
+  /// For a rank on a card.
+  [[nodiscard]] const KernelModule& kernels() const { return *parts_->kernels; }
+  [[nodiscard]] const Transports& transports() const { return parts_->transports; }
+  [[nodiscard]] Executor& executor() const { return *parts_->executor; }
+  [[nodiscard]] SnapshotMemory& snapshot_memory() const { return parts_->snapshot_memory; }
+  [[nodiscard]] std::size_t vram_bytes() const;
+
   /// Counts from 1, for each purpose.
   [[nodiscard]] std::uint32_t next_child_number(const std::string& purpose) {
     return ++children_[purpose];
@@ -44,27 +70,56 @@ class Comm {
 
   // Any thread may call the rest.
 
-  [[nodiscard]] bool has_failed() const { return is_inherited() || dispatcher_->stopped(); }
+  [[nodiscard]] bool has_failed() const { return is_inherited() || observe(journal_->stop) != 0; }
   /// The first error that broke this rank.
   [[nodiscard]] std::optional<Error> failure() const;
+  /// Throws that error, if there is one.
+  void require_working() const {
+    if (has_failed()) throw_failure();
+  }
+
   /// Ends running and future calls without the peers.
   void abort();
+
   /// Waits for the calls that have been made, refuses later ones, and tells the peers that this
   /// rank has left. Returns the error that broke it before then.
   std::optional<Error> close();
 
  private:
+  /// In the order in which they start. Each may use those before it.
+  struct Parts {
+    std::shared_ptr<Watchdog> watchdog;  ///< It holds the status table, and so the journal.
+    std::unique_ptr<Bootstrap> bootstrap;
+    std::unique_ptr<PeerTable> peers;
+    hip::Registration pinned_journal;
+    std::unique_ptr<KernelModule> kernels;
+    Topology topology;
+    Hardware hardware;
+    Transports transports;
+    std::shared_ptr<CopyStaging> staging;  ///< Null without copy engines.
+    std::unique_ptr<Planner> planner;
+    std::unique_ptr<Executor> executor;
+    std::shared_ptr<void> loan_revocation;
+    SnapshotMemory snapshot_memory;
+  };
+
   void start(const Settings& settings);
+  void start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows);
+  void start_device_executor(const Setup& setup, std::uint64_t number);
+  void log_routes(const Ring& ring, bool tuned) const;
+  /// Waits for every call so far, and for the network to take its messages.
+  void finish() const;
+  [[noreturn]] void throw_failure() const;
 
   hip::MemberScope scope_;
-
+  int rank_;
+  int size_;
   std::optional<int> card_;
   double timeout_seconds_;
   std::uint32_t generation_;
+  Journal* journal_ = nullptr;
   std::map<std::string, std::uint32_t> children_;
-  std::unique_ptr<Bootstrap> bootstrap_;
-  std::unique_ptr<PeerTable> peer_table_;
-  std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<Parts> parts_ = std::make_unique<Parts>();
 };
 
 /// Where the NCCL entry points put a new rank: on the current card, or else on the host.

@@ -64,14 +64,6 @@ void run_together(const std::vector<std::function<void()>>& tasks) {
   if (cause) throw Error(*cause);
 }
 
-[[noreturn, gnu::noinline]] void throw_failure(const Comm& comm) {
-  throw Error(comm.failure().value());
-}
-
-void require_working(const Comm& comm) {
-  if (comm.has_failed()) throw_failure(comm);
-}
-
 /// Gives each Send to self the buffer of its Recv, whose own plan is empty.
 void pair_messages_to_self(std::vector<GroupedCall>& calls) {
   const auto receives = [](const GroupedCall& each) {
@@ -102,93 +94,6 @@ void pair_messages_to_self(std::vector<GroupedCall>& calls) {
   }
 }
 
-using Submissions = std::vector<DeviceExecutor::Submission>;
-
-/// All or none, since one card's kernel would wait for the copies of the next. A call that shares
-/// its card keeps to the kernel, which runs calls side by side. So do calls of several
-/// communicators, since queueing one's copies may block until the other's peers have started.
-Submissions calls_for_copies(const std::map<int, Submissions>& by_card) {
-  Submissions lone;
-  for (const auto& [card, submissions] : by_card) {
-    const DeviceExecutor::Submission& first = submissions.front();
-    if (submissions.size() > 1 || !first.executor->offers_copies(first.job, first.stream))
-      return {};
-    if (!lone.empty() && lone.front().executor->communicator() != first.executor->communicator())
-      return {};
-    lone.push_back(first);
-  }
-  return lone;
-}
-
-std::map<int, Submissions> submissions_by_card(std::span<const GroupedCall> calls) {
-  std::map<int, Submissions> by_card;
-  for (const GroupedCall& each : calls) {
-    if (DeviceExecutor* executor = each.comm->dispatcher().device_executor()) {
-      by_card[executor->card()].push_back(
-          {executor, each.comm, each.job, each.stream, each.needs_one_workgroup});
-    }
-  }
-  return by_card;
-}
-
-void launch_stage(const std::map<int, Submissions>& by_card) {
-  if (const auto lone = calls_for_copies(by_card); !lone.empty())
-    return DeviceExecutor::launch_by_copies(lone);
-  for (const auto& entry : by_card) DeviceExecutor::launch(entry.second);
-}
-
-/// The calls are in the order of their stages.
-void launch_on_cards(const std::vector<GroupedCall>& calls) {
-  const std::map<int, Submissions> all = submissions_by_card(calls);
-  if (all.empty()) return;
-  for (const auto& entry : all) DeviceExecutor::require_one_launch(entry.second);
-  try {
-    if (calls.back().stage == 0) return launch_stage(all);
-    for (auto first = calls.begin(); first != calls.end();) {
-      const auto end = std::ranges::upper_bound(calls, first->stage, {}, &GroupedCall::stage);
-      launch_stage(submissions_by_card({std::exchange(first, end), end}));
-    }
-  } catch (const std::exception&) {
-    // Some cards may have started. They would wait for the rest, or pair with their next calls.
-    for (const GroupedCall& each : calls) each.comm->abort();
-    throw;
-  }
-}
-
-/// Each rank goes on to its next stage by itself, since another's earlier stage may need that.
-void run_on_host(const std::vector<GroupedCall>& calls) {
-  std::vector<HostExecutor*> hosts;
-  std::map<HostExecutor*, std::deque<const GroupedCall*>> later;
-  for (const GroupedCall& each : calls) {
-    HostExecutor* executor = each.comm->dispatcher().host_executor();
-    if (executor == nullptr) continue;
-    if (executor->idle() && !later.contains(executor)) hosts.push_back(executor);
-    if (each.stage == 0) {
-      executor->enqueue(each.job);
-    } else {
-      later[executor].push_back(&each);
-    }
-  }
-  const auto start_next_stages = [&later] {
-    for (auto& [executor, waiting] : later) {
-      if (!executor->idle()) continue;
-      for (const std::uint32_t stage = waiting.front()->stage;
-           !waiting.empty() && waiting.front()->stage == stage; waiting.pop_front())
-        executor->enqueue(waiting.front()->job);
-    }
-    std::erase_if(later, [](const auto& entry) { return entry.second.empty(); });
-  };
-  bool completed = true;
-  do {
-    start_next_stages();
-    completed = drive(hosts, later.empty() ? IdleHook() : start_next_stages) && completed;
-  } while (!later.empty());
-  if (completed) return;
-  std::optional<Error> cause;
-  for (const GroupedCall& each : calls) keep_cause(cause, each.comm->failure());
-  throw Error(cause.value());
-}
-
 /// Calls of one stage keep their order.
 void order_by_stage(std::vector<GroupedCall>& calls) {
   if (std::ranges::is_sorted(calls, {}, &GroupedCall::stage)) return;
@@ -197,13 +102,49 @@ void order_by_stage(std::vector<GroupedCall>& calls) {
   std::ranges::copy(by_stage | std::views::values, calls.begin());
 }
 
+std::vector<Submission> submissions_of(const std::vector<GroupedCall>& calls, bool on_caller) {
+  std::vector<Submission> submissions;
+  for (const GroupedCall& each : calls) {
+    Executor& executor = each.comm->executor();
+    if (executor.runs_on_caller() != on_caller) continue;
+    submissions.push_back({&executor, each.job, each.stream, each.stage, each.needs_one_workgroup});
+  }
+  return submissions;
+}
+
+void submit_to_cards(const std::vector<GroupedCall>& calls) try {
+  const std::vector<Submission> group = submissions_of(calls, false);
+  if (!group.empty()) group.front().executor->submit_group(group);
+} catch (const std::exception&) {
+  // After a launch has failed, the group's host calls would pair with their peers' next ones.
+  if (std::ranges::any_of(calls, &Comm::has_failed, &GroupedCall::comm)) {
+    for (const GroupedCall& each : calls) each.comm->abort();
+  }
+  throw;
+}
+
+void run_on_host(const std::vector<GroupedCall>& calls) {
+  const std::vector<Submission> group = submissions_of(calls, true);
+  if (group.empty()) return;
+  std::vector<Executor*> executors;
+  for (const Submission& each : group) {
+    if (std::ranges::find(executors, each.executor) == executors.end())
+      executors.push_back(each.executor);
+  }
+  executors.front()->submit_group(group);
+  if (executors.front()->wait(executors, {})) return;
+  std::optional<Error> cause;
+  for (const GroupedCall& each : calls) keep_cause(cause, each.comm->failure());
+  throw Error(cause.value());
+}
+
 void run_calls(std::vector<GroupedCall> calls) {
-  for (const GroupedCall& each : calls) require_working(*each.comm);
+  for (const GroupedCall& each : calls) each.comm->require_working();
   pair_messages_to_self(calls);
   resolve_aliasing(calls);
   const auto snapshots = add_snapshots(calls);
   order_by_stage(calls);
-  launch_on_cards(calls);
+  submit_to_cards(calls);
   run_on_host(calls);
 }
 
@@ -247,8 +188,8 @@ double simulate_group() {
   std::map<const Comm*, double> by_rank;
   const Group group = close_group().value_or(Group{});
   for (const GroupedCall& each : group.calls) {
-    seconds = std::max(seconds, by_rank[each.comm.get()] +=
-                                each.comm->dispatcher().route_of(each.call).modelled_seconds);
+    seconds = std::max(seconds,
+                       by_rank[each.comm.get()] += each.comm->route_of(each.call).modelled_seconds);
   }
   return seconds;
 }
@@ -272,25 +213,16 @@ void spoil_group(const Error& error) {
 }
 
 void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
-            const IdleHook& idle_hook) {
-  // Preparing may open a queue, which a forked child must not try.
-  if (comm->is_inherited()) require_working(*comm);
-  Dispatcher& dispatcher = comm->dispatcher();
-  const Job& job = dispatcher.prepare(call);
-  require_working(*comm);
+            const WaitHook& hook) {
   stream = hip::plain_stream(stream);
   if (group_depth > 0) {
-    open_group.calls.push_back({comm, call, job, stream, open_group.section});
+    open_group.calls.push_back({comm, call, comm->prepare(call), stream, open_group.section});
   } else if (is_message(call.collective) && call.root == comm->rank()) {
-    run_calls({{comm, call, job, stream}});
-  } else if (HostExecutor* executor = dispatcher.host_executor()) {
-    executor->enqueue(job);
-    if (!drive({&executor, 1}, idle_hook)) require_working(*comm);
-  } else if (dispatcher.device_executor()->offers_copies(job, stream)) {
-    launch_on_cards({{comm, call, job, stream}});
+    run_calls({{comm, call, comm->prepare(call), stream}});
   } else {
-    const DeviceExecutor::Submission submission{dispatcher.device_executor(), comm, job, stream};
-    DeviceExecutor::launch({&submission, 1});
+    Executor& executor = comm->executor();
+    executor.submit(comm->prepare(call), stream);
+    if (executor.runs_on_caller() && !executor.wait(hook)) comm->require_working();
   }
 }
 

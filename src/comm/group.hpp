@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "comm/comm.hpp"
-#include "exec/host/drive.hpp"
 
 namespace riser {
 
@@ -28,9 +27,9 @@ void in_group(const std::function<void()>& calls);
 /// Makes the open group, if there is one, fail with this error.
 void spoil_group(const Error& error);
 
-/// A host call outside a group runs `idle_hook` while it waits.
+/// A host call outside a group runs `hook` while it waits.
 void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
-            const IdleHook& idle_hook = {});
+            const WaitHook& hook = {});
 
 /// For work that waits for other ranks, which this same thread may be about to start.
 /// `goes_on` says that it only starts such work, in the background.

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "bootstrap/bootstrap.hpp"
-#include "collectives/algorithm.hpp"
 #include "bootstrap/peer_table.hpp"
+#include "collectives/algorithm.hpp"
 #include "topology/profile.hpp"
 #include "topology/topology.hpp"
 

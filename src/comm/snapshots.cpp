@@ -26,8 +26,8 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
   }
   std::vector<std::shared_ptr<std::byte>> memory;
   for (auto& [comm, layout] : layouts) {
-    memory.push_back(comm->dispatcher().snapshot_memory().reserve(layout.most_bytes, comm->card(),
-                                                                  layout.stream));
+    memory.push_back(
+        comm->snapshot_memory().reserve(layout.most_bytes, comm->card(), layout.stream));
     layout.memory = memory.back().get();
   }
   for (std::size_t i = 0; i < offsets.size(); ++i) {
@@ -37,7 +37,7 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
     if (!calls[i].needs_snapshot) continue;
     GroupedCall copy = calls[i];
     copy.call.root = copy.comm->rank();
-    copy.job = copy.comm->dispatcher().prepare(copy.call);
+    copy.job = copy.comm->prepare(copy.call);
     calls[i].job.input = copy.job.output = layouts[copy.comm.get()].memory + offsets[i];
     --copy.stage;
     calls.push_back(std::move(copy));

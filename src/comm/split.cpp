@@ -121,10 +121,9 @@ class Members {
 
 /// The first rank of a child that spans nodes admits the others at a port of its own, which they
 /// learn from its status on the parent's status table.
-void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, JobId& id,
-                   Origin& origin) {
-  const int home = parent.node_of(members[0]);
-  const auto is_at_home = [&](int member) { return parent.node_of(member) == home; };
+void arrange_calls(const Comm& parent, const std::vector<int>& members, JobId& id, Origin& origin) {
+  const int home = parent.bootstrap().node_of(members[0]);
+  const auto is_at_home = [&](int member) { return parent.bootstrap().node_of(member) == home; };
   if (std::ranges::all_of(members, is_at_home)) return;
   constexpr std::uint64_t kPortBits = 0xffff;
   const std::uint64_t mark = id.name[0] & ~kPortBits;
@@ -135,7 +134,7 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
   };
   if (is_at_home(parent.rank())) return;
   id.node = 0;
-  id.addresses = parent.directory().addresses_of_rank(members[0]);
+  id.addresses = parent.bootstrap().directory().addresses_of_rank(members[0]);
   origin.find_port = [&status = watchdog.table().status(members[0]), mark] {
     const std::uint64_t word = status.child_port;
     return static_cast<std::uint16_t>((word & ~kPortBits) == mark ? word : 0);
@@ -146,8 +145,8 @@ void arrange_calls(const Bootstrap& parent, const std::vector<int>& members, Job
 std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, JobId id,
                                  const std::vector<int>& members, Parent need,
                                  const Settings& settings, Origin origin) {
-  Watchdog& watchdog = parent.bootstrap().watchdog();
-  arrange_calls(parent.bootstrap(), members, id, origin);
+  Watchdog& watchdog = parent.watchdog();
+  arrange_calls(parent, members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.table().status(members[0]).process.pid);
@@ -183,7 +182,7 @@ std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, Job
 std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin) {
   const Attempt attempt(parent, "split");
-  const Refusals refusals(parent.bootstrap().watchdog());
+  const Refusals refusals(parent.watchdog());
   const auto abort_check = [&] {
     if (origin.aborted.stop_requested())
       fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
@@ -209,8 +208,7 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
 }
 
 void decline_child(const Comm& parent, const Error& error) {
-  post_child_failure(parent.bootstrap().watchdog(),
-                     of_parent_rank(parent, ErrorCode::invalid_usage, error),
+  post_child_failure(parent.watchdog(), of_parent_rank(parent, ErrorCode::invalid_usage, error),
                      RankStatus::kDeclined);
 }
 

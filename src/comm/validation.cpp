@@ -5,9 +5,9 @@
 
 #include "base/error.hpp"
 #include "base/names.hpp"
+#include "collectives/shape.hpp"
 #include "comm/spans.hpp"
 #include "hip/card.hpp"
-#include "collectives/shape.hpp"
 
 namespace riser {
 namespace {

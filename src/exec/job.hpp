@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "collectives/schedule.hpp"
+#include "collectives/signature.hpp"
 #include "exec/arithmetic.hpp"
 #include "status/journal.hpp"
-#include "collectives/signature.hpp"
-#include "collectives/schedule.hpp"
 
 namespace riser {
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "status/finding.hpp"
-#include "exec/job.hpp"
 #include "collectives/plan.hpp"
+#include "exec/job.hpp"
+#include "status/finding.hpp"
 #include "transports/ccnuma/placement.hpp"
 
 namespace riser {

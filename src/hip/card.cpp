@@ -1,5 +1,7 @@
 #include "hip/card.hpp"
 
+#include "base/error.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -133,6 +135,14 @@ void MemberScope::reenter() noexcept {
   } catch (const std::exception&) {
     return;  // The runtime is gone, and so is what there was to release.
   }
+}
+
+std::optional<std::string> p2p_obstacle(const std::string& pci_address) try {
+  const auto peer = find_card(pci_address);
+  if (!peer) return std::nullopt;
+  return can_access_peer(current_card(), *peer) ? "" : "the driver refuses peer access";
+} catch (const Error& error) {
+  return error.what();
 }
 
 }  // namespace riser::hip

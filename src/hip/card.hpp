@@ -87,4 +87,8 @@ class MemberScope {
   std::optional<CardScope> scope_;
 };
 
+/// Why the current card cannot write the VRAM of the card at this address, or empty if it can.
+/// Nothing if that card is hidden from this process, so that the runtime cannot tell.
+std::optional<std::string> p2p_obstacle(const std::string& pci_address);
+
 }  // namespace riser::hip

@@ -3,9 +3,9 @@
 #include <list>
 #include <map>
 
-#include "socket/message_socket.hpp"
 #include "ras/reconnect.hpp"
 #include "ras/status_sync.hpp"
+#include "socket/message_socket.hpp"
 
 namespace riser {
 

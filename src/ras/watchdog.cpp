@@ -5,9 +5,9 @@
 #include "base/log.hpp"
 #include "base/shared_words.hpp"
 #include "base/threads.hpp"
-#include "status/finding.hpp"
 #include "ras/exit_hook.hpp"
 #include "ras/ras_network.hpp"
+#include "status/finding.hpp"
 
 namespace riser {
 namespace {

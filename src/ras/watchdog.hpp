@@ -14,9 +14,9 @@
 
 #include "base/deadline.hpp"
 #include "base/timeout.hpp"
+#include "ras/stalls.hpp"
 #include "status/diagnosis.hpp"
 #include "status/liveness.hpp"
-#include "ras/stalls.hpp"
 
 namespace riser {
 

@@ -6,6 +6,8 @@
 #include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "transports/host/sharing.hpp"
+#include "transports/p2p/p2p_transport.hpp"
+#include "transports/p2p/sharing.hpp"
 
 namespace riser {
 namespace {
@@ -57,7 +59,7 @@ void RankRegion::connect_homes(hip::Stream stream) {
   std::set<int> on_host;
   std::size_t host_bytes = 0;
   for (int owner = 0; owner < comm_->size(); ++owner) {
-    const bool reachable = comm_->dispatcher().fabric().can_hold_regions(owner);
+    const bool reachable = comm_->transports().get<P2pTransport>().can_hold_regions(owner);
     (reachable ? in_vram : on_host).insert(owner);
     if (!reachable) host_bytes += layout_.home_bytes(owner);
   }
@@ -135,8 +137,8 @@ void RankRegion::run(RegionCall call, hip::Stream stream) {
     if (call.buffer != nullptr) call.buffer = hip::device_address(call.buffer);
     const auto groups = static_cast<unsigned>(
         std::max<std::uint64_t>(1, divide_up(call.bytes, kBytesPerCopyGroup)));
-    launch_kernel(comm_->dispatcher().kernels().function("riser_region_call"), groups,
-                  kRegionCallThreads, &call, stream);
+    launch_kernel(comm_->kernels().function("riser_region_call"), groups, kRegionCallThreads, &call,
+                  stream);
     hip::check(hip::runtime().hipStreamSynchronize(stream), "finish a call on a region");
   } else {
     run_region_call(call);

@@ -5,9 +5,10 @@
 #include <mutex>
 #include <vector>
 
-#include "region/watch.hpp"
 #include "region/calls.hpp"
 #include "region/layout.hpp"
+#include "region/watch.hpp"
+#include "transports/p2p/peer_window.hpp"
 
 namespace riser {
 

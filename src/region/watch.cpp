@@ -25,7 +25,7 @@ const char* name_of_wait(RegionFault fault) {
 
 RegionWatch::RegionWatch(const Comm& comm)
     : comm_(comm),
-      watchdog_(comm.bootstrap().watchdog()),
+      watchdog_(comm.watchdog()),
       windows_(share_host_windows(
           comm.bootstrap(), {0},
           [&](int owner) { return owner == 0 ? comm.size() * sizeof(RegionControl) : 1; },

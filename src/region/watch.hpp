@@ -3,9 +3,9 @@
 #include <map>
 
 #include "comm/comm.hpp"
+#include "ras/watchdog.hpp"
 #include "riser/region_view.hpp"
 #include "transports/host/host_window.hpp"
-#include "ras/watchdog.hpp"
 
 namespace riser {
 

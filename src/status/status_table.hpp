@@ -13,8 +13,8 @@
 
 #include "base/fork.hpp"
 #include "base/vocabulary.hpp"
-#include "status/journal.hpp"
 #include "riser/error.hpp"
+#include "status/journal.hpp"
 
 namespace riser {
 

@@ -1,4 +1,4 @@
-// What `riser tune` measured on one set of ranks. docs/tuning.md has the format.
+// What `riser tune` measured on one set of ranks. docs/tools.md#riser-tune has the format.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// A machine as a file that `riser topo --input` replays. docs/topology.md has the format.
+// A machine as a file that `riser topo --input` replays. docs/tools.md#reports has the format.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -1,4 +1,5 @@
-// The stream captures of a process, and what they forbid. docs/virtual-cards.md has the rules.
+// The stream captures of a process, and what they forbid.
+// docs/kernels.md#how-virtual-cards-model-hardware has the rules.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// The machine that the virtual cards pretend to be. docs/virtual-cards.md lists the rigs.
+// The machine that the virtual cards pretend to be. docs/tools.md#virtual-cards lists the rigs.
 #pragma once
 
 #include <cstddef>

@@ -18,8 +18,9 @@ using testing::ElementsAre;
 
 constexpr double kTimeout = 120;
 
-std::unique_ptr<Bootstrap> join(const JobId& id, int rank, int size, double timeout = kTimeout) {
-  return join_job(id, {rank, size, timeout});
+std::shared_ptr<Bootstrap> join(const JobId& id, int rank, int size, double timeout = kTimeout) {
+  const auto joined = std::make_shared<JoinedRank>(join_job(id, {rank, size, timeout}));
+  return {joined, joined->bootstrap.get()};
 }
 
 Connection call(const std::string& socket) {

@@ -7,8 +7,8 @@
 #include "collectives/double_tree.hpp"
 #include "collectives/selector.hpp"
 #include "comm/routing.hpp"
-#include "tests/plan/proof.hpp"
 #include "perf/random_machine.hpp"
+#include "tests/plan/proof.hpp"
 
 namespace riser {
 namespace {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "base/environment.hpp"
-#include "collectives/selector.hpp"
 #include "collectives/schedule.hpp"
+#include "collectives/selector.hpp"
 #include "tests/plan/proof.hpp"
 
 namespace riser {
@@ -326,7 +326,7 @@ std::array<std::size_t, 2> most_standing(const TopoGraph& topo) {
   std::array<std::size_t, 2> most{};
   std::map<QueueId, int> listed;
   for (int rank = 0; rank < topo.ranks(); ++rank) {
-    const std::vector<QueueId> queues = AlgorithmSelector(topo, rank, {}).standing_queues();
+    const std::vector<QueueId> queues = AlgorithmSelector(topo, rank, {}).eager_queues();
     std::set<int> peers;
     for (const QueueId& queue : queues) {
       EXPECT_TRUE(crosses_nodes(queue, topo.ring));

@@ -1,4 +1,4 @@
-# The bridge from HIP to CUDA, which build.sh builds. See docs/hardware.md.
+# The bridge from HIP to CUDA, which build.sh builds. See docs/kernels.md#other-ways-to-run-the-kernels.
 find_package(CUDAToolkit 12.8 QUIET)
 if(NOT CUDAToolkit_FOUND OR RISER_SANITIZE)
   return()

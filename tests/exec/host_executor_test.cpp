@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "comm/group.hpp"
-#include "exec/host/drive.hpp"
+#include "exec/host/host_executor.hpp"
 
 namespace riser {
 namespace {
@@ -17,10 +17,10 @@ class HostExecutors : public testing::Test {
     for (int rank = 0; rank < 2; ++rank) {
       buffers_[rank].assign(500'000, rank + 1);
       int* data = buffers_[rank].data();
-      const Job job = ranks_[rank]->dispatcher().prepare(
-          {Collective::all_reduce, data, data, 500'000, DataType::int32});
+      const Job job =
+          ranks_[rank]->prepare({Collective::all_reduce, data, data, 500'000, DataType::int32});
 
-      executor(rank).enqueue(job);
+      tickets[rank] = executor(rank).submit(job, nullptr);
     }
   }
 
@@ -28,7 +28,9 @@ class HostExecutors : public testing::Test {
     for (const auto& buffer : buffers_) EXPECT_THAT(buffer, testing::Each(3));
   }
 
-  HostExecutor& executor(int rank) { return *ranks_[rank]->dispatcher().host_executor(); }
+  HostExecutor& executor(int rank) { return static_cast<HostExecutor&>(ranks_[rank]->executor()); }
+
+  std::array<Ticket, 2> tickets{};
 
  private:
   std::vector<std::shared_ptr<Comm>> ranks_ =
@@ -47,23 +49,34 @@ TEST_F(HostExecutors, ReturnWhenTheyWouldHaveToWait) {
 }
 
 TEST_F(HostExecutors, LetAnIdleHookMakeTheProgressThatTheyWaitFor) {
-  EXPECT_TRUE(drive(std::array{&executor(0)}, [&] { executor(1).advance(); }));
-  EXPECT_TRUE(drive(std::array{&executor(1)}));
+  EXPECT_TRUE(executor(0).wait([&] {
+    executor(1).advance();
+    return true;
+  }));
+  EXPECT_TRUE(executor(1).wait());
+}
+
+TEST_F(HostExecutors, GoOnAfterAHookHasEndedTheWait) {
+  EXPECT_TRUE(executor(0).wait([] { return false; }));
+  EXPECT_FALSE(executor(0).test(tickets[0]));
+  EXPECT_TRUE(executor(0).wait(std::array<Executor*, 2>{&executor(0), &executor(1)}, {}));
+  for (int rank = 0; rank < 2; ++rank) EXPECT_TRUE(executor(rank).test(tickets[rank]));
 }
 
 /// Each rank has a thread, the input is misaligned, and every call has other data.
 void check_broadcasts(std::size_t bytes, std::uint32_t calls) {
   const auto ranks = create_all_comms(std::array<std::optional<int>, 2>{}, Settings{});
   const auto run = [&](int rank) {
-    Dispatcher& dispatcher = ranks[rank]->dispatcher();
+    Comm& comm = *ranks[rank];
     std::vector<std::uint32_t> numbers(bytes / 4 + 2);
     const auto input = std::as_bytes(std::span(numbers)).subspan(3, bytes);
     std::vector<std::byte> output(bytes);
     for (std::uint32_t call = 0; call < calls; ++call) {
       std::iota(numbers.begin(), numbers.end(), call << 24);
-      dispatcher.host_executor()->enqueue(dispatcher.prepare(
-          {Collective::broadcast, input.data(), output.data(), bytes, DataType::uint8}));
-      ASSERT_TRUE(drive(std::array{dispatcher.host_executor()}));
+      comm.executor().submit(comm.prepare({Collective::broadcast, input.data(), output.data(),
+                                           bytes, DataType::uint8}),
+                             nullptr);
+      ASSERT_TRUE(comm.executor().wait());
       EXPECT_EQ(std::memcmp(output.data(), input.data(), bytes), 0) << bytes << ", call " << call;
     }
   };

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "comm/group.hpp"
-#include "exec/host/drive.hpp"
+#include "exec/host/host_executor.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 #include "transports/host/heap.hpp"
@@ -21,8 +21,9 @@ class Lending : public testing::Test {
     std::ranges::fill(input, 1);
     heap::offer(input.data());
     for (int rank = 0; rank < 2; ++rank) {
-      executor(rank).enqueue(ranks[rank]->dispatcher().prepare(
-          {Collective::broadcast, input.data(), outputs[rank].data(), kCount, DataType::int32}));
+      executor(rank).submit(ranks[rank]->prepare({Collective::broadcast, input.data(),
+                                                  outputs[rank].data(), kCount, DataType::int32}),
+                            nullptr);
     }
     executor(0).advance();
   }
@@ -32,7 +33,7 @@ class Lending : public testing::Test {
       EXPECT_TRUE(heap::release(buffer));
   }
 
-  HostExecutor& executor(int rank) { return *ranks[rank]->dispatcher().host_executor(); }
+  HostExecutor& executor(int rank) { return static_cast<HostExecutor&>(ranks[rank]->executor()); }
 
   std::vector<std::shared_ptr<Comm>> ranks =
       create_all_comms(std::array<std::optional<int>, 2>{}, Settings{});
@@ -44,7 +45,7 @@ class Lending : public testing::Test {
 TEST_F(Lending, StagesNothingAndLastsUntilThePeerHasRead) {
   EXPECT_FALSE(executor(0).idle());
   std::ranges::fill(input, 2);
-  EXPECT_TRUE(drive(std::array{&executor(1), &executor(0)}));
+  EXPECT_TRUE(executor(0).wait(std::array<Executor*, 2>{&executor(1), &executor(0)}, {}));
   EXPECT_THAT(outputs[0], testing::Each(1));
   EXPECT_THAT(outputs[1], testing::Each(2));
 }
@@ -52,8 +53,8 @@ TEST_F(Lending, StagesNothingAndLastsUntilThePeerHasRead) {
 TEST_F(Lending, FailsAReaderThatComesAfterTheLenderGaveUp) {
   ranks[0]->abort();
   EXPECT_EQ(executor(0).loans().revocation(), 1) << "before the lender's thread has noticed";
-  EXPECT_FALSE(drive(std::array{&executor(0)}));
-  EXPECT_FALSE(drive(std::array{&executor(1)}));
+  EXPECT_FALSE(executor(0).wait());
+  EXPECT_FALSE(executor(1).wait());
   EXPECT_THAT(ranks[1]->failure().value().what(), testing::ContainsRegex("rank 0 .*aborted"));
 }
 

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "cli/status.hpp"
-#include "status/diagnosis.hpp"
 #include "ras/status_sync.hpp"
+#include "status/diagnosis.hpp"
 
 namespace riser {
 namespace {

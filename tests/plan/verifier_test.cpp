@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include "collectives/selector.hpp"
 #include "collectives/schedule.hpp"
+#include "collectives/selector.hpp"
 #include "tests/plan/proof.hpp"
 
 namespace riser {

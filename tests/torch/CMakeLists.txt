@@ -1,4 +1,4 @@
-riser_tests(torch-progress_thread-tests FOLDERS . USES riser_torch_progress_thread)
+riser_tests(torch-tests FOLDERS . USES riser_torch_core)
 
 # The rest test the package as pip installs it. Python cannot load a sanitized library.
 if(RISER_SANITIZE)
@@ -35,7 +35,7 @@ endfunction()
 find_program(RISER_CCACHE ccache DOC "Spares the test of pip a second build of the library")
 set(pip_environment CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER})
 if(RISER_PYTHON AND RISER_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  riser_share_objects_with_pip(riser_torch_progress_thread)
+  riser_share_objects_with_pip(riser_torch_core)
   set(pip_environment CMAKE_CXX_COMPILER_LAUNCHER=${RISER_CCACHE} CCACHE_DIR=${PROJECT_BINARY_DIR}/ccache)
 endif()
 

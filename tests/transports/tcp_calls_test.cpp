@@ -10,11 +10,11 @@
 #include <random>
 #include <thread>
 
+#include "socket/siphash.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/network.hpp"
 #include "tests/support/sanitizers.hpp"
 #include "tests/transports/tcp_office.hpp"
-#include "socket/siphash.hpp"
 
 namespace riser::tcp {
 namespace {

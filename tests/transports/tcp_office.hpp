@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "tests/support/network.hpp"
 #include "socket/calls.hpp"
+#include "tests/support/network.hpp"
 
 namespace riser::tcp {
 

@@ -35,7 +35,8 @@ class Cable {
   [[nodiscard]] std::string device(int end) const { return formatted("{}{}", stem_, end % 2); }
 
   // No fault may tell the sender that its packet was dropped, since that can lock up the guest's
-  // kernel: see docs/verbs.md. netem always says that it has taken a packet.
+  // kernel: see docs/network.md#testing-verbs-without-an-adapter. netem always says that it has
+  // taken a packet.
 
   /// Both ends lose their carrier. Also for a child that has entered a node.
   void unplug() const {

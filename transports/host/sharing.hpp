@@ -1,4 +1,4 @@
-// Collective steps that give every rank a window, and map its peers'.
+// Collective steps that give every rank a window in host memory, and map its peers'.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/peer_table.hpp"
+#include "bootstrap/bootstrap.hpp"
 #include "transports/host/heap.hpp"
 #include "transports/host/heap_view.hpp"
 #include "transports/host/host_window.hpp"
-#include "transports/p2p/peer_window.hpp"
 
 namespace riser {
 
@@ -27,16 +26,5 @@ struct SharedHeaps {
 };
 
 SharedHeaps share_heaps(Bootstrap& bootstrap, const std::set<int>& owners);
-
-struct SharedVram {
-  std::map<int, PeerWindow> windows;  ///< By owner.
-  /// By rank, then owner: why the one could not map the other's window, or empty.
-  std::vector<std::vector<std::string>> failures;
-};
-
-/// This rank offers `own_bytes` of VRAM, unless that is zero, and maps that of the other `owners`.
-SharedVram share_vram_windows(Bootstrap& bootstrap, const PeerTable& peer_table,
-                              const std::set<int>& owners, std::size_t own_bytes,
-                              hip::Stream stream);
 
 }  // namespace riser

@@ -1,3 +1,4 @@
 riser_component(transport_net
-  SOURCES net_buffers.cpp negotiation.cpp peer_link.cpp pool.cpp proxy.cpp connector.cpp
-  USES riser_ccnuma riser_transport_tcp riser_transport_verbs)
+  SOURCES connector.cpp negotiation.cpp net_buffers.cpp net_transport.cpp peer_link.cpp pool.cpp
+          proxy.cpp
+  USES riser_transport_host riser_transport_tcp riser_transport_verbs)

@@ -7,8 +7,8 @@
 #include "base/log.hpp"
 #include "base/shared_words.hpp"
 #include "hip/card.hpp"
-#include "topology/discovery.hpp"
 #include "ras/watchdog.hpp"
+#include "topology/discovery.hpp"
 
 namespace riser {
 namespace {
@@ -21,7 +21,7 @@ constexpr std::size_t kSpareCardNetBuffers = 16;
 constexpr std::size_t kQueuesPerPeer = 2 * kQueuesEachWay;
 
 net::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
-                        std::size_t bytes_to_lock) {
+                    std::size_t bytes_to_lock) {
   if (settings.transport == TransportKind::tcp) return {nullptr, "RISER_TRANSPORT is tcp"};
   try {
     return {verbs::open_adapter(place.nic, bytes_to_lock), {}};
@@ -35,7 +35,7 @@ net::Rdma find_rdma(int rank, const Settings& settings, const Place& place,
 }
 
 net::Block allocate_block(std::size_t bytes, std::optional<int> card,
-                              std::optional<int> numa_node) {
+                          std::optional<int> numa_node) {
   const hip::MemberScope scope(card);
   const auto window = std::make_shared<HostWindow>(
       create_host_window(bytes, card ? Backing::at_once : Backing::on_first_use, numa_node), bytes,
@@ -65,52 +65,60 @@ std::vector<tcp::Address> unpack(const std::string& bytes) {
 
 }  // namespace
 
-Gateway::Gateway(Bootstrap& bootstrap, const Request& request)
-    : rank_(bootstrap.rank()),
-      card_(request.peer_table.on_cards() ? std::optional(hip::current_card()) : std::nullopt),
-      geometry_(request.geometry) {
-  const std::vector<std::string> offers = bootstrap.gather_results([&] {
-    for (int peer = 0; peer < bootstrap.size(); ++peer) {
-      if (!request.peer_table.share_a_node(rank_, peer)) peers_.push_back(peer);
-    }
-    const std::size_t bytes = bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
+void NetTransport::setup(const Setup& setup) {
+  peer_table_ = &setup.peers;
+  rank_ = setup.bootstrap.rank();
+  if (setup.peers.on_cards()) card_ = hip::current_card();
+  geometry_ = setup.geometry;
+  for (int peer = 0; peer < setup.bootstrap.size(); ++peer) {
+    if (can_connect(rank_, peer)) peers_.push_back(peer);
+  }
+}
+
+void NetTransport::connect(const Setup& setup, const ccnuma::Placement& /*placement*/,
+                           std::span<const QueueId> eager, Connections& connections) {
+  if (peers_.empty()) return;
+  const std::vector<std::string> offers = setup.bootstrap.gather_results([&] {
+    const std::size_t bytes = setup.bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
-    proxy_ = std::make_unique<net::Proxy>(proxy_options(bootstrap, request));
-    for (const QueueId& queue : request.standing) open(queue);
-    return pack(tcp::local_addresses(request.fabric.topology().places[rank_].nic), proxy_->port());
+    proxy_ = std::make_unique<net::Proxy>(
+        proxy_options(setup, eager.size(), connections.windows[rank_].base[TransportKind::host]));
+    for (const QueueId& queue : eager) open(queue);
+    return pack(tcp::local_addresses(setup.topology.places[rank_].nic), proxy_->port());
   });
-  bootstrap.all_succeed([&] {
+  setup.bootstrap.all_succeed([&] {
     std::vector<std::vector<tcp::Address>> addresses(offers.size());
     std::ranges::transform(offers, addresses.begin(), unpack);
-    proxy_->start(std::move(addresses), [&] { bootstrap.watchdog().check_barrier(); });
+    proxy_->start(std::move(addresses), [&] { setup.watchdog->check_barrier(); });
+    add_ends(connections);
   });
 }
 
-net::Proxy::Options Gateway::proxy_options(Bootstrap& bootstrap, const Request& request) const {
-  const std::size_t standing = request.standing.size();
-  const std::optional<int> numa_node = request.fabric.numa_node();
-  std::byte* own_window = request.fabric.windows()[rank_].base[TransportKind::host];
-  Watchdog& watchdog = bootstrap.watchdog();
+net::Proxy::Options NetTransport::proxy_options(const Setup& setup, std::size_t eager_queues,
+                                                std::byte* own_window) const {
+  const std::optional<int> numa_node = setup.numa_node();
+  const JobId& id = setup.bootstrap.id();
+  Watchdog& watchdog = *setup.watchdog;
   return {
-      .identity = {bootstrap.id().name, bootstrap.id().join_secret, rank_},
+      .identity = {id.name, id.join_secret, rank_},
       .geometry = geometry_,
       // What is held back must leave the plans their slots.
       .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
-      .rdma = find_rdma(rank_, request.settings, request.fabric.topology().places[rank_],
-                        standing * net::Pool::stride(geometry_)),
-      .needs_verbs = request.settings.transport == TransportKind::verbs,
+      .rdma = find_rdma(rank_, setup.settings, setup.topology.places[rank_],
+                        eager_queues * net::Pool::stride(geometry_)),
+      .needs_verbs = setup.settings.transport == TransportKind::verbs,
       .doorbell = card_ ? std::nullopt : std::optional(ccnuma::Doorbell(own_window)),
-      .cpus = cpus_near(numa_node, request.peer_table[rank_].cpus),
-      .crowded = request.peer_table.crowded(rank_),
+      .cpus = cpus_near(numa_node, setup.peers[rank_].cpus),
+      .crowded = setup.peers.crowded(rank_),
       .allocate = [card = card_,
                    numa_node](std::size_t bytes) { return allocate_block(bytes, card, numa_node); },
-      .first_net_buffers =
-          std::min(standing + (card_ ? kSpareCardNetBuffers : 0), peers_.size() * kQueuesPerPeer),
+      .first_net_buffers = std::min(eager_queues + (card_ ? kSpareCardNetBuffers : 0),
+                                    peers_.size() * kQueuesPerPeer),
       .on_failure = [&watchdog](int peer, const Error& error) { watchdog.suspect(peer, error); },
       .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; }};
 }
 
-std::vector<QueueId> Gateway::all_queues() const {
+std::vector<QueueId> NetTransport::all_queues() const {
   std::vector<QueueId> queues;
   for (const int peer : peers_) {
     for (const Traffic traffic : {Traffic::collective, Traffic::point_to_point})
@@ -119,18 +127,18 @@ std::vector<QueueId> Gateway::all_queues() const {
   return queues;
 }
 
-std::size_t Gateway::grant_offset(const QueueId& queue) const {
+std::size_t NetTransport::grant_offset(const QueueId& queue) const {
   const bool writes = queue.writer == rank_;
   const std::size_t peer = writes ? queue.reader : queue.writer;
   return sizeof(std::uint64_t) * (peer * kQueuesPerPeer + (writes ? kQueuesEachWay : 0) +
                                   static_cast<std::size_t>(queue.traffic));
 }
 
-std::uint64_t& Gateway::grant(const QueueId& queue) const {
+std::uint64_t& NetTransport::grant(const QueueId& queue) const {
   return *reinterpret_cast<std::uint64_t*>(grants_.value().host_address() + grant_offset(queue));
 }
 
-void Gateway::open(const QueueId& queue) {
+void NetTransport::open(const QueueId& queue) {
   if (grant(queue) != 0) return;
   const bool writes = queue.writer == rank_;
   const std::byte* net_buffer =
@@ -139,13 +147,13 @@ void Gateway::open(const QueueId& queue) {
   publish(grant(queue), reinterpret_cast<std::uintptr_t>(net_buffer));
 }
 
-void Gateway::add_ends(std::vector<QueueId>& queues, std::vector<ccnuma::QueueEnd>& ends) const {
+void NetTransport::add_ends(Connections& connections) const {
   for (const QueueId& queue : all_queues()) {
     const bool writes = queue.writer == rank_;
     const int peer = writes ? queue.reader : queue.writer;
-    ccnuma::QueueEnd& end = ends.emplace_back(
-        ccnuma::QueueEnd{queues.size(), writes, proxy_->transport_to(peer), {peer}, {}});
-    queues.push_back(queue);
+    ccnuma::QueueEnd& end = connections.ends.emplace_back(
+        ccnuma::QueueEnd{connections.queues.size(), writes, kind(peer), {peer}, {}});
+    connections.queues.push_back(queue);
 
     const ccnuma::Endpoint unbound{
         .slots = nullptr,

@@ -55,13 +55,6 @@ class Proxy final : public ccnuma::ProgressHook {
   void start(std::vector<std::vector<tcp::Address>> addresses,
              const std::function<void()>& abort_check);
 
-  /// For a card: a kernel is on its way, so the thread should look often.
-  void expect_work();
-  /// Waits until closing would lose no message, and returns the peer that it still waits for at the
-  /// timeout. A rank that is stopped waits only a moment, for the sake of its completed calls. The
-  /// destructor does this too, and so does the exit of the process.
-  std::optional<int> drain(Timeout& timeout);
-
   /// What a pair has agreed on, or else is likely to.
   [[nodiscard]] TransportKind transport_to(int peer);
 
@@ -69,6 +62,9 @@ class Proxy final : public ccnuma::ProgressHook {
   void send() override;
   bool has_flushed(int peer) override;
   void hand_over() override;
+  void expect_work() override;
+  /// The destructor does this too, and so does the exit of the process.
+  std::optional<int> drain(Timeout& timeout) override;
 
  private:
   using Clock = std::chrono::steady_clock;

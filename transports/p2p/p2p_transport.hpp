@@ -1,46 +1,28 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
-#include <span>
-#include <vector>
 
-#include "bootstrap/bootstrap.hpp"
-#include "bootstrap/peer_table.hpp"
-#include "transports/host/sharing.hpp"
-#include "hip/kernel_module.hpp"
-#include "status/journal.hpp"
 #include "topology/route.hpp"
-#include "transports/ccnuma/placement.hpp"
-#include "transports/host/host_window.hpp"
 #include "transports/p2p/peer_window.hpp"
+#include "transports/transport.hpp"
 
 namespace riser {
 
-/// One rank's windows, and its views of those in its node. Everything is connected at once, so that
-/// no call has to.
-class Fabric {
+/// Queues in the reader's VRAM, between cards of one node whose path has passed its test.
+class P2pTransport final : public Transport {
  public:
-  struct Request {
-    const PeerTable& peer_table;
-    std::span<const ccnuma::QueueSpec> queues;
-    ccnuma::Geometry host_geometry;  ///< Of the queues of host ranks.
-    const Settings& settings;
-    const KernelModule* kernels;  ///< Null for host ranks.
-    hip::Stream stream;
-    const Journal* journal;  ///< As the card sees it.
-  };
+  /// It first tests host memory, on which any two cards can fall back, and fails if that is broken.
+  void setup(const Setup& setup) override;
+  [[nodiscard]] bool can_connect(int writer, int reader) const override;
+  [[nodiscard]] TransportKind kind(int /*peer*/) const override { return TransportKind::p2p; }
+  void connect(const Setup& setup, const ccnuma::Placement& placement,
+               std::span<const QueueId> eager, Connections& connections) override;
 
-  /// Collective. A pair whose p2p path cannot be set up, or fails its test, takes `host`.
-  Fabric(Bootstrap& bootstrap, Topology topology, const Request& request);
-
-  /// Within a node.
+  /// Which way two cards of one node take, and why.
   [[nodiscard]] Link link(int writer, int reader) const {
-    return choose_link(topology_, writer, reader, forced_transport_);
+    return choose_link(*topology_, writer, reader, forced_);
   }
-  /// With the paths that failed among its obstacles.
-  [[nodiscard]] const Topology& topology() const { return topology_; }
   /// Whether the driver allowed p2p, but it could not be set up or failed its test.
   [[nodiscard]] bool fell_back(int writer, int reader) const {
     return fallbacks_.contains({writer, reader});
@@ -50,45 +32,26 @@ class Fabric {
   /// Whether every other rank can write, flush and read this one's VRAM.
   [[nodiscard]] bool can_hold_regions(int owner) const;
   /// Directed pairs, in all nodes.
-  [[nodiscard]] int p2p_pairs() const;
-  /// Where this rank's host memory belongs.
-  [[nodiscard]] std::optional<int> numa_node() const;
+  [[nodiscard]] int pairs() const;
   [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
-  /// By rank.
-  [[nodiscard]] const std::vector<ccnuma::Windows>& windows() const { return windows_; }
-  [[nodiscard]] const std::vector<ccnuma::QueueEnd>& ends() const { return ends_; }
-  /// For a host rank's SpareBuffers, in a node that is small enough. Else null.
-  [[nodiscard]] std::byte* spare_room() const { return spare_room_; }
-  /// Those of its peers, by rank, in such a node.
-  [[nodiscard]] std::map<int, HeapView>& heaps() { return heaps_.views; }
 
  private:
-  [[nodiscard]] bool by_p2p(int writer, int reader) const;
   /// How many other ranks reach this one's VRAM.
-  [[nodiscard]] int p2p_writers(int reader) const;
-
-  [[nodiscard]] ccnuma::Placement place(const Request& request) const;
+  [[nodiscard]] int writers_to(int reader) const;
   [[nodiscard]] std::size_t test_area_bytes() const;
-  void connect_cards(Bootstrap& bootstrap, const Request& request);
-  void set_credits(const ccnuma::Placement& placement, hip::Stream stream) const;
+  void prove_paths(const Setup& setup);
   void rule_out(const std::vector<std::vector<std::string>>& flaws);
 
-  const PeerTable& peer_table_;
-  int rank_;
-  int ranks_;
-  bool on_cards_;
+  const PeerTable* peers_ = nullptr;
+  Topology* topology_ = nullptr;
+  int rank_ = 0;
+  int ranks_ = 0;
+  std::optional<TransportKind> forced_;
   std::size_t vram_bytes_ = 0;
-  Topology topology_;
   std::set<std::pair<int, int>> fallbacks_;
   std::set<int> need_flush_;
   std::set<int> unfit_for_regions_;
-  std::optional<TransportKind> forced_transport_;
-  std::map<int, PeerWindow> peer_windows_;
-  std::map<int, HostWindow> host_windows_;
-  SharedHeaps heaps_;
-  std::vector<ccnuma::Windows> windows_;
-  std::vector<ccnuma::QueueEnd> ends_;
-  std::byte* spare_room_ = nullptr;
+  std::map<int, PeerWindow> windows_;
 };
 
 }  // namespace riser

@@ -7,10 +7,10 @@
 #include "base/shared_words.hpp"
 #include "base/threads.hpp"
 #include "base/timeout.hpp"
-#include "transports/host/sharing.hpp"
 #include "hip/card.hpp"
-#include "transports/p2p/read_test.hpp"
 #include "ras/watchdog.hpp"
+#include "transports/host/sharing.hpp"
+#include "transports/p2p/read_test.hpp"
 
 namespace riser {
 namespace {
@@ -82,20 +82,19 @@ double PathProver::limit_seconds(double timeout_seconds) {
   return timeout_seconds > 0 ? std::min(timeout_seconds / 2, kTimeoutSeconds) : kTimeoutSeconds;
 }
 
-PathProver::PathProver(Bootstrap& bootstrap, const PeerTable& peer_table,
-                       const KernelModule& kernels, hip::Stream stream, double timeout_seconds,
-                       const Journal* journal)
-    : bootstrap_(bootstrap),
-      nodes_(peer_table.nodes()),
-      node_(peer_table.node_of(bootstrap.rank())),
-      kernels_(kernels),
-      stream_(stream),
-      timeout_seconds_(limit_seconds(timeout_seconds)),
-      journal_(journal) {
+PathProver::PathProver(const Setup& setup)
+    : bootstrap_(setup.bootstrap),
+      watchdog_(*setup.watchdog),
+      nodes_(setup.peers.nodes()),
+      node_(setup.peers.node_of(bootstrap_.rank())),
+      kernels_(*setup.kernels),
+      stream_(setup.stream),
+      timeout_seconds_(limit_seconds(setup.settings.timeout_seconds)),
+      journal_(setup.card_journal) {
   const std::size_t bytes =
       area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathTalk);
-  host_windows_ =
-      share_host_windows(bootstrap, {node_.begin(), node_.end()}, [&](int) { return bytes; }, true);
+  host_windows_ = share_host_windows(
+      bootstrap_, {node_.begin(), node_.end()}, [&](int) { return bytes; }, true);
 
   const auto memory_of = [&](int reader) {
     return Memory{host_windows_.at(reader).address(), nullptr};
@@ -242,7 +241,8 @@ std::vector<std::string> PathProver::attempt(Test which, TransportKind home,
   ccnuma::PathTests tests{
       .ends = nullptr,
       .count = 0,
-      .limits = journal_->limits(to_ticks(timeout_seconds_, device::detail::kRankTicksPerSecond)),
+      // By the card's own clock: the rank's lies in host memory, which may be what is broken.
+      .limits = {&journal_->stop, nullptr, ticks(timeout_seconds_)},
       .first_number = first_number_,
       .in_vram = in_vram ? 1U : 0U,
       .fewest_messages = divide_up(in_vram ? kVramMessages : kHostMessages, paths),
@@ -288,7 +288,7 @@ PathFinding PathProver::answer_from_cpu() const {
   Timeout timeout(timeout_seconds_);
   return write_from_cpu(*reinterpret_cast<PathArea*>(window),
                         *reinterpret_cast<PathTalk*>(window + area_bytes(1)), first_number_,
-                        [&] { return timeout.passed() || bootstrap_.watchdog().failure(); });
+                        [&] { return timeout.passed() || watchdog_.failure(); });
 }
 
 }  // namespace riser

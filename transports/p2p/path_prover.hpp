@@ -7,13 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/bootstrap.hpp"
-#include "bootstrap/peer_table.hpp"
-#include "hip/kernel_module.hpp"
-#include "status/journal.hpp"
-#include "transports/p2p/path_ends.hpp"
 #include "transports/host/host_window.hpp"
+#include "transports/p2p/path_ends.hpp"
 #include "transports/p2p/peer_window.hpp"
+#include "transports/transport.hpp"
 
 namespace riser {
 
@@ -31,9 +28,8 @@ class PathProver {
   static double limit_seconds(double timeout_seconds);
 
   /// Fails on every rank unless host memory is coherent between every pair in a node. The kernels
-  /// give up when `journal`, an address for the card, is stopped.
-  PathProver(Bootstrap& bootstrap, const PeerTable& peer_table, const KernelModule& kernels,
-             hip::Stream stream, double timeout_seconds, const Journal* journal);
+  /// give up when the rank's journal is stopped.
+  explicit PathProver(const Setup& setup);
 
   struct Verdict {
     Flaws flaws;                      ///< For collectives.
@@ -74,6 +70,7 @@ class PathProver {
   [[nodiscard]] ccnuma::PathFinding answer_from_cpu() const;
 
   Bootstrap& bootstrap_;
+  Watchdog& watchdog_;
   std::vector<std::vector<int>> nodes_;
   std::vector<int> node_;  ///< This rank's.
   const KernelModule& kernels_;

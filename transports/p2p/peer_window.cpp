@@ -53,19 +53,6 @@ std::shared_ptr<std::byte> share(std::shared_ptr<std::byte> memory) {
 
 }  // namespace
 
-std::string process_identity() {
-  static const std::uint64_t number = random_number();
-  return formatted("{}-{:x}", getpid(), number);
-}
-
-std::optional<std::string> p2p_obstacle(const std::string& pci_address) try {
-  const auto peer = hip::find_card(pci_address);
-  if (!peer) return std::nullopt;
-  return hip::can_access_peer(hip::current_card(), *peer) ? "" : "the driver refuses peer access";
-} catch (const Error& error) {
-  return error.what();
-}
-
 PeerWindow PeerWindow::create(std::size_t bytes, hip::Stream stream) {
   PeerWindow window;
   window.name_ = new_name();

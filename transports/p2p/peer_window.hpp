@@ -11,13 +11,6 @@
 
 namespace riser {
 
-/// Tells processes apart, even across PID namespaces and after a fork.
-std::string process_identity();
-
-/// Why the current card cannot write the VRAM of the card at this address, or empty if it can.
-/// Nothing if that card is hidden from this process, so that the runtime cannot tell.
-std::optional<std::string> p2p_obstacle(const std::string& pci_address);
-
 /// One rank's view of a window in VRAM, its own or a peer's. Every view keeps the memory alive, so
 /// a rank may leave while a peer still returns credits to it.
 class PeerWindow {

@@ -34,8 +34,8 @@ int Region::home_of(std::size_t offset) const { return self().layout().home_of(o
 
 void Region::write(std::size_t offset, std::span<const std::byte> data, Stream stream) {
   const DefaultFloatMode mode;
-  self().copy(RegionCall::Kind::write, offset, const_cast<std::byte*>(data.data()),
-              data.size(), stream);
+  self().copy(RegionCall::Kind::write, offset, const_cast<std::byte*>(data.data()), data.size(),
+              stream);
 }
 
 void Region::read(std::size_t offset, std::span<std::byte> data, Stream stream) {

@@ -14,8 +14,8 @@
 #include "base/float_mode.hpp"
 #include "base/log.hpp"
 #include "base/threads.hpp"
-#include "comm/group.hpp"
 #include "collectives/shape.hpp"
+#include "comm/group.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -186,7 +186,10 @@ CommPair::~CommPair() { --comm_pair_count; }
 void CommPair::run_on_host(const Call& call, Peers& peers) {
   DefaultFloatMode mode;
   // MPI may meanwhile compute the program's nonblocking reductions.
-  const IdleHook progress = [&] { mode.run_in_callers_mode([&] { peers.progress(); }); };
+  const WaitHook progress = [&] {
+    mode.run_in_callers_mode([&] { peers.progress(); });
+    return true;
+  };
   if (++calls_ % kCallsBetweenProgress == 0) progress();
   const std::size_t bytes = detour_bytes(call, *host_);
   if (bytes == 0) return submit(host_, call, nullptr, progress);

@@ -74,7 +74,7 @@ ncclResult_t rcclGetAlgoInfo(ncclComm_t comm, int coll, uint64_t count, int data
         kCollectives[index_below(kCollectives.size(), coll, "coll")], nullptr, nullptr,
         std::max<std::uint64_t>(count, 1),
         static_cast<DataType>(index_below(kValueCount<DataType>, datatype, "datatype"))};
-    const Dispatcher::Route route = comm_of(comm)->dispatcher().route_of(call);
+    const Route route = comm_of(comm)->route_of(call);
     required(algo, "algo") = static_cast<int>(route.algorithm);
     required(protocol, "protocol") = static_cast<int>(route.protocol);
     required(maxChannels, "maxChannels") = route.channels;

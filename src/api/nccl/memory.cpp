@@ -75,7 +75,7 @@ void strike(ncclComm_t comm, Registrations Registry::* kind, const void* handle,
 }
 
 std::uint64_t statistic(ncclComm_t comm, int stat) {
-  const std::uint64_t vram_bytes = comm_of(comm)->dispatcher().vram_bytes();
+  const std::uint64_t vram_bytes = comm_of(comm)->vram_bytes();
   switch (stat) {
     case ncclStatGpuMemSuspend:
       return 0;

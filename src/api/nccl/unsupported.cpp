@@ -1,4 +1,4 @@
-// The entry points that exist so that programs load. docs/drop-in.md lists them.
+// The entry points that exist so that programs load. docs/api.md lists them.
 #include "api/nccl/boundary.hpp"
 #include "api/nccl/undeclared.hpp"
 

@@ -1,11 +1,11 @@
 # The Python package. Only pip, or the target torch-backend, builds it: into python/riser of the
 # build tree. A wheel holds the install component "python".
 
-riser_component(torch_progress_thread
+riser_component(torch_core
   SOURCES callbacks.cpp composer.cpp progress_thread.cpp tag_matcher.cpp members.cpp open_work.cpp runner.cpp
           tensor.cpp
   USES riser_comm)
-set_target_properties(riser_torch_progress_thread PROPERTIES EXCLUDE_FROM_ALL ON)
+set_target_properties(riser_torch_core PROPERTIES EXCLUDE_FROM_ALL ON)
 
 set(RISER_PYTHON "" CACHE FILEPATH "The Python to build and test the PyTorch backend for")
 if(SKBUILD)
@@ -29,7 +29,7 @@ target_include_directories(torch-backend SYSTEM PRIVATE ${facts})
 # This file only passes calls on, and takes long to optimise.
 target_compile_options(torch-backend PRIVATE -O1 -g0)
 target_link_libraries(torch-backend PRIVATE
-  riser_torch_progress_thread ${libraries}/libtorch_cpu.so ${libraries}/libc10.so)
+  riser_torch_core ${libraries}/libtorch_cpu.so ${libraries}/libc10.so)
 target_link_options(torch-backend PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--gc-sections,--as-needed,-z,nodelete)
 # It needs no search path, since the package imports torch first.

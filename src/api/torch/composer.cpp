@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "comm/validation.hpp"
 #include "collectives/shape.hpp"
+#include "comm/validation.hpp"
 
 namespace riser::pytorch {
 namespace {

@@ -11,6 +11,7 @@
 
 #include "api/torch/tensor.hpp"
 #include "collectives/call.hpp"
+#include "riser/error.hpp"
 
 namespace riser::pytorch {
 

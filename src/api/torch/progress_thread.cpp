@@ -10,7 +10,6 @@
 #include "base/float_mode.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
-#include "exec/host/drive.hpp"
 
 namespace riser::pytorch {
 namespace {
@@ -20,9 +19,6 @@ using namespace std::chrono_literals;
 constexpr double kSettlingSeconds = 1;
 constexpr auto kPollingTime = 500us;
 constexpr auto kAttendingTime = 2ms;
-
-/// Thrown through drive(), which otherwise returns only when all calls have finished.
-struct TurnIsOver {};
 
 struct ProgressThreads {
   std::mutex mutex;
@@ -107,7 +103,7 @@ void ProgressThread::require_members(std::span<const int> members, double waited
   const DefaultFloatMode mode;
   const Lock world_lock(world->mutex_);
   if (const Comm* comm = world->comm_.get()) {
-    require_coming(comm->bootstrap().watchdog().table(), comm->rank(), members, waited_seconds);
+    require_coming(comm->watchdog().table(), comm->rank(), members, waited_seconds);
   }
 }
 
@@ -150,7 +146,7 @@ void ProgressThread::submit(Operation operation, bool will_help) {
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
   open_work_.add(operation);
   inbox_.push_back(std::move(operation));
-  if (driving_) return comm_->dispatcher().host_executor()->doorbell().ring();
+  if (driving_) return runner_->executor().doorbell().ring();
   lock.unlock();
   if (!will_help) turn_is_free_.notify_all();
 }
@@ -208,7 +204,7 @@ bool ProgressThread::is_busy() {
 bool ProgressThread::holds_up_a_peer() {
   const Lock lock(mutex_);
   if (!comm_) return false;
-  const StatusTable& table = comm_->bootstrap().watchdog().table();
+  const StatusTable& table = comm_->watchdog().table();
   for (int peer = 0; peer < table.size(); ++peer) {
     if (is_out(table.status(peer))) continue;
     for (const OpId& open : open_ops(table, peer)) {
@@ -233,10 +229,9 @@ void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
   lock.unlock();
   try {
     drive_until(enough);
-  } catch (const TurnIsOver&) {  // NOLINT(bugprone-empty-catch): the next turn goes on from here.
   } catch (const std::exception&) {
     const Error error = current_error();
-    comm_->bootstrap().watchdog().fail(error);
+    comm_->watchdog().fail(error);
     runner_->fail_all(comm_->failure().value_or(error));
   }
   lock.lock();
@@ -247,8 +242,8 @@ void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
 }
 
 void ProgressThread::drive_until(const Enough& enough) {
-  HostExecutor* executor = comm_->dispatcher().host_executor();
-  const auto goes_on = [&] {
+  HostExecutor& executor = runner_->executor();
+  const WaitHook goes_on = [&] {
     admit();
     if (is_exiting_) runner_->begin_closing();
     runner_->poll();
@@ -258,18 +253,15 @@ void ProgressThread::drive_until(const Enough& enough) {
     }
     return !runner_->idle() && !enough();
   };
-  const IdleHook attend = [&] {
-    if (!goes_on()) throw TurnIsOver();
-  };
   while (goes_on()) {
-    if (!executor->idle()) {
-      drive({&executor, 1}, attend);
+    if (!executor.idle()) {
+      executor.wait(goes_on);
       continue;
     }
     // All that is left is a receive whose sender is not known yet.
-    executor->doorbell().arm();
-    executor->doorbell().sleep(kPollingTime);
-    executor->doorbell().disarm();
+    executor.doorbell().arm();
+    executor.doorbell().sleep(kPollingTime);
+    executor.doorbell().disarm();
   }
 }
 

@@ -9,7 +9,7 @@ namespace riser::pytorch {
 
 Runner::Runner(Comm& comm) : open_calls_(comm), matcher_(open_calls_) {
   // Its clock starts again whenever any call moves.
-  comm.dispatcher().host_executor()->never_time_out();
+  executor().never_time_out();
 }
 
 void Runner::add(Operation operation) {
@@ -82,8 +82,7 @@ void Runner::copy_sends_from(std::span<const Tensor> tensors) {
       std::copy_n(message.data, message.bytes, copy.get());
     }
     send.copy = copy;
-    open_calls_.comm().dispatcher().host_executor()->move_sends(
-        message.peer, {message.data, message.bytes}, copy.get());
+    executor().move_sends(message.peer, {message.data, message.bytes}, copy.get());
   }
 }
 

@@ -14,6 +14,8 @@ class Runner {
  public:
   explicit Runner(Comm& comm);
 
+  [[nodiscard]] HostExecutor& executor() const { return open_calls_.executor(); }
+
   void add(Operation operation);
   /// Starts and ends all that it can. If it throws, the rank cannot go on.
   void poll();

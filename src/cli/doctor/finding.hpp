@@ -11,7 +11,7 @@ namespace riser::cli {
 enum class Verdict : std::uint8_t { ok, note, unknown, warning, error };
 
 struct Finding {
-  std::string check;  ///< A lasting name, as docs/doctor.md lists them.
+  std::string check;  ///< A lasting name, as docs/tools.md#riser-doctor lists them.
   Verdict verdict;
   std::string subject;  ///< A card's address or a variable, or empty for the whole machine.
   std::string summary;

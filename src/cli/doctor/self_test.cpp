@@ -36,7 +36,6 @@ struct Witness {
 };
 
 Finding detour_finding(const LocalGroup& group, int writer, int reader) {
-  const Fabric& fabric = group.first().dispatcher().fabric();
   const Link link = group.link(writer, reader);
   const std::string pair = formatted("{} to {}", group.name_of(writer), group.name_of(reader));
   if (link.transport != TransportKind::host) {
@@ -47,7 +46,7 @@ Finding detour_finding(const LocalGroup& group, int writer, int reader) {
             "Neither p2p nor shared memory is tested.",
             "Unset RISER_TRANSPORT."};
   }
-  const bool failed = fabric.fell_back(writer, reader);
+  const bool failed = group.p2p().fell_back(writer, reader);
   return {"paths",
           failed ? warning : note,
           pair,
@@ -59,7 +58,6 @@ Finding detour_finding(const LocalGroup& group, int writer, int reader) {
 }
 
 void check_paths(const Witness& witness, const LocalGroup& group) {
-  const Fabric& fabric = group.first().dispatcher().fabric();
   Obstacles seen;
   int by_p2p = 0;
   bool within_the_machine = true;
@@ -74,7 +72,7 @@ void check_paths(const Witness& witness, const LocalGroup& group) {
         within_the_machine = within_the_machine && transport == TransportKind::host;
       }
       seen[group.name_of(writer)][group.name_of(reader)] =
-          fabric.topology().p2p_obstacles[writer][reader];
+          group.first().topology().p2p_obstacles[writer][reader];
     }
   }
   if (!within_the_machine) return;
@@ -90,13 +88,12 @@ Finding profile_finding(const LocalGroup& group, const Settings& settings) try {
             formatted("No tuning profile is read under this {}.",
                       settings.algorithm ? "RISER_ALGO" : "RISER_TRANSPORT")};
   }
-  const Dispatcher& dispatcher = group.first().dispatcher();
-  const auto profile = read_profile(dispatcher.hardware());
+  const auto profile = read_profile(group.first().hardware());
   if (!profile)
     return {"profile", ok, "",
             "Algorithms are chosen by a model; `riser tune` would measure them."};
   if (std::ranges::count(profile->paths, name_of(TransportKind::p2p), &PathSpeed::transport) >
-      dispatcher.fabric().p2p_pairs())
+      group.p2p().pairs())
     fail(ErrorCode::invalid_usage, "it was measured on p2p paths that have failed here");
   return {"profile", ok, "", "Algorithms are chosen by a tuning profile."};
 } catch (const Error& failure) {

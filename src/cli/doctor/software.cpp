@@ -11,8 +11,8 @@
 #include "cli/text.hpp"
 #include "comm/comm.hpp"
 #include "comm/routing.hpp"
-#include "hip/kernel_module.hpp"
 #include "hip/card.hpp"
+#include "hip/kernel_module.hpp"
 #include "topology/hwloc_machine.hpp"
 #include "topology/system_files.hpp"
 

@@ -15,8 +15,8 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "comm/comm.hpp"
 #include "cli/perf/pmix.hpp"
+#include "comm/comm.hpp"
 
 namespace riser::perf {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "collectives/call.hpp"
 #include "cli/perf/trial.hpp"
+#include "collectives/call.hpp"
 #include "collectives/shape.hpp"
 
 namespace riser::perf {

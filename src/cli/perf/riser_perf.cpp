@@ -1,4 +1,4 @@
-// riser-perf: see docs/riser-perf.md.
+// riser-perf: see docs/tools.md#riser-perf.
 #include <unistd.h>
 
 #include <atomic>

@@ -97,7 +97,7 @@ class Sweep {
   }
 
   [[nodiscard]] Route route_of(const Call& call) const {
-    const Dispatcher::Route mine = comm_->dispatcher().route_of(call);
+    const riser::Route mine = comm_->route_of(call);
     Route route{mine.algorithm, mine.protocol, {}};
     std::string used;
     for (const TransportKind transport : mine.transports) used += static_cast<char>(transport);

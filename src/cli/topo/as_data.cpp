@@ -1,4 +1,4 @@
-// The renderings for other programs. docs/topology.md lists the JSON's names, which last.
+// The renderings for other programs. docs/tools.md#riser-topo lists the JSON's names, which last.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 

@@ -6,8 +6,8 @@
 #include "cli/survey.hpp"
 #include "collectives/double_tree.hpp"
 #include "collectives/selector.hpp"
-#include "exec/device/copy_staging.hpp"
 #include "comm/routing.hpp"
+#include "exec/device/copy_staging.hpp"
 #include "topology/peer_access.hpp"
 
 namespace riser::cli {

@@ -8,9 +8,9 @@
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
 #include "cli/tune/crossovers.hpp"
-#include "exec/device/copy_staging.hpp"
-#include "comm/routing.hpp"
 #include "collectives/shape.hpp"
+#include "comm/routing.hpp"
+#include "exec/device/copy_staging.hpp"
 
 namespace riser::cli {
 namespace {
@@ -107,7 +107,7 @@ double time_us(const LocalGroup& group, std::uint64_t bytes, const std::string& 
 using Step = std::function<void(const std::string& next)>;
 
 Profile measure_paths(const LocalGroup& group, std::uint64_t bytes, const Step& step) {
-  Profile profile{group.first().dispatcher().hardware(), {}, {}};
+  Profile profile{group.first().hardware(), {}, {}};
   for (int writer = 0; writer < group.size(); ++writer) {
     for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bootstrap/bootstrap.hpp"
 #include "exec/device/copy_schedule.hpp"
+#include "transports/transport.hpp"
 
 namespace riser {
 
@@ -14,10 +14,10 @@ class CopyProver {
       : schedule_(schedule), journal_(journal), stream_(std::move(stream)) {}
 
   /// Collective. Fails on all ranks with the flaw that any has found.
-  void prove(Bootstrap& bootstrap, double timeout_seconds);
+  void prove(const Setup& setup, double timeout_seconds);
 
  private:
-  void run_round(const Bootstrap& bootstrap, std::uint64_t round, double timeout_seconds);
+  void run_round(const Setup& setup, std::uint64_t round, double timeout_seconds);
 
   const CopySchedule& schedule_;
   Journal& journal_;

@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "hip/kernel_module.hpp"
 #include "exec/device/pipeline_step.hpp"
 #include "exec/device/work.hpp"
 #include "exec/program.hpp"
+#include "hip/kernel_module.hpp"
 
 namespace riser {
 

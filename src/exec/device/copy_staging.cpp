@@ -6,10 +6,10 @@
 #include "base/log.hpp"
 #include "collectives/algorithm.hpp"
 #include "exec/device/copy_prover.hpp"
-#include "transports/p2p/path_prover.hpp"
-#include "transports/host/sharing.hpp"
 #include "hip/card.hpp"
 #include "ras/watchdog.hpp"
+#include "transports/host/sharing.hpp"
+#include "transports/p2p/path_prover.hpp"
 
 namespace riser {
 namespace {
@@ -48,8 +48,9 @@ Algorithm copy_engine_algorithm(int cards) {
   return cards == 2 ? Algorithm::oneshot : Algorithm::twoshot;
 }
 
-std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Request& request,
-                                                hip::OwnedStream stream) {
+std::shared_ptr<CopyStaging> CopyStaging::start(const Setup& setup, std::uint64_t from_bytes,
+                                                const Program& program, hip::OwnedStream stream) {
+  Bootstrap& bootstrap = setup.bootstrap;
   // Freeing may wait for another communicator's kernel, or for a copy that has stalled.
   struct Parts {
     std::shared_ptr<Watchdog> table_owner;  ///< The staging pins journals on the status table.
@@ -61,47 +62,47 @@ std::shared_ptr<CopyStaging> CopyStaging::start(Bootstrap& bootstrap, const Requ
   const bool speaks = bootstrap.rank() == 0;
   try {
     CopyStaging& staging = *parts->staging;
-    staging.allocate(bootstrap, request, stream.get());
+    staging.allocate(setup, from_bytes, program);
     Journal* journal =
         CopySchedule::test_journal_in(staging.windows_.at(bootstrap.rank()).host_address());
     parts->prover.emplace(*staging.schedule_, *journal, std::move(stream))
-        .prove(bootstrap, PathProver::limit_seconds(request.timeout_seconds));
+        .prove(setup, PathProver::limit_seconds(setup.settings.timeout_seconds));
     proved = std::move(parts->staging);
     if (speaks) {
       log(LogLevel::info, "allreduce goes by copy engines ({}) from {} B, where every rank can",
-          name_of(copy_engine_algorithm(bootstrap.size())), request.from_bytes);
+          name_of(copy_engine_algorithm(bootstrap.size())), from_bytes);
     }
   } catch (const Error& error) {
-    parts->table_owner = bootstrap.shared_watchdog();
-    if (speaks && !bootstrap.watchdog().failure())
+    parts->table_owner = setup.watchdog;
+    if (speaks && !setup.watchdog->failure())
       log(LogLevel::warn, "allreduce falls back from copy engines to kernels: {}", error.what());
   }
   hip::release_without_blocking(std::move(parts), hip::current_card());
-  if (const auto failure = bootstrap.watchdog().failure(); failure && !proved)
-    throw Error(*failure);
+  if (const auto failure = setup.watchdog->failure(); failure && !proved) throw Error(*failure);
   return proved;
 }
 
-void CopyStaging::allocate(Bootstrap& bootstrap, const Request& request, hip::Stream stream) {
+void CopyStaging::allocate(const Setup& setup, std::uint64_t from_bytes, const Program& program) {
+  Bootstrap& bootstrap = setup.bootstrap;
   CopySchedule::Options options{
-      bootstrap.rank(), request.from_bytes, plan_for(bootstrap.rank(), bootstrap.size()), {}};
+      bootstrap.rank(), from_bytes, plan_for(bootstrap.rank(), bootstrap.size()), {}};
   const std::vector<int> ranks = all_ranks(bootstrap.size());
   const std::size_t bytes = CopySchedule::staging_bytes(options.plan);
   bootstrap.all_succeed([&] { require_host_memory(bytes * ranks.size()); });
   windows_ = share_host_windows(
       bootstrap, {ranks.begin(), ranks.end()}, [&](int) { return bytes; }, true, Backing::at_once,
-      request.numa_node);
+      setup.numa_node());
   const auto pin_journal = [&](int rank) {
-    auto* first = reinterpret_cast<std::byte*>(&bootstrap.watchdog().table().journal(rank));
+    auto* first = reinterpret_cast<std::byte*>(&setup.watchdog->table().journal(rank));
     peer_journals_.push_back(hip::register_host_memory({first, Journal::bytes(bootstrap.size())}));
     return reinterpret_cast<Journal*>(hip::device_address(first));
   };
   bootstrap.all_succeed([&] {
     for (const auto& [rank, window] : windows_) {
       options.staging.push_back({window.host_address(), window.address(),
-                                 rank == options.rank ? request.journal : pin_journal(rank)});
+                                 rank == options.rank ? setup.card_journal : pin_journal(rank)});
     }
-    schedule_ = std::make_unique<CopySchedule>(options, request.program, request.kernels, stream);
+    schedule_ = std::make_unique<CopySchedule>(options, program, *setup.kernels, setup.stream);
   });
 }
 

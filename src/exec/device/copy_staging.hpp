@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/settings.hpp"
-#include "bootstrap/bootstrap.hpp"
 #include "exec/device/copy_schedule.hpp"
 #include "transports/host/host_window.hpp"
+#include "transports/transport.hpp"
 
 namespace riser {
 
@@ -22,24 +22,15 @@ Algorithm copy_engine_algorithm(int cards);
 /// The memory through which a communicator's copy engines run large allreduces, and their schedule.
 class CopyStaging {
  public:
-  struct Request {
-    std::uint64_t from_bytes;
-    Journal* journal;  ///< The rank's own, as the card sees it.
-    std::optional<int> numa_node;
-    const Program& program;
-    const KernelModule& kernels;
-    double timeout_seconds;
-  };
-
   /// Collective, with the rank's card current. If memory is refused or the engines fail their test
   /// on any rank, all get null, and rank 0 warns.
-  static std::shared_ptr<CopyStaging> start(Bootstrap& bootstrap, const Request& request,
-                                            hip::OwnedStream stream);
+  static std::shared_ptr<CopyStaging> start(const Setup& setup, std::uint64_t from_bytes,
+                                            const Program& program, hip::OwnedStream stream);
 
   [[nodiscard]] const CopySchedule& schedule() const { return *schedule_; }
 
  private:
-  void allocate(Bootstrap& bootstrap, const Request& request, hip::Stream stream);
+  void allocate(const Setup& setup, std::uint64_t from_bytes, const Program& program);
 
   std::map<int, HostWindow> windows_;
   std::vector<hip::Registration> peer_journals_;

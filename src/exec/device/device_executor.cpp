@@ -14,8 +14,6 @@
 namespace riser {
 namespace {
 
-using Submission = DeviceExecutor::Submission;
-
 constexpr std::size_t kFirstListCapacity = 2048;
 constexpr std::chrono::milliseconds kLongestGapInReplay(20);
 
@@ -64,7 +62,8 @@ std::byte* DeviceExecutor::allocate(std::size_t bytes) {
 
 DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kernels,
                                const Options& options, hip::Stream stream)
-    : options_(options),
+    : Executor(*options.host_journal, false),
+      options_(options),
       steps_(program.steps()),
       card_(hip::current_card()),
       kernel_(kernels.function("riser_collectives")),
@@ -86,6 +85,16 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
 // Freeing waits for the card's kernels. Waiting for an event would not do: the runtime then reads
 // the stream that recorded it, which the caller may have destroyed.
 DeviceExecutor::~DeviceExecutor() { memory_.clear(); }
+
+bool DeviceExecutor::wait(std::span<Executor* const> executors, const WaitHook& /*hook*/) {
+  bool completed = true;
+  for (Executor* each : executors) {
+    const auto& executor = static_cast<DeviceExecutor&>(*each);
+    executor.finish();
+    completed = completed && observe(executor.options_.host_journal->stop) == 0;
+  }
+  return completed;
+}
 
 void DeviceExecutor::finish() const {
   const hip::CardScope scope(card_);
@@ -182,7 +191,7 @@ KeyedWork DeviceExecutor::work_for(const Job& job) const {
 }
 
 void DeviceExecutor::require_one_launch(std::span<const Submission> submissions) {
-  const hip::CardScope scope(submissions.front().executor->card_);
+  const hip::CardScope scope(of(submissions.front()).card_);
   const auto id_of = [](const LaunchSite& site) {
     return site.capture ? std::optional(site.capture->id()) : std::nullopt;
   };
@@ -201,13 +210,13 @@ void DeviceExecutor::chain(const LaunchSite& first, const LaunchSite& second) co
 }
 
 void DeviceExecutor::launch(std::span<const Submission> submissions) {
-  DeviceExecutor& leader = *submissions.front().executor;
+  DeviceExecutor& leader = of(submissions.front());
   const hip::CardScope scope(leader.card_);
   const LaunchSite site = site_of(submissions.front().stream);
 
   for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(other, site); });
   for_each_distinct(submissions, &Submission::executor, [&](const Submission& each) {
-    each.executor->order_.before_kernel(site, each.owner);
+    of(each).order_.before_kernel(site, of(each).options_.owner);
   });
   hip::Event end = leader.order_.end_event(site);
   if (submissions.size() == 1) {
@@ -216,21 +225,21 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
     std::vector<KeyedWork> works;
     works.reserve(submissions.size());
     for (const Submission& each : submissions) {
-      works.push_back(each.executor->work_for(each.executor->for_site(each.job, site)));
+      works.push_back(of(each).work_for(of(each).for_site(each.job, site)));
       works.back().needs_one_workgroup = each.needs_one_workgroup;
     }
     leader.start_general(works, site, end);
   }
   for_each_distinct(submissions, &Submission::executor,
-                    [&](const Submission& each) { each.executor->order_.after_kernel(site, end); });
+                    [&](const Submission& each) { of(each).order_.after_kernel(site, end); });
   const auto is_of_leader = [&](const Submission& each) { return each.executor == &leader; };
   const bool shares_tracks =
       submissions.size() > kMaxGroups && !std::ranges::all_of(submissions, is_of_leader);
   for (const Submission& each : submissions) {
-    if (!site.capture) each.executor->expect_eager(each.job.sequence, site.stream);
+    if (!site.capture) of(each).expect_eager(each.job.sequence, site.stream);
     if (!shares_tracks) continue;
-    each.executor->shared_stream_ = site.stream;
-    each.executor->has_shared_tracks_ = true;
+    of(each).shared_stream_ = site.stream;
+    of(each).has_shared_tracks_ = true;
   }
   for_each_other_stream(submissions, [&](const LaunchSite& other) { leader.chain(site, other); });
 }
@@ -251,7 +260,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
   };
   std::vector<Run> runs;
   for (const Submission& each : submissions) {
-    DeviceExecutor& self = *each.executor;
+    DeviceExecutor& self = of(each);
     const hip::CardScope scope(self.card_);
     self.order_.follow(each.stream);
     self.expect_eager(OpSequence::collectives(), each.stream);
@@ -262,7 +271,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
   }
   while (!runs.empty()) {
     for (Run& run : runs) {
-      DeviceExecutor& self = *run.submission->executor;
+      DeviceExecutor& self = of(*run.submission);
       hip::Stream stream = run.submission->stream;
       const hip::CardScope scope(self.card_);
       if (self.copies_->queue(run.pipeline_step, stream)) continue;

@@ -2,24 +2,25 @@
 
 #include <atomic>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "status/backlog.hpp"
 #include "exec/device/copy_schedule.hpp"
-#include "hip/kernel_module.hpp"
 #include "exec/device/kernel_order.hpp"
 #include "exec/device/small_plans.hpp"
 #include "exec/device/tracks.hpp"
+#include "exec/executor.hpp"
 #include "exec/program.hpp"
 #include "hip/activity.hpp"
+#include "hip/kernel_module.hpp"
 
 namespace riser {
 
-/// Runs one rank's jobs on its card. One thread uses it at a time.
-class DeviceExecutor {
+/// Runs one rank's jobs on its card.
+class DeviceExecutor final : public Executor {
  public:
   struct Options {
     int rank;
@@ -29,65 +30,63 @@ class DeviceExecutor {
     double timeout_seconds;
     bool mixes_graphs;
     bool numbers_captures;  ///< Alike on all ranks. It is needed unless they all mix graphs.
-  };
-
-  struct Submission {
-    DeviceExecutor* executor;
-    std::shared_ptr<void> owner;  ///< Of the executor, for a graph to hold.
-    Job job;
-    hip::Stream stream;
-    bool needs_one_workgroup = false;  ///< For all the jobs of its op sequence.
+    std::function<std::shared_ptr<void>()> owner;  ///< Of the executor, for a graph to hold.
+    std::function<void()> abort;                   ///< Ends the rank's calls for good.
   };
 
   /// Uploads the program to the current card, using `stream`. The kernels outlive the executor.
   DeviceExecutor(const Program& program, const KernelModule& kernels, const Options& options,
                  hip::Stream stream);
-  DeviceExecutor(const DeviceExecutor&) = delete;
-  DeviceExecutor& operator=(const DeviceExecutor&) = delete;
   /// Waits for the last kernel, which uses this memory.
-  ~DeviceExecutor();
-
-  /// Fails unless the jobs' streams are all eager, or all in one capture.
-  static void require_one_launch(std::span<const Submission> submissions);
-
-  /// Starts or captures one kernel for jobs that are all on one card. It follows what their streams
-  /// and their executors already hold, and what comes later on those follows it.
-  static void launch(std::span<const Submission> submissions);
+  ~DeviceExecutor() override;
 
   /// Before the first call. The schedule outlives the executor.
   void use_copies(const CopySchedule& copies) {
     copies_ = &copies;
     vram_bytes_ += copies.vram_bytes();
   }
-  /// Whether the copy engines take jobs of this kind and size.
-  [[nodiscard]] bool has_copies_for(const Job& job) const {
+
+  Ticket submit(const Job& job, hip::Stream stream) override;
+  /// One kernel for each card and stage. On each card, the jobs' streams must be all eager, or all
+  /// in one capture.
+  void submit_group(std::span<const Submission> group) override;
+  /// It never calls the hook.
+  bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
+  using Executor::wait;
+
+  [[nodiscard]] bool has_copies_for(const Job& job) const override {
     return copies_ != nullptr && copies_->suits(job);
   }
-  /// Whether a job that is alone on its card should be given to launch_by_copies(). If another rank
-  /// finds otherwise, the job still runs, by the kernel.
+  [[nodiscard]] std::size_t vram_bytes() const override { return vram_bytes_; }
+  [[nodiscard]] Backlog backlog() const override;
+  void stop_replays() noexcept override;
+
+ private:
+  using ByCard = std::map<int, std::vector<Submission>>;
+
+  static DeviceExecutor& of(const Submission& submission) {
+    return static_cast<DeviceExecutor&>(*submission.executor);
+  }
+  static ByCard by_card(std::span<const Submission> group);
+  static std::vector<Submission> calls_for_copies(const ByCard& stage);
+  static void require_one_launch(std::span<const Submission> submissions);
+  static void launch_stage(const ByCard& stage);
+
+  /// Starts or captures one kernel for jobs that are all on one card. It follows what their streams
+  /// and their executors already hold, and what comes later on those follows it.
+  static void launch(std::span<const Submission> submissions);
+
+  /// In place of launch(), for one job on each of several cards. It queues their pipeline steps in
+  /// turn, since the runtime blocks on a full queue, which only the other cards' same steps drain.
+  static void launch_by_copies(std::span<const Submission> submissions);
+
+  /// Whether a job that is alone on its card should go by copies. If another rank finds otherwise,
+  /// the job still runs, by the kernel.
   [[nodiscard]] bool offers_copies(const Job& job, hip::Stream stream) const {
     return has_copies_for(job) && can_copy(job, stream);
   }
 
-  /// In place of launch(), for one job on each of several cards. It queues their pipeline steps in
-  /// turn, since the runtime blocks on a full queue, which only the other cards' same pipeline
-  /// steps can drain.
-  static void launch_by_copies(std::span<const Submission> submissions);
-
-  /// Waits for every kernel so far.
   void finish() const;
-  /// After the journal has been stopped. A replay then gives no result, even if it never waits.
-  /// Any thread may call it.
-  void stop_replays() noexcept;
-
-  /// Any thread may ask.
-  [[nodiscard]] Backlog backlog() const;
-
-  [[nodiscard]] int card() const { return card_; }
-  [[nodiscard]] std::uint64_t communicator() const { return options_.communicator; }
-  [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
-
- private:
   template <class T>
   T* upload(const std::vector<T>& table, hip::Stream stream);
   std::byte* allocate(std::size_t bytes);

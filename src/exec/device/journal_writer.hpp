@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "status/journal.hpp"
 #include "collectives/signature.hpp"
+#include "status/journal.hpp"
 #include "transports/ccnuma/device_queue.hpp"
 
 namespace riser::kernel {

@@ -24,12 +24,13 @@ void KernelOrder::follow(hip::Stream stream) const {
   if (mixes_graphs_ && !graphs_.empty()) hip::await(stream, replayed_.get());
 }
 
-void KernelOrder::before_kernel(const LaunchSite& site, const std::shared_ptr<void>& owner) {
+void KernelOrder::before_kernel(const LaunchSite& site,
+                                const std::function<std::shared_ptr<void>()>& owner) {
   if (!site.capture) return follow(site.stream);
   const hip::Capture& capture = *site.capture;
   if (const Graph* graph = find(capture)) return capture.follow(graph->tail);
 
-  if (!capture.keep_alive(owner)) kept_for_ever_ = owner;
+  if (!capture.keep_alive(owner())) kept_for_ever_ = owner();
   if (mixes_graphs_) {
     capture.await(launched_.get());
     capture.await(replayed_.get());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,7 +25,7 @@ class KernelOrder {
   explicit KernelOrder(bool mixes_graphs) : mixes_graphs_(mixes_graphs) {}
 
   /// A graph holds `owner`, which owns all that the kernel uses, for as long as it may be replayed.
-  void before_kernel(const LaunchSite& site, const std::shared_ptr<void>& owner);
+  void before_kernel(const LaunchSite& site, const std::function<std::shared_ptr<void>()>& owner);
   /// The event to give the launch, or null.
   [[nodiscard]] hip::Event end_event(const LaunchSite& site) const;
   /// `given` is what the launch was given, perhaps by another rank's order.

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
-#include "hip/kernel_module.hpp"
 #include "exec/device/small_call.hpp"
 #include "exec/program.hpp"
+#include "hip/kernel_module.hpp"
 
 namespace riser {
 

@@ -51,7 +51,8 @@ void relax() {
 
 HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windows> windows,
                            Options options)
-    : program_(program),
+    : Executor(*options.journal, true),
+      program_(program),
       options_(std::move(options)),
       doorbell_(windows[options_.rank].base[TransportKind::host]),
       loans_(*options_.heaps, windows, options_.rank),
@@ -79,13 +80,33 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
   return ends;
 }
 
-void HostExecutor::enqueue(const Job& job) {
+Ticket HostExecutor::submit(const Job& job, hip::Stream /*stream*/) {
   Track& track = tracks_[job.sequence.index];
-  if (track.busy) return track.later.push_back(job);
-  track.job = job;
-  track.busy = true;
-  busy_.push_back(&track);
-  if (!broken_) begin_job(track);
+  if (track.busy) {
+    track.later.push_back(job);
+  } else {
+    track.job = job;
+    track.busy = true;
+    busy_.push_back(&track);
+    if (!broken_) begin_job(track);
+  }
+  return {job.sequence, ++track.submitted};
+}
+
+/// Each rank goes on to its next stage by itself, since another's earlier stage may need that.
+void HostExecutor::submit_group(std::span<const Submission> group) {
+  for (const Submission& each : group)
+    static_cast<HostExecutor*>(each.executor)->later_stages_.push_back(each);
+  for (const Submission& each : group) {
+    auto& executor = static_cast<HostExecutor&>(*each.executor);
+    if (executor.idle()) executor.start_next_stage();
+  }
+}
+
+void HostExecutor::start_next_stage() {
+  for (const std::uint32_t stage = later_stages_.front().stage;
+       !later_stages_.empty() && later_stages_.front().stage == stage; later_stages_.pop_front())
+    submit(later_stages_.front().job, nullptr);
 }
 
 void HostExecutor::move_sends(int peer, std::span<const std::byte> from, const std::byte* to) {
@@ -154,13 +175,17 @@ bool HostExecutor::advance(int polls) {
     if (track->busy) *still_busy++ = track;
   }
   busy_.erase(still_busy, busy_.end());
-  if (busy_.empty()) return moved;
+  if (busy_.empty()) {
+    if (!later_stages_.empty()) start_next_stage();
+    return moved;
+  }
   if (!stopped())
     return (options_.progress_hook != nullptr && options_.progress_hook->pump()) || moved;
 
   loans_.revoke();
   for (Track* track : busy_) track->clear();
   busy_.clear();
+  later_stages_.clear();
   return broken_ = true;
 }
 

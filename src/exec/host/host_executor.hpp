@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <cstddef>
+#include <deque>
 #include <functional>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "exec/executor.hpp"
 #include "exec/host/host_steps.hpp"
 #include "exec/host/loans.hpp"
 #include "exec/host/reduce.hpp"
@@ -22,9 +24,8 @@ inline constexpr ccnuma::Geometry kHostGeometry{.channels = 1, .slots = 8, .slot
 inline constexpr ccnuma::Geometry kNetworkHostGeometry{
     .channels = 1, .slots = 8, .slot_bytes = 128 << 10};
 
-/// Runs one rank's jobs on the CPU: those of an op sequence in order, and op sequences side by
-/// side. It never blocks: see drive(). One thread uses it at a time.
-class HostExecutor {
+/// Runs one rank's jobs on the CPU, on the thread that waits for them.
+class HostExecutor final : public Executor {
  public:
   struct Options {
     int rank;
@@ -41,10 +42,14 @@ class HostExecutor {
 
   /// `windows` is by rank. What it is given outlives it.
   HostExecutor(const Program& program, std::span<const ccnuma::Windows> windows, Options options);
-  HostExecutor(const HostExecutor&) = delete;
-  HostExecutor& operator=(const HostExecutor&) = delete;
 
-  void enqueue(const Job& job);
+  Ticket submit(const Job& job, hip::Stream stream) override;
+  void submit_group(std::span<const Submission> group) override;
+  /// While no job can move it spins briefly, then yields, then sleeps.
+  bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
+  using Executor::wait;
+  [[nodiscard]] Backlog backlog() const override { return {.is_in_order = has_blocking_caller_}; }
+
   /// Has the open Sends of this buffer to this peer read the rest from a copy.
   void move_sends(int peer, std::span<const std::byte> from, const std::byte* to);
   [[nodiscard]] bool idle() const { return busy_.empty(); }
@@ -71,8 +76,6 @@ class HostExecutor {
     options_.timeout_seconds = 0;
     has_blocking_caller_ = false;
   }
-  /// Any thread may ask.
-  [[nodiscard]] bool has_blocking_caller() const { return has_blocking_caller_; }
 
   [[nodiscard]] const ccnuma::Doorbell& doorbell() const { return doorbell_; }
   [[nodiscard]] const Loans& loans() const { return loans_; }
@@ -86,7 +89,8 @@ class HostExecutor {
     std::vector<Job> later;  ///< From `next` on.
     std::size_t next = 0;
     bool busy = false;
-    std::uint64_t calls = 0;
+    std::uint64_t submitted = 0;
+    std::uint64_t calls = 0;  ///< Those that have begun.
     ccnuma::Tag tag{};
     std::uint64_t iteration = 0;
     std::uint32_t step = 0;
@@ -108,6 +112,7 @@ class HostExecutor {
   [[nodiscard]] int peer_of(const HostEnd& end) const {
     return program_.ends()[end.index].peers.front();
   }
+  void start_next_stage();
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
@@ -136,6 +141,7 @@ class HostExecutor {
   std::vector<std::byte> scratch_ = std::vector<std::byte>(options_.geometry.slot_bytes);
   std::vector<Track> tracks_;  ///< By op sequence.
   std::vector<Track*> busy_;
+  std::deque<Submission> later_stages_;
   bool broken_ = false;
   std::atomic<bool> has_blocking_caller_ = true;
 };

@@ -1,5 +1,5 @@
 // Locks up the kernel of the guest that scripts/rxe-vm boots, with nothing but libibverbs.
-// docs/verbs.md gives the cause and the command.
+// docs/network.md#testing-verbs-without-an-adapter gives the cause and the command.
 //
 // usage: rxe-lockup WRITES ROUNDS
 // Each round makes a queue pair on rxe0, and posts that many writes of one 4 KiB packet.

@@ -44,7 +44,7 @@ bool counts_none(const Socket& socket, unsigned long request) {
 [[noreturn]] void report(int error, const std::string& path) {
   if (error == ECONNRESET || error == EPIPE) {
     throw net::Closed(ErrorCode::remote,
-                          formatted("the other end closed the TCP connection from {}", path));
+                      formatted("the other end closed the TCP connection from {}", path));
   }
   fail(ErrorCode::remote, "the TCP connection from {} failed: {}", path, cause_of(error));
 }

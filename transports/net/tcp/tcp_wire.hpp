@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "transports/net/wire.hpp"
 #include "socket/calls.hpp"
 #include "transports/net/tcp/send_queue.hpp"
+#include "transports/net/wire.hpp"
 
 namespace riser::tcp {
 
@@ -20,8 +20,8 @@ class TcpWire final : public net::Wire {
 
   net::Area send_from(std::span<std::byte> memory) override;
   net::Area receive_into(std::span<std::byte> memory) override;
-  void write(const net::Area& from, const net::Area& to, std::size_t offset,
-             std::size_t bytes, net::Notice notice) override;
+  void write(const net::Area& from, const net::Area& to, std::size_t offset, std::size_t bytes,
+             net::Notice notice) override;
   void notify(net::Notice notice) override;
   void send() override;
   void progress(std::vector<net::Notice>& arrived) override;

@@ -1,10 +1,10 @@
-#include "exec/host/drive.hpp"
-
+// How a thread waits for host executors.
 #include <sched.h>
 
 #include <chrono>
 
 #include "base/timeout.hpp"
+#include "exec/host/host_executor.hpp"
 
 namespace riser {
 namespace {
@@ -21,10 +21,12 @@ constexpr auto kYieldTime = 300us;
 constexpr auto kUndisturbedSleep = 50'000us;
 constexpr auto kWatchfulSleep = 500us;
 
-class Driver {
+HostExecutor& on_host(Executor* executor) { return static_cast<HostExecutor&>(*executor); }
+
+class Waiter {
  public:
-  Driver(std::span<HostExecutor* const> executors, const IdleHook& idle_hook)
-      : executors_(executors), idle_hook_(idle_hook) {}
+  Waiter(std::span<Executor* const> executors, const WaitHook& hook)
+      : executors_(executors), hook_(hook) {}
 
   bool run() {
     advance_all(polls_at_once());
@@ -34,16 +36,17 @@ class Driver {
 
  private:
   [[nodiscard]] int polls_at_once() const {
-    return executors_.size() == 1 && executors_.front()->may_poll() ? kPollsAtOnce : 1;
+    return executors_.size() == 1 && on_host(executors_.front()).may_poll() ? kPollsAtOnce : 1;
   }
 
   bool advance_all(int polls = 1) {
     bool moved = false;
     busy_ = nullptr;
-    for (HostExecutor* executor : executors_) {
-      moved |= executor->advance(polls);
-      if (!executor->idle()) busy_ = executor;
-      broken_ |= executor->broken();
+    for (Executor* each : executors_) {
+      HostExecutor& executor = on_host(each);
+      moved |= executor.advance(polls);
+      if (!executor.idle()) busy_ = &executor;
+      broken_ |= executor.broken();
     }
     return moved;
   }
@@ -54,9 +57,12 @@ class Driver {
       if (advance_all(polls)) return;
     }
     for (RunningTime time;;) {
-      if (idle_hook_) idle_hook_();
+      if (hook_ && !hook_()) {
+        busy_ = nullptr;
+        return;
+      }
       const std::chrono::duration<double> waited(time.seconds());
-      for (HostExecutor* executor : executors_) executor->check_stall(waited.count());
+      for (Executor* each : executors_) on_host(each).check_stall(waited.count());
       if (waited < kYieldTime ? yield() : sleep()) return;
     }
   }
@@ -69,7 +75,7 @@ class Driver {
   bool sleep() {
     const ccnuma::Doorbell& doorbell = busy_->doorbell();
     doorbell.arm();
-    const bool undisturbed = executors_.size() == 1 && !idle_hook_;
+    const bool undisturbed = executors_.size() == 1 && !hook_;
     const bool moved = advance_all() || nap(doorbell, kWatchfulSleep) ||
                        (undisturbed && nap(doorbell, kUndisturbedSleep));
     doorbell.disarm();
@@ -77,21 +83,21 @@ class Driver {
   }
 
   bool nap(const ccnuma::Doorbell& doorbell, std::chrono::microseconds limit) {
-    for (const HostExecutor* executor : executors_) executor->prepare_sleep();
+    for (Executor* each : executors_) on_host(each).prepare_sleep();
     doorbell.sleep(limit);
     return advance_all();
   }
 
-  std::span<HostExecutor* const> executors_;
-  const IdleHook& idle_hook_;
+  std::span<Executor* const> executors_;
+  const WaitHook& hook_;
   const HostExecutor* busy_ = nullptr;
   bool broken_ = false;
 };
 
 }  // namespace
 
-bool drive(std::span<HostExecutor* const> executors, const IdleHook& idle_hook) {
-  return Driver(executors, idle_hook).run();
+bool HostExecutor::wait(std::span<Executor* const> executors, const WaitHook& hook) {
+  return Waiter(executors, hook).run();
 }
 
 }  // namespace riser

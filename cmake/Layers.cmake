@@ -1,0 +1,29 @@
+# Riser's folders, from the bottom to the top. A file may include headers of its own folder and of
+# earlier ones, and nothing else of this project. A subfolder that is not listed counts as its parent.
+set(RISER_LAYERS
+  include
+  src/base
+  src/hip
+  src/topology
+  transports/ccnuma
+  collectives
+  src/status
+  src/socket
+  src/ras
+  src/bootstrap
+  transports
+  transports/host
+  transports/p2p
+  transports/net/wire.hpp
+  transports/net/tcp
+  transports/net/verbs
+  transports/net
+  src/exec
+  src/exec/host
+  src/exec/device
+  src/comm
+  src/region
+  src/kernels
+  src/api
+  src/vgpu
+  src/cli)

@@ -1,0 +1,4 @@
+riser_component(exec_host
+  SOURCES host_executor.cpp reduce.cpp wait.cpp
+  USES riser_exec riser_transport_host)
+target_include_directories(riser_exec_host SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
