@@ -1,7 +1,5 @@
 #include "hip/card.hpp"
 
-#include "base/error.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -9,6 +7,7 @@
 #include <vector>
 
 #include "base/deadline.hpp"
+#include "base/error.hpp"
 #include "base/format.hpp"
 #include "base/standard_descriptors.hpp"
 #include "hip/runtime.hpp"

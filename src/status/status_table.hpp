@@ -186,6 +186,7 @@ class StatusTable {
 };
 
 /// A status table in a memfd. A forked child inherits none of it.
+/// It takes about 6 KiB for each rank of the job, and 2 KiB a peer for each rank of this node.
 class SharedStatusTable {
  public:
   /// The journals have no memory yet.

@@ -22,6 +22,9 @@ struct BufferChunk {
 };
 
 /// The network buffer that this rank writes.
+///
+/// Sending straight from the caller's input would save a copy, but measured no faster on Zen 5: the
+/// kernel's own copy slows by as much as is saved.
 class SendBuffer {
  public:
   SendBuffer(std::span<std::byte> memory, const ccnuma::Geometry& geometry);

@@ -16,6 +16,10 @@ namespace riser {
 /// A call is a series of pipeline steps. In each, the ranks meet, and then one chunk's copy down,
 /// another's reduction and a third's copy up run side by side. Nothing waits for what is queued
 /// after it.
+///
+/// It relies on HIP and ROCr as of October 2024: a copy between VRAM and registered memory goes to
+/// an engine (later versions use a kernel up to 16 KiB), which takes copies in order from a ring
+/// that blocks while full; and an event's record is a system-scope fence for copies and kernels.
 class CopySchedule {
  public:
   /// One rank's staging in host memory, and its journal.

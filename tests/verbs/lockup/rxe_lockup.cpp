@@ -84,6 +84,9 @@ void run(int writes, int rounds) {
 
 }  // namespace
 
+// After a local drop, rxe_requester schedules its own tasklet. Each time that finds the task busy,
+// rxe_do_task in the system call goes round again, without limit. Two posts in a row suffice; one
+// needs an interrupt at the wrong moment.
 int main(int argc, char** argv) try {
   require(secure_getenv("RXE_VM") != nullptr, "run outside scripts/rxe-vm");
   require(argc == 3, "run without WRITES and ROUNDS");
