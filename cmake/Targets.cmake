@@ -6,7 +6,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# For programs too, so that they share the libraries' precompiled headers.
+add_compile_options(-fPIC)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
@@ -17,6 +18,8 @@ set(RISER_COMMON_FLAGS -Wall -Wextra -ffp-contract=off $<$<BOOL:${RISER_STRICT}>
 add_library(riser_options INTERFACE)
 target_include_directories(riser_options INTERFACE ${RISER_INCLUDE_DIRS})
 target_compile_options(riser_options INTERFACE ${RISER_COMMON_FLAGS} -ffunction-sections)
+target_include_directories(riser_options SYSTEM INTERFACE
+  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(riser_options INTERFACE RISER_NO_HIP_HEADER)
 
 if(RISER_SANITIZE)
@@ -29,11 +32,42 @@ if(RISER_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options(-Wno-tsan -Wno-maybe-uninitialized)
 endif()
 
+# Parsing the headers of other libraries would be half of the build. The target precompiled_<name>
+# holds the usual standard ones and HEADERS, for targets that have the same OPTIONS.
+function(riser_precompiled name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;OPTIONS;USES")
+  set(headers algorithm array atomic bit chrono condition_variable cstring deque filesystem functional
+    list map memory mutex numeric optional set span sstream stop_token string thread vector
+    fmt/core.h ${arg_HEADERS})
+  list(TRANSFORM headers REPLACE .+ <\\0>)
+  file(GENERATE OUTPUT precompiled_${name}.cpp CONTENT "")
+  add_library(precompiled_${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled_${name}.cpp)
+  target_link_libraries(precompiled_${name} PRIVATE riser_options ${arg_USES})
+  target_compile_options(precompiled_${name} PRIVATE ${arg_OPTIONS})
+  target_precompile_headers(precompiled_${name} PRIVATE ${headers})
+  add_dependencies(precompiled precompiled_${name})
+endfunction()
+add_custom_target(precompiled)
+
+function(riser_use_precompiled name)
+  get_target_property(options precompiled_${name} COMPILE_OPTIONS)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE ${options})
+    target_precompile_headers(${target} REUSE_FROM precompiled_${name})
+  endforeach()
+endfunction()
+
+riser_precompiled(library)
+
 # A layer of the library, as the static library riser_<name>.
 function(riser_component name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PRECOMPILED" "SOURCES;USES")
+  if(NOT arg_PRECOMPILED)
+    set(arg_PRECOMPILED library)
+  endif()
   add_library(riser_${name} STATIC ${arg_SOURCES})
   target_link_libraries(riser_${name} PUBLIC ${arg_USES})
+  riser_use_precompiled(${arg_PRECOMPILED} riser_${name})
 endfunction()
 
 # An installed library that holds all it needs of Riser and exports only what its map lists.

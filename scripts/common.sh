@@ -64,11 +64,14 @@ need_test_packages() {
   # Debian's old HIP must not come between a machine and its own ROCm.
   local hip_headers=(libamdhip64-dev)
   if [[ -d ${ROCM_PATH:-/opt/rocm} ]]; then hip_headers=(); fi
-  local soft_roce=(busybox-static cpio ibverbs-providers kmod qemu-system-x86 xz-utils)
   need_build_packages libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin \
-    libclang-rt-22-dev graphviz iproute2 pkgconf "${hip_headers[@]}" "${soft_roce[@]}"
-  need_packages ccache dpkg-dev git
+    graphviz iproute2 "${hip_headers[@]}" "$@"
   need_conda_packages pytorch 'pytorch=2.14=cpu*' pip scikit-build-core
+}
+
+need_full_test_packages() {
+  local soft_roce=(busybox-static cpio ibverbs-providers kmod qemu-system-x86 xz-utils)
+  need_test_packages dpkg-dev git libclang-rt-22-dev pkgconf "${soft_roce[@]}"
   need_conda_packages mpich mpich=5
   need_nvcc
 }
@@ -84,8 +87,8 @@ configure() {
   cmake --preset "$1" "${options[@]}" | { grep 'Riser:' || true; }
 }
 
-# compiles FILE: whether the release preset found what that file needs.
-compiles() { grep -q "$1" build/release/compile_commands.json; }
+# compiles PRESET FILE: whether the preset found what that file needs.
+compiles() { grep -q "$2" "build/$1/compile_commands.json"; }
 
 # build PRESET [TARGET...]
 build() {

@@ -5,24 +5,44 @@ endif()
 include(GoogleTest)
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
+# Tests spend their time in the library, and compile much faster so.
+riser_precompiled(tests OPTIONS -O1 -Wno-sign-compare HEADERS gmock/gmock.h USES GTest::gmock)
+
 add_library(test_support STATIC support/network.cpp support/processes.cpp support/reference.cpp)
 target_link_libraries(test_support PUBLIC riser_options GTest::gmock GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC RISER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-# Tests spend their time in the library, and compile much faster so.
-target_compile_options(test_support INTERFACE -O1 -Wno-sign-compare)
+riser_use_precompiled(tests test_support)
 
-# One program from every C++ file in FOLDERS. The slowest suites get the label "sweep", which the
-# dev preset leaves out.
+# Tests have one of two labels, or none. Those labelled "full" run only in `scripts/test --full`.
+# Those labelled "sweep" also run in `scripts/test`, but not in the dev and sanitizer presets.
+# Of the suites that try many cases, a sample of each kind is "sweep", and the rest are "full".
+set(many_cases *Sweep.* */Proof.* */Rigs.* Cards/Coherence.* */Mutations.* HugeCalls.*)
+set(sampled_cases
+  */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_* */Sweep.*/p2p_3_threads_*
+  */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
+  */Rigs.Use*_processes */Rigs.*/no_p2p*gfx1201 */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
+list(JOIN many_cases : many_cases)
+list(JOIN sampled_cases : sampled_cases)
+
+# One program from every C++ file in FOLDERS.
 function(riser_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES")
   list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_support ${arg_USES})
-  set(slow "*Sweep.*:*/Proof.*:*/Rigs.*:Cards/Coherence.*:*/Mutations.*:HugeCalls.*")
+  riser_use_precompiled(tests ${name})
   set(common NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
-  gtest_discover_tests(${name} TEST_FILTER "-${slow}" ${common})
-  gtest_discover_tests(${name} TEST_FILTER "${slow}" ${common} LABELS sweep)
+  gtest_discover_tests(${name} TEST_FILTER "-${many_cases}" ${common})
+  gtest_discover_tests(${name} TEST_FILTER "${sampled_cases}" ${common} LABELS sweep)
+  gtest_discover_tests(${name} TEST_FILTER "${many_cases}-${sampled_cases}" ${common} LABELS full)
+endfunction()
+
+# What only the tests labelled "full" need is left out of the default build, and made by this target.
+add_custom_target(full-tests)
+function(riser_only_for_full_tests)
+  set_target_properties(${ARGN} PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_dependencies(full-tests ${ARGN})
 endfunction()
 
 # The library's parts.
@@ -36,6 +56,7 @@ endif()
 # The shared libraries, as they ship.
 add_library(rank_support STATIC support/checked_call.cpp support/ranks.cpp)
 target_link_libraries(rank_support PUBLIC test_support rccl vgpu)
+riser_use_precompiled(tests rank_support)
 riser_tests(api-tests FOLDERS api regions vgpu USES rank_support riser)
 
 # Folders that define their own tests.
@@ -54,11 +75,13 @@ set_tests_properties(riser-perf PROPERTIES ENVIRONMENT RISER_PERF=$<TARGET_FILE:
 if(NOT RISER_SANITIZE)
   add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh
     ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${RISER_BUILT_TARGETS})
+  set_tests_properties(install PROPERTIES LABELS full)
 endif()
 
 if(RISER_HAS_RADEON_CODE)
   add_test(NAME audit COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/audit/audit_test.sh
     ${PROJECT_SOURCE_DIR} ${RISER_LLVM_BIN} ${RISER_HIP_COMPILER} ${RISER_HIP_FLAGS})
+  set_tests_properties(audit PROPERTIES LABELS full)
 endif()
 if(RISER_HAS_RADEON_CODE AND RISER_KERNEL_IS_TUNED)
   list(TRANSFORM RISER_BUILT_TARGETS REPLACE .+ ${PROJECT_BINARY_DIR}/src/kernels/kernels.\\0.hsaco
@@ -70,5 +93,5 @@ if(TARGET stencil AND RISER_EXAMPLES_RUNTIME STREQUAL vgpu)
   add_test(NAME examples
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/regions/examples_test.py -v)
   set_tests_properties(examples PROPERTIES
-    ENVIRONMENT RISER_EXAMPLES=$<TARGET_FILE_DIR:stencil> LABELS sweep)
+    ENVIRONMENT RISER_EXAMPLES=$<TARGET_FILE_DIR:stencil> LABELS full)
 endif()

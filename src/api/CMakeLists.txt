@@ -15,6 +15,7 @@ riser_shared_library(rccl
           nccl/inspection.cpp nccl/memory.cpp nccl/unsupported.cpp
   USES riser_comm)
 set_target_properties(rccl PROPERTIES SOVERSION 1)
+riser_use_precompiled(library riser rccl)
 
 set(headers ${PROJECT_SOURCE_DIR}/include/rccl/rccl.h ${PROJECT_SOURCE_DIR}/include/rccl/nccl_device.h
   ${CMAKE_CURRENT_SOURCE_DIR}/nccl/undeclared.hpp)

@@ -3,5 +3,3 @@ riser_component(base
           last_error.cpp log.cpp async_cleanup.cpp posix.cpp settings.cpp shared_library.cpp
           standard_descriptors.cpp text.cpp threads.cpp
   USES riser_options Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(riser_base SYSTEM PUBLIC
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)

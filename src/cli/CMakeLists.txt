@@ -1,5 +1,11 @@
+# Nothing here is hot, and CLI11 and JSON take long to optimise.
+riser_precompiled(tool OPTIONS -O0 HEADERS CLI/CLI.hpp nlohmann/json.hpp
+  USES CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_subdirectory(perf)
+
 # All but the command line itself, so that tests can link it.
-riser_component(cli
+riser_component(cli PRECOMPILED tool
   SOURCES
     child.cpp
     local_group.cpp
@@ -25,7 +31,7 @@ riser_component(cli
     topo/chart.cpp
     tune/crossovers.cpp
     tune/tuner.cpp
-  USES riser_comm riser_perf_trial)
+  USES riser_comm riser_perf_trial CLI11::CLI11)
 target_compile_definitions(riser_cli PUBLIC RISER_VERSION="${PROJECT_VERSION}")
 
 # The library has the target name "riser".
@@ -37,8 +43,7 @@ add_executable(riser-cli
   topo_command.cpp
   tune_command.cpp)
 set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
-# Nothing here is hot, and CLI11 and JSON take long to optimise.
-target_compile_options(riser_cli PUBLIC -O0)
-target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
+riser_use_precompiled(tool riser-cli)
+target_link_libraries(riser-cli PRIVATE riser_cli)
 add_dependencies(riser-cli rccl vgpu)
 install(TARGETS riser-cli DESTINATION bin)

@@ -29,4 +29,6 @@ if(RISER_SANITIZE MATCHES thread)
   target_compile_options(vgpu PUBLIC
     $<$<CXX_COMPILER_ID:GNU>:--param=tsan-instrument-func-entry-exit=0>
     "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize-thread-func-entry-exit>")
+else()
+  riser_use_precompiled(library vgpu)
 endif()

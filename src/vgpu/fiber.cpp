@@ -2,6 +2,9 @@
 // code that runs on fibers is built without its function hooks (see CMakeLists.txt).
 #include "vgpu/fiber.hpp"
 
+#include <memory>
+#include <utility>
+
 // Null unless AddressSanitizer is in the process.
 extern "C" {
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -15,7 +18,7 @@ extern "C" {
 
 namespace riser::vgpu {
 
-namespace context = boost::context::detail;
+namespace context = boost::context;
 
 namespace {
 
@@ -26,6 +29,10 @@ void forget_frames(std::span<std::byte> stack) {
   if (sanitized()) __asan_unpoison_memory_region(stack.data(), stack.size());
 }
 
+struct BorrowedStack {
+  void deallocate(context::stack_context& /*stack*/) const {}
+};
+
 }  // namespace
 
 Fiber::~Fiber() { forget_frames(stack_); }
@@ -33,16 +40,17 @@ Fiber::~Fiber() { forget_frames(stack_); }
 void Fiber::start(std::span<std::byte> stack, Body body, void* argument) {
   forget_frames(stack);
   stack_ = stack;
-  body_ = body;
-  argument_ = argument;
-  other_side_ = context::make_fcontext(stack.data() + stack.size(), stack.size(), enter);
-}
-
-void Fiber::enter(context::transfer_t from) {
-  Fiber& fiber = *static_cast<Fiber*>(from.data);
-  fiber.other_side_ = from.fctx;
-  fiber.arrive(nullptr);
-  fiber.body_(fiber.argument_);
+  context::stack_context extent;
+  extent.size = stack.size();
+  extent.sp = stack.data() + stack.size();
+  std::construct_at(&other_side_, std::allocator_arg,
+                    context::preallocated(extent.sp, extent.size, extent), BorrowedStack(),
+                    [this, body, argument](context::fiber&& caller) {
+                      other_side_ = std::move(caller);
+                      arrive(nullptr);
+                      body(argument);
+                      return std::move(other_side_);
+                    });
 }
 
 void Fiber::arrive(void* sanitizer_state) {
@@ -53,14 +61,14 @@ void Fiber::arrive(void* sanitizer_state) {
 void Fiber::resume() {
   void* state = nullptr;
   if (sanitized()) __sanitizer_start_switch_fiber(&state, stack_.data(), stack_.size());
-  other_side_ = context::jump_fcontext(other_side_, this).fctx;
+  other_side_ = std::move(other_side_).resume();
   if (sanitized()) __sanitizer_finish_switch_fiber(state, nullptr, nullptr);
 }
 
 void Fiber::suspend() {
   void* state = nullptr;
   if (sanitized()) __sanitizer_start_switch_fiber(&state, caller_stack_, caller_stack_bytes_);
-  other_side_ = context::jump_fcontext(other_side_, nullptr).fctx;
+  other_side_ = std::move(other_side_).resume();
   arrive(state);
 }
 

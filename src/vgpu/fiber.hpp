@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/context/detail/fcontext.hpp>
+#include <boost/context/fiber.hpp>
 #include <cstddef>
 #include <span>
 
@@ -12,7 +12,7 @@ class Fiber {
  public:
   using Body = void (*)(void* argument);
 
-  Fiber() = default;
+  Fiber() : other_side_() {}
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber();
@@ -25,12 +25,12 @@ class Fiber {
   void suspend();
 
  private:
-  static void enter(boost::context::detail::transfer_t from);
   void arrive(void* sanitizer_state);
 
-  boost::context::detail::fcontext_t other_side_ = nullptr;
-  Body body_ = nullptr;
-  void* argument_ = nullptr;
+  /// Never destroyed, which would unwind the stack. All that it owns lies on that stack.
+  union {
+    boost::context::fiber other_side_;
+  };
   std::span<std::byte> stack_;
   const void* caller_stack_ = nullptr;
   std::size_t caller_stack_bytes_ = 0;

@@ -322,8 +322,9 @@ TEST_P(Aliasing, CallsThatWouldRaceAreRefused) {
 INSTANTIATE_TEST_SUITE_P(All, Aliasing, testing::Values(Cluster{kHostRanks, 3}, Cluster{"p2p", 3}),
                          testing::PrintToStringParamName());
 
+/// In processes, since hipMemcpy fails while any thread captures.
 TEST(AliasingOnCards, AGraphTakesItsSnapshotsAtEachReplay) {
-  run_ranks({"p2p", 3}, [](TestRank& self) {
+  run_ranks({"p2p", 3, Spread::processes}, [](TestRank& self) {
     const Array array(self, 1000);
     hip::GraphExec graph = capture(
         self.stream,

@@ -17,7 +17,8 @@ add_custom_command(OUTPUT kernels.o
   COMMENT "Compiling the kernels with nvcc"
   VERBATIM)
 
-add_library(cuda-bridge SHARED EXCLUDE_FROM_ALL api.cpp gpu.cpp refusals.cpp kernels.o)
+add_library(cuda-bridge SHARED api.cpp gpu.cpp refusals.cpp kernels.o)
+riser_only_for_full_tests(cuda-bridge)
 target_link_libraries(cuda-bridge PRIVATE riser_options CUDA::cudart_static)
 list(GET RISER_BUILT_TARGETS 0 architecture)
 target_compile_definitions(cuda-bridge PRIVATE RISER_ARCHITECTURE="${architecture}")

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 source scripts/common.sh
 
-has_bridge() { configure release && compiles tests/cuda/api.cpp; }
+has_bridge() { configure release && compiles release tests/cuda/api.cpp; }
 
 need_build_packages libgmock-dev libgtest-dev
 if ! has_bridge; then

@@ -1,14 +1,13 @@
 #!/usr/bin/env bash
 # Installs the Python package from a git URL, and from the wheel that this built, and runs allreduce
-# from each. It leaves a third copy in KEEP for the tests of the backend.
-# Usage: pip_test.sh SOURCE_DIR PYTHON KEEP [PIP_OPTION...]
+# from each.
+# Usage: pip_test.sh SOURCE_DIR PYTHON [PIP_OPTION...]
 set -euo pipefail
-source_dir=$1 python=$2 keep=$3
-shift 3
+source_dir=$1 python=$2
+shift 2
 # shellcheck source=tests/install/common.sh
 source "$source_dir/tests/install/common.sh"
 
-rm -rf "$keep"
 [[ -x $python ]] || skip "RISER_PYTHON names no Python with PyTorch"
 
 # A commit of the working tree as it is now.
@@ -25,8 +24,7 @@ pip_in() {
 }
 
 mkdir clones
-CCACHE_BASEDIR=$work TMPDIR=$work/clones \
-  pip_in from-git "$@" "git+file://$work/repository@$(in_repository rev-parse HEAD)"
+TMPDIR=$work/clones pip_in from-git "$@" "git+file://$work/repository@$(in_repository rev-parse HEAD)"
 mv "$(find cache -name 'riser-*.whl')" .
 rm -rf repository clones cache
 pip_in from-wheel riser-*.whl
@@ -38,5 +36,3 @@ cp "$source_dir/tests/install/all_reduce.py" .
 for environment in from-git from-wheel; do
   same "allreduce $environment" "$($environment/bin/python -I all_reduce.py)" "3.0 30.0 from $environment"
 done
-
-"$python" -m pip install -q --no-index --no-deps --target "$keep" riser-*.whl

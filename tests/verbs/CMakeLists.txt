@@ -3,6 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(transport-tests ${sources})
 target_link_libraries(transport-tests PRIVATE rank_support riser_transport_tcp riser_transport_verbs)
+riser_use_precompiled(tests transport-tests)
 gtest_discover_tests(transport-tests TEST_FILTER "-*verbs*:SoftRoce*"
   NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 
@@ -16,7 +17,7 @@ if(RISER_VERBS_INCLUDE_DIR AND NOT RISER_SANITIZE)
   # The guest keeps real time, so its connections time out if other tests take its processor.
   set_tests_properties(soft-roce PROPERTIES
     ENVIRONMENT RXE_VM_CACHE=${PROJECT_BINARY_DIR}/rxe-vm
-    SKIP_RETURN_CODE 77 COST 200 TIMEOUT 3600 LABELS sweep PROCESSORS 2)
+    SKIP_RETURN_CODE 77 COST 200 TIMEOUT 3600 LABELS full PROCESSORS 2)
 endif()
 
 # No test runs this, since all it shows is a fault of the guest's kernel.

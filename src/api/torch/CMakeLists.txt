@@ -1,4 +1,4 @@
-# The Python package. Only pip, or the target torch-backend, builds it: into python/riser of the
+# The Python package. Only pip, the tests or the target torch-backend build it: into python/riser of the
 # build tree. A wheel holds the install component "python".
 
 riser_component(torch_core
