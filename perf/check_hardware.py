@@ -29,7 +29,7 @@ KEPT_LINES = 40
 # With these riser-perf would leave the cards, or take itself for one rank of a launcher's job.
 MISLEADING = ["NCCL_COMM_ID", "OMPI_COMM_WORLD_RANK", "RANK", "SLURM_PROCID"]
 NAMES = {"riser": "Riser", "rccl": "RCCL"}
-MISHAPS = {
+FAILURES = {
     "wrong": "gave wrong results",
     "timeout": "did not finish within --time-limit",
     "failed": "failed",
@@ -164,7 +164,7 @@ class Sweep:
             yield f"{row['bytes']:12}" + "".join(f"{c:14.2f}" if c else f"{'-':>14}" for c in cells)
         for library, series in self.series.items():
             if series.outcome != "ok":
-                yield f"{NAMES[library]} {MISHAPS[series.outcome]}."
+                yield f"{NAMES[library]} {FAILURES[series.outcome]}."
                 yield from (f"  {line}" for line in series.messages[-5:])
 
 

@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "perf/mpi_contest.hpp"
-#include "perf/mpi_solos.hpp"
+#include "perf/mpi_comparison.hpp"
+#include "perf/mpi_studies.hpp"
 
 namespace riser::perf {
 namespace {
@@ -29,13 +29,13 @@ constexpr std::array kEvents{
     Event{"alltoall", Collective::all_to_all},
 };
 
-struct Solo {
+struct Study {
   const char* name;
   void (*run)(const World&);
 };
 
-constexpr std::array kSolos{Solo{"types", compare_types}, Solo{"growth", study_growth},
-                            Solo{"start", study_start}};
+constexpr std::array kStudies{Study{"types", compare_types}, Study{"growth", study_growth},
+                              Study{"start", study_start}};
 
 /// Whether MPI_Allreduce comes from another library than PMPI_Allreduce.
 bool is_under_shim() {
@@ -53,12 +53,12 @@ void compare_sizes(const Event& event, const World& world) {
   world.print("%10s %12s %12s %8s\n", "bytes", "MPI (us)", "Riser (us)", "ratio");
   std::vector<double> ratios;
   for (const std::size_t bytes : kSizes) {
-    Contest contest(event, bytes, world);
+    Comparison comparison(event, bytes, world);
     std::vector<double> theirs(kTurns);
     std::vector<double> ours(kTurns);
     for (int turn = 0; turn < kTurns; ++turn) {
-      theirs[turn] = contest.turn(Side::library);
-      ours[turn] = contest.turn(world.comm != nullptr ? Side::nccl : Side::shim);
+      theirs[turn] = comparison.turn(Side::library);
+      ours[turn] = comparison.turn(world.comm != nullptr ? Side::nccl : Side::shim);
     }
     ratios.push_back(median(theirs) / median(ours));
     world.print("%10zu %12.3f %12.3f %8.2f\n", bytes, median(theirs), median(ours), ratios.back());
@@ -75,10 +75,10 @@ void run_event(std::string_view name, const World& world) {
     if (name == event.name) return compare_sizes(event, world);
     choices += std::string(" ") + event.name;
   }
-  for (const Solo& solo : kSolos) {
+  for (const Study& study : kStudies) {
     if (world.comm == nullptr) break;
-    if (name == solo.name) return solo.run(world);
-    choices += std::string(" ") + solo.name;
+    if (name == study.name) return study.run(world);
+    choices += std::string(" ") + study.name;
   }
   give_up("there is no event " + std::string(name) + "; choose among" + choices);
 }

@@ -29,7 +29,7 @@ def _load_backend() -> ModuleType:
         )
     backend = importlib.import_module("riser._backend")
     # After an uncaught exception, the launcher should hear of it at once.
-    atexit.register(lambda: backend.settle(not hasattr(sys, "last_value")))
+    atexit.register(lambda: backend.drain(not hasattr(sys, "last_value")))
     return backend
 
 
@@ -39,10 +39,12 @@ def _create(options: Any, _backend_options: object) -> Any:
     members = list(options.global_ranks_in_group)
     # Messages number ranks within their group, so they have to say which group that is.
     name = f"group {options.group_id}" if members else ""
-    rendezvous = Rendezvous(options.store, rank, functools.partial(backend.require_members, members))
+    rendezvous = Rendezvous(
+        options.store, rank, functools.partial(backend.require_members, members)
+    )
 
-    def join(job_id: bytes, attend: Callable[[], None]) -> Any:
-        return backend.join(job_id, rank, size, timeout.total_seconds(), name, members, attend)
+    def join(job_id: bytes, on_wait: Callable[[], None]) -> Any:
+        return backend.join(job_id, rank, size, timeout.total_seconds(), name, members, on_wait)
 
     if rank != 0:
         return join(rendezvous.ask(timeout), lambda: None)

@@ -22,7 +22,7 @@ riser_component(cli
     text.cpp
     topo/as_data.cpp
     topo/as_text.cpp
-    topo/chart.cpp
+    topo/view.cpp
     tune/crossovers.cpp
     tune/tuner.cpp
   USES riser_comm riser_perf_trial)

@@ -37,13 +37,13 @@ struct Pipe {
 constexpr int kTickMs = 10;
 constexpr double kTickSeconds = kTickMs / 1e3;
 
-// A message from a copy is one of these, a text, and a zero byte.
-constexpr char kTold = 'T';
+// A message from a forked child is one of these, a text, and a zero byte.
+constexpr char kEmitted = 'T';
 constexpr char kDone = 'D';
 constexpr char kThrew = 'E';  ///< Its text starts with the ErrorCode, which is never zero.
 
 [[noreturn]] void serve(pid_t parent, const Descriptor& pipe,
-                        const std::function<void(const Tell&)>& work) {
+                        const std::function<void(const MessageSink&)>& work) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(EXIT_FAILURE);
   // A crash is expected here, and must leave no dump of the process or of a card behind.
@@ -58,7 +58,7 @@ constexpr char kThrew = 'E';  ///< Its text starts with the ErrorCode, which is 
     }
   };
   try {
-    work([&](const std::string& text) { send(kTold, text); });
+    work([&](const std::string& text) { send(kEmitted, text); });
     send(kDone, "");
   } catch (const std::exception&) {
     const Error error = current_error();
@@ -73,14 +73,13 @@ constexpr char kThrew = 'E';  ///< Its text starts with the ErrorCode, which is 
        WIFSIGNALED(*status) ? WTERMSIG(*status) : WEXITSTATUS(*status));
 }
 
-/// A copy of this process, from the parent's side. The deadlines are kept here, since a process
-/// that hangs in a driver heeds no signal.
-class Copy {
+/// The deadlines are kept in the parent, since a process that hangs in a driver heeds no signal.
+class ForkedChild {
  public:
-  explicit Copy(const std::function<void(const Tell&)>& work) : id_(start(work)) {}
-  Copy(const Copy&) = delete;
-  Copy& operator=(const Copy&) = delete;
-  ~Copy() {
+  explicit ForkedChild(const std::function<void(const MessageSink&)>& work) : id_(start(work)) {}
+  ForkedChild(const ForkedChild&) = delete;
+  ForkedChild& operator=(const ForkedChild&) = delete;
+  ~ForkedChild() {
     if (id_ == 0) return;
     kill(id_, SIGKILL);
     reap();
@@ -112,7 +111,7 @@ class Copy {
   }
 
  private:
-  pid_t start(const std::function<void(const Tell&)>& work) {
+  pid_t start(const std::function<void(const MessageSink&)>& work) {
     const pid_t parent = getpid();
     const pid_t child = fork();
     if (child < 0) fail_with_errno("start a child process");
@@ -165,23 +164,24 @@ ChildResult run_child(std::vector<std::string> arguments) {
   return {status == 0, output};
 }
 
-void run_aside(std::string_view what, double seconds, const std::function<void(const Tell&)>& work,
-               const Tell& hear) {
-  Copy copy(work);
+void run_forked(std::string_view what, double seconds,
+                const std::function<void(const MessageSink&)>& work,
+                const MessageSink& on_message) {
+  ForkedChild child(work);
   for (;;) {
-    const std::string message = copy.next_message(what, seconds);
-    if (message.starts_with(kDone)) return copy.await_end(what);
+    const std::string message = child.next_message(what, seconds);
+    if (message.starts_with(kDone)) return child.await_end(what);
     if (message.starts_with(kThrew))
       throw Error(static_cast<ErrorCode>(message.at(1)), message.substr(2));
-    hear(message.substr(1));
+    on_message(message.substr(1));
   }
 }
 
-std::string answer_from_aside(std::string_view what, double seconds,
-                              const std::function<std::string()>& work) {
+std::string result_of_forked(std::string_view what, double seconds,
+                             const std::function<std::string()>& work) {
   std::string answer;
-  run_aside(
-      what, seconds, [&](const Tell& tell) { tell(work()); },
+  run_forked(
+      what, seconds, [&](const MessageSink& emit) { emit(work()); },
       [&](const std::string& text) { answer = text; });
   return answer;
 }

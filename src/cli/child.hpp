@@ -15,16 +15,16 @@ struct ChildResult {
 ChildResult run_child(std::vector<std::string> arguments);
 
 /// Takes one text, which holds no zero byte.
-using Tell = std::function<void(const std::string&)>;
+using MessageSink = std::function<void(const std::string&)>;
 
-/// Runs `work` in a copy of this process, and gives `hear` each text that it tells. What it throws
-/// is thrown here, and a crash, or a silence of `seconds`, is an error about `what`. What it prints
+/// Runs `work` in a forked child, and gives `on_message` each text that it emits. What it throws is
+/// thrown here, and a crash, or a silence of `seconds`, is an error about `what`. What it prints
 /// goes to standard error. No other thread may be running.
-void run_aside(std::string_view what, double seconds, const std::function<void(const Tell&)>& work,
-               const Tell& hear);
+void run_forked(std::string_view what, double seconds,
+                const std::function<void(const MessageSink&)>& work, const MessageSink& on_message);
 
-/// The same, for work with one answer.
-std::string answer_from_aside(std::string_view what, double seconds,
-                              const std::function<std::string()>& work);
+/// The same, for work with one result.
+std::string result_of_forked(std::string_view what, double seconds,
+                             const std::function<std::string()>& work);
 
 }  // namespace riser::cli

@@ -22,8 +22,8 @@ struct Options {
   bool check = false;
 };
 
-/// Gives whether there was anything to tell.
-bool tell(const std::string& line) {
+/// Gives whether there was anything to print.
+bool print_line(const std::string& line) {
   if (!line.empty()) std::cout << line << '\n' << std::flush;
   return !line.empty();
 }
@@ -37,7 +37,8 @@ void require_served(const PyTorch::Imports& imports, std::string_view riser) {
          "this PyTorch imports {}, which Riser " RISER_VERSION " lacks; nothing was changed",
          join(missing, ", "));
   }
-  tell(formatted("Riser serves all {} symbols that it imports from RCCL.", imports.symbols.size()));
+  print_line(
+      formatted("Riser serves all {} symbols that it imports from RCCL.", imports.symbols.size()));
 }
 
 void require_loaded(const PyTorch& torch, const fs::path& importer) {
@@ -46,13 +47,13 @@ void require_loaded(const PyTorch& torch, const fs::path& importer) {
   for (const fs::path& copy : copies) {
     if (!is_riser(copy))
       fail(ErrorCode::invalid_usage, "PyTorch loads {}, which is not Riser", copy.string());
-    tell(formatted("PyTorch loads Riser from {}", copy.string()));
+    print_line(formatted("PyTorch loads Riser from {}", copy.string()));
   }
 }
 
 bool undo(const std::vector<fs::path>& names) {
   bool changed = false;
-  for (const fs::path& name : names) changed = tell(swap_out(name)) || changed;
+  for (const fs::path& name : names) changed = print_line(swap_out(name)) || changed;
   return changed;
 }
 
@@ -65,7 +66,8 @@ void install(const PyTorch& torch, const PyTorch::Imports& imports, std::string_
   try {
     for (const fs::path& name : names) {
       if (!is_riser(name)) swapped.push_back(name);
-      if (!tell(swap_in(name, riser))) tell(formatted("{} is up to date", name.string()));
+      if (!print_line(swap_in(name, riser)))
+        print_line(formatted("{} is up to date", name.string()));
     }
     require_loaded(torch, imports.importer);
   } catch (const std::exception&) {
@@ -80,11 +82,11 @@ void install(const PyTorch& torch, const PyTorch::Imports& imports, std::string_
 
 int run(const Options& options) {
   const PyTorch torch(options.where);
-  tell(formatted("PyTorch is in {}", torch.folder().string()));
+  print_line(formatted("PyTorch is in {}", torch.folder().string()));
   const Descriptor lock(open(torch.folder().c_str(), O_RDONLY | O_CLOEXEC), "open that folder");
   flock(lock.get(), LOCK_EX);  // Where a file system has no locks, each step is still atomic.
   if (options.undo) {
-    if (!undo(torch.rccl_names())) tell("Riser is not installed there.");
+    if (!undo(torch.rccl_names())) print_line("Riser is not installed there.");
     return EXIT_SUCCESS;
   }
   const MappedFile riser(installed_file("lib/riser/rccl/librccl.so.1"));

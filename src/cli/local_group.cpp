@@ -21,7 +21,7 @@ LocalGroup::LocalGroup(const Cards& cards, Settings settings) {
   if (settings.timeout_seconds == 0 || settings.timeout_seconds > kTimeoutSeconds)
     settings.timeout_seconds = kTimeoutSeconds;
   settings.topology_dump_file.reset();
-  if (forces_a_wire(settings)) wire_ = settings.transport;
+  if (forces_network(settings)) forced_network_ = settings.transport;
   comms_ = create_all_comms(cards, settings);
 }
 
@@ -30,7 +30,7 @@ std::string LocalGroup::name_of(int rank) const {
 }
 
 Link LocalGroup::link(int writer, int reader) const {
-  if (wire_) return {*wire_, "RISER_TRANSPORT asks for it"};
+  if (forced_network_) return {*forced_network_, "RISER_TRANSPORT asks for it"};
   return p2p().link(writer, reader);
 }
 
@@ -44,7 +44,7 @@ void LocalGroup::each(const std::function<void(const std::shared_ptr<Comm>&)>& w
     } catch (const std::exception&) {
       std::call_once(failing, [&, error = current_error()] {
         failure = error;
-        for (const auto& member : comms_) member->abort();
+        for (const auto& comm : comms_) comm->abort();
       });
     }
   };
@@ -56,11 +56,11 @@ void LocalGroup::each(const std::function<void(const std::shared_ptr<Comm>&)>& w
 }
 
 perf::Measurement LocalGroup::run(
-    const perf::Effort& effort,
+    const perf::TrialOptions& options,
     const std::function<perf::Measurement(const perf::Trial&)>& work) const {
   std::vector<perf::Measurement> results(comms_.size());
   each([&](const std::shared_ptr<Comm>& comm) {
-    results[comm->rank()] = work(perf::Trial(comm, effort));
+    results[comm->rank()] = work(perf::Trial(comm, options));
   });
   return results.front();
 }

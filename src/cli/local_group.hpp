@@ -34,12 +34,12 @@ class LocalGroup {
   /// Runs `work` on all ranks at once, each with its card current. An error on one ends all.
   void each(const std::function<void(const std::shared_ptr<Comm>&)>& work) const;
   /// The same with a trial, giving rank 0's result.
-  perf::Measurement run(const perf::Effort& effort,
+  perf::Measurement run(const perf::TrialOptions& options,
                         const std::function<perf::Measurement(const perf::Trial&)>& work) const;
 
  private:
   std::vector<std::shared_ptr<Comm>> comms_;
-  std::optional<TransportKind> wire_;  ///< That all pairs are forced to.
+  std::optional<TransportKind> forced_network_;  ///< That all pairs are forced to.
 };
 
 /// Those that every rank calls alike, which leaves out Send, Recv and the uneven all-to-all.

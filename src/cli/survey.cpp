@@ -31,7 +31,7 @@ Machine survey_machine() {
   return machine;
 }
 
-bool forces_a_wire(const Settings& settings) {
+bool forces_network(const Settings& settings) {
   return settings.transport && is_network(*settings.transport);
 }
 

@@ -14,7 +14,7 @@ inline constexpr const char* kHiddenByRuntime = "the HIP runtime does not show i
 Machine survey_machine();
 
 /// Whether RISER_TRANSPORT sends even the ranks of one machine over the network.
-bool forces_a_wire(const Settings& settings);
+bool forces_network(const Settings& settings);
 
 /// As in "1002:744c".
 std::string pci_id(const Part& part);

@@ -5,7 +5,7 @@
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/survey.hpp"
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 #include "topology/discovery.hpp"
 #include "topology/report.hpp"
 
@@ -22,8 +22,8 @@ struct Options {
 Machine read_machine(const std::string& file) {
   constexpr double kTimeoutSeconds = 60;
   const std::string report =
-      answer_from_aside(formatted("{} is damaged: reading it", file), kTimeoutSeconds,
-                        [&] { return report_of(Discovery::from_file(file)); });
+      result_of_forked(formatted("{} is damaged: reading it", file), kTimeoutSeconds,
+                       [&] { return report_of(Discovery::from_file(file)); });
   return machine_of_report(report, file);
 }
 
@@ -34,9 +34,9 @@ Machine this_machine() try { return survey_machine(); } catch (const Error& fail
 
 int run(const Options& options) {
   const Settings settings = Settings::from_environment();
-  const Chart chart = options.input ? chart_of(read_machine(*options.input), settings, false)
-                                    : chart_of(this_machine(), settings, true);
-  std::cout << (options.json ? as_json(chart) : options.dot ? as_dot(chart) : as_text(chart));
+  const TopoView view = options.input ? view_of(read_machine(*options.input), settings, false)
+                                      : view_of(this_machine(), settings, true);
+  std::cout << (options.json ? as_json(view) : options.dot ? as_dot(view) : as_text(view));
   return EXIT_SUCCESS;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/command.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 #include "cli/tune/tuner.hpp"
 #include "comm/routing.hpp"
 
@@ -53,7 +53,7 @@ LocalGroup::Cards cards_for(const Options& options, const Settings& settings) {
 }
 
 void store(const Profile& profile, const Settings& settings) {
-  if (forces_a_wire(settings)) {
+  if (forces_network(settings)) {
     std::cerr << formatted("Nothing is stored: no profile is read where ranks use {}.\n",
                            name_of(*settings.transport));
     return;

@@ -77,10 +77,10 @@ class Furthest {
   }
 
   /// One with another key that overlaps this access, which begins after them all. Or null.
-  [[nodiscard]] const Access* rival_of(const Access& access) const {
-    const Access* rival =
+  [[nodiscard]] const Access* conflict_with(const Access& access) const {
+    const Access* other =
         first_ != nullptr && key_of_(*first_) == key_of_(access) ? second_ : first_;
-    return rival != nullptr && rival->span.overlaps(access.span) ? rival : nullptr;
+    return other != nullptr && other->span.overlaps(access.span) ? other : nullptr;
   }
 
  private:
@@ -100,8 +100,8 @@ void find_conflicts(std::span<Access> accesses, ScopeOf scope_of, KeyOf key_of, 
     Furthest writes(key_of);
     for (const auto scope = scope_of(*access);
          access != accesses.end() && scope_of(*access) == scope; ++access) {
-      if (const Access* rival = (access->writes ? all : writes).rival_of(*access))
-        visit(*rival, *access);
+      if (const Access* other = (access->writes ? all : writes).conflict_with(*access))
+        visit(*other, *access);
       all.add(*access);
       if (access->writes) writes.add(*access);
     }
@@ -177,12 +177,12 @@ class Progresses {
  public:
   Progress& of(const GroupedCall& each) {
     const std::optional<int> card = each.comm->card();
-    return card ? by_card_[*card] : by_host_rank_[each.comm.get()];
+    return card ? by_card_[*card] : by_host_comm_[each.comm.get()];
   }
 
  private:
   std::map<int, Progress> by_card_;
-  std::map<const Comm*, Progress> by_host_rank_;
+  std::map<const Comm*, Progress> by_host_comm_;
 };
 
 /// A section that both sends and receives, such as an uneven all-to-all, needs no earlier call to
@@ -258,7 +258,7 @@ void resolve_aliasing(std::span<GroupedCall> calls) {
   find_conflicts(accesses, whole_group, comm_of, refuse);
   order_sends(calls);
   discard_replaced_receives(calls);
-  std::erase_if(accesses, [](const Access& access) { return access.by->needs_room(); });
+  std::erase_if(accesses, [](const Access& access) { return access.by->needs_scratch(); });
   find_conflicts(accesses, stage_of, order_of, refuse);
   find_conflicts(accesses, order_of, channels_of,
                  [](const Access& one, const Access&) { one.by->needs_one_workgroup = true; });

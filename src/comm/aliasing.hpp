@@ -29,7 +29,7 @@ struct GroupedCall {
   bool needs_one_workgroup = false;
 
   [[nodiscard]] bool is_to_self() const;
-  [[nodiscard]] bool needs_room() const { return needs_snapshot || is_discarded; }
+  [[nodiscard]] bool needs_scratch() const { return needs_snapshot || is_discarded; }
 };
 
 /// Sets each call's stage and needs, so that the results are those of the order of the list. Fails

@@ -20,8 +20,7 @@ constexpr std::uint32_t kSmallestSlot = 64 << 10;
 constexpr std::uint32_t kSlotAlignment = 4 << 10;
 constexpr std::uint32_t kWideChannels = 4;
 
-/// Below this, a message is spread over the channels, since their number counts for more than
-/// fences.
+/// Below this, a message is spread over the channels, whose number matters more than fences.
 constexpr std::uint64_t kLargeBytes = 1 << 20;
 constexpr std::uint32_t kSmallSimpleChunk = 4 << 10;
 constexpr std::uint32_t kSmallestLLChunk = 512;

@@ -36,7 +36,7 @@ Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const S
   }
   scope_.leave();
 } catch (const std::exception&) {
-  // For a rank that never had a status, this is all that the others hear.
+  // For a rank that never entered the status table, this is all that the others hear.
   cancel_join(id, rank, origin.caller, current_error());
 }
 

@@ -20,9 +20,9 @@ namespace riser {
 namespace {
 
 struct Group {
-  std::optional<Error> refusal;
+  std::optional<Error> error;
   std::vector<std::function<void()>> initialisations;
-  bool goes_on = false;
+  bool in_background = false;
   std::vector<GroupedCall> calls;
   std::uint32_t section = 0;
 };
@@ -31,7 +31,7 @@ thread_local Group open_group;
 /// Apart, since every call reads it, and this needs no constructor.
 thread_local int group_depth = 0;
 
-/// Of several ranks' errors, keeps the first that is a cause and not the echo of another's.
+/// Of several ranks' errors, keeps the first that is a cause and not the result of another's.
 void keep_cause(std::optional<Error>& cause, const std::optional<Error>& error) {
   if (error && (!cause || cause->code() == ErrorCode::remote)) cause = error;
 }
@@ -149,7 +149,7 @@ void run_calls(std::vector<GroupedCall> calls) {
 }
 
 void abandon_group(const Error& cause) {
-  spoil_group(cause);
+  set_group_error(cause);
   if (--group_depth == 0) open_group = {};
 }
 
@@ -159,8 +159,8 @@ std::optional<Group> close_group() {
   ++open_group.section;
   if (--group_depth > 0) return std::nullopt;
   Group group = std::exchange(open_group, {});
-  if (group.refusal) {
-    fail(group.refusal->code(), "nothing in the group ran: {}", group.refusal->what());
+  if (group.error) {
+    fail(group.error->code(), "nothing in the group ran: {}", group.error->what());
   }
   return group;
 }
@@ -180,16 +180,16 @@ bool end_group() {
   const DefaultFloatMode mode;
   run_together(group->initialisations);
   run_calls(std::move(group->calls));
-  return group->goes_on;
+  return group->in_background;
 }
 
 double simulate_group() {
   double seconds = 0;
-  std::map<const Comm*, double> by_rank;
+  std::map<const Comm*, double> by_comm;
   const Group group = close_group().value_or(Group{});
   for (const GroupedCall& each : group.calls) {
     seconds = std::max(seconds,
-                       by_rank[each.comm.get()] += each.comm->route_of(each.call).modelled_seconds);
+                       by_comm[each.comm.get()] += each.comm->route_of(each.call).modelled_seconds);
   }
   return seconds;
 }
@@ -208,8 +208,8 @@ void in_group(const std::function<void()>& calls) {
   end_group();
 }
 
-void spoil_group(const Error& error) {
-  if (group_depth > 0 && !open_group.refusal) open_group.refusal = error;
+void set_group_error(const Error& error) {
+  if (group_depth > 0 && !open_group.error) open_group.error = error;
 }
 
 void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
@@ -226,10 +226,10 @@ void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream str
   }
 }
 
-void submit_initialisation(std::function<void()> initialise, bool goes_on) {
+void submit_initialisation(std::function<void()> initialise, bool in_background) {
   if (group_depth > 0) {
     open_group.initialisations.push_back(std::move(initialise));
-    open_group.goes_on = open_group.goes_on || goes_on;
+    open_group.in_background = open_group.in_background || in_background;
   } else {
     initialise();
   }
@@ -243,15 +243,15 @@ std::vector<std::shared_ptr<Comm>> create_all_comms(std::span<const std::optiona
   for (const auto& card : cards) validated_card(card);
 
   const JobId id = JobId::create();
-  std::vector<std::shared_ptr<Comm>> ranks(size);
+  std::vector<std::shared_ptr<Comm>> comms(size);
   std::vector<std::function<void()>> tasks(size);
   for (int rank = 0; rank < size; ++rank) {
     tasks[rank] = [&, rank] {
-      ranks[rank] = std::make_shared<Comm>(id, rank, size, cards[rank], settings);
+      comms[rank] = std::make_shared<Comm>(id, rank, size, cards[rank], settings);
     };
   }
   run_together(tasks);
-  return ranks;
+  return comms;
 }
 
 }  // namespace riser

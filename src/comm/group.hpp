@@ -25,15 +25,15 @@ double simulate_group();
 void in_group(const std::function<void()>& calls);
 
 /// Makes the open group, if there is one, fail with this error.
-void spoil_group(const Error& error);
+void set_group_error(const Error& error);
 
 /// A host call outside a group runs `hook` while it waits.
 void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
             const WaitHook& hook = {});
 
 /// For work that waits for other ranks, which this same thread may be about to start.
-/// `goes_on` says that it only starts such work, in the background.
-void submit_initialisation(std::function<void()> initialise, bool goes_on);
+/// `in_background` says that it only starts such work.
+void submit_initialisation(std::function<void()> initialise, bool in_background);
 
 /// A whole communicator in this process, one rank for each entry.
 std::vector<std::shared_ptr<Comm>> create_all_comms(std::span<const std::optional<int>> cards,

@@ -6,7 +6,7 @@
 namespace riser {
 
 std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& calls) {
-  if (std::ranges::none_of(calls, &GroupedCall::needs_room)) return {};
+  if (std::ranges::none_of(calls, &GroupedCall::needs_scratch)) return {};
   struct Layout {
     std::map<std::uint32_t, std::size_t> bytes_by_stage;
     std::size_t most_bytes = 0;
@@ -16,7 +16,7 @@ std::vector<std::shared_ptr<std::byte>> add_snapshots(std::vector<GroupedCall>& 
   std::map<Comm*, Layout> layouts;
   std::vector<std::size_t> offsets(calls.size());
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    if (!calls[i].needs_room()) continue;
+    if (!calls[i].needs_scratch()) continue;
     Layout& layout = layouts[calls[i].comm.get()];
     std::size_t& bytes = layout.bytes_by_stage[calls[i].stage];
     offsets[i] = bytes;

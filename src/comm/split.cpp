@@ -16,15 +16,15 @@ class Refusals {
   explicit Refusals(Watchdog& parent) : table_(parent.table()) {
     // The failure of an earlier child stays, since its other ranks may not have seen it yet.
     std::uint64_t declined = RankStatus::kDeclined;
-    patient_ = parent.status().child.compare_exchange_strong(declined, 0);
-    if (patient_) parent.announce_child();
+    expects_retry_ = parent.status().child.compare_exchange_strong(declined, 0);
+    if (expects_retry_) parent.announce_child();
   }
 
   [[nodiscard]] std::optional<Error> of(int member) const {
     constexpr double kGraceSeconds = 2;
     constexpr double kRecentSeconds = 60;
     const RankStatus& status = table_.status(member);
-    if (patient_ || status.child != RankStatus::kDeclined) return std::nullopt;
+    if (expects_retry_ || status.child != RankStatus::kDeclined) return std::nullopt;
     const double waited = seconds_since(since_);
     const double age = seconds_since(status.child_failure.time());
     if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return std::nullopt;
@@ -33,7 +33,7 @@ class Refusals {
 
  private:
   const StatusTable& table_;
-  bool patient_;
+  bool expects_retry_;
   std::uint64_t since_ = node_time();
 };
 
@@ -56,7 +56,7 @@ class Attempt {
         number_(parent.next_child_number(purpose)) {}
 
   [[nodiscard]] JobId id() const { return family_.child(std::to_string(number_)); }
-  /// For a status, where the smallest values mean other things.
+  /// For RankStatus::child, where the smallest values mean other things.
   [[nodiscard]] std::uint64_t mark() const { return (family_.name[0] | 1) << 32 | number_; }
   /// A rank that has failed a later attempt has given this one up too.
   [[nodiscard]] bool is_failed_by(std::uint64_t failed_mark) const {
@@ -72,8 +72,8 @@ class Attempt {
 /// colours, and those that did not then go on to something else.
 enum class Parent : std::uint8_t { must_work, may_be_broken };
 
-/// Until a rank has a status on the child's status table, only the parent's shows what becomes of
-/// it. That also has the numbers by which callers know the ranks.
+/// Until a rank has entered the child's status table, only the parent's shows its state. That also
+/// has the numbers by which callers know the ranks.
 class Members {
  public:
   Members(const StatusTable& parent, const std::vector<int>& ranks, const Attempt& attempt,
@@ -103,13 +103,13 @@ class Members {
   }
 
   /// For an error that came from another rank of the child, and has the child's numbers.
-  [[nodiscard]] Error cause_of(const Error& echo) const {
+  [[nodiscard]] Error cause_of(const Error& remote_error) const {
     constexpr double kExplanationSeconds = 1;
     for (const Deadline deadline(kExplanationSeconds); !deadline.passed();
          std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
       if (const auto cause = obstacle()) return *cause;
     }
-    return {echo.code(), formatted("in the new communicator: {}", echo.what())};
+    return {remote_error.code(), formatted("in the new communicator: {}", remote_error.what())};
   }
 
  private:
@@ -120,8 +120,9 @@ class Members {
 };
 
 /// The first rank of a child that spans nodes admits the others at a port of its own, which they
-/// learn from its status on the parent's status table.
-void arrange_calls(const Comm& parent, const std::vector<int>& members, JobId& id, Origin& origin) {
+/// learn from its entry in the parent's status table.
+void set_up_root_address(const Comm& parent, const std::vector<int>& members, JobId& id,
+                         Origin& origin) {
   const int home = parent.bootstrap().node_of(members[0]);
   const auto is_at_home = [&](int member) { return parent.bootstrap().node_of(member) == home; };
   if (std::ranges::all_of(members, is_at_home)) return;
@@ -146,7 +147,7 @@ std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, Job
                                  const std::vector<int>& members, Parent need,
                                  const Settings& settings, Origin origin) {
   Watchdog& watchdog = parent.watchdog();
-  arrange_calls(parent, members, id, origin);
+  set_up_root_address(parent, members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.table().status(members[0]).process.pid);
@@ -190,7 +191,7 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
       if (const auto cause = refusals.of(member)) throw Error(*cause);
     }
   };
-  const std::vector<std::string> wishes =
+  const std::vector<std::string> requests =
       parent.bootstrap().all_gather(color ? formatted("{} {}", *color, key) : "", abort_check);
   if (!color) return nullptr;
 
@@ -198,7 +199,7 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
   for (int rank = 0; rank < parent.size(); ++rank) {
     int their_color = 0;
     int their_key = 0;
-    if (std::istringstream(wishes[rank]) >> their_color >> their_key && their_color == *color)
+    if (std::istringstream(requests[rank]) >> their_color >> their_key && their_color == *color)
       by_key.emplace(their_key, rank);
   }
   std::vector<int> members;

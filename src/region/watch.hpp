@@ -13,7 +13,7 @@ namespace riser {
 /// says why the region is broken.
 class RegionWatch {
  public:
-  /// Collective. The rank outlives it.
+  /// Collective. The Comm outlives it.
   explicit RegionWatch(const Comm& comm);
   RegionWatch(const RegionWatch&) = delete;
   RegionWatch& operator=(const RegionWatch&) = delete;

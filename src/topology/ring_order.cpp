@@ -15,15 +15,15 @@ namespace {
 constexpr double kUsualGbs = 32;
 /// Up to this many ranks, every ring is tried.
 constexpr std::size_t kExhaustiveRanks = 8;
-/// Beyond that, the search ends after weighing this many hops. A count, so that all ranks agree.
+/// Beyond that, the search ends after costing this many hops. A count, so that all ranks agree.
 constexpr std::size_t kSearchHops = 500'000;
 
-class Scales {
+class CostModel {
  public:
   /// Seconds per GB on the worst shared link; then hops through the host; then links crossed.
-  using Weight = std::tuple<double, int, int>;
+  using Cost = std::tuple<double, int, int>;
 
-  explicit Scales(const Topology& topology) : ranks_(topology.places.size()) {
+  explicit CostModel(const Topology& topology) : ranks_(topology.places.size()) {
     const auto branches = branches_of(topology);
     std::vector<int> sharers;
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
@@ -59,9 +59,9 @@ class Scales {
 
   [[nodiscard]] bool by_host(int writer, int reader) const { return hop(writer, reader).by_host; }
 
-  Weight weigh(const std::vector<int>& ring) {
+  Cost cost_of(const std::vector<int>& ring) {
     loads_.assign(2 * seconds_.size(), 0);
-    auto [worst, by_host, crossings] = Weight{};
+    auto [worst, by_host, crossings] = Cost{};
     int writer = ring.back();
     for (const int reader : ring) {
       const Hop& taken = hop(std::exchange(writer, reader), reader);
@@ -89,30 +89,30 @@ class Scales {
   std::vector<int> loads_;
 };
 
-std::vector<int> best_of_all(Scales& scales, const std::vector<int>& walk) {
+std::vector<int> best_of_all(CostModel& model, const std::vector<int>& walk) {
   std::vector<int> best = walk;
-  Scales::Weight least = scales.weigh(walk);
+  CostModel::Cost least = model.cost_of(walk);
   std::vector<int> positions(walk.size());
   std::iota(positions.begin(), positions.end(), 0);
   std::vector<int> ring(walk.size());
   while (std::next_permutation(positions.begin() + 1, positions.end())) {
     std::ranges::transform(positions, ring.begin(), [&](int position) { return walk[position]; });
-    if (const auto weight = scales.weigh(ring); weight < least)
-      std::tie(least, best) = std::tie(weight, ring);
+    if (const auto cost = model.cost_of(ring); cost < least)
+      std::tie(least, best) = std::tie(cost, ring);
   }
   return best;
 }
 
 /// Moves the ranks at either end of a hop through the host to better places, while that helps.
-std::vector<int> improved(Scales& scales, std::vector<int> ring) {
+std::vector<int> improved(CostModel& model, std::vector<int> ring) {
   const std::size_t size = ring.size();
-  Scales::Weight least = scales.weigh(ring);
+  CostModel::Cost least = model.cost_of(ring);
   std::size_t budget = kSearchHops / size;
   for (std::size_t from = 0, since_gain = 0; since_gain < size; from = (from + 1) % size) {
     ++since_gain;
     const int rank = ring[from];
-    if (!scales.by_host(ring[(from + size - 1) % size], rank) &&
-        !scales.by_host(rank, ring[(from + 1) % size])) {
+    if (!model.by_host(ring[(from + size - 1) % size], rank) &&
+        !model.by_host(rank, ring[(from + 1) % size])) {
       continue;
     }
     std::vector<int> moved = ring;
@@ -121,8 +121,8 @@ std::vector<int> improved(Scales& scales, std::vector<int> ring) {
     for (std::size_t to = 1; to < size; ++to) {
       if (budget-- == 0) return ring;
       std::swap(moved[to - 1], moved[to]);
-      if (const auto weight = scales.weigh(moved); weight < least) {
-        std::tie(least, ring) = std::tie(weight, moved);
+      if (const auto cost = model.cost_of(moved); cost < least) {
+        std::tie(least, ring) = std::tie(cost, moved);
         since_gain = 0;
       }
     }
@@ -150,8 +150,8 @@ std::vector<int> ring_order(const Topology& topology) {
            std::tie(topology.places[right].path, right);
   });
   if (!only_some_pairs_have_p2p(topology)) return walk;
-  Scales scales(topology);
-  return walk.size() <= kExhaustiveRanks ? best_of_all(scales, walk) : improved(scales, walk);
+  CostModel model(topology);
+  return walk.size() <= kExhaustiveRanks ? best_of_all(model, walk) : improved(model, walk);
 }
 
 }  // namespace riser

@@ -15,45 +15,46 @@ namespace {
 using test::FailsWith;
 using testing::ElementsAre;
 
-class Aside : public testing::Test {
+class RunForked : public testing::Test {
  protected:
-  auto running(const std::function<void(const Tell&)>& work, double seconds = 100) {
+  auto running(const std::function<void(const MessageSink&)>& work, double seconds = 100) {
     return [this, work, seconds] {
-      run_aside("the work", seconds, work, [&](const std::string& text) { heard.push_back(text); });
+      run_forked("the work", seconds, work,
+                 [&](const std::string& text) { received.push_back(text); });
     };
   }
 
-  std::vector<std::string> heard;
+  std::vector<std::string> received;
 };
 
-TEST_F(Aside, PassesEveryTextAndThenTheError) {
+TEST_F(RunForked, PassesEveryTextAndThenTheError) {
   const std::string large(200'000, 'x');
-  const auto work = [&](const Tell& tell) {
-    for (const std::string& text : {std::string("first"), std::string(), large}) tell(text);
+  const auto work = [&](const MessageSink& emit) {
+    for (const std::string& text : {std::string("first"), std::string(), large}) emit(text);
     fail(ErrorCode::invalid_usage, "no more");
   };
   EXPECT_THAT(running(work), FailsWith(ErrorCode::invalid_usage, "no more"));
-  EXPECT_THAT(heard, ElementsAre("first", "", large));
+  EXPECT_THAT(received, ElementsAre("first", "", large));
 }
 
-TEST_F(Aside, KeepsWhatCameBeforeACrashAndAllowsNoDump) {
-  const auto work = [](const Tell& tell) {
+TEST_F(RunForked, KeepsWhatCameBeforeACrashAndAllowsNoDump) {
+  const auto work = [](const MessageSink& emit) {
     rlimit core{1, 1};
     getrlimit(RLIMIT_CORE, &core);
-    tell(std::to_string(core.rlim_max));
+    emit(std::to_string(core.rlim_max));
     raise(SIGKILL);
   };
   EXPECT_THAT(running(work), FailsWith(ErrorCode::system, "the work crashed with signal 9"));
-  EXPECT_THAT(heard, ElementsAre("0"));
+  EXPECT_THAT(received, ElementsAre("0"));
 }
 
-TEST_F(Aside, TakesAnEarlyExitForACrash) {
-  EXPECT_THAT(running([](const Tell&) { _exit(0); }),
+TEST_F(RunForked, TakesAnEarlyExitForACrash) {
+  EXPECT_THAT(running([](const MessageSink&) { _exit(0); }),
               FailsWith(ErrorCode::system, "crashed with status 0"));
 }
 
-TEST_F(Aside, EndsWorkThatHangsAndHeedsNoSignal) {
-  const auto work = [](const Tell&) {
+TEST_F(RunForked, EndsWorkThatHangsAndHeedsNoSignal) {
+  const auto work = [](const MessageSink&) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);

@@ -25,9 +25,9 @@ TEST(Crossovers, LieWhereTheLinesCross) {
 }
 
 TEST(Crossovers, AreNotMadeOfNoise) {
-  Curve rival = line(tree, simple, 11, 1000);
-  rival.time_us[4096] = 0.97 * (10 + 4.096);
-  EXPECT_THAT(find_crossovers({rival, line(ring, simple, 10, 1000)}),
+  Curve candidate = line(tree, simple, 11, 1000);
+  candidate.time_us[4096] = 0.97 * (10 + 4.096);
+  EXPECT_THAT(find_crossovers({candidate, line(ring, simple, 10, 1000)}),
               ElementsAre(Preference{0, ring, simple}));
 }
 
@@ -36,18 +36,18 @@ TEST(Crossovers, TrustAWinnerOnlyAsFarAsItWasMeasured) {
               ElementsAre(Preference{0, oneshot, ll}, Preference{4097, oneshot, simple}));
 }
 
-TEST(Takeover, LiesWhereTheRivalPassesTheBestCurve) {
+TEST(CrossoverThreshold, LiesWhereTheCandidatePassesTheBestCurve) {
   const std::vector kernels{line(oneshot, simple, 5, 1000), line(ring, simple, 50, 5000)};
-  EXPECT_EQ(find_takeover(kernels, line({}, simple, 250, 10'000)), 2'000'000);
-  EXPECT_EQ(find_takeover(kernels, line({}, simple, 250, 5200)), std::nullopt);
+  EXPECT_EQ(find_threshold(kernels, line({}, simple, 250, 10'000)), 2'000'000);
+  EXPECT_EQ(find_threshold(kernels, line({}, simple, 250, 5200)), std::nullopt);
 }
 
-TEST(Takeover, NeedsALeadThatLastsAndWasMeasured) {
+TEST(CrossoverThreshold, NeedsALeadThatLastsAndWasMeasured) {
   const std::vector kernels{line(ring, simple, 0, 1000)};
-  Curve rival{{}, simple, {{1 << 20, 100}, {1 << 22, 400}, {1 << 24, 1600}}};
-  EXPECT_EQ(find_takeover(kernels, rival), 1 << 20);
-  rival.time_us[1 << 24] = 20'000;
-  EXPECT_EQ(find_takeover(kernels, rival), std::nullopt);
+  Curve candidate{{}, simple, {{1 << 20, 100}, {1 << 22, 400}, {1 << 24, 1600}}};
+  EXPECT_EQ(find_threshold(kernels, candidate), 1 << 20);
+  candidate.time_us[1 << 24] = 20'000;
+  EXPECT_EQ(find_threshold(kernels, candidate), std::nullopt);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 // Fuzzes: src/topology/stored.cpp src/topology/report.cpp src/topology/profile.cpp
-// Fuzzes: src/topology/machine.cpp src/cli/topo/chart.cpp src/cli/topo/as_text.cpp
+// Fuzzes: src/topology/machine.cpp src/cli/topo/view.cpp src/cli/topo/as_text.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <cstdlib>
 
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 #include "collectives/selector.hpp"
 #include "riser/error.hpp"
 #include "topology/report.hpp"
@@ -49,7 +49,7 @@ void read_one(FuzzedDataProvider& input) try {
   static const std::string profile = sound_profile();
   if (input.ConsumeBool()) {
     const Machine machine = machine_of_report(plain_text(edited(report, input), "it"), "it");
-    cli::as_text(cli::chart_of(machine, {}, false));
+    cli::as_text(cli::view_of(machine, {}, false));
     return;
   }
   const Preferences preferences = parse_profile(edited(profile, input), "it").preferences;

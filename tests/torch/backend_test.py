@@ -13,7 +13,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from ranks import PATIENCE, RanksTest, on_ranks
+from ranks import TIMEOUT_SECONDS, RanksTest, on_ranks
 from tensors import LARGE, values
 from torch.distributed import ReduceOp
 
@@ -163,7 +163,7 @@ class Asynchrony(RanksTest):
             for _ in range(100):
                 dist.all_reduce(torch.ones(100_000), async_op=True).get_future().then(id)"""
         result = subprocess.run(
-            [sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE
+            [sys.executable, "-c", program], capture_output=True, text=True, timeout=TIMEOUT_SECONDS
         )
         self.assertEqual((result.returncode, result.stdout), (0, "ended\n"), result.stderr)
 
@@ -265,7 +265,7 @@ class Faults(RanksTest):
         if self.rank == 0:
             group.set_timeout(timedelta(seconds=0.3))
             work = dist.barrier(group, async_op=True)
-            group.set_timeout(timedelta(seconds=PATIENCE))
+            group.set_timeout(timedelta(seconds=TIMEOUT_SECONDS))
         with self.raises("rank 0 waited 0.3 s in allreduce"):
             while True:
                 (dist.send if work else dist.recv)(beat, 1 - self.rank, group)
@@ -277,7 +277,7 @@ class Faults(RanksTest):
             work = dist.irecv(tensor, 1, group)
         else:
             time.sleep(3.5)
-        group.set_timeout(timedelta(seconds=PATIENCE))
+        group.set_timeout(timedelta(seconds=TIMEOUT_SECONDS))
         self.assertWorks(group)
         if self.rank == 1:
             dist.send(tensor * 7, 0, group)

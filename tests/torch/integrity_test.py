@@ -189,8 +189,8 @@ class FloatModes(RanksTest):
         self.assertEqual((tiny + tiny).view(torch.int32).item(), 0)
 
 
-def _die_once_seated():
-    """A watchdog has taken its rank's status by the time that it has slept a few times."""
+def _die_once_joined():
+    """A watchdog has entered the status table by the time that it has slept a few times."""
     while True:
         for status in glob.glob("/proc/self/task/*/status"):
             with contextlib.suppress(OSError), open(status) as file:
@@ -236,7 +236,7 @@ class LostMembers(RanksTest):
     @on_ranks(3, joins=False, killed=1)
     def test_a_death_in_the_first_start_reaches_early_and_late_ranks(self):
         if self.rank == 1:
-            threading.Thread(target=_die_once_seated).start()
+            threading.Thread(target=_die_once_joined).start()
         elif self.rank == 2:
             self.hear("failed")
         with self.assertRaisesRegex(dist.DistBackendError, r"rank 1 \(process \d+\) .*killed"):

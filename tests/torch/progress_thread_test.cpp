@@ -39,7 +39,7 @@ class Pending {
   }
 
   std::string wait() {
-    if (helps_) progress_thread_.help(state_->ended);
+    if (helps_) progress_thread_.drive(state_->ended);
     return error_.get();
   }
 

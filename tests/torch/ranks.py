@@ -12,7 +12,7 @@ import riser  # noqa: F401
 import torch
 import torch.distributed as dist
 
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 os.environ["NCCL_CONF_FILE"] = "none"
@@ -20,7 +20,7 @@ torch.set_num_threads(1)
 
 
 def _run_rank(body, test, rank, size, store, joins):
-    signal.alarm(2 * PATIENCE)
+    signal.alarm(2 * TIMEOUT_SECONDS)
     test.rank, test.size = rank, size
     test.store = dist.FileStore(store, -1)
     if joins:
@@ -55,7 +55,7 @@ def on_ranks(size, joins=True, killed=None):
 
 
 class RanksTest(unittest.TestCase):
-    def join(self, backend="riser", seconds=PATIENCE):
+    def join(self, backend="riser", seconds=TIMEOUT_SECONDS):
         dist.init_process_group(
             backend,
             store=self.store,

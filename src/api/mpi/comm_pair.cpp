@@ -46,7 +46,7 @@ bool all_succeed(Peers& peers, std::string_view consequence, const std::function
     step();
   } catch (const std::exception&) {
     const Error error = current_error();
-    // A remote error is the echo of another.
+    // A remote error is the result of another.
     vote = peers.rank() + (error.code() == ErrorCode::remote ? peers.size() : 0);
     cause = error.what();
   }
@@ -57,9 +57,10 @@ bool all_succeed(Peers& peers, std::string_view consequence, const std::function
 
 /// Joins on a thread, while this one keeps asking how the others fare. So MPI makes progress, and
 /// a rank that cannot reach the rest does not leave them waiting.
-class Joining {
+class PendingInit {
  public:
-  Joining(const EncodedId& id, std::optional<int> card, const Settings& settings, Peers& peers) {
+  PendingInit(const EncodedId& id, std::optional<int> card, const Settings& settings,
+              Peers& peers) {
     const Origin origin{.name = peers.name(), .aborted = cancellation_.get_token()};
     const auto join = [=, this, rank = peers.rank(), size = peers.size()] {
       try {
@@ -76,9 +77,9 @@ class Joining {
       give_up();
     }
   }
-  Joining(const Joining&) = delete;
-  Joining& operator=(const Joining&) = delete;
-  ~Joining() {
+  PendingInit(const PendingInit&) = delete;
+  PendingInit& operator=(const PendingInit&) = delete;
+  ~PendingInit() {
     if (!all_joined_) cancellation_.request_stop();
     if (thread_.joinable()) thread_.join();
   }
@@ -143,23 +144,24 @@ std::shared_ptr<Comm> start_comm(std::optional<int> card, Peers& peers) {
   if (!all_succeed(peers, consequence, prepare)) return nullptr;
   peers.broadcast(id);
 
-  std::shared_ptr<Comm> rank;
-  all_succeed(peers, consequence, [&] { rank = Joining(id, card, settings, peers).finish(peers); });
-  return rank;
+  std::shared_ptr<Comm> comm;
+  all_succeed(peers, consequence,
+              [&] { comm = PendingInit(id, card, settings, peers).finish(peers); });
+  return comm;
 }
 
 /// The output's size if it overlaps the input otherwise than Riser's in-place calls do, as MPI's
 /// in-place reduce-scatter does, and else 0. The output then goes by way of scratch memory.
-std::size_t detour_bytes(const Call& call, const Comm& rank) {
+std::size_t scratch_bytes_for(const Call& call, const Comm& comm) {
   const Shape shape = shape_of(call.collective);
-  const bool is_root = rank.rank() == call.root;
+  const bool is_root = comm.rank() == call.root;
   const auto block = static_cast<std::intptr_t>(call.block_bytes());
-  const std::intptr_t input = block * shape.input_blocks(rank.size(), is_root);
-  const std::intptr_t output = block * shape.output_blocks(rank.size(), is_root);
+  const std::intptr_t input = block * shape.input_blocks(comm.size(), is_root);
+  const std::intptr_t output = block * shape.output_blocks(comm.size(), is_root);
   const std::intptr_t shift =
       reinterpret_cast<std::intptr_t>(call.input) - reinterpret_cast<std::intptr_t>(call.output);
   const bool overlaps = input != 0 && shift < output && -shift < input;
-  return overlaps && shift != block * shape.in_place_shift(rank.rank()) ? output : 0;
+  return overlaps && shift != block * shape.in_place_shift(comm.rank()) ? output : 0;
 }
 
 }  // namespace
@@ -191,13 +193,13 @@ void CommPair::run_on_host(const Call& call, Peers& peers) {
     return true;
   };
   if (++calls_ % kCallsBetweenProgress == 0) progress();
-  const std::size_t bytes = detour_bytes(call, *host_);
+  const std::size_t bytes = scratch_bytes_for(call, *host_);
   if (bytes == 0) return submit(host_, call, nullptr, progress);
 
   const auto scratch = std::make_unique_for_overwrite<std::byte[]>(bytes);
-  Call detour = call;
-  detour.output = scratch.get();
-  submit(host_, detour, nullptr, progress);
+  Call redirected = call;
+  redirected.output = scratch.get();
+  submit(host_, redirected, nullptr, progress);
   std::memcpy(call.output, scratch.get(), bytes);
 }
 
@@ -213,8 +215,9 @@ void CommPair::skip(Collective collective) {
 }
 
 bool CommPair::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
-  std::unique_lock turn(kernel_mutex, std::defer_lock);
-  std::uint8_t all_can = card && (!card_ || card_->card() == card) && turn.try_lock() ? 1 : 0;
+  std::unique_lock kernel_lock(kernel_mutex, std::defer_lock);
+  std::uint8_t all_can =
+      card && (!card_ || card_->card() == card) && kernel_lock.try_lock() ? 1 : 0;
   Call vote{Collective::all_reduce, &all_can, &all_can, 1, DataType::uint8, ReduceOp::min};
   // A kernel cannot compare contents, so the vote does.
   vote.intent = {std::exchange(call.intent, {}).content, Purpose::card_vote};
@@ -236,7 +239,7 @@ bool CommPair::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
 void CommPair::launch(Call call, int card) {
   const CardWork work(card);
   void* const output = call.output;
-  const std::size_t bytes = detour_bytes(call, *card_);
+  const std::size_t bytes = scratch_bytes_for(call, *card_);
   if (bytes > card_scratch_bytes_) {
     card_scratch_ = hip::allocate(bytes);
     card_scratch_bytes_ = bytes;
@@ -248,7 +251,7 @@ void CommPair::launch(Call call, int card) {
   if (const auto error = card_->failure()) throw Error(*error);
 }
 
-void CommPair::forsake_card() {
+void CommPair::leak_card_resources() {
   if (card_) std::ignore = new std::shared_ptr(std::move(card_));
   std::ignore = card_scratch_.release();
 }

@@ -13,7 +13,7 @@ class Comm;
 
 namespace riser::mpi {
 
-/// The Riser ranks behind one rank of an MPI communicator: one on the host, and one on a card from
+/// The two Comms behind one rank of an MPI communicator: one on the host, and one on a card from
 /// the first call whose buffers are all on cards. A call's buffers may overlap in any way.
 class CommPair {
  public:
@@ -38,7 +38,7 @@ class CommPair {
 
   /// Leaves what is on the card to the process's end. Many programs reset their card before
   /// MPI_Finalize, and its handles then mean nothing.
-  void forsake_card();
+  void leak_card_resources();
 
   /// After a call that failed on this rank alone, so that the others do not wait for it.
   void abort();

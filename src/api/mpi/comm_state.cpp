@@ -27,57 +27,57 @@ int read_warm_up_calls() try {
 /// States are not kept as attributes, since the program's delete callbacks may make collective
 /// calls, and neither MPI lets attributes be read or set safely from there.
 struct Registry {
-  using CommStates = std::map<MPI_Comm, std::unique_ptr<CommState>>;
+  using States = std::map<MPI_Comm, std::unique_ptr<CommState>>;
 
   std::mutex mutex;
-  CommStates comm_states;
+  States states;
 };
 
 /// Changes whenever a state leaves the registry, since MPI reuses handles.
 std::atomic<std::uint64_t> registry_epoch{1};
 
-struct Recent {
+struct Lookup {
   MPI_Comm comm;
   std::uint64_t epoch;
-  CommState* comm_state;
+  CommState* state;
 };
-thread_local Recent recent{};
+thread_local Lookup last_lookup{};
 
 /// A communicator that this thread is freeing. Those callbacks may free others.
-struct Farewell {
+struct PendingFree {
   MPI_Comm comm;
-  std::unique_ptr<CommState> comm_state;
-  Farewell* outer;
+  std::unique_ptr<CommState> state;
+  PendingFree* outer;
 };
-thread_local Farewell* innermost_farewell = nullptr;
+thread_local PendingFree* innermost_free = nullptr;
 
-std::unique_ptr<CommState> withdraw(MPI_Comm comm) {
+std::unique_ptr<CommState> unregister_state(MPI_Comm comm) {
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
-  auto entry = registry.comm_states.extract(comm);
+  auto entry = registry.states.extract(comm);
   if (!entry) return nullptr;
   ++registry_epoch;
   return std::move(entry.mapped());
 }
 
-CommState* enrol(MPI_Comm comm, std::unique_ptr<CommState> comm_state) {
+CommState* register_state(MPI_Comm comm, std::unique_ptr<CommState> state) {
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
-  return (registry.comm_states[comm] = std::move(comm_state)).get();
+  return (registry.states[comm] = std::move(state)).get();
 }
 
-CommState* find_enrolled(MPI_Comm comm) {
+CommState* find_state(MPI_Comm comm) {
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
-  const auto entry = registry.comm_states.find(comm);
-  return entry != registry.comm_states.end() ? entry->second.get() : nullptr;
+  const auto entry = registry.states.find(comm);
+  return entry != registry.states.end() ? entry->second.get() : nullptr;
 }
 
 /// An attribute tells of a free that goes round the shim, as those of Open MPI's Fortran do.
 void watch_for_free(MPI_Comm comm) {
   static const int key = [] {
     const auto on_free = [](MPI_Comm freed, int, void*, void*) -> int {
-      withdraw(freed);
+      unregister_state(freed);
       return MPI_SUCCESS;
     };
     int made = MPI_KEYVAL_INVALID;
@@ -91,22 +91,22 @@ void watch_for_free(MPI_Comm comm) {
 CommState* look_up(MPI_Comm comm) {
   require_own_mpi();
   if (comm == MPI_COMM_NULL) return nullptr;
-  for (Farewell* farewell = innermost_farewell; farewell != nullptr; farewell = farewell->outer) {
-    if (farewell->comm != comm) continue;
-    if (!farewell->comm_state) farewell->comm_state = std::make_unique<CommState>(comm);
-    return farewell->comm_state.get();
+  for (PendingFree* pending = innermost_free; pending != nullptr; pending = pending->outer) {
+    if (pending->comm != comm) continue;
+    if (!pending->state) pending->state = std::make_unique<CommState>(comm);
+    return pending->state.get();
   }
 
   const std::uint64_t epoch = registry_epoch;
-  CommState* comm_state = find_enrolled(comm);
-  if (comm_state == nullptr) {
+  CommState* state = find_state(comm);
+  if (state == nullptr) {
     if (!is_running()) return nullptr;
     auto made = std::make_unique<CommState>(comm);
     watch_for_free(comm);
-    comm_state = enrol(comm, std::move(made));
+    state = register_state(comm, std::move(made));
   }
-  recent = {comm, epoch, comm_state};
-  return comm_state;
+  last_lookup = {comm, epoch, state};
+  return state;
 }
 
 }  // namespace
@@ -128,40 +128,39 @@ void CommState::warm_up(std::uint64_t block_bytes, Peers& peers) {
   comm_pair_ = CommPair::start(peers);
 }
 
-void CommState::retire() {
-  if (comm_pair_) comm_pair_->forsake_card();
+void CommState::shut_down() {
+  if (comm_pair_) comm_pair_->leak_card_resources();
   comm_pair_.reset();
   warming_up_ = false;
 }
 
 CommState* comm_state_of(MPI_Comm comm) {
-  const Recent& last = recent;
-  return last.comm == comm && last.epoch == registry_epoch ? last.comm_state : look_up(comm);
+  const Lookup& last = last_lookup;
+  return last.comm == comm && last.epoch == registry_epoch ? last.state : look_up(comm);
 }
 
 int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   require_own_mpi();
   if (comm == nullptr) return library_free(comm);
-  Farewell farewell{*comm, withdraw(*comm), innermost_farewell};
-  innermost_farewell = &farewell;
+  PendingFree pending{*comm, unregister_state(*comm), innermost_free};
+  innermost_free = &pending;
   // Also when an error handler throws. A communicator that MPI would not free keeps its state.
   int result = MPI_ERR_OTHER;
-  const auto end = [&](Farewell* ended) {
-    innermost_farewell = ended->outer;
-    if (result != MPI_SUCCESS && ended->comm_state)
-      enrol(ended->comm, std::move(ended->comm_state));
+  const auto end = [&](PendingFree* ended) {
+    innermost_free = ended->outer;
+    if (result != MPI_SUCCESS && ended->state) register_state(ended->comm, std::move(ended->state));
   };
-  const std::unique_ptr<Farewell, decltype(end)> ending(&farewell, end);
+  const std::unique_ptr<PendingFree, decltype(end)> ending(&pending, end);
   result = library_free(comm);
   return result;
 }
 
 /// MPI_COMM_SELF's attributes go first, and in reverse order. So this follows the program's own.
-void retire_at_finalize() {
+void shut_down_at_finalize() {
   const auto on_finalize = [](MPI_Comm, int, void*, void*) -> int {
     auto& registry = process_wide<Registry>();
     const std::scoped_lock lock(registry.mutex);
-    for (const auto& entry : registry.comm_states) entry.second->retire();
+    for (const auto& entry : registry.states) entry.second->shut_down();
     return MPI_SUCCESS;
   };
   int key = MPI_KEYVAL_INVALID;
@@ -171,12 +170,12 @@ void retire_at_finalize() {
 }
 
 void drop_all_comm_states() {
-  Registry::CommStates dropped;
+  Registry::States dropped;
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
   ++registry_epoch;
-  dropped.swap(registry.comm_states);
-  for (const auto& entry : dropped) entry.second->retire();
+  dropped.swap(registry.states);
+  for (const auto& entry : dropped) entry.second->shut_down();
 }
 
 }  // namespace riser::mpi

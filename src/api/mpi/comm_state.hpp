@@ -24,8 +24,8 @@ class CommState {
   }
   [[nodiscard]] bool is_warming_up() const { return warming_up_; }
   [[nodiscard]] CommPair* comm_pair() const { return comm_pair_.get(); }
-  /// Leaves the pair, and passes all later calls on.
-  void retire();
+  /// Destroys the CommPair, and passes all later calls on.
+  void shut_down();
 
  private:
   void warm_up(std::uint64_t block_bytes, Peers& peers);
@@ -44,7 +44,7 @@ int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*));
 
 /// After PMPI_Init. MPI_Finalize waits for the other ranks, so one that still waits for this rank
 /// in a served call must learn before then that it has left.
-void retire_at_finalize();
+void shut_down_at_finalize();
 
 /// After PMPI_Finalize.
 void drop_all_comm_states();

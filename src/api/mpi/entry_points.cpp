@@ -16,7 +16,7 @@ int initialise(const auto& library_init) try {
   require_own_mpi();
   check(library_init());
   quiet_communicator();
-  retire_at_finalize();
+  shut_down_at_finalize();
   return MPI_SUCCESS;
 } catch (const LibraryError& error) {
   return error.code;

@@ -9,12 +9,12 @@
 namespace riser::nccl {
 namespace {
 
-/// An asynchronous job, with its turns.
+/// An asynchronous job, with its entries in the handles' queues.
 class Task {
  public:
-  explicit Task(AsyncJob async_job) : async_job_(std::move(async_job)) {
-    if (async_job_.subject) subject_turn_.emplace(async_job_.subject);
-    if (async_job_.child) child_turn_.emplace(async_job_.child);
+  explicit Task(AsyncJob job) : job_(std::move(job)) {
+    if (job_.subject) subject_entry_.emplace(job_.subject);
+    if (job_.child) child_entry_.emplace(job_.child);
   }
 
   Task(const Task&) = delete;
@@ -22,23 +22,22 @@ class Task {
 
   ~Task() {
     try {
-      if (async_job_.work)
-        async_job_.on_cancel({ErrorCode::invalid_usage, "nothing in the call's group ran"});
+      if (job_.work) job_.on_cancel({ErrorCode::invalid_usage, "nothing in the call's group ran"});
     } catch (const std::exception&) {
       return;  // The other ranks then take it for late.
     }
   }
 
   void release() {
-    if (subject_turn_) subject_turn_->release();
-    if (child_turn_) child_turn_->release();
+    if (subject_entry_) subject_entry_->release();
+    if (child_entry_) child_entry_->release();
   }
 
   void run() {
     try {
-      if (subject_turn_) subject_turn_->await();
-      std::shared_ptr<Comm> rank = async_job_.work();
-      if (async_job_.child) async_job_.child->start_as(std::move(rank));
+      if (subject_entry_) subject_entry_->await();
+      std::shared_ptr<Comm> comm = job_.work();
+      if (job_.child) job_.child->start_as(std::move(comm));
     } catch (const std::exception&) {
       give_up(current_error());
       throw;
@@ -56,46 +55,45 @@ class Task {
     return;  // The handles have the error.
   }
 
-  void on_cancel(const Error& error) {
-    async_job_.on_cancel(error);
+  void cancel(const Error& error) {
+    job_.on_cancel(error);
     give_up(error);
   }
 
  private:
   void give_up(const Error& error) {
-    if (async_job_.child) async_job_.child->fail_to_start(error);
+    if (job_.child) job_.child->fail_to_start(error);
     end();
   }
 
   /// Callers poll the parent, and then use the child.
   void end() {
-    async_job_ = {};
-    child_turn_.reset();
-    subject_turn_.reset();
+    job_ = {};
+    child_entry_.reset();
+    subject_entry_.reset();
   }
 
-  AsyncJob async_job_;
-  std::stop_token aborted_ =
-      async_job_.child ? async_job_.child->origin().aborted : std::stop_token();
-  std::optional<Handle::Turn> subject_turn_;
-  std::optional<Handle::Turn> child_turn_;
+  AsyncJob job_;
+  std::stop_token aborted_ = job_.child ? job_.child->origin().aborted : std::stop_token();
+  std::optional<Handle::QueueEntry> subject_entry_;
+  std::optional<Handle::QueueEntry> child_entry_;
 };
 
 }  // namespace
 
-ncclResult_t submit_async_job(AsyncJob async_job) {
-  const bool blocking = async_job.blocking;
-  const auto task = std::make_shared<Task>(std::move(async_job));
+ncclResult_t submit_async_job(AsyncJob job) {
+  const bool blocking = job.blocking;
+  const auto task = std::make_shared<Task>(std::move(job));
   const auto begin = [=] {
     task->release();
     if (blocking) return task->run();
     try {
-      // The thread may be left with a rank's last reference.
-      start_thread("riser-asynchronous job", [task, delay = std::make_shared<ExitDelay>()] {
+      // The thread may be left with a Comm's last reference.
+      start_thread("riser-async", [task, delay = std::make_shared<ExitDelay>()] {
         task->run_in_background();
       }).detach();
     } catch (const Error& error) {
-      task->on_cancel(error);
+      task->cancel(error);
       throw;
     }
   };

@@ -17,7 +17,7 @@ ncclResult_t report(const char* function, const Error& error) noexcept {
 ncclResult_t refuse(const char* function) noexcept {
   try {
     const Error error = current_error();
-    spoil_group(error);
+    set_group_error(error);
     return report(function, error);
   } catch (const std::exception&) {
     return ncclSystemError;

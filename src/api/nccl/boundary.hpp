@@ -12,7 +12,7 @@ namespace riser::nccl {
 /// Logs the error, keeps its text for ncclGetLastError, and returns its code.
 ncclResult_t report(const char* function, const Error& error) noexcept;
 
-/// Reports the exception in flight, and spoils the open group.
+/// Reports the exception in flight, and makes the open group fail.
 ncclResult_t refuse(const char* function) noexcept;
 
 const char* last_error() noexcept;

@@ -17,10 +17,10 @@ using namespace riser::nccl;
 namespace {
 
 /// The handle is there from the start, so that another thread can abort the wait.
-ncclResult_t submit_start(ncclComm_t& comm, AsyncJob async_job) {
-  ncclComm_t added = comm = add_handle(async_job.child);
+ncclResult_t submit_start(ncclComm_t& comm, AsyncJob job) {
+  ncclComm_t added = comm = add_handle(job.child);
   try {
-    return submit_async_job(std::move(async_job));
+    return submit_async_job(std::move(job));
   } catch (const std::exception&) {
     remove_handle(added);
     comm = nullptr;
@@ -55,8 +55,8 @@ ncclResult_t init_rank(ncclComm_t* comm, int nranks, const ncclUniqueId& unique_
 
 /// As in NCCL, the parent says whether the call blocks, and a null config means the parent's.
 template <class Make>
-AsyncJob child_async_job(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
-                         const Make& make) {
+AsyncJob child_job(const std::shared_ptr<Handle>& parent, const ncclConfig_t* config,
+                   const Make& make) {
   const std::shared_ptr<Comm> self = parent->comm();
   const auto child =
       std::make_shared<Handle>(config != nullptr ? Config::read(config) : parent->config());
@@ -69,20 +69,19 @@ AsyncJob child_async_job(const std::shared_ptr<Handle>& parent, const ncclConfig
 
 /// The other ranks would wait for a caller whose arguments or settings are refused.
 template <class Body>
-ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_async_job) {
+ncclResult_t make_child(ncclComm_t comm, ncclComm_t* newcomm, Body prepare_job) {
   if (newcomm != nullptr) *newcomm = nullptr;
   const std::shared_ptr<Handle> parent = find_handle(comm);
   const std::shared_ptr<Comm> self = parent->comm();
-  AsyncJob async_job{};
+  AsyncJob job{};
   try {
     required(newcomm, "newcomm");
-    async_job = prepare_async_job(parent);
+    job = prepare_job(parent);
   } catch (const std::exception&) {
     decline_child(*self, current_error());
     throw;
   }
-  return async_job.child ? submit_start(*newcomm, std::move(async_job))
-                         : submit_async_job(std::move(async_job));
+  return job.child ? submit_start(*newcomm, std::move(job)) : submit_async_job(std::move(job));
 }
 
 std::set<int> read_exclusions(const int* list, int count, const Comm& parent) {
@@ -147,12 +146,12 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
       for (int rank = 0; rank < ndev; ++rank)
         cards[rank] = devlist != nullptr ? devlist[rank] : rank;
     }
-    auto ranks = create_all_comms(cards, settings);
+    auto started = create_all_comms(cards, settings);
     int added = 0;
     try {
       for (; added < ndev; ++added) {
         const auto handle = std::make_shared<Handle>(config);
-        handle->start_as(std::move(ranks[added]));
+        handle->start_as(std::move(started[added]));
         comms[added] = add_handle(handle);
       }
     } catch (const std::exception&) {
@@ -169,15 +168,14 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
       fail(ErrorCode::invalid_argument,
            "color is {}, but it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
     }
-    const std::optional<int> wish =
+    const std::optional<int> child_color =
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
-    AsyncJob async_job =
-        child_async_job(parent, wish ? config : nullptr,
-                        [=](Comm& self, const Settings& settings, const Origin& origin) {
-                          return split(self, wish, key, settings, origin);
-                        });
-    if (!wish) async_job.child = nullptr;
-    return async_job;
+    AsyncJob job = child_job(parent, child_color ? config : nullptr,
+                             [=](Comm& self, const Settings& settings, const Origin& origin) {
+                               return split(self, child_color, key, settings, origin);
+                             });
+    if (!child_color) job.child = nullptr;
+    return job;
   };
   return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
@@ -192,12 +190,12 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
     }
     const std::set<int> excluded =
         read_exclusions(excludeRanksList, excludeRanksCount, *parent->comm());
-    AsyncJob async_job = child_async_job(
-        parent, config, [=](Comm& self, const Settings& settings, const Origin& origin) {
+    AsyncJob job =
+        child_job(parent, config, [=](Comm& self, const Settings& settings, const Origin& origin) {
           return shrink(self, excluded, settings, origin);
         });
-    if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abandon();
-    return async_job;
+    if (shrinkFlags == NCCL_SHRINK_ABORT) parent->abort_for_shrink();
+    return job;
   };
   return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
@@ -206,7 +204,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return guarded_with_progress(__func__, [&] {
     if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
     const std::shared_ptr<Handle> handle = find_handle(comm);
-    static_cast<void>(handle->comm());  // Only a rank that has started can be finalised.
+    static_cast<void>(handle->comm());  // Only a Comm that has started can be finalised.
     return submit_async_job({handle->config().blocking, handle, nullptr, [=] {
                                handle->finalise();
                                return nullptr;

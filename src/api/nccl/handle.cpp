@@ -6,33 +6,33 @@
 
 namespace riser::nccl {
 
-Handle::Turn::Turn(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {
+Handle::QueueEntry::QueueEntry(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {
   const std::scoped_lock lock(handle_->mutex_);
-  handle_->turns_.push_back(this);
-  ++handle_->held_turns_;
+  handle_->queue_.push_back(this);
+  ++handle_->deferred_count_;
 }
 
-Handle::Turn::~Turn() {
+Handle::QueueEntry::~QueueEntry() {
   release();
   const std::scoped_lock lock(handle_->mutex_);
-  std::erase(handle_->turns_, this);
+  std::erase(handle_->queue_, this);
   handle_->changed_.notify_all();
 }
 
-void Handle::Turn::release() {
+void Handle::QueueEntry::release() {
   const std::scoped_lock lock(handle_->mutex_);
-  if (std::exchange(held_, false)) --handle_->held_turns_;
+  if (std::exchange(deferred_, false)) --handle_->deferred_count_;
 }
 
-void Handle::Turn::await() const {
+void Handle::QueueEntry::await() const {
   std::unique_lock lock(handle_->mutex_);
-  handle_->changed_.wait(lock, [&] { return handle_->turns_.front() == this; });
+  handle_->changed_.wait(lock, [&] { return handle_->queue_.front() == this; });
 }
 
 void Handle::start_as(std::shared_ptr<Comm> comm) {
   comm_ = std::move(comm);
   started_ = true;
-  // An abort that has just missed the rank leaves it to this thread.
+  // An abort that has just missed the Comm leaves it to this thread.
   if (aborted_.stop_requested()) abort();
 }
 
@@ -41,25 +41,25 @@ void Handle::fail_to_start(const Error& error) {
   error_.emplace(error.code(), error.what());
 }
 
-void Handle::await_turns(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough) {
-  if (held_turns_ > 0) {
+void Handle::await_queue(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough) {
+  if (deferred_count_ > 0) {
     fail(ErrorCode::invalid_usage,
          "the communicator is being made, split or finalised in a group that has not ended");
   }
-  changed_.wait(lock, [&] { return turns_.empty() || enough(); });
+  changed_.wait(lock, [&] { return queue_.empty() || enough(); });
 }
 
 void Handle::await_start() {
   {
     std::unique_lock lock(mutex_);
-    await_turns(lock, [&] { return started_.load(); });
+    await_queue(lock, [&] { return started_.load(); });
   }
   if (!started_) throw Error(failure().value());
 }
 
 bool Handle::in_progress() {
   const std::scoped_lock lock(mutex_);
-  return !turns_.empty();
+  return !queue_.empty();
 }
 
 std::optional<Error> Handle::failure() {
@@ -69,7 +69,7 @@ std::optional<Error> Handle::failure() {
     return Error(ErrorCode::invalid_usage,
                  "the communicator never started, since nothing in its group ran");
   }
-  return finalising_ || forgiven_ ? std::nullopt : comm_->failure();
+  return finalising_ || hides_failure_ ? std::nullopt : comm_->failure();
 }
 
 void Handle::finalise() {
@@ -88,20 +88,20 @@ void Handle::finalise() {
 void Handle::close() {
   {
     std::unique_lock lock(mutex_);
-    await_turns(lock, [] { return false; });
+    await_queue(lock, [] { return false; });
   }
   if (started_) comm_->close();
 }
 
-void Handle::abandon() {
+void Handle::abort_for_shrink() {
   comm_->abort();
   const std::scoped_lock lock(mutex_);
-  forgiven_ = !config_.blocking;
+  hides_failure_ = !config_.blocking;
 }
 
 void Handle::await_async_jobs() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return std::cmp_equal(turns_.size(), held_turns_); });
+  changed_.wait(lock, [&] { return std::cmp_equal(queue_.size(), deferred_count_); });
 }
 
 void Handle::abort() {

@@ -12,27 +12,27 @@
 
 namespace riser::nccl {
 
-/// What an ncclComm_t stands for: a rank, which may still be starting or may have failed to start.
+/// What an ncclComm_t stands for: a Comm, which may still be starting or may have failed to start.
 /// Any thread may call it.
 class Handle {
  public:
-  /// A place in the order of a handle's slow steps: its start, splits, shrinks and finalisation.
-  /// The handle is in progress while any exists.
-  class Turn {
+  /// A place in the queue of a handle's asynchronous jobs: its start, splits, shrinks and
+  /// finalisation. The handle is in progress while any exists.
+  class QueueEntry {
    public:
-    explicit Turn(std::shared_ptr<Handle> handle);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    explicit QueueEntry(std::shared_ptr<Handle> handle);
+    QueueEntry(const QueueEntry&) = delete;
+    QueueEntry& operator=(const QueueEntry&) = delete;
+    ~QueueEntry();
 
-    /// Says that the step no longer waits for the end of a group.
+    /// Says that the job no longer waits for the end of a group.
     void release();
-    /// Returns when the turns before this one are over.
+    /// Returns when the jobs before this one have ended.
     void await() const;
 
    private:
     std::shared_ptr<Handle> handle_;
-    bool held_ = true;
+    bool deferred_ = true;
   };
 
   explicit Handle(Config config) : config_(std::move(config)) {}
@@ -54,21 +54,21 @@ class Handle {
   /// What ncclCommGetAsyncError reports, once nothing is in progress.
   [[nodiscard]] std::optional<Error> failure();
 
-  /// For a rank that has started. Fails the second time.
+  /// For a Comm that has started. Fails the second time.
   void finalise();
-  /// Waits for every turn, and closes the rank if there is one.
+  /// Waits for every job, and closes the Comm if there is one.
   void close();
-  /// Ends the rank's calls, for a shrink. A non-blocking handle then reports no failure, since its
-  /// caller polls it to learn when the child is ready.
-  void abandon();
+  /// Ends the Comm's calls. A non-blocking handle then reports no failure, since its caller polls
+  /// it to learn when the child is ready.
+  void abort_for_shrink();
   /// Waits for nothing.
   void abort();
-  /// Waits for the turns that have begun.
+  /// Waits for the jobs that have begun.
   void await_async_jobs();
 
  private:
   void await_start();
-  void await_turns(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough);
+  void await_queue(std::unique_lock<std::mutex>& lock, const std::function<bool()>& enough);
 
   const Config config_;
   std::stop_source aborted_;
@@ -77,11 +77,11 @@ class Handle {
 
   std::mutex mutex_;  ///< Guards what follows.
   std::condition_variable changed_;
-  std::deque<const Turn*> turns_;
-  int held_turns_ = 0;
-  std::optional<Error> error_;  ///< Of the start, or of the rank before it was finalised.
+  std::deque<const QueueEntry*> queue_;
+  int deferred_count_ = 0;
+  std::optional<Error> error_;  ///< Of the start, or of the Comm before it was finalised.
   bool finalising_ = false;
-  bool forgiven_ = false;
+  bool hides_failure_ = false;
 };
 
 }  // namespace riser::nccl

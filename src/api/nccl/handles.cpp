@@ -26,13 +26,13 @@ constexpr std::uintptr_t kMark = 0x5215'00;
 struct alignas(64) Slot {
   std::mutex mutex;
   std::atomic<std::uintptr_t> number = 0;  ///< Zero once it is removed.
-  std::atomic<bool> visited = false;
-  std::shared_ptr<Handle> handle;  ///< Stays until it is removed and no longer visited.
+  std::atomic<bool> in_use = false;
+  std::shared_ptr<Handle> handle;  ///< Stays until it is removed and no longer in use.
 
   [[gnu::noinline]] void empty_if_unused() {
     std::shared_ptr<Handle> removed;  // Freeing may be slow, so it comes after the lock.
     const std::scoped_lock lock(mutex);
-    if (number == 0 && !visited) removed = std::move(handle);
+    if (number == 0 && !in_use) removed = std::move(handle);
   }
 };
 
@@ -92,7 +92,7 @@ void remove_handle(ncclComm_t comm) {
   slot_ = &table.slots[number % kSlots];
   // Checked first too, so that a number that is long stale leaves a later user's mark alone.
   if (slot_->number.load(std::memory_order_acquire) != number || number == 0) refuse_unknown(comm);
-  slot_->visited.store(true, std::memory_order_relaxed);
+  slot_->in_use.store(true, std::memory_order_relaxed);
   fence_->frequent();
   if (slot_->number.load(std::memory_order_relaxed) == number) return;
   leave();
@@ -100,7 +100,7 @@ void remove_handle(ncclComm_t comm) {
 }
 
 void CommGuard::leave() const {
-  slot_->visited.store(false, std::memory_order_release);
+  slot_->in_use.store(false, std::memory_order_release);
   fence_->frequent();
   if (slot_->number.load(std::memory_order_relaxed) == 0) slot_->empty_if_unused();
 }

@@ -26,7 +26,7 @@ struct Registry {
 
 struct Registries {
   std::mutex mutex;
-  std::map<std::weak_ptr<Comm>, Registry, std::owner_less<>> by_rank;
+  std::map<std::weak_ptr<Comm>, Registry, std::owner_less<>> by_comm;
   std::uintptr_t next_handle = 0x5216'0000'0000'0000;
 };
 
@@ -40,15 +40,16 @@ template <class Use>
 auto with_registry(ncclComm_t comm, Use use) {
   const std::shared_ptr<Comm> self = comm_of(comm);
   const std::scoped_lock lock(registries().mutex);
-  auto& by_rank = registries().by_rank;
-  if (!by_rank.contains(self)) {
-    std::erase_if(by_rank, [](const auto& entry) { return entry.first.expired(); });
+  auto& by_comm = registries().by_comm;
+  if (!by_comm.contains(self)) {
+    std::erase_if(by_comm, [](const auto& entry) { return entry.first.expired(); });
   }
-  return use(by_rank[self]);
+  return use(by_comm[self]);
 }
 
 /// Null for an empty buffer, as in NCCL.
-void* enter(ncclComm_t comm, Registrations Registry::* kind, void* buff, std::size_t size) {
+void* add_registration(ncclComm_t comm, Registrations Registry::* kind, void* buff,
+                       std::size_t size) {
   return with_registry(comm, [&](Registry& registry) -> void* {
     if (size == 0) return nullptr;
     if (buff == nullptr) fail(ErrorCode::invalid_argument, "buff is null");
@@ -68,7 +69,8 @@ Registrations::iterator find(Registrations& registrations, const void* handle, c
   return entry;
 }
 
-void strike(ncclComm_t comm, Registrations Registry::* kind, const void* handle, const char* name) {
+void remove_registration(ncclComm_t comm, Registrations Registry::* kind, const void* handle,
+                         const char* name) {
   with_registry(comm, [&](Registry& registry) {
     if (handle != nullptr) (registry.*kind).erase(find(registry.*kind, handle, name));
   });
@@ -107,12 +109,13 @@ ncclResult_t ncclMemFree(void* ptr) {
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
   return guarded(__func__, [&] {
     required(handle, "handle") = nullptr;
-    *handle = enter(comm, &Registry::buffers, buff, size);
+    *handle = add_registration(comm, &Registry::buffers, buff, size);
   });
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
-  return guarded(__func__, [&] { strike(comm, &Registry::buffers, handle, "handle"); });
+  return guarded(__func__,
+                 [&] { remove_registration(comm, &Registry::buffers, handle, "handle"); });
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
@@ -125,13 +128,13 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
            "NCCL_WIN_STRICT_ORDERING",
            winFlags);
     }
-    *win = static_cast<ncclWindow_t>(enter(comm, &Registry::windows, buff, size));
+    *win = static_cast<ncclWindow_t>(add_registration(comm, &Registry::windows, buff, size));
     if (size != 0) share_buffer(buff);
   });
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
-  return guarded(__func__, [&] { strike(comm, &Registry::windows, win, "win"); });
+  return guarded(__func__, [&] { remove_registration(comm, &Registry::windows, win, "win"); });
 }
 
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {

@@ -28,10 +28,10 @@ class Backend final : public c10d::Backend {
   using Time = std::chrono::milliseconds;
 
  public:
-  Backend(const ProgressThread::Membership& membership, const std::function<void()>& attend)
+  Backend(const ProgressThread::Membership& membership, const std::function<void()>& on_wait)
       : c10d::Backend(membership.rank, membership.size),
         progress_thread_(
-            translating_errors([&] { return ProgressThread::join(membership, attend); })),
+            translating_errors([&] { return ProgressThread::join(membership, on_wait); })),
         timeout_seconds_(membership.timeout_seconds) {}
 
   ~Backend() override { Backend::shutdown(); }
@@ -61,21 +61,21 @@ class Backend final : public c10d::Backend {
   Handle allreduce_sparse(List& tensors, const c10d::AllreduceOptions& options) override;
 
   Handle reduce(List& tensors, const c10d::ReduceOptions& options) override {
-    return run(Type::REDUCE, "riser:reduce", options, [&](Draft& draft) {
-      draft.reduce(draft.inout(single(tensors)), reducer_of(options.reduceOp, tensors[0]),
-                   options.rootRank);
+    return run(Type::REDUCE, "riser:reduce", options, [&](TrackingComposer& composer) {
+      composer.reduce(composer.inout(single(tensors)), reducer_of(options.reduceOp, tensors[0]),
+                      options.rootRank);
     });
   }
 
   Handle broadcast(List& tensors, const c10d::BroadcastOptions& options) override {
-    return run(Type::BROADCAST, "riser:broadcast", options, [&](Draft& draft) {
-      draft.broadcast(draft.inout(single(tensors)), options.rootRank);
+    return run(Type::BROADCAST, "riser:broadcast", options, [&](TrackingComposer& composer) {
+      composer.broadcast(composer.inout(single(tensors)), options.rootRank);
     });
   }
 
   Handle allgather(Lists& outputs, List& inputs, const c10d::AllgatherOptions& options) override {
-    return run(Type::ALLGATHER, "riser:all_gather", options, [&](Draft& draft) {
-      draft.all_gather(draft.out(per_rank(single(outputs))), draft.in(single(inputs)));
+    return run(Type::ALLGATHER, "riser:all_gather", options, [&](TrackingComposer& composer) {
+      composer.all_gather(composer.out(per_rank(single(outputs))), composer.in(single(inputs)));
     });
   }
 
@@ -92,24 +92,27 @@ class Backend final : public c10d::Backend {
   /// `outputs` has a list for each rank, with a tensor for each input.
   Handle allgather_coalesced(Lists& outputs, List& inputs,
                              const c10d::AllgatherOptions& options) override {
-    return run(Type::ALLGATHER_COALESCED, "riser:all_gather", options, [&](Draft& draft) {
-      std::vector<std::vector<Tensor>> by_input(inputs.size());
-      for (const List& list : per_rank(outputs)) {
-        require_pairs(list, inputs);
-        for (std::size_t i = 0; i < list.size(); ++i) by_input[i].push_back(draft.out(list[i]));
-      }
-      for (std::size_t i = 0; i < inputs.size(); ++i)
-        draft.all_gather(by_input[i], draft.in(inputs[i]));
-    });
+    return run(Type::ALLGATHER_COALESCED, "riser:all_gather", options,
+               [&](TrackingComposer& composer) {
+                 std::vector<std::vector<Tensor>> by_input(inputs.size());
+                 for (const List& list : per_rank(outputs)) {
+                   require_pairs(list, inputs);
+                   for (std::size_t i = 0; i < list.size(); ++i)
+                     by_input[i].push_back(composer.out(list[i]));
+                 }
+                 for (std::size_t i = 0; i < inputs.size(); ++i)
+                   composer.all_gather(by_input[i], composer.in(inputs[i]));
+               });
   }
 
   Handle reduce_scatter(List& outputs, Lists& inputs,
                         const c10d::ReduceScatterOptions& options) override {
-    return run(Type::REDUCE_SCATTER, "riser:reduce_scatter", options, [&](Draft& draft) {
-      const at::Tensor& output = single(outputs);
-      draft.reduce_scatter(draft.out(output), draft.in(per_rank(single(inputs))),
-                           reducer_of(options.reduceOp, output));
-    });
+    return run(
+        Type::REDUCE_SCATTER, "riser:reduce_scatter", options, [&](TrackingComposer& composer) {
+          const at::Tensor& output = single(outputs);
+          composer.reduce_scatter(composer.out(output), composer.in(per_rank(single(inputs))),
+                                  reducer_of(options.reduceOp, output));
+        });
   }
 
   Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
@@ -123,31 +126,32 @@ class Backend final : public c10d::Backend {
   }
 
   Handle gather(Lists& outputs, List& inputs, const c10d::GatherOptions& options) override {
-    return run(Type::GATHER, "riser:gather", options, [&](Draft& draft) {
-      draft.gather(draft.out(at_root(outputs, options.rootRank)), draft.in(single(inputs)),
-                   options.rootRank);
+    return run(Type::GATHER, "riser:gather", options, [&](TrackingComposer& composer) {
+      composer.gather(composer.out(at_root(outputs, options.rootRank)), composer.in(single(inputs)),
+                      options.rootRank);
     });
   }
 
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 214
   Handle gather_single(at::Tensor& output, at::Tensor& input,
                        const c10d::GatherOptions& options) override {
-    return run(Type::GATHER, "riser:gather", options, [&](Draft& draft) {
-      draft.gather(draft.out(List{output}), draft.in(input), options.rootRank);
+    return run(Type::GATHER, "riser:gather", options, [&](TrackingComposer& composer) {
+      composer.gather(composer.out(List{output}), composer.in(input), options.rootRank);
     });
   }
 #endif
 
   Handle scatter(List& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
-    return run(Type::SCATTER, "riser:scatter", options, [&](Draft& draft) {
-      draft.scatter(draft.out(single(outputs)), draft.in(at_root(inputs, options.rootRank)),
-                    options.rootRank);
+    return run(Type::SCATTER, "riser:scatter", options, [&](TrackingComposer& composer) {
+      composer.scatter(composer.out(single(outputs)),
+                       composer.in(at_root(inputs, options.rootRank)), options.rootRank);
     });
   }
 
   Handle alltoall(List& outputs, List& inputs, const c10d::AllToAllOptions& options) override {
-    return run(Type::ALLTOALL, "riser:all_to_all", options,
-               [&](Draft& draft) { draft.all_to_all(draft.out(outputs), draft.in(inputs)); });
+    return run(Type::ALLTOALL, "riser:all_to_all", options, [&](TrackingComposer& composer) {
+      composer.all_to_all(composer.out(outputs), composer.in(inputs));
+    });
   }
 
   Handle alltoall_base(at::Tensor& output, at::Tensor& input,
@@ -157,14 +161,15 @@ class Backend final : public c10d::Backend {
     const auto rows = [](const at::Tensor& tensor) {
       return tensor.dim() > 0 ? tensor.size(0) : 1;
     };
-    return run(Type::ALLTOALL_BASE, "riser:all_to_all", options, [&](Draft& draft) {
-      draft.all_to_all(draft.out(output), {rows(output), output_splits}, draft.in(input),
-                       {rows(input), input_splits});
+    return run(Type::ALLTOALL_BASE, "riser:all_to_all", options, [&](TrackingComposer& composer) {
+      composer.all_to_all(composer.out(output), {rows(output), output_splits}, composer.in(input),
+                          {rows(input), input_splits});
     });
   }
 
   Handle barrier(const c10d::BarrierOptions& options) override {
-    return run(Type::BARRIER, "riser:barrier", options, [](Draft& draft) { draft.barrier(); });
+    return run(Type::BARRIER, "riser:barrier", options,
+               [](TrackingComposer& composer) { composer.barrier(); });
   }
 
   /// Every barrier names the ranks that did not come.
@@ -173,18 +178,21 @@ class Backend final : public c10d::Backend {
   }
 
   Handle send(List& tensors, int peer, int tag) override {
-    return run(Type::SEND, "riser:send", Manner(),
-               [&](Draft& draft) { draft.send(draft.in(single(tensors)), peer, tag); });
+    return run(Type::SEND, "riser:send", CallOptions(), [&](TrackingComposer& composer) {
+      composer.send(composer.in(single(tensors)), peer, tag);
+    });
   }
 
   Handle recv(List& tensors, int peer, int tag) override {
-    return run(Type::RECV, "riser:recv", Manner(),
-               [&](Draft& draft) { draft.receive(draft.out(single(tensors)), peer, tag); });
+    return run(Type::RECV, "riser:recv", CallOptions(), [&](TrackingComposer& composer) {
+      composer.receive(composer.out(single(tensors)), peer, tag);
+    });
   }
 
   Handle recvAnysource(List& tensors, int tag) override {
-    return run(Type::RECVANYSOURCE, "riser:recv", Manner(),
-               [&](Draft& draft) { draft.receive(draft.out(single(tensors)), {}, tag); });
+    return run(Type::RECVANYSOURCE, "riser:recv", CallOptions(), [&](TrackingComposer& composer) {
+      composer.receive(composer.out(single(tensors)), {}, tag);
+    });
   }
 
   /// Calls need no batching to make progress together, so these only give them one handle.
@@ -197,10 +205,10 @@ class Backend final : public c10d::Backend {
 
  private:
   /// What the options of all calls share.
-  struct Manner {
-    Manner() : timeout(c10d::kUnsetTimeout), awaited(false) {}
+  struct CallOptions {
+    CallOptions() : timeout(c10d::kUnsetTimeout), awaited(false) {}
     template <class Given>
-    Manner(const Given& options)  // NOLINT(google-explicit-constructor)
+    CallOptions(const Given& options)  // NOLINT(google-explicit-constructor)
         : timeout(options.timeout), awaited(!options.asyncOp) {}
 
     Time timeout;
@@ -208,7 +216,7 @@ class Backend final : public c10d::Backend {
   };
 
   /// Notes the tensors that an operation uses.
-  struct Draft : Composer {
+  struct TrackingComposer : Composer {
     using Composer::Composer;
 
     Tensor in(const at::Tensor& tensor) { return note(tensor, used.inputs); }
@@ -257,33 +265,34 @@ class Backend final : public c10d::Backend {
   }
 
   Handle all_reduce_each(Type type, const List& tensors, const c10d::AllreduceOptions& options) {
-    return run(type, "riser:all_reduce", options, [&](Draft& draft) {
+    return run(type, "riser:all_reduce", options, [&](TrackingComposer& composer) {
       for (const at::Tensor& tensor : tensors)
-        draft.all_reduce(draft.inout(tensor), reducer_of(options.reduceOp, tensor));
+        composer.all_reduce(composer.inout(tensor), reducer_of(options.reduceOp, tensor));
     });
   }
 
   Handle all_gather_each(Type type, const List& outputs, const List& inputs,
                          const c10d::AllgatherOptions& options) {
     require_pairs(outputs, inputs);
-    return run(type, "riser:all_gather", options, [&](Draft& draft) {
+    return run(type, "riser:all_gather", options, [&](TrackingComposer& composer) {
       for (std::size_t i = 0; i < inputs.size(); ++i)
-        draft.all_gather(draft.out(List{outputs[i]}), draft.in(inputs[i]));
+        composer.all_gather(composer.out(List{outputs[i]}), composer.in(inputs[i]));
     });
   }
 
   Handle reduce_scatter_each(Type type, const List& outputs, const List& inputs,
                              const c10d::ReduceScatterOptions& options) {
     require_pairs(outputs, inputs);
-    return run(type, "riser:reduce_scatter", options, [&](Draft& draft) {
+    return run(type, "riser:reduce_scatter", options, [&](TrackingComposer& composer) {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
-        draft.reduce_scatter(draft.out(outputs[i]), draft.in(List{inputs[i]}),
-                             reducer_of(options.reduceOp, outputs[i]));
+        composer.reduce_scatter(composer.out(outputs[i]), composer.in(List{inputs[i]}),
+                                reducer_of(options.reduceOp, outputs[i]));
       }
     });
   }
 
-  Handle run(Type type, const char* title, Manner manner, c10::function_ref<void(Draft&)> compose);
+  Handle run(Type type, const char* title, CallOptions call_options,
+             c10::function_ref<void(TrackingComposer&)> compose);
 
   std::shared_ptr<ProgressThread> progress_thread_;
   std::atomic<double> timeout_seconds_;
@@ -292,29 +301,30 @@ class Backend final : public c10d::Backend {
   std::optional<std::vector<Handle>> batch_;
 };
 
-inline Backend::Handle Backend::run(Type type, const char* title, Manner manner,
-                                    c10::function_ref<void(Draft&)> compose) {
+inline Backend::Handle Backend::run(Type type, const char* title, CallOptions call_options,
+                                    c10::function_ref<void(TrackingComposer&)> compose) {
   const DefaultFloatMode mode;
-  Draft draft(rank_, size_);
-  translating_errors([&] { compose(draft); });
+  TrackingComposer composer(rank_, size_);
+  translating_errors([&] { compose(composer); });
   auto work =
-      c10::make_intrusive<Work>(rank_, type, title, std::move(draft.used), progress_thread_);
+      c10::make_intrusive<Work>(rank_, type, title, std::move(composer.used), progress_thread_);
 
-  Operation operation = draft.take();
+  Operation operation = composer.take();
   if (operation.is_collective) ++collectives_;
   operation.timeout_seconds =
-      manner.timeout > Time(0) ? seconds_in(manner.timeout) : timeout_seconds_.load();
+      call_options.timeout > Time(0) ? seconds_in(call_options.timeout) : timeout_seconds_.load();
   operation.awaited = &work->awaited();
   operation.on_end = [work](const Outcome& outcome) {
     work->end(outcome.error ? as_exception(*outcome.error) : nullptr, outcome.source);
   };
   {
     const std::scoped_lock lock(batch_mutex_);
-    manner.awaited = manner.awaited && !batch_;
-    translating_errors([&] { progress_thread_->submit(std::move(operation), manner.awaited); });
+    call_options.awaited = call_options.awaited && !batch_;
+    translating_errors(
+        [&] { progress_thread_->submit(std::move(operation), call_options.awaited); });
     if (batch_) batch_->emplace_back(work);
   }
-  if (manner.awaited) without_gil([&] { work->help(); });
+  if (call_options.awaited) without_gil([&] { work->drive(); });
   return work;
 }
 
@@ -328,9 +338,9 @@ inline Backend::Handle Backend::allreduce_sparse(List& tensors,
   const DefaultFloatMode mode;
   const at::Tensor own = tensor.coalesce();
   const auto gather_all = [&](const List& outputs, const at::Tensor& input) {
-    run(Type::ALLGATHER, "riser:sparse_all_reduce", options, [&](Draft& draft) {
-      draft.set_purpose(Purpose::sparse_all_reduce);
-      draft.all_gather(draft.out(outputs), draft.in(input));
+    run(Type::ALLGATHER, "riser:sparse_all_reduce", options, [&](TrackingComposer& composer) {
+      composer.set_purpose(Purpose::sparse_all_reduce);
+      composer.all_gather(composer.out(outputs), composer.in(input));
     })->wait();
   };
 
@@ -368,19 +378,19 @@ inline Backend::Handle Backend::endCoalescing() {
   const std::vector<Handle> batch = *std::exchange(batch_, std::nullopt);
   lock.unlock();
 
-  struct Tally {
+  struct BatchState {
     std::mutex mutex;
     std::size_t open = 1;
     std::exception_ptr error;
   };
   auto whole = c10::make_intrusive<Work>(rank_, Type::COALESCED, nullptr, Work::Tensors(),
                                          std::weak_ptr<ProgressThread>());
-  const auto tally = std::make_shared<Tally>();
-  tally->open += batch.size();
-  const auto count = [whole, tally](const std::exception_ptr& error) {
-    const std::scoped_lock counting(tally->mutex);
-    if (!tally->error) tally->error = error;
-    if (--tally->open == 0) whole->end(tally->error);
+  const auto state = std::make_shared<BatchState>();
+  state->open += batch.size();
+  const auto count = [whole, state](const std::exception_ptr& error) {
+    const std::scoped_lock counting(state->mutex);
+    if (!state->error) state->error = error;
+    if (--state->open == 0) whole->end(state->error);
   };
   for (const Handle& part : batch)
     part->getFuture()->addCallback([count](Work::Future& ended) { count(ended.exception_ptr()); });

@@ -19,7 +19,7 @@ using Task = std::function<void()>;
 
 /// Several times as long as a thread waits for Python's lock.
 constexpr auto kTimeout = 50ms;
-constexpr double kSettlingSeconds = 10;
+constexpr double kDrainSeconds = 10;
 /// One to run a task, and one to stand by in case that blocks.
 constexpr int kKeptThreads = 2;
 
@@ -100,8 +100,8 @@ void call_back(Task task, bool urgent) { process_wide<Pool>().post(std::move(tas
 
 bool is_in_callback() { return in_callback; }
 
-void settle_callbacks() {
-  const Deadline deadline(kSettlingSeconds);
+void drain_callbacks() {
+  const Deadline deadline(kDrainSeconds);
   while (!process_wide<Pool>().idle() && !deadline.passed()) std::this_thread::sleep_for(1ms);
 }
 

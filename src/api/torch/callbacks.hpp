@@ -13,6 +13,6 @@ void call_back(std::function<void()> task, bool urgent = false);
 bool is_in_callback();
 
 /// Waits until no task is left, but not for ever.
-void settle_callbacks();
+void drain_callbacks();
 
 }  // namespace riser::pytorch

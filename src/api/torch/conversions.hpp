@@ -1,4 +1,4 @@
-// From PyTorch's values to the progress thread's, and from Riser's errors to PyTorch's.
+// From PyTorch's values to Riser's, and from Riser's errors to PyTorch's.
 #pragma once
 
 #include <cstring>

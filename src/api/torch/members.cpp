@@ -9,7 +9,7 @@ namespace {
 /// A program may abort a broken group in order to go on with a new one.
 constexpr double kAbortGraceSeconds = 1;
 
-/// Any other failure may be the echo of a death, which the survivors' new group should outlive.
+/// Any other failure may be the result of a death, which the survivors' new group should outlive.
 bool has_aborted(const StatusTable& table, int rank) {
   const RankStatus& status = table.status(rank);
   const std::optional<Error> failure = status.failure.read();
@@ -20,8 +20,8 @@ bool has_aborted(const StatusTable& table, int rank) {
 
 }  // namespace
 
-void require_coming(const StatusTable& world, int rank, std::span<const int> members,
-                    double waited_seconds) {
+void require_members_alive(const StatusTable& world, int rank, std::span<const int> members,
+                           double waited_seconds) {
   // The first to go may be why others went.
   std::optional<int> first;
   for (const int member : members) {

@@ -12,17 +12,17 @@ namespace {
 
 pybind11::bytes new_id() { return translating_errors(ProgressThread::new_id); }
 
-/// Calls `attend` until all ranks have joined.
+/// Calls `on_wait` until all ranks have joined.
 c10::intrusive_ptr<c10d::Backend> join(std::string id, int rank, int size, double timeout_seconds,
                                        std::string name, std::vector<int> members,
-                                       const pybind11::function& attend) {
+                                       const pybind11::function& on_wait) {
   const pybind11::gil_scoped_release unlocked;
   return c10::make_intrusive<Backend>(
       ProgressThread::Membership{std::move(id), rank, size, timeout_seconds, std::move(name),
                                  std::move(members)},
       [&] {
         const pybind11::gil_scoped_acquire locked;
-        attend();
+        on_wait();
       });
 }
 
@@ -31,10 +31,10 @@ void require_members(const std::vector<int>& members, double waited_seconds) {
 }
 
 /// Python kills a thread that asks for its lock during finalisation, so none may be left that will.
-void settle(bool is_patient) {
+void drain(bool waits_for_peers) {
   const pybind11::gil_scoped_release unlocked;
-  ProgressThread::settle_all(is_patient);
-  settle_callbacks();
+  ProgressThread::drain_all(waits_for_peers);
+  drain_callbacks();
 }
 
 }  // namespace
@@ -44,5 +44,5 @@ PYBIND11_MODULE(_backend, module) {
   module.def("new_id", riser::pytorch::new_id);
   module.def("join", riser::pytorch::join);
   module.def("require_members", riser::pytorch::require_members);
-  module.def("settle", riser::pytorch::settle);
+  module.def("drain", riser::pytorch::drain);
 }

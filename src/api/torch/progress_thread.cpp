@@ -16,11 +16,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double kSettlingSeconds = 1;
+constexpr double kDrainSeconds = 1;
 constexpr auto kPollingTime = 500us;
-constexpr auto kAttendingTime = 2ms;
+constexpr auto kWaitInterval = 2ms;
 
-struct ProgressThreads {
+struct Registry {
   std::mutex mutex;
   std::vector<std::weak_ptr<ProgressThread>> all;
   std::weak_ptr<ProgressThread> default_group;
@@ -61,7 +61,7 @@ std::string ProgressThread::new_id() {
 }
 
 std::shared_ptr<ProgressThread> ProgressThread::join(const Membership& membership,
-                                                     const std::function<void()>& attend) {
+                                                     const std::function<void()>& on_wait) {
   const DefaultFloatMode mode;
   std::stop_source cancellation;
   std::packaged_task<std::shared_ptr<ProgressThread>()> start([&] {
@@ -75,57 +75,58 @@ std::shared_ptr<ProgressThread> ProgressThread::join(const Membership& membershi
   std::thread starter = start_thread("riser-start", std::ref(start));
   try {
     do {
-      attend();
-    } while (started.wait_for(kAttendingTime) != std::future_status::ready);
+      on_wait();
+    } while (started.wait_for(kWaitInterval) != std::future_status::ready);
   } catch (...) {
     cancellation.request_stop();
     starter.join();
     throw;
   }
   starter.join();
-  std::shared_ptr<ProgressThread> progress_thread = started.get();
+  std::shared_ptr<ProgressThread> thread = started.get();
 
-  auto& progress_threads = process_wide<ProgressThreads>();
-  const std::scoped_lock lock(progress_threads.mutex);
-  std::erase_if(progress_threads.all, std::mem_fn(&std::weak_ptr<ProgressThread>::expired));
-  progress_threads.all.push_back(progress_thread);
-  if (membership.members.empty()) progress_threads.default_group = progress_thread;
-  return progress_thread;
+  auto& registry = process_wide<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.all, std::mem_fn(&std::weak_ptr<ProgressThread>::expired));
+  registry.all.push_back(thread);
+  if (membership.members.empty()) registry.default_group = thread;
+  return thread;
 }
 
 void ProgressThread::require_members(std::span<const int> members, double waited_seconds) {
   if (members.empty()) return;
-  auto& progress_threads = process_wide<ProgressThreads>();
-  Lock lock(progress_threads.mutex);
-  const std::shared_ptr<ProgressThread> world = progress_threads.default_group.lock();
+  auto& registry = process_wide<Registry>();
+  Lock lock(registry.mutex);
+  const std::shared_ptr<ProgressThread> world = registry.default_group.lock();
   lock.unlock();
   if (!world) return;
   const DefaultFloatMode mode;
   const Lock world_lock(world->mutex_);
   if (const Comm* comm = world->comm_.get()) {
-    require_coming(comm->watchdog().table(), comm->rank(), members, waited_seconds);
+    require_members_alive(comm->watchdog().table(), comm->rank(), members, waited_seconds);
   }
 }
 
-void ProgressThread::settle_all(bool is_patient) {
+void ProgressThread::drain_all(bool waits_for_peers) {
   const DefaultFloatMode mode;
-  auto& progress_threads = process_wide<ProgressThreads>();
-  const std::scoped_lock lock(progress_threads.mutex);
+  auto& registry = process_wide<Registry>();
+  const std::scoped_lock lock(registry.mutex);
   std::vector<std::shared_ptr<ProgressThread>> live;
-  for (const std::weak_ptr<ProgressThread>& known : progress_threads.all) {
-    if (auto progress_thread = known.lock()) live.push_back(std::move(progress_thread));
+  for (const std::weak_ptr<ProgressThread>& known : registry.all) {
+    if (auto thread = known.lock()) live.push_back(std::move(thread));
   }
-  for (const auto& progress_thread : live) progress_thread->is_exiting_ = true;
+  for (const auto& thread : live) thread->is_exiting_ = true;
   const auto any = [&](auto test) { return std::ranges::any_of(live, test); };
-  for (Deadline deadline(kSettlingSeconds); any(&ProgressThread::is_busy);
-       std::this_thread::sleep_for(kAttendingTime)) {
+  for (Deadline deadline(kDrainSeconds); any(&ProgressThread::is_busy);
+       std::this_thread::sleep_for(kWaitInterval)) {
     if (!deadline.passed()) {
-      if (is_patient && any(&ProgressThread::owes_peers) && !any(&ProgressThread::holds_up_a_peer))
-        deadline = Deadline(kSettlingSeconds);
+      if (waits_for_peers && any(&ProgressThread::owes_peers) &&
+          !any(&ProgressThread::holds_up_a_peer))
+        deadline = Deadline(kDrainSeconds);
       continue;
     }
-    for (const auto& progress_thread : live) {
-      if (progress_thread->is_busy()) progress_thread->abort();
+    for (const auto& thread : live) {
+      if (thread->is_busy()) thread->abort();
     }
   }
 }
@@ -140,7 +141,7 @@ ProgressThread::ProgressThread(const Membership& membership, const std::stop_tok
 
 ProgressThread::~ProgressThread() { close(); }
 
-void ProgressThread::submit(Operation operation, bool will_help) {
+void ProgressThread::submit(Operation operation, bool will_drive) {
   require_own_process();
   Lock lock(mutex_);
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
@@ -148,14 +149,14 @@ void ProgressThread::submit(Operation operation, bool will_help) {
   inbox_.push_back(std::move(operation));
   if (driving_) return runner_->executor().doorbell().ring();
   lock.unlock();
-  if (!will_help) turn_is_free_.notify_all();
+  if (!will_drive) driver_is_free_.notify_all();
 }
 
-void ProgressThread::help(const std::atomic<bool>& ended) {
+void ProgressThread::drive(const std::atomic<bool>& ended) {
   require_own_process();
   const DefaultFloatMode mode;
   Lock lock(mutex_);
-  if (!driving_ && !closed_) take_turn(lock, [&] { return ended || closed_; });
+  if (!driving_ && !closed_) run_as_driver(lock, [&] { return ended || closed_; });
 }
 
 void ProgressThread::abort() {
@@ -172,13 +173,13 @@ void ProgressThread::close() {
     Lock lock(mutex_);
     closed_ = true;
     lock.unlock();
-    turn_is_free_.notify_all();
+    driver_is_free_.notify_all();
     thread_.join();
 
     lock.lock();
-    turn_is_free_.wait(lock, [&] { return !driving_; });
+    driver_is_free_.wait(lock, [&] { return !driving_; });
     runner_->begin_closing();
-    take_turn(lock, [&] { return !runner_->owes_peers(); });
+    run_as_driver(lock, [&] { return !runner_->owes_peers(); });
     const std::unique_ptr<Comm> comm = std::move(comm_);
     const std::unique_ptr<Runner> runner = std::move(runner_);
     unfinished_ = false;
@@ -218,13 +219,13 @@ bool ProgressThread::holds_up_a_peer() {
 
 void ProgressThread::serve() {
   for (Lock lock(mutex_);;) {
-    turn_is_free_.wait(lock, [&] { return closed_ || (!driving_ && has_work()); });
+    driver_is_free_.wait(lock, [&] { return closed_ || (!driving_ && has_work()); });
     if (closed_) return;
-    take_turn(lock, [&] { return closed_.load(); });
+    run_as_driver(lock, [&] { return closed_.load(); });
   }
 }
 
-void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
+void ProgressThread::run_as_driver(Lock& lock, const Enough& enough) {
   driving_ = driving_here = true;
   lock.unlock();
   try {
@@ -238,12 +239,12 @@ void ProgressThread::take_turn(Lock& lock, const Enough& enough) {
   driving_ = driving_here = false;
   unfinished_ = !runner_->idle();
   if (!unfinished_) owes_peers_ = has_collectives_ = false;
-  if (closed_ || has_work()) turn_is_free_.notify_all();
+  if (closed_ || has_work()) driver_is_free_.notify_all();
 }
 
 void ProgressThread::drive_until(const Enough& enough) {
   HostExecutor& executor = runner_->executor();
-  const WaitHook goes_on = [&] {
+  const WaitHook keeps_going = [&] {
     admit();
     if (is_exiting_) runner_->begin_closing();
     runner_->poll();
@@ -253,9 +254,9 @@ void ProgressThread::drive_until(const Enough& enough) {
     }
     return !runner_->idle() && !enough();
   };
-  while (goes_on()) {
+  while (keeps_going()) {
     if (!executor.idle()) {
-      executor.wait(goes_on);
+      executor.wait(keeps_going);
       continue;
     }
     // All that is left is a receive whose sender is not known yet.

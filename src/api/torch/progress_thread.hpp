@@ -34,25 +34,25 @@ class ProgressThread {
   };
 
   static std::string new_id();
-  /// Collective. It calls `attend` while it waits, and gives up if that throws.
+  /// Collective. It calls `on_wait` while it waits, and gives up if that throws.
   static std::shared_ptr<ProgressThread> join(const Membership& membership,
-                                              const std::function<void()>& attend);
+                                              const std::function<void()>& on_wait);
   /// Fails if the default group, where that is Riser's, shows that one of these will never join.
   static void require_members(std::span<const int> members, double waited_seconds);
-  /// For a process that exits. It gives every progress thread's operations a moment to end, and
-  /// then aborts them. `is_patient` waits longer for collectives and sends, but not while a peer
-  /// waits for a call that this process has not made.
-  static void settle_all(bool is_patient);
+  /// For a process that exits. It gives every group's operations a moment to end, and then aborts
+  /// them. `waits_for_peers` waits longer for collectives and sends, but not while a peer waits for
+  /// a call that this process has not made.
+  static void drain_all(bool waits_for_peers);
   /// Whether this thread is driving a rank, and so must not wait for anything else.
   static bool is_driving_here();
 
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
 
-  /// `will_help` says that the caller goes straight on to help().
-  void submit(Operation operation, bool will_help);
+  /// `will_drive` says that the caller goes straight on to drive().
+  void submit(Operation operation, bool will_drive);
   /// Drives the rank until an operation has set `ended`, unless another thread is driving.
-  void help(const std::atomic<bool>& ended);
+  void drive(const std::atomic<bool>& ended);
 
   /// Ends all operations with an error, without the peers.
   void abort();
@@ -73,13 +73,13 @@ class ProgressThread {
   [[nodiscard]] bool owes_peers() const { return owes_peers_; }
   [[nodiscard]] bool holds_up_a_peer();
   void serve();
-  void take_turn(Lock& lock, const Enough& enough);
+  void run_as_driver(Lock& lock, const Enough& enough);
   void drive_until(const Enough& enough);
   void admit();
 
   std::uint32_t generation_;
   std::unique_ptr<Comm> comm_;
-  std::unique_ptr<Runner> runner_;  ///< Belongs to the thread whose turn it is.
+  std::unique_ptr<Runner> runner_;  ///< Belongs to the driving thread.
   std::once_flag closing_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_exiting_ = false;
@@ -87,12 +87,12 @@ class ProgressThread {
   std::atomic<bool> owes_peers_ = false;
   std::atomic<bool> has_collectives_ = false;
 
-  std::mutex mutex_;  ///< Guards what follows, and the end of the rank's life.
-  std::condition_variable turn_is_free_;
+  std::mutex mutex_;  ///< Guards what follows, and the end of the Comm's life.
+  std::condition_variable driver_is_free_;
   OpenWork open_work_;
   std::vector<Operation> inbox_;
   bool driving_ = false;
-  bool unfinished_ = false;  ///< The last turn left operations in the runner.
+  bool unfinished_ = false;  ///< The last driver left operations in the runner.
 
   std::thread thread_;
 };

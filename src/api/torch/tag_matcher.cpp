@@ -17,13 +17,13 @@ Call receive_call(int peer, void* data, std::uint64_t bytes) {
 
 }  // namespace
 
-TagMatcher::Envelope TagMatcher::Envelope::of(const Message& message) {
-  Envelope envelope{message.tag, message.bytes, {}};
-  message.type.copy(envelope.type.data(), envelope.type.size());
-  return envelope;
+TagMatcher::Header TagMatcher::Header::of(const Message& message) {
+  Header header{message.tag, message.bytes, {}};
+  message.type.copy(header.type.data(), header.type.size());
+  return header;
 }
 
-std::optional<Error> TagMatcher::Envelope::misfit(int sender, const Message& receive) const {
+std::optional<Error> TagMatcher::Header::mismatch(int sender, const Message& receive) const {
   if (bytes != receive.bytes) {
     return Error(ErrorCode::invalid_argument,
                  formatted("rank {} sent {} bytes, but the tensor for them has {}", sender, bytes,
@@ -42,32 +42,32 @@ std::optional<Error> TagMatcher::Envelope::misfit(int sender, const Message& rec
 void TagMatcher::start(const Message& message, Then then) {
   if (message.sends) return send(message, std::move(then));
   Receive receive{message, std::move(then)};
-  const auto unexpected = std::ranges::find_if(set_aside_, [&](const UnexpectedMessage& each) {
-    return receive.wants(each.peer, each.envelope.tag);
+  const auto unexpected = std::ranges::find_if(unexpected_, [&](const UnexpectedMessage& each) {
+    return receive.wants(each.peer, each.header.tag);
   });
-  if (unexpected == set_aside_.end()) {
-    waiting_.push_back(std::move(receive));
+  if (unexpected == unexpected_.end()) {
+    posted_.push_back(std::move(receive));
   } else if (deliver(*unexpected, receive)) {
-    set_aside_.erase(unexpected);
+    unexpected_.erase(unexpected);
   }
 }
 
 void TagMatcher::send(const Message& message, Then then) {
-  const auto envelope = std::make_shared<Envelope>(Envelope::of(message));
+  const auto header = std::make_shared<Header>(Header::of(message));
   if (message.peer == open_calls_.comm().rank()) {
-    UnexpectedMessage unexpected = make_unexpected(message.peer, *envelope);
+    UnexpectedMessage unexpected = make_unexpected(message.peer, *header);
     std::copy_n(message.data, message.bytes, unexpected.data.get());
     arrive(std::move(unexpected));
     return then({});
   }
-  open_calls_.start(send_call(message.peer, envelope.get(), sizeof(Envelope)), [envelope] {});
+  open_calls_.start(send_call(message.peer, header.get(), sizeof(Header)), [header] {});
   open_calls_.start(send_call(message.peer, message.data, message.bytes),
                     [then = std::move(then)] { then({}); });
 }
 
 void TagMatcher::poll() {
   bool from_any = false;
-  for (const Receive& receive : waiting_) {
+  for (const Receive& receive : posted_) {
     const int peer = receive.message.peer;
     from_any = from_any || peer == kAnyRank;
     if (peer != kAnyRank && peer != open_calls_.comm().rank()) listen(peer);
@@ -76,15 +76,15 @@ void TagMatcher::poll() {
 }
 
 void TagMatcher::forget() {
-  waiting_.clear();
-  set_aside_.clear();
+  posted_.clear();
+  unexpected_.clear();
 }
 
 void TagMatcher::listen(int peer) {
-  Inlet& inlet = inlets_[peer];
-  if (std::exchange(inlet.busy, true)) return;
-  open_calls_.start(receive_call(peer, &inlet.envelope, sizeof(Envelope)),
-                    [this, peer] { open_envelope(peer); });
+  PeerState& state = peers_[peer];
+  if (std::exchange(state.busy, true)) return;
+  open_calls_.start(receive_call(peer, &state.header, sizeof(Header)),
+                    [this, peer] { on_header(peer); });
 }
 
 void TagMatcher::listen_to_senders() {
@@ -94,8 +94,8 @@ void TagMatcher::listen_to_senders() {
     if (peer == comm.rank()) continue;
     // In this order, since a rank sends before it leaves.
     may_come = may_come || !is_out(open_calls_.table().status(peer));
-    if (!inlets_[peer].busy && open_calls_.has_message_from(peer)) listen(peer);
-    may_come = may_come || inlets_[peer].busy;
+    if (!peers_[peer].busy && open_calls_.has_message_from(peer)) listen(peer);
+    may_come = may_come || peers_[peer].busy;
   }
   if (may_come) return;
   // The watchdog knows a better cause, if there is one.
@@ -106,46 +106,46 @@ void TagMatcher::listen_to_senders() {
                 reason_for_absence(open_calls_.table(), comm.rank() == 0 ? 1 : 0)->what()));
 }
 
-void TagMatcher::open_envelope(int peer) {
-  const Envelope envelope = inlets_[peer].envelope;
+void TagMatcher::on_header(int peer) {
+  const Header header = peers_[peer].header;
   const auto receive = std::ranges::find_if(
-      waiting_, [&](const Receive& each) { return each.wants(peer, envelope.tag); });
-  if (receive != waiting_.end() && !envelope.misfit(peer, receive->message)) {
-    open_calls_.start(receive_call(peer, receive->message.data, envelope.bytes),
+      posted_, [&](const Receive& each) { return each.wants(peer, header.tag); });
+  if (receive != posted_.end() && !header.mismatch(peer, receive->message)) {
+    open_calls_.start(receive_call(peer, receive->message.data, header.bytes),
                       [this, peer, then = std::move(receive->then)] {
-                        inlets_[peer].busy = false;
+                        peers_[peer].busy = false;
                         then({.source = peer});
                       });
-    waiting_.erase(receive);
+    posted_.erase(receive);
     return;
   }
-  const UnexpectedMessage unexpected = make_unexpected(peer, envelope);
-  open_calls_.start(receive_call(peer, unexpected.data.get(), envelope.bytes), [this, unexpected] {
-    inlets_[unexpected.peer].busy = false;
+  const UnexpectedMessage unexpected = make_unexpected(peer, header);
+  open_calls_.start(receive_call(peer, unexpected.data.get(), header.bytes), [this, unexpected] {
+    peers_[unexpected.peer].busy = false;
     arrive(unexpected);
   });
 }
 
 void TagMatcher::arrive(UnexpectedMessage unexpected) {
-  for (auto receive = waiting_.begin(); receive != waiting_.end();) {
-    if (!receive->wants(unexpected.peer, unexpected.envelope.tag)) {
+  for (auto receive = posted_.begin(); receive != posted_.end();) {
+    if (!receive->wants(unexpected.peer, unexpected.header.tag)) {
       ++receive;
       continue;
     }
     const bool used = deliver(unexpected, *receive);
-    receive = waiting_.erase(receive);
+    receive = posted_.erase(receive);
     if (used) return;
   }
-  set_aside_.push_back(std::move(unexpected));
+  unexpected_.push_back(std::move(unexpected));
 }
 
-TagMatcher::UnexpectedMessage TagMatcher::make_unexpected(int peer, Envelope envelope) {
-  return {peer, envelope, std::make_unique_for_overwrite<std::byte[]>(envelope.bytes)};
+TagMatcher::UnexpectedMessage TagMatcher::make_unexpected(int peer, Header header) {
+  return {peer, header, std::make_unique_for_overwrite<std::byte[]>(header.bytes)};
 }
 
 bool TagMatcher::deliver(const UnexpectedMessage& unexpected, const Receive& receive) {
   const Message& message = receive.message;
-  if (auto error = unexpected.envelope.misfit(unexpected.peer, message)) {
+  if (auto error = unexpected.header.mismatch(unexpected.peer, message)) {
     receive.then({std::move(error)});
     return false;
   }

@@ -8,8 +8,8 @@
 
 namespace riser::pytorch {
 
-/// Matches messages by tag, over Send and Recv, which match only in order. Each message follows an
-/// envelope. One that lies in the way of a wanted one is set aside until it is asked for.
+/// Matches messages by tag, over Send and Recv, which match only in order. Each message follows a
+/// header. An unexpected one that comes before a wanted one is buffered until it is asked for.
 ///
 /// It listens to a peer only while something must come from there, since the watchdog takes an
 /// open Recv for a wait.
@@ -18,7 +18,7 @@ class TagMatcher {
   using Then = std::function<void(const Outcome&)>;
 
   explicit TagMatcher(OpenCalls& open_calls)
-      : open_calls_(open_calls), inlets_(open_calls.comm().size()) {}
+      : open_calls_(open_calls), peers_(open_calls.comm().size()) {}
 
   /// It may call `then` at once.
   void start(const Message& message, Then then);
@@ -28,19 +28,19 @@ class TagMatcher {
   void forget();
 
  private:
-  struct Envelope {
+  struct Header {
     std::int64_t tag;
     std::uint64_t bytes;
     std::array<char, 16> type;  ///< As much of its name as fits.
 
-    static Envelope of(const Message& message);
+    static Header of(const Message& message);
     /// Why this receive cannot take the message, if it cannot.
-    [[nodiscard]] std::optional<Error> misfit(int sender, const Message& receive) const;
+    [[nodiscard]] std::optional<Error> mismatch(int sender, const Message& receive) const;
   };
 
-  struct Inlet {
+  struct PeerState {
     bool busy = false;
-    Envelope envelope{};
+    Header header{};
   };
 
   struct Receive {
@@ -54,23 +54,23 @@ class TagMatcher {
 
   struct UnexpectedMessage {
     int peer;
-    Envelope envelope;
+    Header header;
     std::shared_ptr<std::byte[]> data;
   };
 
   void send(const Message& message, Then then);
   void listen(int peer);
   void listen_to_senders();
-  void open_envelope(int peer);
+  void on_header(int peer);
   void arrive(UnexpectedMessage unexpected);
-  static UnexpectedMessage make_unexpected(int peer, Envelope envelope);
+  static UnexpectedMessage make_unexpected(int peer, Header header);
   /// Ends the receive either way, and says whether the unexpected message was used.
   static bool deliver(const UnexpectedMessage& unexpected, const Receive& receive);
 
   OpenCalls& open_calls_;
-  std::vector<Inlet> inlets_;  ///< By peer.
-  std::list<Receive> waiting_;
-  std::list<UnexpectedMessage> set_aside_;
+  std::vector<PeerState> peers_;  ///< By peer.
+  std::list<Receive> posted_;
+  std::list<UnexpectedMessage> unexpected_;
 };
 
 }  // namespace riser::pytorch

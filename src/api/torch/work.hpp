@@ -34,15 +34,15 @@ class Work final : public c10d::Work {
 
   bool wait(std::chrono::milliseconds timeout) override {
     awaited_ = true;
-    if (timeout == kNoTimeout) help();
+    if (timeout == kNoTimeout) drive();
     return c10d::Work::wait(timeout);
   }
 
   [[nodiscard]] const std::atomic<bool>& awaited() const { return awaited_; }
 
-  void help() {
+  void drive() {
     if (const auto progress_thread = ended_ ? nullptr : progress_thread_.lock())
-      translating_errors([&] { progress_thread->help(ended_); });
+      translating_errors([&] { progress_thread->drive(ended_); });
   }
 
   std::vector<at::Tensor> result() override {

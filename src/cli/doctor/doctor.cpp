@@ -31,7 +31,7 @@ void check_system(Diagnosis& diagnosis, bool runtime_works) {
 /// A runtime that does not fit its driver can crash or hang in any call, so only children use it.
 Diagnosis look_with_runtime() {
   constexpr double kTimeoutSeconds = 120;
-  const std::string report = answer_from_aside("it", kTimeoutSeconds, [] {
+  const std::string report = result_of_forked("it", kTimeoutSeconds, [] {
     Diagnosis diagnosis;
     diagnosis.machine = check_runtime(diagnosis.findings);
     check_system(diagnosis, true);

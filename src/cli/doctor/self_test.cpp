@@ -25,17 +25,17 @@ constexpr const char* kTryWithoutP2p =
     "bug report.";
 
 /// Passes each result to the parent at once, so that a later crash loses none.
-struct Witness {
-  const Tell& tell;
+struct Reporter {
+  const MessageSink& emit;
 
-  void say(const char* kind, const nlohmann::json& value) const {
-    tell(json_text(nlohmann::json{{kind, value}}));
+  void report(const char* kind, const nlohmann::json& value) const {
+    emit(json_text(nlohmann::json{{kind, value}}));
   }
-  void begins(std::string_view stage) const { say("stage", stage); }
-  void finds(const Finding& finding) const { say("finding", finding); }
+  void begin_stage(std::string_view stage) const { report("stage", stage); }
+  void add_finding(const Finding& finding) const { report("finding", finding); }
 };
 
-Finding detour_finding(const LocalGroup& group, int writer, int reader) {
+Finding fallback_finding(const LocalGroup& group, int writer, int reader) {
   const Link link = group.link(writer, reader);
   const std::string pair = formatted("{} to {}", group.name_of(writer), group.name_of(reader));
   if (link.transport != TransportKind::host) {
@@ -57,7 +57,7 @@ Finding detour_finding(const LocalGroup& group, int writer, int reader) {
           "See the findings on the runtime, BARs, the kernel, ACS, the IOMMU and variables."};
 }
 
-void check_paths(const Witness& witness, const LocalGroup& group) {
+void check_paths(const Reporter& reporter, const LocalGroup& group) {
   Obstacles seen;
   int by_p2p = 0;
   bool within_the_machine = true;
@@ -68,7 +68,7 @@ void check_paths(const Witness& witness, const LocalGroup& group) {
       if (transport == TransportKind::p2p) {
         ++by_p2p;
       } else {
-        witness.finds(detour_finding(group, writer, reader));
+        reporter.add_finding(fallback_finding(group, writer, reader));
         within_the_machine = within_the_machine && transport == TransportKind::host;
       }
       seen[group.name_of(writer)][group.name_of(reader)] =
@@ -76,14 +76,15 @@ void check_paths(const Witness& witness, const LocalGroup& group) {
     }
   }
   if (!within_the_machine) return;
-  witness.say("obstacles", seen);
-  witness.finds({"paths", ok, "",
-                 formatted("Host memory is coherent between all cards, and {} of {} paths use p2p.",
-                           by_p2p, group.size() * (group.size() - 1))});
+  reporter.report("obstacles", seen);
+  reporter.add_finding(
+      {"paths", ok, "",
+       formatted("Host memory is coherent between all cards, and {} of {} paths use p2p.", by_p2p,
+                 group.size() * (group.size() - 1))});
 }
 
 Finding profile_finding(const LocalGroup& group, const Settings& settings) try {
-  if (settings.algorithm || forces_a_wire(settings)) {
+  if (settings.algorithm || forces_network(settings)) {
     return {"profile", ok, "",
             formatted("No tuning profile is read under this {}.",
                       settings.algorithm ? "RISER_ALGO" : "RISER_TRANSPORT")};
@@ -105,7 +106,7 @@ Finding profile_finding(const LocalGroup& group, const Settings& settings) try {
           "Run `riser tune`, or delete the file."};
 }
 
-constexpr perf::Effort kOnce{.iterations = 1, .warmup_iterations = 0, .check = true};
+constexpr perf::TrialOptions kOnce{.iterations = 1, .warmup_iterations = 0, .check = true};
 constexpr std::uint64_t kMiddlingCount = 30'011;
 
 /// Odd counts, which reach the algorithms for the smallest, middling and large messages.
@@ -178,13 +179,13 @@ std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Comm>& comm) {
   return wrong;
 }
 
-std::uint64_t wrong_on_paths(const Witness& witness, const LocalGroup& group) {
+std::uint64_t wrong_on_paths(const Reporter& reporter, const LocalGroup& group) {
   const std::uint64_t count = counts_for(group).back();
   std::uint64_t wrong = 0;
   for (int writer = 0; writer < group.size(); ++writer) {
     for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;
-      witness.begins(
+      reporter.begin_stage(
           formatted("sendrecv from {} to {}", group.name_of(writer), group.name_of(reader)));
       const auto send = [&](const perf::Trial& trial) {
         return trial.measure_path(writer, reader, count);
@@ -195,40 +196,40 @@ std::uint64_t wrong_on_paths(const Witness& witness, const LocalGroup& group) {
   return wrong;
 }
 
-void check_collectives(const Witness& witness, const LocalGroup& group) {
+void check_collectives(const Reporter& reporter, const LocalGroup& group) {
   const std::string where = counted(group.size(), group.on_cards() ? "card" : "host rank");
   const auto judge = [&](std::string_view name, std::uint64_t wrong) {
-    witness.finds(
+    reporter.add_finding(
         wrong == 0 ? Finding{"self-test", ok, std::string(name), formatted("Right on {}.", where)}
                    : Finding{"self-test", error, std::string(name),
                              formatted("{} wrong elements on {}.", wrong, where),
                              "Programs get wrong results without an error.", kTryWithoutP2p});
   };
   for (const Collective collective : plain_collectives()) {
-    witness.begins(name_of(collective));
+    reporter.begin_stage(name_of(collective));
     judge(name_of(collective), wrong_in(group, collective));
   }
-  if (group.size() > 1) judge("sendrecv", wrong_on_paths(witness, group));
-  witness.begins(name_of(Collective::all_to_all_v));
+  if (group.size() > 1) judge("sendrecv", wrong_on_paths(reporter, group));
+  reporter.begin_stage(name_of(Collective::all_to_all_v));
   std::atomic<std::uint64_t> wrong = 0;
   group.each([&](const std::shared_ptr<Comm>& comm) { wrong += wrong_in_uneven_exchange(comm); });
   judge(name_of(Collective::all_to_all_v), wrong);
 }
 
-void run_tests(const Tell& tell) {
-  const Witness witness{tell};
+void run_tests(const MessageSink& emit) {
+  const Reporter reporter{emit};
   // It outlives the handler, since releasing a card that has failed may hang in turn.
   std::optional<LocalGroup> group;
   try {
     const Settings settings = Settings::from_environment();
     group.emplace(LocalGroup::default_cards(settings, 2), settings);
-    if (group->on_cards() && group->size() > 1) check_paths(witness, *group);
-    if (group->size() > 1) witness.finds(profile_finding(*group, settings));
-    check_collectives(witness, *group);
+    if (group->on_cards() && group->size() > 1) check_paths(reporter, *group);
+    if (group->size() > 1) reporter.add_finding(profile_finding(*group, settings));
+    check_collectives(reporter, *group);
   } catch (const std::exception&) {
-    witness.say("failure", current_error().what());
+    reporter.report("failure", current_error().what());
   }
-  witness.begins("the release of the communicator");
+  reporter.begin_stage("the release of the communicator");
 }
 
 }  // namespace
@@ -243,12 +244,12 @@ void run_self_test(Findings& findings, Machine& machine) {
                         formatted("Mend the other errors first. {}", kTryWithoutP2p)});
   };
   try {
-    run_aside("its process", kTimeoutSeconds, run_tests, [&](const std::string& text) {
-      const auto news = nlohmann::json::parse(text);
-      stage = news.value("stage", stage);
-      if (news.contains("finding")) findings.push_back(news.at("finding"));
-      if (news.contains("obstacles")) news.at("obstacles").get_to(machine.seen_obstacles);
-      if (news.contains("failure")) add_failure(news.at("failure"));
+    run_forked("its process", kTimeoutSeconds, run_tests, [&](const std::string& text) {
+      const auto message = nlohmann::json::parse(text);
+      stage = message.value("stage", stage);
+      if (message.contains("finding")) findings.push_back(message.at("finding"));
+      if (message.contains("obstacles")) message.at("obstacles").get_to(machine.seen_obstacles);
+      if (message.contains("failure")) add_failure(message.at("failure"));
     });
   } catch (const Error& failure) {
     add_failure(failure.what());

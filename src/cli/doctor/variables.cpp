@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using enum Verdict;
 
-struct Harm {
+struct RiskyVariable {
   const char* variable;
   const char* harmless;  ///< A value that means the same as none.
   Verdict verdict;
@@ -28,30 +28,31 @@ constexpr const char* kSerialises =
     "is slow.";
 constexpr const char* kForcesChoice =
     "It overrides the choice by message size, so some sizes are slower.";
-constexpr const char* kFewerLanes = "Fewer workgroups may not fill the links.";
+constexpr const char* kFewerChannels = "Fewer workgroups may not fill the links.";
 
-constexpr std::array kHarms{
-    Harm{"HIP_LAUNCH_BLOCKING", "0", warning, kSerialises},
-    Harm{"AMD_SERIALIZE_KERNEL", "0", warning, kSerialises},
-    Harm{"HSA_OVERRIDE_GFX_VERSION", "", note,
-         "Every card runs code for that one target, which is wrong for cards of another "
-         "generation."},
-    Harm{"NCCL_P2P_DISABLE", "0", note,
-         "All traffic goes through host memory. Keep it if the machine froze with P2P."},
-    Harm{"NCCL_P2P_LEVEL", "", note, "It overrides which pairs use p2p."},
-    Harm{"NCCL_SHM_DISABLE", "0", note, "p2p also crosses sockets, where it is slow."},
-    Harm{"RISER_TRANSPORT", "", note, "It overrides which pairs use p2p."},
-    Harm{"NCCL_IB_DISABLE", "0", note, kOverTcp},
-    Harm{"NCCL_ALGO", "", warning, kForcesChoice},
-    Harm{"NCCL_PROTO", "", warning, kForcesChoice},
-    Harm{"RISER_ALGO", "", warning, kForcesChoice},
-    Harm{"RISER_COPY_ENGINE_FROM", "", note,
-         "It overrides what `riser tune` measured of the copy engines."},
-    Harm{"NCCL_MAX_NCHANNELS", "", note, kFewerLanes},
-    Harm{"NCCL_MAX_CTAS", "", note, kFewerLanes},
-    Harm{"RISER_DEVICE", "auto", warning, "Programs that pass buffers on cards fail, or crash."},
-    Harm{"RISER_TIMEOUT", "", note,
-         "A rank that hangs is given up after that many seconds, or for 0, never."},
+constexpr std::array kRiskyVariables{
+    RiskyVariable{"HIP_LAUNCH_BLOCKING", "0", warning, kSerialises},
+    RiskyVariable{"AMD_SERIALIZE_KERNEL", "0", warning, kSerialises},
+    RiskyVariable{"HSA_OVERRIDE_GFX_VERSION", "", note,
+                  "Every card runs code for that one target, which is wrong for cards of another "
+                  "generation."},
+    RiskyVariable{"NCCL_P2P_DISABLE", "0", note,
+                  "All traffic goes through host memory. Keep it if the machine froze with P2P."},
+    RiskyVariable{"NCCL_P2P_LEVEL", "", note, "It overrides which pairs use p2p."},
+    RiskyVariable{"NCCL_SHM_DISABLE", "0", note, "p2p also crosses sockets, where it is slow."},
+    RiskyVariable{"RISER_TRANSPORT", "", note, "It overrides which pairs use p2p."},
+    RiskyVariable{"NCCL_IB_DISABLE", "0", note, kOverTcp},
+    RiskyVariable{"NCCL_ALGO", "", warning, kForcesChoice},
+    RiskyVariable{"NCCL_PROTO", "", warning, kForcesChoice},
+    RiskyVariable{"RISER_ALGO", "", warning, kForcesChoice},
+    RiskyVariable{"RISER_COPY_ENGINE_FROM", "", note,
+                  "It overrides what `riser tune` measured of the copy engines."},
+    RiskyVariable{"NCCL_MAX_NCHANNELS", "", note, kFewerChannels},
+    RiskyVariable{"NCCL_MAX_CTAS", "", note, kFewerChannels},
+    RiskyVariable{"RISER_DEVICE", "auto", warning,
+                  "Programs that pass buffers on cards fail, or crash."},
+    RiskyVariable{"RISER_TIMEOUT", "", note,
+                  "A rank that hangs is given up after that many seconds, or for 0, never."},
 };
 
 /// Their values are paths, which a report should not carry.
@@ -71,22 +72,22 @@ void check_foreign_lines(Findings& findings) {
 
 void check_variables(Findings& findings) {
   const std::size_t known = findings.size();
-  bool wired = false;
+  bool over_network = false;
   try {
-    wired = forces_a_wire(Settings::from_environment());
+    over_network = forces_network(Settings::from_environment());
   } catch (const Error& failure) {
     findings.push_back({"variables", error, "", formatted("{}.", failure.what()),
                         "No communicator can be made.", "Correct it, or unset it."});
   }
-  for (Harm harm : kHarms) {
-    if (wired && harm.variable == std::string_view("RISER_TRANSPORT")) {
-      harm.verdict = warning;
-      harm.cost = "Even ranks in one machine take the network's way, which is much slower.";
+  for (RiskyVariable risky : kRiskyVariables) {
+    if (over_network && risky.variable == std::string_view("RISER_TRANSPORT")) {
+      risky.verdict = warning;
+      risky.cost = "Even ranks in one machine take the network's way, which is much slower.";
     }
-    const auto value = read_variable(harm.variable);
-    if (!value || strcasecmp(value->c_str(), harm.harmless) == 0) continue;
-    findings.push_back({"variables", harm.verdict, harm.variable,
-                        formatted("It is {}{}.", *value, origin_of(harm.variable)), harm.cost,
+    const auto value = read_variable(risky.variable);
+    if (!value || strcasecmp(value->c_str(), risky.harmless) == 0) continue;
+    findings.push_back({"variables", risky.verdict, risky.variable,
+                        formatted("It is {}{}.", *value, origin_of(risky.variable)), risky.cost,
                         "Unset it, unless you mean it."});
   }
   check_foreign_lines(findings);

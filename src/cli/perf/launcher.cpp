@@ -81,7 +81,7 @@ struct Launcher {
   const char* local_size;
   /// Together these tell one job from any other that is running.
   std::array<const char*, 4> identity;
-  /// For a job on several machines.
+  /// For a job on several nodes.
   std::optional<JobId> (*find_id)();
 };
 
@@ -108,7 +108,7 @@ constexpr std::array kLaunchers{
              id_on_the_first_node},
 };
 
-/// Slurm lists every machine's count, as in "4(x2),3", and then this is the largest.
+/// Slurm lists every node's count, as in "4(x2),3", and then this is the largest.
 std::optional<int> read_local_count(const char* variable) {
   const auto text = read_variable(variable);
   if (!text) return std::nullopt;
@@ -196,7 +196,7 @@ int run_processes(int count, const std::function<int(const Process&)>& body) {
   return result;
 }
 
-int count_cards_aside() {
+int count_cards_forked() {
   const auto count = [] {
     try {
       return static_cast<int>(usable_cards().size());

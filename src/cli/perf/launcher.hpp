@@ -12,7 +12,7 @@ struct Process {
   JobId id;
   int index;
   int count;
-  int local_index;  ///< Among the job's processes on this machine.
+  int local_index;  ///< Among the job's processes on this node.
   int local_count;  ///< They are this many at most.
 };
 
@@ -24,6 +24,6 @@ std::optional<Process> process_from_launcher();
 int run_processes(int count, const std::function<int(const Process&)>& body);
 
 /// Counts the usable cards in a process of its own, for the same reason.
-int count_cards_aside();
+int count_cards_forked();
 
 }  // namespace riser::perf

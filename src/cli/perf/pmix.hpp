@@ -1,4 +1,4 @@
-// The channel that Open MPI's launcher gives to every process, bound at run time.
+// The PMIx connection that Open MPI's launcher gives to every process, bound at run time.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 namespace riser::perf {
 
 /// A new id from rank 0. All processes of the job must ask. Nothing if this process has no such
-/// channel, or this machine no libpmix.
+/// connection, or this node no libpmix.
 std::optional<JobId> id_through_pmix();
 
 }  // namespace riser::perf

@@ -70,7 +70,7 @@ int run_process(const Options& options, const Process& process) try {
 int default_processes(const Options& options) {
   if (options.ranks_per_process > 1) return 1;
   if (options.rig || Settings::from_environment().host_forced) return kDefaultRanks;
-  const int cards = count_cards_aside();
+  const int cards = count_cards_forked();
   return cards > 0 ? cards : kDefaultRanks;
 }
 

@@ -34,7 +34,7 @@ Backend backend_of(std::optional<int> card) {
   return cards_are_virtual() ? Backend::virtual_cards : Backend::hip;
 }
 
-Effort effort_of(const Options& options, Backend backend) {
+TrialOptions trial_options(const Options& options, Backend backend) {
   const bool slow = backend == Backend::virtual_cards;
   return {options.iterations.value_or(slow ? 1 : 20),
           options.warmup_iterations.value_or(slow ? 0 : 5), options.check};
@@ -42,7 +42,7 @@ Effort effort_of(const Options& options, Backend backend) {
 
 class Sweep {
  public:
-  /// `rccl`, unless it is null, makes the calls in place of `rank`.
+  /// `rccl`, unless it is null, makes the calls in place of `comm`.
   Sweep(const Options& options, std::shared_ptr<Comm> comm, std::optional<int> card,
         const Rccl* rccl)
       : options_(options), comm_(std::move(comm)), card_(card), rccl_(rccl) {}
@@ -112,7 +112,8 @@ class Sweep {
   std::optional<int> card_;
   const Rccl* rccl_;
   Backend backend_ = backend_of(card_);
-  Trial trial_{comm_, effort_of(options_, backend_), rccl_ ? std::cref(*rccl_) : Trial::Enqueue()};
+  Trial trial_{comm_, trial_options(options_, backend_),
+               rccl_ ? std::cref(*rccl_) : Trial::Enqueue()};
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace riser::perf {
 struct RankIdentity {
   int rank;
   int ranks;
-  int local_rank;  ///< Among the ranks on this machine. It picks the card.
+  int local_rank;  ///< Among the ranks on this node. It picks the card.
 };
 
 /// One rank's run through every size. Rank 0 reports. Returns the wrong elements of all ranks.

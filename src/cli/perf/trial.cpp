@@ -24,9 +24,9 @@ void Buffer::download() const {
   if (card_) hip::copy_now(host_.data(), card_.get(), host_.size(), stream_);
 }
 
-Trial::Trial(std::shared_ptr<Comm> comm, const Effort& effort, Enqueue foreign)
+Trial::Trial(std::shared_ptr<Comm> comm, const TrialOptions& options, Enqueue foreign)
     : comm_(std::move(comm)),
-      effort_(effort),
+      options_(options),
       foreign_(std::move(foreign)),
       stream_(comm_->card() || foreign_ ? hip::create_stream() : nullptr) {}
 
@@ -51,16 +51,16 @@ Measurement Trial::measure(Call call, bool in_place) const {
   repeat(call, 1);
   std::uint64_t wrong = count_wrong(call, output);
 
-  repeat(call, effort_.warmup_iterations);
-  line_up();
+  repeat(call, options_.warmup_iterations);
+  synchronise();
   const auto start = std::chrono::steady_clock::now();
-  repeat(call, effort_.iterations);
+  repeat(call, options_.iterations);
   const std::chrono::duration<double, std::micro> elapsed =
       std::chrono::steady_clock::now() - start;
   if (!in_place) wrong = std::max(wrong, count_wrong(call, output));
   // A sender is done as soon as its data is in the queue, so only the receiver's time counts.
   const double time_us =
-      call.collective == Collective::send ? 0 : elapsed.count() / effort_.iterations;
+      call.collective == Collective::send ? 0 : elapsed.count() / options_.iterations;
   return over_all_ranks({time_us, wrong}, is_message(call.collective) ? 1 : comm_->size());
 }
 
@@ -71,12 +71,12 @@ Measurement Trial::measure_path(int writer, int reader, std::uint64_t count) con
                     DataType::float32, ReduceOp::sum, writes ? reader : writer},
                    false);
   }
-  line_up();
+  synchronise();
   return over_all_ranks({}, 1);
 }
 
 /// Ranks leave the bootstrap far apart, and a tiny allreduce brings them together.
-void Trial::line_up() const {
+void Trial::synchronise() const {
   comm_->bootstrap().all_gather("");
   repeat({Collective::all_reduce, token_.address(), token_.address(), 1, DataType::uint8}, 1);
 }
@@ -89,7 +89,7 @@ void Trial::repeat(const Call& call, int times) const {
 }
 
 std::uint64_t Trial::count_wrong(const Call& call, const Buffer& output) const {
-  if (!effort_.check) return 0;
+  if (!options_.check) return 0;
   output.download();
   const Shape shape = shape_of(call.collective);
   const std::size_t bytes = call.block_bytes();

@@ -9,7 +9,7 @@
 
 namespace riser::perf {
 
-struct Effort {
+struct TrialOptions {
   int iterations;
   int warmup_iterations;
   bool check;
@@ -41,9 +41,9 @@ class Trial {
  public:
   using Enqueue = std::function<void(const Call&, hip::Stream)>;
 
-  /// `foreign` makes another library's calls on the current card. `rank` then only keeps the ranks
+  /// `foreign` makes another library's calls on the current card. `comm` then only keeps the ranks
   /// in step.
-  Trial(std::shared_ptr<Comm> comm, const Effort& effort, Enqueue foreign = {});
+  Trial(std::shared_ptr<Comm> comm, const TrialOptions& options, Enqueue foreign = {});
 
   /// It brings its own buffers. It checks a first call, and also the last timed one, except in
   /// place, where calls feed on each other.
@@ -52,13 +52,13 @@ class Trial {
   [[nodiscard]] Measurement measure_path(int writer, int reader, std::uint64_t count) const;
 
  private:
-  void line_up() const;
+  void synchronise() const;
   void repeat(const Call& call, int times) const;
   [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
   [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
 
   std::shared_ptr<Comm> comm_;
-  Effort effort_;
+  TrialOptions options_;
   Enqueue foreign_;
   hip::OwnedStream stream_;
   Buffer token_{1, stream_.get()};

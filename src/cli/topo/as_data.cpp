@@ -5,7 +5,7 @@
 #include "base/format.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 #include "topology/stored.hpp"
 
 namespace riser::cli {
@@ -42,13 +42,13 @@ Json json_of(const Machine& machine, const Part& part) {
           {"link", json_of(part.link)}};
 }
 
-void add_parts(Json& json, const Chart& chart) {
-  const Machine& machine = chart.machine;
-  for (int rank = 0; rank < chart.ranks(); ++rank) {
-    const Part& card = chart.card(rank);
+void add_parts(Json& json, const TopoView& view) {
+  const Machine& machine = view.machine;
+  for (int rank = 0; rank < view.ranks(); ++rank) {
+    const Part& card = view.card(rank);
     Json gpu = json_of(machine, card);
     gpu["architecture"] = or_null(card.architecture);
-    gpu["nic"] = or_null(chart.places[rank].nic);
+    gpu["nic"] = or_null(view.places[rank].nic);
     gpu["hive"] = or_null(card.hive);
     gpu["kfd_nodes"] = std::ranges::count(machine.kfd, card.name, &KfdNode::pci);
     json["gpus"].push_back(gpu);
@@ -69,21 +69,21 @@ void add_parts(Json& json, const Chart& chart) {
   }
 }
 
-void add_route(Json& json, const Chart& chart) {
-  for (const int rank : chart.ring) json["ring"].push_back(chart.card(rank).name);
-  for (const std::vector<int>& parents : chart.trees) {
+void add_route(Json& json, const TopoView& view) {
+  for (const int rank : view.ring) json["ring"].push_back(view.card(rank).name);
+  for (const std::vector<int>& parents : view.trees) {
     Json tree = Json::object();
-    for (int rank = 0; rank < chart.ranks(); ++rank)
-      tree[chart.card(rank).name] =
-          parents[rank] == kUnknown ? Json() : Json(chart.card(parents[rank]).name);
+    for (int rank = 0; rank < view.ranks(); ++rank)
+      tree[view.card(rank).name] =
+          parents[rank] == kUnknown ? Json() : Json(view.card(parents[rank]).name);
     json["trees"].push_back(tree);
   }
-  for (int writer = 0; writer < chart.ranks(); ++writer) {
-    for (int reader = 0; reader < chart.ranks(); ++reader) {
+  for (int writer = 0; writer < view.ranks(); ++writer) {
+    for (int reader = 0; reader < view.ranks(); ++reader) {
       if (writer == reader) continue;
-      const Link& link = chart.links[writer][reader];
-      json["links"].push_back({{"from", chart.card(writer).name},
-                               {"to", chart.card(reader).name},
+      const Link& link = view.links[writer][reader];
+      json["links"].push_back({{"from", view.card(writer).name},
+                               {"to", view.card(reader).name},
                                {"transport", name_of(link.transport)},
                                {"reason", link.reason}});
     }
@@ -101,49 +101,48 @@ std::string quoted_for_dot(const std::string& text) {
   return quoted + '"';
 }
 
-std::string dot_below(const Chart& chart, int parent) {
+std::string dot_below(const TopoView& view, int parent) {
   std::string text;
-  for (const int index : chart.children[parent]) {
-    const Part& part = chart.machine.parts[index];
+  for (const int index : view.children[parent]) {
+    const Part& part = view.machine.parts[index];
     const char* style = part.is_card()          ? ", style=filled, fillcolor=lightblue"
                         : !part.ignored.empty() ? ", style=dotted"
                                                 : "";
     text += formatted("  p{} [label={}{}];\n  p{} -> p{} [dir=none, label={}];\n", index,
-                      quoted_for_dot(title_of(chart, index)), style, parent, index,
+                      quoted_for_dot(title_of(view, index)), style, parent, index,
                       quoted_for_dot(describe(part.link)));
-    text += dot_below(chart, index);
+    text += dot_below(view, index);
   }
   return text;
 }
 
 }  // namespace
 
-std::string as_json(const Chart& chart) {
-  Json json{{"cpu", or_null(chart.machine.cpu_model)},
-            {"sockets", or_null(chart.machine.sockets())}};
+std::string as_json(const TopoView& view) {
+  Json json{{"cpu", or_null(view.machine.cpu_model)}, {"sockets", or_null(view.machine.sockets())}};
   for (const char* list :
        {"numa_nodes", "gpus", "unused", "switches", "nics", "ring", "trees", "links"})
     json[list] = Json::array();
-  add_parts(json, chart);
-  add_route(json, chart);
-  json["tuned"] = chart.tuned;
-  json["algorithms"] = preferences_json(chart.algorithms);
+  add_parts(json, view);
+  add_route(json, view);
+  json["tuned"] = view.tuned;
+  json["algorithms"] = preferences_json(view.algorithms);
   return json_text(json);
 }
 
-std::string as_dot(const Chart& chart) {
+std::string as_dot(const TopoView& view) {
   std::string text =
       "digraph riser {\n  rankdir=LR;\n  node [shape=box];\n  p0 [label=\"machine\"];\n";
-  text += dot_below(chart, 0);
-  for (int position = 0; chart.ranks() > 1 && position < chart.ranks(); ++position) {
-    const int writer = chart.ring[position];
-    const int reader = chart.ring[(position + 1) % chart.ranks()];
-    const Link& link = chart.links[writer][reader];
+  text += dot_below(view, 0);
+  for (int position = 0; view.ranks() > 1 && position < view.ranks(); ++position) {
+    const int writer = view.ring[position];
+    const int reader = view.ring[(position + 1) % view.ranks()];
+    const Link& link = view.links[writer][reader];
     const char* colour = link.transport == TransportKind::p2p ? "darkgreen" : "darkorange";
     text += formatted(
         "  p{0} -> p{1} [constraint=false, color={2}, fontcolor={2}, label=\"ring: {3}\", "
         "tooltip={4}];\n",
-        chart.cards[writer], chart.cards[reader], colour, name_of(link.transport),
+        view.cards[writer], view.cards[reader], colour, name_of(link.transport),
         quoted_for_dot(link.reason));
   }
   return text + "}\n";

@@ -4,7 +4,7 @@
 
 #include "base/format.hpp"
 #include "cli/text.hpp"
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 
 namespace riser::cli {
 namespace {
@@ -27,17 +27,17 @@ struct Drawing {
   }
 };
 
-std::string machine_text(const Chart& chart) {
-  const Machine& machine = chart.machine;
+std::string machine_text(const TopoView& view) {
+  const Machine& machine = view.machine;
   std::vector<std::string> facts;
   if (!machine.cpu_model.empty()) facts.push_back(machine.cpu_model);
   if (machine.sockets() > 0) facts.push_back(counted(machine.sockets(), "socket"));
   facts.push_back(counted(machine.numa_nodes.size(), "NUMA node"));
-  facts.push_back(counted(chart.ranks(), "GPU"));
-  const Drawing drawing{[&](int part) { return chart.children[part]; },
+  facts.push_back(counted(view.ranks(), "GPU"));
+  const Drawing drawing{[&](int part) { return view.children[part]; },
                         [&](int part) {
                           const std::string link = describe(machine.parts[part].link);
-                          return (link.empty() ? "" : "(" + link + ") ") + title_of(chart, part);
+                          return (link.empty() ? "" : "(" + link + ") ") + title_of(view, part);
                         }};
   std::string text = join(facts, ", ") + '\n' + drawing.below(0, "");
   if (text.find("(~") != std::string::npos || text.find("; now ") != std::string::npos)
@@ -45,30 +45,29 @@ std::string machine_text(const Chart& chart) {
   return text;
 }
 
-std::string cards_text(const Chart& chart) {
+std::string cards_text(const TopoView& view) {
   const auto number = [](int value) { return value == kUnknown ? "?" : std::to_string(value); };
   Rows rows{{"GPU", "PCI address", "socket", "NUMA", "nearest NIC"}};
-  for (int rank = 0; rank < chart.ranks(); ++rank) {
-    const Part& card = chart.card(rank);
-    const Place& place = chart.places[rank];
+  for (int rank = 0; rank < view.ranks(); ++rank) {
+    const Part& card = view.card(rank);
+    const Place& place = view.places[rank];
     auto& row =
         rows.emplace_back(std::vector{std::to_string(rank), card.name, number(place.socket),
                                       number(place.numa), place.nic.empty() ? "none" : place.nic});
     if (card.hive != 0) row.push_back(formatted("XGMI hive {}", card.hive));
-    if (chart.partitions(card) > 1)
-      row.push_back(formatted("{} KFD nodes", chart.partitions(card)));
+    if (view.partitions(card) > 1) row.push_back(formatted("{} KFD nodes", view.partitions(card)));
   }
   return "\nCards\n" + table_text(rows);
 }
 
-std::string ring_and_trees_text(const Chart& chart) {
-  std::vector<std::string> ring(chart.ring.size());
-  std::ranges::transform(chart.ring, ring.begin(), [](int rank) { return std::to_string(rank); });
+std::string ring_and_trees_text(const TopoView& view) {
+  std::vector<std::string> ring(view.ring.size());
+  std::ranges::transform(view.ring, ring.begin(), [](int rank) { return std::to_string(rank); });
   std::string text = "\nRing\n" + wrapped("  ", join(ring, " -> ") + " -> " + ring.front());
   int number = 0;
-  for (const std::vector<int>& parents : chart.trees) {
+  for (const std::vector<int>& parents : view.trees) {
     const Drawing drawing{[&](int parent) {
-                            std::vector<int> children = chart.ring;
+                            std::vector<int> children = view.ring;
                             std::erase_if(children,
                                           [&](int rank) { return parents[rank] != parent; });
                             return children;
@@ -80,15 +79,15 @@ std::string ring_and_trees_text(const Chart& chart) {
   return text;
 }
 
-std::string links_text(const Chart& chart) {
+std::string links_text(const TopoView& view) {
   std::vector<std::string> reasons;
   std::map<std::string_view, std::size_t> numbers;
   Rows rows{{""}};
-  for (int writer = 0; writer < chart.ranks(); ++writer) {
+  for (int writer = 0; writer < view.ranks(); ++writer) {
     rows.front().push_back(std::to_string(writer));
     rows.push_back({std::to_string(writer)});
-    for (int reader = 0; reader < chart.ranks(); ++reader) {
-      const Link& link = chart.links[writer][reader];
+    for (int reader = 0; reader < view.ranks(); ++reader) {
+      const Link& link = view.links[writer][reader];
       if (writer == reader) {
         rows.back().emplace_back("-");
         continue;
@@ -123,16 +122,16 @@ std::string preferences_text(const Preferences& preferences,
                    size_text(*copy_engine_from_bytes));
 }
 
-std::string as_text(const Chart& chart) {
-  std::string text = machine_text(chart);
-  if (chart.ranks() == 0)
+std::string as_text(const TopoView& view) {
+  std::string text = machine_text(view);
+  if (view.ranks() == 0)
     return printable(text + "\nThere is no compute GPU. Host ranks need none.\n");
-  text += cards_text(chart);
-  if (chart.ranks() > 1) {
-    text += ring_and_trees_text(chart) + links_text(chart);
+  text += cards_text(view);
+  if (view.ranks() > 1) {
+    text += ring_and_trees_text(view) + links_text(view);
     text += formatted("\nAlgorithms by the size of one rank's block ({})\n{}",
-                      chart.tuned ? "measured by riser tune" : "modelled",
-                      preferences_text(chart.algorithms, chart.copy_engine_from_bytes));
+                      view.tuned ? "measured by riser tune" : "modelled",
+                      preferences_text(view.algorithms, view.copy_engine_from_bytes));
   }
   return printable(text);
 }

@@ -51,15 +51,16 @@ std::vector<Preference> find_crossovers(const std::vector<Curve>& curves) {
   return ranges;
 }
 
-std::optional<std::uint64_t> find_takeover(const std::vector<Curve>& curves, const Curve& rival) {
+std::optional<std::uint64_t> find_threshold(const std::vector<Curve>& curves,
+                                            const Curve& candidate) {
   std::optional<std::uint64_t> from;
   std::optional<std::uint64_t> below;
-  for (const auto& [bytes, time] : rival.time_us) {
+  for (const auto& [bytes, time] : candidate.time_us) {
     const Curve& best = best_at(curves, bytes);
     if (time >= (1 - kNoise) * time_at(best, bytes)) {
       from.reset();
     } else if (!from) {
-      from = below ? crossing(best, rival, *below, bytes) : bytes;
+      from = below ? crossing(best, candidate, *below, bytes) : bytes;
     }
     below = bytes;
   }

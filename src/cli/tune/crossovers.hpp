@@ -20,8 +20,9 @@ struct Curve {
 /// only if it gains more than noise could explain.
 std::vector<Preference> find_crossovers(const std::vector<Curve>& curves);
 
-/// The size from which `rival` stays ahead of all the curves, by more than noise could explain.
-/// It is never below the least that `rival` was measured at.
-std::optional<std::uint64_t> find_takeover(const std::vector<Curve>& curves, const Curve& rival);
+/// The size from which `candidate` stays ahead of all the curves, by more than noise could explain.
+/// It is never below the least that `candidate` was measured at.
+std::optional<std::uint64_t> find_threshold(const std::vector<Curve>& curves,
+                                            const Curve& candidate);
 
 }  // namespace riser::cli

@@ -19,7 +19,7 @@ constexpr std::uint64_t kFirstBytes = 256;
 constexpr std::uint64_t kSizeFactor = 4;
 
 /// What one communicator, forced to one algorithm and protocol, has to time.
-struct Heat {
+struct Batch {
   Algorithm algorithm;
   Protocol protocol;
   std::vector<Call> calls;
@@ -41,32 +41,32 @@ std::vector<AlgorithmEntry> algorithms_of(int ranks, const Settings& settings) {
   std::vector<Site> sites(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     order[rank] = rank;
-    sites[rank].node = forces_a_wire(settings) ? rank : 0;
+    sites[rank].node = forces_network(settings) ? rank : 0;
   }
   return algorithms_for(Ring(order, sites));
 }
 
-std::vector<Heat> plan_heats(const LocalGroup::Cards& cards, const Settings& settings,
-                             std::uint64_t max_bytes) {
+std::vector<Batch> plan_batches(const LocalGroup::Cards& cards, const Settings& settings,
+                                std::uint64_t max_bytes) {
   const int ranks = static_cast<int>(cards.size());
   const bool on_cards = cards.front().has_value();
   const std::vector<AlgorithmEntry> algorithms = algorithms_of(ranks, settings);
-  std::vector<Heat> heats;
+  std::vector<Batch> batches;
   for (const Algorithm algorithm : all_values<Algorithm>()) {
     for (const Protocol protocol : all_values<Protocol>()) {
       if (protocol == Protocol::ll && !on_cards) continue;
-      Heat heat{algorithm, protocol, {}};
+      Batch batch{algorithm, protocol, {}};
       for (const AlgorithmEntry& entry : algorithms) {
         if (entry.algorithm != algorithm) continue;
         for (const std::uint64_t bytes :
              block_sizes(max_bytes / shape_of(entry.collective).most_blocks(ranks), protocol))
-          heat.calls.push_back(
+          batch.calls.push_back(
               {entry.collective, nullptr, nullptr, bytes / sizeof(float), DataType::float32});
       }
-      if (!heat.calls.empty()) heats.push_back(heat);
+      if (!batch.calls.empty()) batches.push_back(batch);
     }
   }
-  return heats;
+  return batches;
 }
 
 Settings forcing(Settings settings, Algorithm algorithm, Protocol protocol) {
@@ -82,7 +82,7 @@ std::vector<std::uint64_t> copy_engine_sizes(const LocalGroup::Cards& cards,
   constexpr std::ptrdiff_t kSizes = 3;
   const bool could_serve =
       copy_engine_threshold(static_cast<int>(cards.size()), settings, 0).has_value();
-  if (!cards.front() || forces_a_wire(settings) || !could_serve) return {};
+  if (!cards.front() || forces_network(settings) || !could_serve) return {};
   const std::vector<std::uint64_t> sizes = block_sizes(max_bytes, Protocol::simple);
   return {sizes.end() - std::min(kSizes, std::ssize(sizes)), sizes.end()};
 }
@@ -145,10 +145,10 @@ Curve measure_copy_engines(const LocalGroup::Cards& cards, Settings settings,
 
 Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings,
                         std::uint64_t max_bytes, const Progress& progress) {
-  const std::vector<Heat> heats = plan_heats(cards, settings, max_bytes);
+  const std::vector<Batch> batches = plan_batches(cards, settings, max_bytes);
   const std::vector<std::uint64_t> copy_sizes = copy_engine_sizes(cards, settings, max_bytes);
   std::size_t steps = cards.size() * (cards.size() - 1) + copy_sizes.size();
-  for (const Heat& heat : heats) steps += heat.calls.size();
+  for (const Batch& batch : batches) steps += batch.calls.size();
   double done = 0;
   const Step step = [&](const std::string& next) {
     progress(done++ / static_cast<double>(steps), next);
@@ -157,14 +157,14 @@ Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings
   Profile profile = measure_paths(
       LocalGroup(cards, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
   std::map<Collective, std::vector<Curve>> curves;
-  for (const Heat& heat : heats) {
-    const LocalGroup group(cards, forcing(settings, heat.algorithm, heat.protocol));
-    for (const Call& call : heat.calls) {
+  for (const Batch& batch : batches) {
+    const LocalGroup group(cards, forcing(settings, batch.algorithm, batch.protocol));
+    for (const Call& call : batch.calls) {
       const std::string what = formatted("{} of {} by {}", name_of(call.collective),
-                                         size_text(call.block_bytes()), name_of(heat.algorithm));
+                                         size_text(call.block_bytes()), name_of(batch.algorithm));
       step(what);
       if (call.block_bytes() == kFirstBytes)
-        curves[call.collective].push_back({heat.algorithm, heat.protocol, {}});
+        curves[call.collective].push_back({batch.algorithm, batch.protocol, {}});
       curves[call.collective].back().time_us[call.block_bytes()] =
           time_us(group, call.block_bytes(), what,
                   [&](const perf::Trial& trial) { return trial.measure(call, false); });
@@ -174,7 +174,7 @@ Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings
     profile.preferences[collective] = find_crossovers(measured);
   if (copy_sizes.empty()) return profile;
   try {
-    profile.copy_engine_from_bytes = find_takeover(
+    profile.copy_engine_from_bytes = find_threshold(
         curves[Collective::all_reduce], measure_copy_engines(cards, settings, copy_sizes, step));
   } catch (const Error& error) {
     log(LogLevel::warn, "the profile leaves the copy engines off: {}", error.what());

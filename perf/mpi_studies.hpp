@@ -1,4 +1,4 @@
-// Figures in which Riser has no opponent. MPI only starts the ranks and keeps them in step.
+// Measurements of Riser alone. MPI only starts the ranks and keeps them in step.
 #pragma once
 
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <fstream>
 #include <vector>
 
-#include "perf/mpi_contest.hpp"
+#include "perf/mpi_comparison.hpp"
 
 namespace riser::perf {
 

@@ -80,9 +80,9 @@ struct Event {
 };
 
 /// Both sides use the same buffers. The root is rank 0.
-class Contest {
+class Comparison {
  public:
-  Contest(const Event& event, std::size_t block_bytes, const World& world)
+  Comparison(const Event& event, std::size_t block_bytes, const World& world)
       : event_(event),
         world_(world),
         shape_(shape_of(event.collective)),
@@ -90,10 +90,10 @@ class Contest {
         calls_(calls_for(block_bytes)),
         output_(allocate(shape_.output_blocks(world.size, world.rank == 0))),
         input_(is_in_place() ? output_ : allocate(shape_.input_blocks(world.size, true))) {}
-  Contest(const Contest&) = delete;
-  Contest& operator=(const Contest&) = delete;
+  Comparison(const Comparison&) = delete;
+  Comparison& operator=(const Comparison&) = delete;
 
-  ~Contest() {
+  ~Comparison() {
     for (const auto& [memory, window] : windows_) {
       check(ncclCommWindowDeregister(world_.comm, window));
       check(ncclMemFree(memory));

@@ -14,7 +14,7 @@
 namespace riser::cli {
 
 /// The route of a communicator with a rank on each card, in the order of their addresses.
-struct Chart {
+struct TopoView {
   Machine machine;
   /// By part, those drawn under it. Groups of cores, and a lone socket, are passed through.
   std::vector<std::vector<int>> children;
@@ -39,15 +39,15 @@ struct Chart {
 };
 
 /// With `here`, this machine's tuning profile applies.
-Chart chart_of(const Machine& machine, const Settings& settings, bool here);
+TopoView view_of(const Machine& machine, const Settings& settings, bool here);
 
 /// What a part is, and what the link above it carries, in a few words each.
-std::string title_of(const Chart& chart, int part);
+std::string title_of(const TopoView& view, int part);
 std::string describe(const PcieLink& link);
 
-std::string as_text(const Chart& chart);
-std::string as_json(const Chart& chart);
-std::string as_dot(const Chart& chart);
+std::string as_text(const TopoView& view);
+std::string as_json(const TopoView& view);
+std::string as_dot(const TopoView& view);
 
 /// A line for each collective, as in "allreduce  oneshot (LL), from 14 KiB twoshot", and one
 /// for the copy engines if they are on.

@@ -1,4 +1,4 @@
-#include "cli/topo/chart.hpp"
+#include "cli/topo/view.hpp"
 
 #include <algorithm>
 
@@ -15,11 +15,11 @@ namespace {
 
 using Access = std::vector<std::vector<PeerAccess>>;
 
-Topology topology_of(const Chart& chart, const Access& access, const Settings& settings) {
-  Topology topology{chart.places, {}, settings.p2p_level};
-  for (int writer = 0; writer < chart.ranks(); ++writer) {
+Topology topology_of(const TopoView& view, const Access& access, const Settings& settings) {
+  Topology topology{view.places, {}, settings.p2p_level};
+  for (int writer = 0; writer < view.ranks(); ++writer) {
     auto& obstacles = topology.p2p_obstacles.emplace_back();
-    for (int reader = 0; reader < chart.ranks(); ++reader) {
+    for (int reader = 0; reader < view.ranks(); ++reader) {
       obstacles.push_back(settings.p2p_disabled ? "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns p2p off"
                                                 : access[writer][reader].obstacle);
     }
@@ -27,11 +27,11 @@ Topology topology_of(const Chart& chart, const Access& access, const Settings& s
   return topology;
 }
 
-std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topology,
+std::vector<std::vector<Link>> links_of(const TopoView& view, const Topology& topology,
                                         const Access& access, const Settings& settings) {
-  std::vector<std::vector<Link>> links(chart.ranks());
-  for (int writer = 0; writer < chart.ranks(); ++writer) {
-    for (int reader = 0; reader < chart.ranks(); ++reader) {
+  std::vector<std::vector<Link>> links(view.ranks());
+  for (int writer = 0; writer < view.ranks(); ++writer) {
+    for (int reader = 0; reader < view.ranks(); ++reader) {
       Link& link = links[writer].emplace_back(Link{TransportKind::host, ""});
       if (writer == reader) continue;
       link = choose_link(topology, writer, reader, settings.transport);
@@ -44,10 +44,10 @@ std::vector<std::vector<Link>> links_of(const Chart& chart, const Topology& topo
 }
 
 /// A forced network transport makes each rank a node of its own.
-std::vector<std::vector<int>> nodes_of(const Chart& chart, const Settings& settings) {
+std::vector<std::vector<int>> nodes_of(const TopoView& view, const Settings& settings) {
   std::vector<std::vector<int>> nodes;
-  for (int rank = 0; rank < chart.ranks(); ++rank) {
-    if (nodes.empty() || forces_a_wire(settings)) nodes.emplace_back();
+  for (int rank = 0; rank < view.ranks(); ++rank) {
+    if (nodes.empty() || forces_network(settings)) nodes.emplace_back();
     nodes.back().push_back(rank);
   }
   return nodes;
@@ -73,74 +73,73 @@ std::vector<std::vector<int>> children_in(const Machine& machine) {
   return children;
 }
 
-std::optional<Profile> profile_of(const Chart& chart) {
+std::optional<Profile> profile_of(const TopoView& view) {
   Hardware hardware;
-  for (int rank = 0; rank < chart.ranks(); ++rank) {
+  for (int rank = 0; rank < view.ranks(); ++rank) {
     std::vector<std::string> peers;
-    for (int peer = 0; peer < chart.ranks(); ++peer) {
-      if (chart.links[rank][peer].transport == TransportKind::p2p)
-        peers.push_back(chart.card(peer).name);
+    for (int peer = 0; peer < view.ranks(); ++peer) {
+      if (view.links[rank][peer].transport == TransportKind::p2p)
+        peers.push_back(view.card(peer).name);
     }
-    hardware.push_back(describe_card(chart.machine, chart.card(rank).name,
-                                     chart.card(rank).architecture, cards_are_virtual(), peers));
+    hardware.push_back(describe_card(view.machine, view.card(rank).name,
+                                     view.card(rank).architecture, cards_are_virtual(), peers));
   }
   return find_profile(hardware);
 }
 
 }  // namespace
 
-int Chart::rank_of(int part) const {
+int TopoView::rank_of(int part) const {
   const auto found = std::ranges::find(cards, part);
   return found != cards.end() ? static_cast<int>(found - cards.begin()) : kUnknown;
 }
 
-int Chart::partitions(const Part& card) const {
+int TopoView::partitions(const Part& card) const {
   return std::max(1, static_cast<int>(std::ranges::count(machine.kfd, card.name, &KfdNode::pci)));
 }
 
-Chart chart_of(const Machine& machine, const Settings& settings, bool here) {
-  Chart chart;
-  chart.machine = machine.outline();
-  chart.children = children_in(chart.machine);
-  const auto cards = chart.machine.cards();
+TopoView view_of(const Machine& machine, const Settings& settings, bool here) {
+  TopoView view;
+  view.machine = machine.outline();
+  view.children = children_in(view.machine);
+  const auto cards = view.machine.cards();
   if (cards.size() > kMaxRanks) {
     fail(ErrorCode::invalid_argument,
          "the machine has {} GPUs, but a communicator holds at most {}", cards.size(), kMaxRanks);
   }
   for (const Part* card : cards) {
-    chart.cards.push_back(static_cast<int>(card - chart.machine.parts.data()));
-    chart.places.push_back(chart.machine.place_of_card(card->name));
+    view.cards.push_back(static_cast<int>(card - view.machine.parts.data()));
+    view.places.push_back(view.machine.place_of_card(card->name));
   }
-  if (cards.empty()) return chart;
+  if (cards.empty()) return view;
 
-  const Access access = peer_access(chart.machine, cards);
-  const Topology topology = topology_of(chart, access, settings);
-  chart.links = links_of(chart, topology, access, settings);
-  const Ring ring = ring_of(topology, nodes_of(chart, settings));
-  for (int position = 0; position < ring.size(); ++position)
-    chart.ring.push_back(ring.at(position));
+  const Access access = peer_access(view.machine, cards);
+  const Topology topology = topology_of(view, access, settings);
+  view.links = links_of(view, topology, access, settings);
+  const Ring ring = ring_of(topology, nodes_of(view, settings));
+  for (int position = 0; position < ring.size(); ++position) view.ring.push_back(ring.at(position));
   for (const Tree& tree : double_binary_tree(ring)) {
-    auto& parents = chart.trees.emplace_back();
+    auto& parents = view.trees.emplace_back();
     for (int rank = 0; rank < ring.size(); ++rank) parents.push_back(tree.parent(rank));
   }
   bool through_host = true;
   for (int rank = 0; rank < ring.size(); ++rank)
     through_host = through_host && p2p_readers(topology, rank, settings.transport).empty();
   AlgorithmSelector selector({ring, true, through_host}, 0, settings);
-  const bool tunable = here && !settings.algorithm && !forces_a_wire(settings) && ring.size() > 1;
-  const auto profile = tunable ? profile_of(chart) : std::nullopt;
+  const bool tunable = here && !settings.algorithm && !forces_network(settings) && ring.size() > 1;
+  const auto profile = tunable ? profile_of(view) : std::nullopt;
   if (profile) selector.prefer(profile->preferences);
-  chart.tuned = profile.has_value();
-  if (!forces_a_wire(settings)) {
-    chart.copy_engine_from_bytes = copy_engine_threshold(
+  view.tuned = profile.has_value();
+  if (!forces_network(settings)) {
+    view.copy_engine_from_bytes = copy_engine_threshold(
         ring.size(), settings, profile ? profile->copy_engine_from_bytes : std::nullopt);
   }
-  chart.algorithms = selector.choices_by_size();
-  return chart;
+  view.algorithms = selector.choices_by_size();
+  return view;
 }
 
-std::string title_of(const Chart& chart, int index) {
-  const Part& part = chart.machine.parts[index];
+std::string title_of(const TopoView& view, int index) {
+  const Part& part = view.machine.parts[index];
   std::vector<std::string> words;
   switch (part.kind) {
     case PartKind::machine:
@@ -161,7 +160,7 @@ std::string title_of(const Chart& chart, int index) {
       words = {"NIC"};
       break;
     case PartKind::gpu:
-      words = {part.is_card() ? formatted("GPU {}", chart.rank_of(index)) : "unused"};
+      words = {part.is_card() ? formatted("GPU {}", view.rank_of(index)) : "unused"};
       break;
   }
   words.push_back(part.name);
