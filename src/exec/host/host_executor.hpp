@@ -40,7 +40,7 @@ class HostExecutor final : public Executor {
     std::function<void(const Error&)> fail;
   };
 
-  /// `windows` is by rank. What it is given outlives it.
+  /// `windows` is by rank. Their memory, the program and what the options point to outlive it.
   HostExecutor(const Program& program, std::span<const ccnuma::Windows> windows, Options options);
 
   Ticket submit(const Job& job, hip::Stream stream) override;

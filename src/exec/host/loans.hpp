@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <span>
+#include <vector>
 
 #include "transports/ccnuma/placement.hpp"
 #include "transports/host/heap_view.hpp"
@@ -18,9 +19,9 @@ class Loans {
   /// From this size, not copying saves more than waiting for the credits costs.
   static constexpr std::uint64_t kLeastBytes = 8 << 10;
 
-  /// Both are by rank, and outlive this.
+  /// Both are by rank. The heaps, and the memory of the windows, outlive this.
   Loans(std::map<int, HeapView>& heaps, std::span<const ccnuma::Windows> windows, int rank)
-      : heaps_(heaps), windows_(windows), rank_(rank) {}
+      : heaps_(heaps), windows_(windows.begin(), windows.end()), rank_(rank) {}
 
   /// Valid until the next from that lender.
   const std::byte* borrow(int lender, std::uint64_t offset, std::size_t bytes) {
@@ -49,7 +50,7 @@ class Loans {
   }
 
   std::map<int, HeapView>& heaps_;
-  std::span<const ccnuma::Windows> windows_;
+  std::vector<ccnuma::Windows> windows_;
   int rank_;
 };
 
