@@ -20,7 +20,7 @@ struct TopoGraph {
   [[nodiscard]] int ranks() const { return ring.size(); }
   [[nodiscard]] int nodes() const { return static_cast<int>(ring.nodes().size()); }
   /// Through host memory every hop is written and read, where a direct plan writes a result once.
-  [[nodiscard]] double rewriting() const {
+  [[nodiscard]] double host_traffic_factor() const {
     const double n = ranks();
     return through_host ? 4 * (n - 1) / (3 * n - 2) : 1;
   }

@@ -42,7 +42,7 @@ std::vector<Operand> everyone_and_output(const Ring& ring, int rank) {
 }
 
 /// Sends every other rank its block of the input.
-Plan deal_blocks(const Ring& ring, int rank) {
+Plan scatter_blocks(const Ring& ring, int rank) {
   Plan plan;
   for (const int peer : peers_after(ring, rank)) {
     plan.steps.push_back({.sources = {kBuffer},
@@ -54,7 +54,7 @@ Plan deal_blocks(const Ring& ring, int rank) {
 }
 
 /// Stores what every other rank writes for `reader` as its block of the output.
-void collect_blocks(Plan& plan, const Ring& ring, int rank, int reader, int lag) {
+void gather_blocks(Plan& plan, const Ring& ring, int rank, int reader, int lag) {
   const std::size_t first = plan.steps.size();
   for (const int peer : peers_before(ring, rank)) {
     plan.steps.push_back({.sources = {QueueId{peer, reader}},
@@ -80,7 +80,7 @@ Step keep(int input_block, int output_block) {
 }
 
 /// A rank's place in a tree.
-struct Family {
+struct TreeLinks {
   int parent;
   std::vector<int> children;
   int depth;
@@ -93,7 +93,7 @@ int depth_in_heap(int index) {
 }
 
 /// In the tree that has `ranks` level by level.
-Family family_in_heap(const std::vector<int>& ranks, int rank) {
+TreeLinks links_in_heap(const std::vector<int>& ranks, int rank) {
   const auto index = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
   const auto children_from = [&](int parent) {
     return ranks.begin() + std::min<std::ptrdiff_t>(parent * kHeapWidth + 1, std::ssize(ranks));
@@ -115,11 +115,11 @@ Plan one_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
 Plan two_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   const Ring& ring = topo.ring;
   if (ring.sockets().size() > 1) return all_reduce_by_sockets(ring, rank);
-  Plan plan = deal_blocks(ring, rank);
+  Plan plan = scatter_blocks(ring, rank);
   Step& own = plan.steps.emplace_back(sum(ring, rank, rank, 1));
   own.input_block = rank;
   own.targets = everyone_and_output(ring, rank);
-  collect_blocks(plan, ring, rank, kEveryone, 2);
+  gather_blocks(plan, ring, rank, kEveryone, 2);
   // The message is one block, so what is a rank's block elsewhere is its part here.
   for (Step& step : plan.steps)
     step.part = std::exchange(step.input_block, 0) + std::exchange(step.output_block, 0);
@@ -143,13 +143,13 @@ Plan reduce(const TopoGraph& topo, int rank, int root) {
 Plan gather(const TopoGraph& topo, int rank, int root) {
   if (rank != root) return only_send({rank, root});
   Plan plan{.steps = {keep(0, rank)}};
-  collect_blocks(plan, topo.ring, rank, rank, 0);
+  gather_blocks(plan, topo.ring, rank, rank, 0);
   return plan;
 }
 
 Plan scatter(const TopoGraph& topo, int rank, int root) {
   if (rank != root) return only_receive({root, rank});
-  Plan plan = deal_blocks(topo.ring, rank);
+  Plan plan = scatter_blocks(topo.ring, rank);
   plan.steps.push_back(keep(rank, 0));
   return plan;
 }
@@ -158,21 +158,21 @@ Plan all_gather(const TopoGraph& topo, int rank, int /*root*/) {
   Plan plan{.steps = {{.sources = {kBuffer},
                        .targets = everyone_and_output(topo.ring, rank),
                        .output_block = rank}}};
-  collect_blocks(plan, topo.ring, rank, kEveryone, 1);
+  gather_blocks(plan, topo.ring, rank, kEveryone, 1);
   return plan;
 }
 
 Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
-  Plan plan = deal_blocks(topo.ring, rank);
+  Plan plan = scatter_blocks(topo.ring, rank);
   plan.steps.emplace_back(sum(topo.ring, rank, rank, 1)).input_block = rank;
   plan.marks_inputs = true;
   return plan;
 }
 
 Plan all_to_all(const TopoGraph& topo, int rank, int /*root*/) {
-  Plan plan = deal_blocks(topo.ring, rank);
+  Plan plan = scatter_blocks(topo.ring, rank);
   plan.steps.push_back(keep(rank, rank));
-  collect_blocks(plan, topo.ring, rank, rank, 1);
+  gather_blocks(plan, topo.ring, rank, rank, 1);
   return plan;
 }
 
@@ -181,10 +181,10 @@ Plan all_to_all(const TopoGraph& topo, int rank, int /*root*/) {
 /// are the roots of two trees, each as wide as a step allows.
 Plan one_crossing_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   const std::vector<int>& node = topo.ring.node_of(rank);
-  const Family up = family_in_heap(node, rank);
-  const Family down = family_in_heap({node.rbegin(), node.rend()}, rank);
-  Step sending = collect(rank, up.parent, up.children);
-  Step keeping = spread(rank, down.parent, down.children);
+  const TreeLinks up = links_in_heap(node, rank);
+  const TreeLinks down = links_in_heap({node.rbegin(), node.rend()}, rank);
+  Step sending = reduce_step(rank, up.parent, up.children);
+  Step keeping = broadcast_step(rank, down.parent, down.children);
   if (rank == node.front()) {
     sending.targets.clear();
     sending.finishes = false;
@@ -199,19 +199,19 @@ Plan one_crossing_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
       keeping.sources.push_back(other.front() == rank ? kBuffer : QueueId{other.front(), rank});
   }
   const int crossing = depth_in_heap(topo.ring.largest_node() - 1);
-  Timetable table;
-  table.add(crossing - up.depth, 0, std::move(sending));
-  table.add(crossing + kChunksInFlight + down.depth, 0, std::move(keeping));
-  return std::move(table).plan(1);
+  PlanBuilder builder;
+  builder.add(crossing - up.depth, 0, std::move(sending));
+  builder.add(crossing + kChunksInFlight + down.depth, 0, std::move(keeping));
+  return std::move(builder).plan(1);
 }
 
 /// To itself, a rank's send does the receive's work too.
-Plan send(const TopoGraph& /*topology graph*/, int rank, int peer) {
+Plan send(const TopoGraph& /*topo*/, int rank, int peer) {
   if (peer == rank) return {.steps = {keep(0, 0)}};
   return only_send({rank, peer, Traffic::point_to_point});
 }
 
-Plan receive(const TopoGraph& /*topology graph*/, int rank, int peer) {
+Plan receive(const TopoGraph& /*topo*/, int rank, int peer) {
   return peer == rank ? Plan{} : only_receive({peer, rank, Traffic::point_to_point});
 }
 
@@ -245,7 +245,7 @@ Cost two_exchanges(const TopoGraph& topo) {
   return {2 * one.hops, 2 * one.passes / topo.ranks()};
 }
 
-Cost one_copy(const TopoGraph& /*topology graph*/) { return {1, 1}; }
+Cost one_copy(const TopoGraph& /*topo*/) { return {1, 1}; }
 
 Cost publication(const TopoGraph& topo) {
   return topo.through_host ? one_copy(topo) : one_step(topo);
@@ -292,7 +292,7 @@ constexpr std::array kAlgorithms{
     AlgorithmEntry{Collective::all_to_all, Algorithm::oneshot, kMaxRanks, all_to_all, exchange},
 };
 
-/// Each further node would cost a rank up to two more standing queues.
+/// Each further node would cost a rank up to two more eager queues.
 constexpr int kMaxDirectNodes = 4;
 
 constexpr std::array kAlgorithmsAcrossNodes{

@@ -41,7 +41,7 @@ class Tree {
 
  private:
   /// As they hang from the first root.
-  struct Nodes {
+  struct Links {
     std::vector<std::vector<int>> neighbours;
     std::vector<int> parents;
     std::vector<int> depths;
@@ -49,16 +49,15 @@ class Tree {
 
   [[nodiscard]] int distance(int first, int second) const;
 
-  std::shared_ptr<const Nodes> nodes_;
+  std::shared_ptr<const Links> links_;
   int root_;
   /// The ends of a longest way, one of which is the farthest from any root.
   std::array<int, 2> ends_{};
 };
 
-/// Two trees that follow the machine: the ranks under each switch, socket or node are a subtree.
+/// Two trees that follow the topology: the ranks under each switch, socket or node are a subtree.
 /// The children of one part are joined by two binary trees, of which none forwards in both, so that
-/// the links are loaded evenly. An edge between nodes is as long as keeps kChunksInFlight on its
-/// queues.
+/// the links are loaded evenly. A network edge is long enough to keep kChunksInFlight in flight.
 std::array<Tree, 2> double_binary_tree(const Ring& ring);
 
 /// As many trees as the smallest socket has ranks. In each, one rank of every socket is the parent

@@ -1,5 +1,5 @@
-// What the program asked for, where a front end runs it as another call or as plain bytes. Usable
-// in kernels.
+// What the program asked for, where a front end runs it as another call or as plain bytes.
+// Usable in kernels.
 #pragma once
 
 #include <cstdint>

@@ -21,7 +21,7 @@ struct OpSequence {
   [[nodiscard]] constexpr bool sends() const { return index % 2 == 1; }
   /// For Send and Recv.
   [[nodiscard]] constexpr int peer() const { return static_cast<int>((index - 1) / 2); }
-  /// Where a peer of `rank` has the calls that must match this op sequence's.
+  /// Where a peer of `rank` has the calls that must match this sequence's.
   [[nodiscard]] constexpr OpSequence counterpart(int rank) const {
     return is_collective() ? *this : sends() ? receive_from(rank) : send_to(rank);
   }

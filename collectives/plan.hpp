@@ -49,8 +49,7 @@ struct Plan {
   int parts = 1;
   std::vector<Step> steps;
   bool takes_bias = false;  ///< A call may combine its output with one more local buffer.
-  /// Its steps give their `peer_inputs`, so an average can scale each input where it is first
-  /// added.
+  /// Its steps give their `peer_inputs`, so an average can scale each input on its first use.
   bool marks_inputs = false;
 
   [[nodiscard]] int max_lag() const;
@@ -59,7 +58,7 @@ struct Plan {
 /// Every plan is free of deadlock on queues with at least this many slots.
 inline constexpr int kMinQueueSlots = 4;
 
-/// Where a rank hangs in the machine.
+/// A rank's place in the topology.
 struct Site {
   int socket = 0;
   /// The parts above it, from the top down, as numbers that are equal where ranks share a part.
@@ -72,7 +71,7 @@ struct Site {
 /// The ranks in the order that keeps neighbours close.
 class Ring {
  public:
-  /// `sites` is by rank. Without any, the machine is flat.
+  /// `sites` is by rank. Without any, the topology is flat.
   explicit Ring(std::vector<int> order, std::vector<Site> sites = {});
 
   [[nodiscard]] int size() const { return static_cast<int>(order_.size()); }

@@ -56,25 +56,25 @@ class Rails {
   /// For a chunk that leaves the node after `end` at `period`, and gathers every contribution.
   [[nodiscard]] TimedStep toward(Position end, int rail, int period) const {
     const int hop = wrap(position_.node - end.node - 1, nodes());
-    const Stop stop =
-        stop_at(rail, period, hop, (position_.node == end.node ? end.index : rail) + 1);
-    std::array children{stop.inner_from, stop.outer_from};
-    const int parent = stop.inner_to != kNoParent ? stop.inner_to : stop.outer_to;
-    return {stop.time, collect(rank_, parent, present(children))};
+    const Route route =
+        route_at(rail, period, hop, (position_.node == end.node ? end.index : rail) + 1);
+    std::array children{route.inner_from, route.outer_from};
+    const int parent = route.inner_to != kNoParent ? route.inner_to : route.outer_to;
+    return {route.time, reduce_step(rank_, parent, present(children))};
   }
 
   /// For a chunk that leaves the node of `origin` at `period`, and reaches every rank.
   [[nodiscard]] TimedStep from(Position origin, int rail, int period) const {
     const int hop = wrap(position_.node - origin.node, nodes());
-    const Stop stop = stop_at(rail, period, hop, hop == 0 ? origin.index : rail);
-    std::array children{stop.outer_to, stop.inner_to};
-    const int parent = stop.inner_from != kNoParent ? stop.inner_from : stop.outer_from;
-    return {stop.time, spread(rank_, parent, present(children))};
+    const Route route = route_at(rail, period, hop, hop == 0 ? origin.index : rail);
+    std::array children{route.outer_to, route.inner_to};
+    const int parent = route.inner_from != kNoParent ? route.inner_from : route.outer_from;
+    return {route.time, broadcast_step(rank_, parent, present(children))};
   }
 
  private:
   /// When a chunk passes this rank, and the neighbours on its way, in the node and along the rail.
-  struct Stop {
+  struct Route {
     int time;
     int inner_from;
     int inner_to;
@@ -87,7 +87,7 @@ class Rails {
   }
 
   /// This node is the chunk's `hop`-th, and its way round the node starts at index `first`.
-  [[nodiscard]] Stop stop_at(int rail, int period, int hop, int first) const {
+  [[nodiscard]] Route route_at(int rail, int period, int hop, int first) const {
     const int size = static_cast<int>(node_.size());
     const int place = wrap(position_.index - first, size);
     const int past_rail = place - wrap(rail - first, size);
@@ -111,12 +111,12 @@ class Rails {
 };
 
 /// Rails::toward or Rails::from.
-using Way = Rails::TimedStep (Rails::*)(Position, int, int) const;
+using Direction = Rails::TimedStep (Rails::*)(Position, int, int) const;
 
 /// Each node finishes one part of every rail and strand, after a lap, and hands it out on a second.
 Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   const Rails rails(topo.ring, rank);
-  Timetable table(rails.ticks(2 * rails.lap()));
+  PlanBuilder builder(rails.ticks(2 * rails.lap()));
   int part = 0;
   for (int strand = 0; strand < kChunksInFlight; ++strand) {
     for (int rail = 0; rail < rails.count(); ++rail) {
@@ -124,30 +124,31 @@ Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
       for (int node = 0; node < rails.nodes(); ++node) {
         auto up = rails.toward({node, rail}, rail, strand);
         auto down = rails.from({node, rail}, rail, strand + rails.lap());
-        table.add_up_and_down(part++, up.time, std::move(up.step), down.time, std::move(down.step));
+        builder.add_up_and_down(part++, up.time, std::move(up.step), down.time,
+                                std::move(down.step));
       }
     }
   }
-  return std::move(table).plan(part);
+  return std::move(builder).plan(part);
 }
 
 /// Broadcast or reduce: a chain of nodes, with one part for each rail.
-template <Way kWay>
+template <Direction kDirection>
 Plan chain(const TopoGraph& topo, int rank, int root) {
   const Rails rails(topo.ring, rank);
   const Position position = position_of(topo.ring, root);
-  Timetable table(rails.ticks(1));
+  PlanBuilder builder(rails.ticks(1));
   for (int rail = 0; rail < rails.count(); ++rail) {
-    auto [time, step] = (rails.*kWay)(position, rail, 0);
-    table.add(time, rail, std::move(step));
+    auto [time, step] = (rails.*kDirection)(position, rail, 0);
+    builder.add(time, rail, std::move(step));
   }
-  return std::move(table).plan(rails.count());
+  return std::move(builder).plan(rails.count());
 }
 
 /// Allgather or reduce-scatter: such a chain for every rank's block. A node deals its blocks to the
 /// rails in layers, each of which is a strand, and blocks are cut if that makes the strands even.
 /// A layer takes its lap even if few nodes have blocks in it.
-template <Way kWay, int Step::* kBlock>
+template <Direction kDirection, int Step::* kBlock>
 Plan lap_of_blocks(const TopoGraph& topo, int rank, int /*root*/) {
   const Ring& ring = topo.ring;
   const Rails rails(ring, rank);
@@ -156,29 +157,29 @@ Plan lap_of_blocks(const TopoGraph& topo, int rank, int /*root*/) {
   const auto period_of = [&](int strand) {
     return strand / kChunksInFlight * rails.lap() + strand % kChunksInFlight;
   };
-  Timetable table(rails.ticks(period_of(parts * layers)));
+  PlanBuilder builder(rails.ticks(period_of(parts * layers)));
   for (int part = 0; part < parts; ++part) {
     for (int node = 0; node < rails.nodes(); ++node) {
       for (int index = 0; index < std::ssize(ring.nodes()[node]); ++index) {
         const int period = period_of(part * layers + index / rails.count());
-        auto [time, step] = (rails.*kWay)({node, index}, index % rails.count(), period);
-        table.add(time, part, std::move(step)).*kBlock = ring.nodes()[node][index];
+        auto [time, step] = (rails.*kDirection)({node, index}, index % rails.count(), period);
+        builder.add(time, part, std::move(step)).*kBlock = ring.nodes()[node][index];
       }
     }
   }
-  return std::move(table).plan(parts);
+  return std::move(builder).plan(parts);
 }
 
 Cost two_laps(const TopoGraph& topo) {
   return {.hops = 2.0 * (topo.ring.largest_node() - 1),
-          .passes = 2.0 * (topo.ranks() - 1) / topo.ranks() * topo.rewriting(),
+          .passes = 2.0 * (topo.ranks() - 1) / topo.ranks() * topo.host_traffic_factor(),
           .network_hops = 2.0 * (topo.nodes() - 1),
           .network_passes = 2.0 * (topo.nodes() - 1) / topo.nodes()};
 }
 
 Cost one_lap(const TopoGraph& topo) {
   return {.hops = 2.0 * (topo.ring.largest_node() - 1),
-          .passes = topo.rewriting(),
+          .passes = topo.host_traffic_factor(),
           .network_hops = topo.nodes() - 1.0,
           .network_passes = 1};
 }

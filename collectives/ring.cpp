@@ -96,14 +96,14 @@ Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
 
 Cost two_laps(const TopoGraph& topo) {
   const double others = topo.ranks() - 1;
-  return {2 * others, 2 * others / topo.ranks() * topo.rewriting()};
+  return {2 * others, 2 * others / topo.ranks() * topo.host_traffic_factor()};
 }
 
-Cost chain(const TopoGraph& topo) { return {topo.ranks() - 1.0, topo.rewriting()}; }
+Cost chain(const TopoGraph& topo) { return {topo.ranks() - 1.0, topo.host_traffic_factor()}; }
 
 Cost lap_of_blocks(const TopoGraph& topo) {
   const double others = topo.ranks() - 1;
-  return {others, others * topo.rewriting()};
+  return {others, others * topo.host_traffic_factor()};
 }
 
 constexpr std::array kAlgorithms{

@@ -39,8 +39,7 @@ struct Schedule {
 struct ChunkLimits {
   std::uint32_t max_channels;
   std::uint32_t max_chunk_bytes;
-  /// A further channel joins only when every chunk would still be about this large. At most the
-  /// above.
+  /// A channel is added only if every chunk stays about this large. At most `max_chunk_bytes`.
   std::uint32_t channel_chunk_bytes;
 };
 

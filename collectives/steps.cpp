@@ -4,7 +4,7 @@
 
 namespace riser {
 
-Step collect(int rank, int parent, std::span<const int> children) {
+Step reduce_step(int rank, int parent, std::span<const int> children) {
   Step step{.sources = {},
             .targets = {parent == kNoParent ? kBuffer : QueueId{rank, parent}},
             .finishes = parent == kNoParent};
@@ -14,7 +14,7 @@ Step collect(int rank, int parent, std::span<const int> children) {
   return step;
 }
 
-Step spread(int rank, int parent, std::span<const int> children) {
+Step broadcast_step(int rank, int parent, std::span<const int> children) {
   Step step{.sources = {parent == kNoParent ? kBuffer : QueueId{parent, rank}}, .targets = {}};
   step.targets.reserve(children.size() + 1);
   for (const int child : children) step.targets.emplace_back(QueueId{rank, child});
@@ -22,14 +22,14 @@ Step spread(int rank, int parent, std::span<const int> children) {
   return step;
 }
 
-Step& Timetable::add(int time, int part, Step step) {
+Step& PlanBuilder::add(int time, int part, Step step) {
   step.part = part;
   step.lag = time / period_;
   order_.emplace_back(time % period_, static_cast<int>(steps_.size()));
   return steps_.emplace_back(std::move(step));
 }
 
-void Timetable::add_up_and_down(int part, int up_time, Step up, int down_time, Step down) {
+void PlanBuilder::add_up_and_down(int part, int up_time, Step up, int down_time, Step down) {
   Step& added = add(up_time, part, std::move(up));
   if (added.finishes) {
     added.targets = std::move(down.targets);
@@ -38,7 +38,7 @@ void Timetable::add_up_and_down(int part, int up_time, Step up, int down_time, S
   }
 }
 
-Plan Timetable::plan(int parts) && {
+Plan PlanBuilder::plan(int parts) && {
   std::ranges::sort(order_);
   Plan plan{.parts = parts, .steps = {}};
   plan.steps.reserve(steps_.size());

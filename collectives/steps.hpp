@@ -16,10 +16,10 @@ inline constexpr int kNoParent = -1;
 inline constexpr int kChunksInFlight = kMinQueueSlots / 2;
 
 /// Adds this rank's input to what its children send, and hands it up, or at the root, keeps it.
-Step collect(int rank, int parent, std::span<const int> children);
+Step reduce_step(int rank, int parent, std::span<const int> children);
 
 /// Takes the finished chunk, from the parent or else the input, keeps it and hands it down.
-Step spread(int rank, int parent, std::span<const int> children);
+Step broadcast_step(int rank, int parent, std::span<const int> children);
 
 /// Makes a plan from steps that each have a time on a clock that all ranks share, on which a round
 /// starts every `period` ticks. The times only give the steps their order and their lags.
@@ -27,9 +27,9 @@ Step spread(int rank, int parent, std::span<const int> children);
 /// Such plans cannot deadlock if every rank adds its steps in one order, all messages of a queue
 /// take equally long, and no stretch of that length, with both its ends, sees more of them written
 /// than the queue has slots.
-class Timetable {
+class PlanBuilder {
  public:
-  explicit Timetable(int period = 1) : period_(period) {}
+  explicit PlanBuilder(int period = 1) : period_(period) {}
 
   /// The step stays where it is until the next is added.
   Step& add(int time, int part, Step step);

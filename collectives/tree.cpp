@@ -15,22 +15,22 @@ namespace riser {
 namespace {
 
 Step step_up(const Tree& tree, int rank) {
-  return collect(rank, tree.parent(rank), tree.children(rank));
+  return reduce_step(rank, tree.parent(rank), tree.children(rank));
 }
 
 Step step_down(const Tree& tree, int rank) {
-  return spread(rank, tree.parent(rank), tree.children(rank));
+  return broadcast_step(rank, tree.parent(rank), tree.children(rank));
 }
 
 Plan up_and_down(std::span<const Tree> trees, int rank) {
   const int parts = static_cast<int>(trees.size());
-  Timetable table;
+  PlanBuilder builder;
   for (int part = 0; part < parts; ++part) {
     const Tree& tree = trees[part];
-    table.add_up_and_down(part, tree.height() - tree.depth(rank), step_up(tree, rank),
-                          tree.height() + tree.depth(rank), step_down(tree, rank));
+    builder.add_up_and_down(part, tree.height() - tree.depth(rank), step_up(tree, rank),
+                            tree.height() + tree.depth(rank), step_down(tree, rank));
   }
-  return std::move(table).plan(parts);
+  return std::move(builder).plan(parts);
 }
 
 Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
@@ -38,21 +38,21 @@ Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
 }
 
 Plan reduce(const TopoGraph& topo, int rank, int root) {
-  Timetable table;
+  PlanBuilder builder;
   for (const int part : {0, 1}) {
     const Tree tree = topo.trees[part].rooted_at(root);
-    table.add(tree.height() - tree.depth(rank), part, step_up(tree, rank));
+    builder.add(tree.height() - tree.depth(rank), part, step_up(tree, rank));
   }
-  return std::move(table).plan(2);
+  return std::move(builder).plan(2);
 }
 
 Plan broadcast(const TopoGraph& topo, int rank, int root) {
-  Timetable table;
+  PlanBuilder builder;
   for (const int part : {0, 1}) {
     const Tree tree = topo.trees[part].rooted_at(root);
-    table.add(tree.depth(rank), part, step_down(tree, rank));
+    builder.add(tree.depth(rank), part, step_down(tree, rank));
   }
-  return std::move(table).plan(2);
+  return std::move(builder).plan(2);
 }
 
 /// Every block crosses the root's link, so a second tree would gain nothing. Breadth-first order
@@ -93,7 +93,7 @@ double busiest_rank(std::span<const Tree> trees, int ranks) {
 
 /// Up and down again.
 Cost round_trip(std::span<const Tree> trees, const TopoGraph& topo) {
-  Cost cost{0, busiest_rank(trees, topo.ranks()) * topo.rewriting()};
+  Cost cost{0, busiest_rank(trees, topo.ranks()) * topo.host_traffic_factor()};
   std::vector<int> node_edges(topo.nodes());
   for (const Tree& tree : trees) {
     for (int rank = 0; rank < topo.ranks(); ++rank) {
@@ -114,7 +114,7 @@ Cost round_trip(std::span<const Tree> trees, const TopoGraph& topo) {
 
 Cost both_ways(const TopoGraph& topo) {
   Cost cost = round_trip(topo.trees, topo);
-  cost.passes = std::max(cost.passes, 2 * topo.rewriting());
+  cost.passes = std::max(cost.passes, 2 * topo.host_traffic_factor());
   return cost;
 }
 

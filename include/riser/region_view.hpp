@@ -22,7 +22,7 @@ enum class RegionFault : std::uint8_t {
   barrier,
   lock,
   own_card,
-  deserted,  ///< By the rank that it waited for.
+  peer_left,  ///< The rank that it waited for takes no more part.
   destroyed
 };
 

@@ -4,7 +4,7 @@ bulk_begin, bulk_end      one pass of a loop that moves payload
 whole_begin               in place of bulk_begin, in a copy's or a sum's loop over whole passes
 first_store               where a small message first leaves the card
 aside                     a place that a usual call does not pass
-control threads, movers        work of which no wave does both between two barriers
+control_threads, movers   work of which no wave does both between two barriers
 """
 
 from __future__ import annotations

@@ -52,8 +52,8 @@ class Executor {
     return ccnuma::reached(last_finished(*journal_.log(ticket.sequence)), ticket.number);
   }
 
-  /// Waits for all the jobs of these executors of this one's kind. False if it knows that one has
-  /// failed.
+  /// Waits for all jobs of these executors of this one's kind.
+  /// False if it knows that one has failed.
   virtual bool wait(std::span<Executor* const> executors, const WaitHook& hook) = 0;
   bool wait(const WaitHook& hook = {}) {
     Executor* self = this;

@@ -72,7 +72,7 @@ struct Operands {
 enum class Reach : std::uint8_t {
   node,
   network,
-  new_peers,  ///< A network queue that gets its network buffer on first use.
+  new_peers,  ///< A network queue that gets its buffer on first use.
 };
 
 struct Job {

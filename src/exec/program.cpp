@@ -133,11 +133,11 @@ Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId
     by_queue[queues[ends_[end].queue]].push_back(end);
   }
   for (const Plan& plan : plans) {
-    routines_.push_back({add_steps(bind_plan(plan, by_queue, false)),
-                         plan.takes_bias ? add_steps(bind_plan(plan, by_queue, true)) : StepRange{},
-                         static_cast<std::uint16_t>(plan.max_lag()),
-                         static_cast<std::uint16_t>(plan.parts), plan.marks_inputs});
-    routines_.back().reach = reach_of(routines_.size() - 1);
+    plans_.push_back({add_steps(bind_plan(plan, by_queue, false)),
+                      plan.takes_bias ? add_steps(bind_plan(plan, by_queue, true)) : StepRange{},
+                      static_cast<std::uint16_t>(plan.max_lag()),
+                      static_cast<std::uint16_t>(plan.parts), plan.marks_inputs});
+    plans_.back().reach = reach_of(plans_.size() - 1);
   }
 }
 
@@ -155,14 +155,14 @@ Program::StepRange Program::add_steps(const std::vector<BoundStep>& steps) {
 }
 
 std::vector<Program::StepRange> Program::plain_steps() const {
-  std::vector<StepRange> ranges(routines_.size());
-  std::ranges::transform(routines_, ranges.begin(), &Routine::plain);
+  std::vector<StepRange> ranges(plans_.size());
+  std::ranges::transform(plans_, ranges.begin(), &BoundPlan::plain);
   return ranges;
 }
 
 Job Program::prepare(const Call& call, const Method& method) const {
-  const Routine& routine = routines_[method.plan];
-  const StepRange steps = call.bias != nullptr ? routine.biased : routine.plain;
+  const BoundPlan& bound = plans_[method.plan];
+  const StepRange steps = call.bias != nullptr ? bound.biased : bound.plain;
   const ReduceOp op = call.factor ? kPreMulSum : call.op;
   const Factor factor = call.factor.value_or(Factor{});
   const bool message = is_message(call.collective);
@@ -178,26 +178,26 @@ Job Program::prepare(const Call& call, const Method& method) const {
   const bool empty = call.count == 0;
   const Reduction reduction = make_reduction(call.type, op, ranks_, factor.bits);
   const bool weighs = method.on_card && has_weighted_sum(call.type) &&
-                      (op == ReduceOp::sum || (op == ReduceOp::avg && routine.marks_inputs));
+                      (op == ReduceOp::sum || (op == ReduceOp::avg && bound.marks_inputs));
   return {.input = static_cast<const std::byte*>(call.input),
           .output = static_cast<std::byte*>(call.output),
           .bias = static_cast<const std::byte*>(call.bias),
           .factor = static_cast<const std::byte*>(factor.address),
           .schedule =
-              empty ? Schedule{} : make_schedule(call.block_bytes(), routine.parts, method.limits),
+              empty ? Schedule{} : make_schedule(call.block_bytes(), bound.parts, method.limits),
           .reduction = weighs ? as_weighted_sum(reduction) : reduction,
           .signature = signature.pack(),
           .first_step = steps.first,
           .step_count = empty ? std::uint16_t{0} : steps.count,
-          .max_lag = routine.max_lag,
+          .max_lag = bound.max_lag,
           .sequence = call.sequence(),
           .protocol = method.protocol,
-          .reach = empty ? Reach::node : routine.reach};
+          .reach = empty ? Reach::node : bound.reach};
 }
 
 std::set<std::uint32_t> Program::ends_of(std::size_t plan) const {
   std::set<std::uint32_t> ends;
-  const StepRange range = routines_.at(plan).plain;
+  const StepRange range = plans_.at(plan).plain;
   for (const BoundStep& step : std::span(steps_).subspan(range.first, range.count)) {
     for (std::uint32_t i = 0; i < step.source_count; ++i) ends.insert(step.sources[i]);
     for (std::uint32_t i = 0; i < step.target_count; ++i) ends.insert(step.targets[i]);

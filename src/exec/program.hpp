@@ -55,7 +55,7 @@ class Program {
   [[nodiscard]] std::optional<Finding> fault_in(Journal& journal) const;
 
  private:
-  struct Routine {
+  struct BoundPlan {
     StepRange plain;
     StepRange biased;
     std::uint16_t max_lag;
@@ -70,7 +70,7 @@ class Program {
   int ranks_;
   std::vector<ccnuma::QueueEnd> ends_;
   std::vector<BoundStep> steps_;
-  std::vector<Routine> routines_;
+  std::vector<BoundPlan> plans_;
 };
 
 }  // namespace riser

@@ -43,8 +43,8 @@ bool Activity::is_any_busy() {
                              [](const Activity* source) { return source->is_busy_(); });
 }
 
-Activity::Deference::Deference() : outer_(std::exchange(defers, true)) {}
-Activity::Deference::~Deference() { defers = outer_; }
+Activity::DeferredFreeScope::DeferredFreeScope() : outer_(std::exchange(defers, true)) {}
+Activity::DeferredFreeScope::~DeferredFreeScope() { defers = outer_; }
 
 void Activity::before_free() noexcept {
   while (defers && is_any_busy()) std::this_thread::sleep_for(kPause);

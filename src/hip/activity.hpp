@@ -18,12 +18,12 @@ class Activity {
   ~Activity();
 
   /// While one lives, this thread's frees wait, holding no lock, until no source is busy.
-  class Deference {
+  class DeferredFreeScope {
    public:
-    Deference();
-    Deference(const Deference&) = delete;
-    Deference& operator=(const Deference&) = delete;
-    ~Deference();
+    DeferredFreeScope();
+    DeferredFreeScope(const DeferredFreeScope&) = delete;
+    DeferredFreeScope& operator=(const DeferredFreeScope&) = delete;
+    ~DeferredFreeScope();
 
    private:
     bool outer_;

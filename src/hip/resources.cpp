@@ -65,7 +65,7 @@ ImportedMemory import_memory(const IpcHandle& handle) {
 
 void release_without_blocking(std::shared_ptr<void> owner, std::optional<int> card) noexcept try {
   clean_up_without_blocking([last = std::move(owner), card]() mutable {
-    const Activity::Deference deference;
+    const Activity::DeferredFreeScope deferred_frees;
     const RelaxedCaptureScope relaxed;
     const MemberScope scope(card);
     last.reset();

@@ -31,13 +31,12 @@ RISER_KERNEL(riser_deliver_work, riser::kGroupThreads, const riser::WorkDelivery
   }
 }
 
-RISER_KERNEL(riser_barrier, riser::kWaveThreads, const riser::PipelineStep pipeline_step) {
-  riser::kernel::Barrier(pipeline_step).run();
+RISER_KERNEL(riser_pipeline_barrier, riser::kWaveThreads, const riser::PipelineStep pipeline) {
+  riser::kernel::PipelineBarrier(pipeline).run();
 }
 
-RISER_KERNEL(riser_reduce_pipeline_step, riser::kGroupThreads,
-             const riser::PipelineStep pipeline_step) {
-  riser::kernel::reduce_pipeline_step(pipeline_step);
+RISER_KERNEL(riser_pipeline_reduce, riser::kGroupThreads, const riser::PipelineStep pipeline) {
+  riser::kernel::reduce_pipeline_step(pipeline);
 }
 
 RISER_KERNEL(riser_test_queues, riser::ccnuma::kPathTestThreads,

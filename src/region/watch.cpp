@@ -83,7 +83,7 @@ void RegionWatch::check(const detail::RegionTables& region) const {
   if (status_of(self).fault() == RegionFault::aborted)
     throw comm_.failure().value_or(Error(ErrorCode::invalid_usage, "the region was stopped"));
   int first = self;
-  for (int steps = 0; steps < comm_.size() && status_of(first).fault() == RegionFault::deserted;
+  for (int steps = 0; steps < comm_.size() && status_of(first).fault() == RegionFault::peer_left;
        ++steps)
     first = static_cast<int>(status_of(first).rank());
   if (first == self) throw explain(self, region);

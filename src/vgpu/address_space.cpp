@@ -63,7 +63,7 @@ void map_file(Allocation& allocation, std::shared_ptr<Descriptor> file, std::siz
 }
 
 /// New memory holds garbage, so that nothing comes to rely on zeros.
-void soil(const Allocation& allocation) {
+void fill_with_garbage(const Allocation& allocation) {
   std::memset(allocation.backing, 0xcd, std::min<std::size_t>(allocation.bytes, 32 << 20));
 }
 
@@ -109,7 +109,7 @@ void* AddressSpace::allocate_vram(int card, std::size_t bytes, bool cached) {
 
   auto allocation = make(Origin::vram, card, card, bytes, cached);
   map_file(*allocation, file_, offset);
-  soil(*allocation);
+  fill_with_garbage(*allocation);
   vram_in_use_[card] += bytes;
   return add(std::move(allocation));
 }
@@ -120,7 +120,7 @@ void* AddressSpace::allocate_pinned(int card, std::size_t bytes, bool cached) {
   allocation->portable = true;
   allocation->backing_range = Mapping::anonymous(bytes + kPage);
   allocation->address = allocation->backing = allocation->backing_range.data();
-  soil(*allocation);
+  fill_with_garbage(*allocation);
   const std::scoped_lock lock(mutex_);
   return add(std::move(allocation));
 }

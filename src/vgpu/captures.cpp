@@ -93,12 +93,12 @@ void Captures::update_dependencies(const Stream& stream, std::span<const hip::Gr
   place->after = std::move(after);
 }
 
-bool Captures::take(const Stream& stream, const Recipe& recipe) {
+bool Captures::take(const Stream& stream, const ActionFactory& make_action) {
   const std::scoped_lock lock(mutex_);
   Place* place = place_of(&stream);
   if (place == nullptr) return false;
   require(place->capture->valid, Status::capture_invalidated);
-  place->after = {place->capture->graph->add(recipe, place->after)};
+  place->after = {place->capture->graph->add(make_action, place->after)};
   return true;
 }
 
@@ -134,13 +134,13 @@ std::shared_ptr<Stream> Captures::recorder_of(const Event& event) const {
 }
 
 template <class Forbids>
-void Captures::refuse_if_any(Status refusal, Forbids forbids) {
+void Captures::refuse_if_any(Status error, Forbids forbids) {
   const std::scoped_lock lock(mutex_);
   bool allowed = true;
   for (auto& [stream, place] : streams_) {
     if (forbids(stream, *place.capture)) allowed = place.capture->valid = false;
   }
-  require(allowed, refusal);
+  require(allowed, error);
 }
 
 void Captures::check_unsafe_call(CaptureMode thread_mode) {
@@ -151,8 +151,8 @@ void Captures::check_unsafe_call(CaptureMode thread_mode) {
   });
 }
 
-void Captures::check_none(Status refusal) {
-  refuse_if_any(refusal, [](const Stream*, const Capture&) { return true; });
+void Captures::check_none(Status error) {
+  refuse_if_any(error, [](const Stream*, const Capture&) { return true; });
 }
 
 void Captures::check_waiting_for(const Stream& stream, CaptureMode thread_mode) {

@@ -40,7 +40,7 @@ class Captures {
                            bool replace);
 
   // Each of these says whether the capture took the command, which then must not be enqueued.
-  bool take(const Stream& stream, const Recipe& recipe);
+  bool take(const Stream& stream, const ActionFactory& make_action);
   bool take_record(const std::shared_ptr<Stream>& stream, const Event& event);
   bool take_wait(const Stream& stream, const Event& event);
 
@@ -51,7 +51,7 @@ class Captures {
   /// For an allocation or the like, by the modes of the thread and the capture.
   void check_unsafe_call(hip::CaptureMode thread_mode);
   /// For a call that no mode allows.
-  void check_none(Status refusal);
+  void check_none(Status error);
   void check_waiting_for(const Stream& stream, hip::CaptureMode thread_mode);
   /// With `any_record`, an event that was recorded before its stream began to capture counts too.
   void check_not_captured(const Event& event, bool any_record);
@@ -81,7 +81,7 @@ class Captures {
   Place* place_of(const Stream* stream);
   void close(const std::shared_ptr<Capture>& capture);
   template <class Forbids>
-  void refuse_if_any(Status refusal, Forbids forbids);
+  void refuse_if_any(Status error, Forbids forbids);
 
   mutable std::mutex mutex_;
   unsigned long long last_id_ = 0;

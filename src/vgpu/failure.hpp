@@ -7,12 +7,12 @@ namespace riser::vgpu {
 using hip::Status;
 
 /// Thrown inside the runtime, and returned by its entry point.
-struct Refusal {
+struct StatusError {
   Status status;
 };
 
 inline void require(bool condition, Status otherwise = Status::invalid_value) {
-  if (!condition) throw Refusal{otherwise};
+  if (!condition) throw StatusError{otherwise};
 }
 
 }  // namespace riser::vgpu

@@ -38,9 +38,9 @@ hip::GraphNode Graph::add(Task task, std::span<const hip::GraphNode> after) {
   return handle_of(nodes_.emplace_back(std::move(node)));
 }
 
-void Graph::keep(Keepsake keepsake) {
+void Graph::keep(UserObjectRef ref) {
   const std::scoped_lock lock(mutex_);
-  keepsakes_.push_back(std::move(keepsake));
+  user_objects_.push_back(std::move(ref));
 }
 
 std::vector<hip::GraphNode> Graph::nodes() const {
@@ -61,10 +61,10 @@ std::vector<hip::GraphNode> Graph::loose_ends() const {
   return ends;
 }
 
-Executable::Executable(Scheduler& scheduler, const Graph& graph, bool with_keepsakes)
+Executable::Executable(Scheduler& scheduler, const Graph& graph, bool with_user_objects)
     : scheduler_(scheduler), card_(graph.card_) {
   const std::scoped_lock lock(graph.mutex_);
-  if (with_keepsakes) keepsakes_ = graph.keepsakes_;
+  if (with_user_objects) user_objects_ = graph.user_objects_;
   std::vector<std::size_t> tails;  // The last node of each branch so far.
   for (const auto& node : graph.nodes_) {
     auto tail = std::ranges::find_first_of(tails, node->after);
@@ -88,7 +88,7 @@ std::vector<Action> Executable::prepare() const {
     if (event != nullptr && event->destroyed) {
       fail(ErrorCode::invalid_usage, "a graph was launched after its event had been destroyed");
     }
-    actions.push_back(event != nullptr ? do_nothing : std::get<Recipe>(node.task)());
+    actions.push_back(event != nullptr ? do_nothing : std::get<ActionFactory>(node.task)());
   }
   return actions;
 }
@@ -121,7 +121,7 @@ void Executable::launch(const std::shared_ptr<Stream>& stream) {
                        ? record->event->record(scheduler_, branch, std::move(after))
                        : scheduler_.enqueue(branch, std::move(actions[i]), std::move(after)));
   }
-  scheduler_.enqueue(stream, [kept = keepsakes_] { return Progress::done; }, std::move(done));
+  scheduler_.enqueue(stream, [kept = user_objects_] { return Progress::done; }, std::move(done));
 }
 
 }  // namespace riser::vgpu

@@ -14,7 +14,7 @@
 namespace riser::vgpu {
 
 /// Makes a command's action, afresh for each run.
-using Recipe = std::function<Action()>;
+using ActionFactory = std::function<Action()>;
 
 struct WaitForEvent {
   std::shared_ptr<Event> event;
@@ -24,7 +24,7 @@ struct RecordEvent {
   std::shared_ptr<Event> event;
 };
 
-using Task = std::variant<Recipe, WaitForEvent, RecordEvent>;
+using Task = std::variant<ActionFactory, WaitForEvent, RecordEvent>;
 
 struct Node {
   Task task;
@@ -32,14 +32,14 @@ struct Node {
 };
 
 /// The caller's function is called when the last graph and launch let go of this.
-using Keepsake = std::shared_ptr<void>;
+using UserObjectRef = std::shared_ptr<void>;
 
 class Graph {
  public:
   explicit Graph(int card) : card_(card) {}
 
   hip::GraphNode add(Task task, std::span<const hip::GraphNode> after);
-  void keep(Keepsake keepsake);
+  void keep(UserObjectRef ref);
 
   [[nodiscard]] std::vector<hip::GraphNode> nodes() const;
   /// Nodes that no other follows, but for those of events, which the real runtime lets dangle.
@@ -54,14 +54,14 @@ class Graph {
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::map<hip::GraphNode, std::size_t> indices_;
-  std::vector<Keepsake> keepsakes_;
+  std::vector<UserObjectRef> user_objects_;
 };
 
 /// A copy of a graph. Its first chain of nodes runs on the stream that it is launched on, and each
 /// further branch on a stream of its own.
 class Executable {
  public:
-  Executable(Scheduler& scheduler, const Graph& graph, bool with_keepsakes);
+  Executable(Scheduler& scheduler, const Graph& graph, bool with_user_objects);
 
   void launch(const std::shared_ptr<Stream>& stream);
 
@@ -75,7 +75,7 @@ class Executable {
   std::vector<std::size_t> branch_of_;  ///< By node; 0 is the first chain.
   std::vector<std::shared_ptr<Stream>> side_streams_;
   std::vector<QueueLease> leases_;
-  std::vector<Keepsake> keepsakes_;
+  std::vector<UserObjectRef> user_objects_;
 };
 
 }  // namespace riser::vgpu

@@ -28,7 +28,7 @@ class Arguments {
   std::vector<void*> addresses_;
 };
 
-/// One launch of a kernel. Any thread makes it, and the scheduler's steps it.
+/// One launch of a kernel. Any thread makes it, and the scheduler steps it.
 class Grid {
  public:
   Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int card,

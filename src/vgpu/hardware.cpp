@@ -4,8 +4,8 @@
 
 namespace riser::vgpu {
 
-Hardware::Hardware(const Rig& simulator, const AddressSpace& memory)
-    : rig(simulator), addresses(memory), random(simulator.seed), bus(simulator, random) {
+Hardware::Hardware(const Rig& its_rig, const AddressSpace& memory)
+    : rig(its_rig), addresses(memory), random(its_rig.seed), bus(its_rig, random) {
   for (int card = 0; card < static_cast<int>(rig.architectures.size()); ++card) {
     cards.emplace_back(card, rig.is_rdna4(card), bus);
   }

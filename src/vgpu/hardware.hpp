@@ -13,7 +13,7 @@ namespace riser::vgpu {
 
 /// What running kernels share. Only the scheduler's thread touches it, except where it says so.
 struct Hardware {
-  Hardware(const Rig& simulator, const AddressSpace& memory);
+  Hardware(const Rig& its_rig, const AddressSpace& memory);
 
   /// As on a real machine, a kernel's fault ends every kernel in the process.
   void fault(const std::string& cause);
@@ -24,15 +24,15 @@ struct Hardware {
   Bus bus;
   std::deque<CardMemory> cards;
   std::uint64_t stores_to_peers = 0;
-  bool is_idle =
-      false;  ///< Kernels have only polled for so long that the scheduler sleeps between ticks.
+  /// Kernels have only polled for so long that the scheduler sleeps between ticks.
+  bool is_idle = false;
 
   /// Any thread may read these.
   std::atomic<bool> faulted{false};
   /// By card, then home + 1.
   std::array<std::array<RiserVgpuTraffic, kMaxCards + 1>, kMaxCards> traffic{};
   std::array<RiserVgpuFences, kMaxCards> fences{};
-  /// By card: what its copy schedulers have done to pinned host memory.
+  /// By card: what its copy engines have done to pinned host memory.
   std::array<RiserVgpuTraffic, kMaxCards> copied{};
 };
 

@@ -114,7 +114,7 @@ class Access {
 
   [[nodiscard]] PeerPath path() const {
     const int home = allocation_.home;
-    return home == kHost || home == card() ? PeerPath::sound
+    return home == kHost || home == card() ? PeerPath::ok
                                            : group_.hardware().rig.path(card(), home);
   }
 

@@ -115,12 +115,12 @@ PeerPath Rig::path(int from, int to) const {
     case RigKind::write_only_p2p:
       return PeerPath::write_only;
     case RigKind::one_way_p2p:
-      if (from < to) return PeerPath::sound;
+      if (from < to) return PeerPath::ok;
       return (from - to) % 2 == 1 ? PeerPath::dead : PeerPath::refused;
     case RigKind::mixed:
-      return from == last || to == last ? PeerPath::refused : PeerPath::sound;
+      return from == last || to == last ? PeerPath::refused : PeerPath::ok;
     default:
-      return PeerPath::sound;
+      return PeerPath::ok;
   }
 }
 

@@ -37,7 +37,7 @@ enum class RigKind : std::uint8_t {
 };
 
 /// What happens between one card and another's VRAM.
-enum class PeerPath : std::uint8_t { refused, sound, dead, corrupting, write_only };
+enum class PeerPath : std::uint8_t { refused, ok, dead, corrupting, write_only };
 
 /// Cards are numbered as the machine has them. A HIP device number is an index into `visible`.
 struct Rig {

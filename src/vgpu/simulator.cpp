@@ -55,8 +55,10 @@ std::shared_ptr<Stream> Simulator::stream_of(hip::Stream handle) {
   return null_streams[card];
 }
 
-StreamPoint Simulator::submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe) {
-  return captures.take(*stream, recipe) ? StreamPoint{} : scheduler.enqueue(stream, recipe());
+StreamPoint Simulator::submit(const std::shared_ptr<Stream>& stream,
+                              const ActionFactory& make_action) {
+  return captures.take(*stream, make_action) ? StreamPoint{}
+                                             : scheduler.enqueue(stream, make_action());
 }
 
 void Simulator::check_unsafe_call() { captures.check_unsafe_call(this_thread().capture_mode); }
@@ -85,12 +87,12 @@ Simulator& enter() {
   return Simulator::instance();
 }
 
-Status refuse() noexcept {
+Status current_status() noexcept {
   Status status = Status::out_of_memory;
   try {
     throw;
-  } catch (const Refusal& refusal) {
-    status = refusal.status;
+  } catch (const StatusError& error) {
+    status = error.status;
   } catch (const Error& error) {
     write_log(LogLevel::warn, error.what());
     if (error.code() == ErrorCode::invalid_usage) status = Status::invalid_value;

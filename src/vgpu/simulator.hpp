@@ -17,7 +17,7 @@ namespace riser::vgpu {
 template <class Handle, class Object>
 class HandleTable {
  public:
-  explicit HandleTable(Status refusal = Status::invalid_handle) : refusal_(refusal) {}
+  explicit HandleTable(Status error = Status::invalid_handle) : error_(error) {}
 
   Handle add(std::shared_ptr<Object> object) {
     const std::scoped_lock lock(mutex_);
@@ -29,7 +29,7 @@ class HandleTable {
   std::shared_ptr<Object> at(Handle handle) const {
     const std::scoped_lock lock(mutex_);
     const auto entry = objects_.find(handle);
-    require(entry != objects_.end(), refusal_);
+    require(entry != objects_.end(), error_);
     return entry->second;
   }
 
@@ -37,18 +37,18 @@ class HandleTable {
   std::shared_ptr<Object> remove(Handle handle) {
     const std::scoped_lock lock(mutex_);
     auto entry = objects_.extract(handle);
-    require(!entry.empty(), refusal_);
+    require(!entry.empty(), error_);
     return std::move(entry.mapped());
   }
 
  private:
-  const Status refusal_;
+  const Status error_;
   mutable std::mutex mutex_;
   std::map<Handle, std::shared_ptr<Object>> objects_;
 };
 
 struct UserObject {
-  Keepsake keepsake;
+  UserObjectRef ref;
   unsigned references;  ///< The caller's, and not those of graphs.
 };
 
@@ -76,7 +76,7 @@ struct Simulator {
 
   std::shared_ptr<Stream> stream_of(hip::Stream handle);
   /// Enqueues a command, or adds it to the stream's capture, where it reaches no point.
-  StreamPoint submit(const std::shared_ptr<Stream>& stream, const Recipe& recipe);
+  StreamPoint submit(const std::shared_ptr<Stream>& stream, const ActionFactory& make_action);
   /// Refuses an allocation or the like, where a capture forbids it to this thread.
   void check_unsafe_call();
   /// Waits, and then reports any kernel's fault.
@@ -113,11 +113,11 @@ ThreadState& this_thread();
 /// Runs a host function or a user object's destructor, in which HIP must not be called.
 void call_back(hip::HostFunction function, void* argument);
 
-/// The machine, for an entry point that this thread may call.
+/// The simulator, for an entry point that this thread may call.
 Simulator& enter();
 
 /// Turns the exception in flight into a status, and keeps it for hipGetLastError.
-Status refuse() noexcept;
+Status current_status() noexcept;
 
 /// The frame of every entry point.
 template <class Body>
@@ -129,7 +129,7 @@ Status entry_point(Body body) noexcept {
     if (simulator.rig.hip_major < 7) this_thread().last_error = Status::success;
     return Status::success;
   } catch (...) {
-    return refuse();
+    return current_status();
   }
 }
 

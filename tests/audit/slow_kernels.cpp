@@ -70,7 +70,7 @@ namespace {
 RISER_DEVICE void run_small(const Arguments& arguments) {
   std::uint64_t* mine = arguments.words[0] + ccnuma::thread_in_row();
   if (ccnuma::uniform(ccnuma::thread_in_row()) >= 32) {
-    RISER_MARK(attendants);
+    RISER_MARK(control_threads);
     if (SMALL_FLAW == 3) RISER_IDLE(300);
     return device::detail::lds_barrier();
   }

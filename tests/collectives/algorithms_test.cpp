@@ -67,7 +67,7 @@ TEST(AlgorithmSelector, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
   EXPECT_EQ(on_cards(9, false).choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
 }
 
-TEST(AlgorithmSelector, FlagsEveryWordOnlyOfSmallMessagesOnCards) {
+TEST(AlgorithmSelector, ChoosesLLOnlyForSmallMessagesOnCards) {
   const auto protocol = [](const AlgorithmSelector& selector, std::uint64_t bytes) {
     return selector.choose(Collective::all_reduce, bytes, 0).protocol;
   };

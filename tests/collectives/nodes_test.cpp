@@ -197,7 +197,7 @@ TEST(Nodes, ABroadcastEntersEachNodeOnceAndAReduceLeavesItOnce) {
   }
 }
 
-TEST(Nodes, OnlyOtherNodesBlocksCrossABoxsEdge) {
+TEST(Nodes, OnlyOtherNodesBlocksEnterOrLeaveANode) {
   for (const Ring& ring : placements(10)) {
     const TopoGraph topo{ring};
     std::vector<double> others;
@@ -321,8 +321,8 @@ TEST(Nodes, ASmallAllreduceCrossesOnceAmongFewNodesAndTakesTheTreesAmongMany) {
   }
 }
 
-/// Checks that both ends of each standing queue list it. Gives any rank's most peers and queues.
-std::array<std::size_t, 2> most_standing(const TopoGraph& topo) {
+/// Checks that both ends of each eager queue list it. Gives any rank's most peers and queues.
+std::array<std::size_t, 2> most_eager(const TopoGraph& topo) {
   std::array<std::size_t, 2> most{};
   std::map<QueueId, int> listed;
   for (int rank = 0; rank < topo.ranks(); ++rank) {
@@ -339,7 +339,7 @@ std::array<std::size_t, 2> most_standing(const TopoGraph& topo) {
   return most;
 }
 
-TEST(NodesSweep, ARanksStandingQueuesDoNotGrowWithTheJob) {
+TEST(NodesSweep, ARanksEagerQueuesDoNotGrowWithTheJob) {
   std::vector<Ring> rings = placements(25);
   for (const Ring& ring : {equal_nodes(8, 8), equal_nodes(64, 1), equal_nodes(16, 8)})
     rings.push_back(ring);
@@ -352,14 +352,14 @@ TEST(NodesSweep, ARanksStandingQueuesDoNotGrowWithTheJob) {
   }
   for (const Ring& ring : rings) {
     const bool few = ring.nodes().size() <= 4;
-    EXPECT_THAT(most_standing({ring}), ElementsAre(Le(few ? 10 : 6), Le(few ? 15 : 10)))
+    EXPECT_THAT(most_eager({ring}), ElementsAre(Le(few ? 10 : 6), Le(few ? 15 : 10)))
         << sizes_of(ring);
   }
-  EXPECT_THAT(most_standing({equal_nodes(2, 1)}), ElementsAre(1, 2));
-  EXPECT_THAT(most_standing({equal_nodes(1, 8)}), ElementsAre(0, 0));
+  EXPECT_THAT(most_eager({equal_nodes(2, 1)}), ElementsAre(1, 2));
+  EXPECT_THAT(most_eager({equal_nodes(1, 8)}), ElementsAre(0, 0));
 }
 
-TEST(Nodes, EveryCollectiveIsOfferedInSimpleWhateverTheSettings) {
+TEST(Nodes, EveryCollectiveIsOfferedWithSimpleWhateverTheSettings) {
   Settings settings;
   settings.protocols.fill(Selection<Protocol>::only(Protocol::ll));
   for (const Algorithm algorithm : all_values<Algorithm>()) {

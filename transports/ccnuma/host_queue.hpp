@@ -40,7 +40,7 @@ class HostQueue {
   /// For the reader: the current message, which has this size.
   [[nodiscard]] const std::byte* payload(std::uint32_t bytes) const {
     if (!is_traded(bytes)) return slot_ + payload_offset(bytes);
-    return spares_->address_of(label().buffer);
+    return spares_->address_of(size_word().buffer);
   }
 
   /// For the writer: where the next message goes. Call it once, when there is room.
@@ -63,7 +63,7 @@ class HostQueue {
 
   void pop() {
     if (spares_ != nullptr) {
-      const auto [bytes, buffer] = label();
+      const auto [bytes, buffer] = size_word();
       returned_buffer(end_.position)
           .store(is_traded(bytes) ? spares_->coldest_for(buffer) : buffer,
                  std::memory_order_relaxed);
@@ -80,8 +80,8 @@ class HostQueue {
   }
 
   void push(const Tag& tag, std::uint32_t bytes) {
-    const Label label{bytes, spares_ != nullptr ? buffers_[index_of(end_.position)] : 0};
-    std::memcpy(slot_ + kSizeOffset, &label, sizeof label);
+    const SizeWord size_word{bytes, spares_ != nullptr ? buffers_[index_of(end_.position)] : 0};
+    std::memcpy(slot_ + kSizeOffset, &size_word, sizeof size_word);
     std::memcpy(slot_ + kTagOffset, &tag, sizeof tag);
     const std::atomic_ref written = flag();
     written.store(advance(), std::memory_order_release);
@@ -96,7 +96,7 @@ class HostQueue {
 
   /// For the reader: that offset, if the current message is one.
   [[nodiscard]] std::optional<std::uint64_t> loan() const {
-    if (label().bytes != kLoan) return std::nullopt;
+    if (size_word().bytes != kLoan) return std::nullopt;
     std::uint64_t offset = 0;
     std::memcpy(&offset, slot_ + kInlineOffset, sizeof offset);
     return offset;
@@ -108,14 +108,14 @@ class HostQueue {
     return end_.credit == end_.position;
   }
 
-  struct Laggard {
+  struct SlowestReader {
     std::size_t reader;
     std::uint64_t credit;
   };
 
   /// For the writer: the reader that is furthest behind.
-  [[nodiscard]] Laggard slowest() const {
-    Laggard last{0, end_.position};
+  [[nodiscard]] SlowestReader slowest() const {
+    SlowestReader last{0, end_.position};
     for (std::size_t reader = 0; reader < end_.readers; ++reader) {
       const std::uint64_t credit =
           std::atomic_ref(*credit_word(end_.credits, reader)).load(std::memory_order_acquire);
@@ -128,17 +128,16 @@ class HostQueue {
   /// In place of a size.
   static constexpr std::uint32_t kLoan = UINT32_MAX;
 
-  /// The word at kSizeOffset. In a network buffer it names no buffer, so a proxy reads it as the
-  /// size.
-  struct Label {
+  /// At kSizeOffset. A network queue trades no buffers, so a proxy reads it as the size alone.
+  struct SizeWord {
     std::uint32_t bytes;
     BufferName buffer;
   };
 
-  [[nodiscard]] Label label() const {
-    Label label{};
-    std::memcpy(&label, slot_ + kSizeOffset, sizeof label);
-    return label;
+  [[nodiscard]] SizeWord size_word() const {
+    SizeWord size_word{};
+    std::memcpy(&size_word, slot_ + kSizeOffset, sizeof size_word);
+    return size_word;
   }
 
   [[nodiscard]] bool is_traded(std::uint32_t bytes) const {

@@ -39,13 +39,13 @@ class LLSlot {
   }
 
   /// The bits in which their flags differ from the message's.
-  [[nodiscard]] RISER_DEVICE std::uint32_t strays(Words words) const {
+  [[nodiscard]] RISER_DEVICE std::uint32_t flag_diff(Words words) const {
     return (static_cast<std::uint32_t>(words.low >> 32) ^ flag_) |
            (static_cast<std::uint32_t>(words.high >> 32) ^ flag_);
   }
-  [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const { return strays(words) == 0; }
-  /// Those of its first word.
-  [[nodiscard]] RISER_DEVICE std::uint32_t first_strays() const {
+  [[nodiscard]] RISER_DEVICE bool has_arrived(Words words) const { return flag_diff(words) == 0; }
+  /// The same for the slot's first word.
+  [[nodiscard]] RISER_DEVICE std::uint32_t first_flag_diff() const {
     return static_cast<std::uint32_t>(device::load_system(unit_at(0)) >> 32) ^ flag_;
   }
   static RISER_DEVICE std::uint64_t data_of(Words words) {
@@ -57,12 +57,12 @@ class LLSlot {
     put(words_ + 2, 1, tag.second);
   }
 
-  /// Gives the strays of its words.
+  /// Returns the flag_diff() of its words.
   RISER_DEVICE std::uint32_t load_tag(Tag& tag) const {
     const Words first = load(words_, 1);
     const Words second = load(words_ + 2, 1);
     tag = {data_of(first), data_of(second)};
-    return device::guard(true) ? strays(first) | strays(second) : 0;
+    return device::guard(true) ? flag_diff(first) | flag_diff(second) : 0;
   }
 
  private:

@@ -1,5 +1,5 @@
 // A queue between two nodes lies in the host memory of both, and the proxies keep its two network
-// buffers alike. An executor uses its own network buffer as it would any queue. Usable in kernels.
+// buffers alike. An executor uses its own as it would any queue. Usable in kernels.
 #pragma once
 
 #include <cstddef>

@@ -74,7 +74,7 @@ struct Endpoint {
   /// The least credit that the writer last saw, which spares it most polls.
   std::uint64_t credit;
   /// For a queue that gets its network buffer on first use: the word in host memory that then holds
-  /// the network buffer's address. `slots` is null until the executor has read that.
+  /// that buffer's address. `slots` is null until the executor has read that.
   const std::uint64_t* grant = nullptr;
   /// On a card: the launch that is using it, or zero.
   std::uint64_t owner = 0;

@@ -30,7 +30,7 @@ struct PathArea {
 };
 
 /// In host memory.
-struct PathTalk {
+struct PathControl {
   alignas(kLineBytes) std::uint64_t ready;  ///< By the reader: the round that it awaits.
   alignas(kLineBytes) std::uint64_t sent;   ///< By the writer: the round that has landed.
 
@@ -41,12 +41,12 @@ struct PathTalk {
 };
 
 /// Ordered, so that the greatest finding of a path is the most telling.
-enum class PathFinding : std::uint8_t { sound, no_answer, bad_read, bad_write, no_flag };
+enum class PathFinding : std::uint8_t { ok, no_answer, bad_read, bad_write, no_flag };
 
 /// One end of one path. Without an area, it is not tested.
 struct PathEnd {
   PathArea* area;
-  PathTalk* talk;
+  PathControl* control;
   std::uint32_t* hdp_flush;
   std::uint64_t finding;
   alignas(sizeof(Endpoint)) Endpoint queue{};
@@ -79,7 +79,7 @@ RISER_DEVICE device::Pack path_pattern(std::uint64_t number, std::uint32_t index
 /// The workgroup's part in either test.
 namespace path_test {
 
-RISER_DEVICE bool leads() { return device::thread_index() == 0; }
+RISER_DEVICE bool is_leader() { return device::thread_index() == 0; }
 
 /// It orders no access to memory, so it cannot make up for a test's missing fence.
 RISER_DEVICE PathFinding worst(PathFinding mine) {
@@ -95,7 +95,7 @@ RISER_DEVICE PathFinding worst(PathFinding mine) {
 }
 
 RISER_DEVICE bool anyone(bool vote) {
-  return worst(vote ? PathFinding::no_answer : PathFinding::sound) != PathFinding::sound;
+  return worst(vote ? PathFinding::no_answer : PathFinding::ok) != PathFinding::ok;
 }
 
 RISER_DEVICE void fill(device::Pack* packs, std::uint32_t count, std::uint64_t number) {
@@ -118,7 +118,7 @@ RISER_DEVICE void run(const PathTests& tests) {
     if (device::load<PathArea*>(&entry->area) == nullptr) continue;
     Tester tester(tests, entry);
     const PathFinding finding = writes ? tester.write() : tester.read();
-    if (leads()) device::store(&entry->finding, static_cast<std::uint64_t>(finding));
+    if (is_leader()) device::store(&entry->finding, static_cast<std::uint64_t>(finding));
     // The timeout is for the whole list, not for each of its paths.
     if (finding == PathFinding::no_answer) return;
   }

@@ -16,9 +16,9 @@ namespace riser {
 namespace {
 
 using ccnuma::PathArea;
+using ccnuma::PathControl;
 using ccnuma::PathEnd;
 using ccnuma::PathFinding;
-using ccnuma::PathTalk;
 
 /// Kernels start together, so this is only reached when host memory itself fails, or when a process
 /// is frozen just then. For the sake of that one, a test without an answer is run again.
@@ -34,7 +34,7 @@ constexpr std::uint64_t kHostMessages = 16;
 
 std::string explain(PathFinding finding) {
   switch (finding) {
-    case PathFinding::sound:
+    case PathFinding::ok:
       return {};
     case PathFinding::no_answer:
       return "the path test failed: the kernels never saw each other's signals";
@@ -53,25 +53,25 @@ std::size_t paths_in(const std::vector<int>& node) {
 }
 
 /// The CPU's part, opposite ReadTester::read().
-PathFinding write_from_cpu(PathArea& area, PathTalk& talk, std::uint64_t first_round,
+PathFinding write_from_cpu(PathArea& area, PathControl& control, std::uint64_t first_round,
                            const std::function<bool()>& gives_up) {
   const std::uint64_t last = first_round + ccnuma::path_test::ReadTester::kRounds;
   bool misread = false;
   for (std::uint64_t round = first_round; round < last; ++round) {
-    for (; observe(talk.ready) < round;
+    for (; observe(control.ready) < round;
          std::this_thread::sleep_for(std::chrono::microseconds(50))) {
       if (gives_up()) return PathFinding::no_answer;
     }
-    if (observe(talk.ready) == last) break;
+    if (observe(control.ready) == last) break;
     for (std::uint32_t i = 0; i < PathArea::kPacks; ++i) {
       const device::Pack errors = area.read[i] ^ ccnuma::path_pattern(~round, i);
       misread = misread || (errors[0] | errors[1] | errors[2] | errors[3]) != 0;
       area.written[i] = ccnuma::path_pattern(round, i);
     }
     publish(area.flag, round);
-    publish(talk.sent, round);
+    publish(control.sent, round);
   }
-  return misread ? PathFinding::bad_write : PathFinding::sound;
+  return misread ? PathFinding::bad_write : PathFinding::ok;
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ PathProver::PathProver(const Setup& setup)
       timeout_seconds_(limit_seconds(setup.settings.timeout_seconds)),
       journal_(setup.card_journal) {
   const std::size_t bytes =
-      area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathTalk);
+      area_bytes(static_cast<int>(node_.size())) + node_.size() * sizeof(PathControl);
   host_windows_ = share_host_windows(
       bootstrap_, {node_.begin(), node_.end()}, [&](int) { return bytes; }, true);
 
@@ -104,7 +104,7 @@ PathProver::PathProver(const Setup& setup)
       return which == Test::reads || writer != reader;
     };
     for (const auto& [pair, findings] : test(which, TransportKind::host, memory_of, wanted)) {
-      if (findings.worst() == PathFinding::sound) continue;
+      if (findings.worst() == PathFinding::ok) continue;
       fail(ErrorCode::system, "even host memory is not coherent from rank {} to {}; {}", pair.first,
            pair.second == pair.first ? "its CPU" : formatted("rank {}", pair.second),
            explain(findings.worst()));
@@ -134,8 +134,8 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   // was flushed and read back.
   for (const auto& [pair, findings] : test(Test::reads, TransportKind::p2p, flushed, wanted)) {
     const bool is_strict =
-        can_flush(pair.first, pair.second) && findings.by_writer == PathFinding::sound;
-    if (!is_strict || findings.by_reader != PathFinding::sound)
+        can_flush(pair.first, pair.second) && findings.by_writer == PathFinding::ok;
+    if (!is_strict || findings.by_reader != PathFinding::ok)
       verdict.unfit_for_regions.insert(pair.second);
     if (is_strict || findings.by_reader == PathFinding::no_flag)
       verdict.flaws[pair.first][pair.second] = explain(findings.by_reader);
@@ -206,15 +206,15 @@ std::vector<PathEnd> PathProver::own_ends(const MemoryOf& memory_of,
     if (!wanted(node_[writer], node_[reader])) return {};
     const Memory memory = memory_of(node_[reader]);
     PathArea* area = reinterpret_cast<PathArea*>(memory.areas) + writer;
-    PathTalk* talk =
-        reinterpret_cast<PathTalk*>(host_windows_.at(node_[reader]).address() + area_bytes(ranks)) +
-        writer;
+    PathControl* control = reinterpret_cast<PathControl*>(
+                               host_windows_.at(node_[reader]).address() + area_bytes(ranks)) +
+                           writer;
     return {area,
-            talk,
+            control,
             memory.hdp_flush,
             static_cast<std::uint64_t>(PathFinding::no_answer),
             {.slots = reinterpret_cast<std::byte*>(area) + offsetof(PathArea, slots),
-             .credits = &talk->credit,
+             .credits = &control->credit,
              .hdp_flush = memory.hdp_flush,
              .readers = 1,
              .slot_bytes = PathArea::kSlotBytes,
@@ -252,7 +252,7 @@ std::vector<std::string> PathProver::attempt(Test which, TransportKind home,
       kernels_.function(which == Test::reads ? "riser_test_reads" : "riser_test_queues");
 
   const auto run = [&] {
-    PathFinding on_cpu = PathFinding::sound;
+    PathFinding on_cpu = PathFinding::ok;
     {
       // Started first, since with HIP_LAUNCH_BLOCKING a launch returns only when its kernel has.
       std::thread cpu;
@@ -287,7 +287,7 @@ PathFinding PathProver::answer_from_cpu() const {
   std::byte* window = host_windows_.at(bootstrap_.rank()).host_address();
   Timeout timeout(timeout_seconds_);
   return write_from_cpu(*reinterpret_cast<PathArea*>(window),
-                        *reinterpret_cast<PathTalk*>(window + area_bytes(1)), first_number_,
+                        *reinterpret_cast<PathControl*>(window + area_bytes(1)), first_number_,
                         [&] { return timeout.passed() || watchdog_.failure(); });
 }
 

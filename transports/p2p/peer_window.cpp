@@ -72,7 +72,9 @@ std::string PeerWindow::ticket(bool for_other_processes) const {
   }
 }
 
-std::string PeerWindow::refusal(const std::string& cause) { return new_name() + kRefused + cause; }
+std::string PeerWindow::failure_ticket(const std::string& cause) {
+  return new_name() + kRefused + cause;
+}
 
 PeerWindow PeerWindow::open(const std::string& ticket, const std::string& owner_pci_address) {
   PeerWindow window;

@@ -26,7 +26,7 @@ class PeerWindow {
   [[nodiscard]] std::string ticket(bool for_other_processes) const;
 
   /// The ticket of a rank that has no window. Opening it fails with the cause.
-  static std::string refusal(const std::string& cause);
+  static std::string failure_ticket(const std::string& cause);
 
   [[nodiscard]] std::byte* address() const { return memory_.get(); }
   /// The owner's register, or null where there is none, as in the owner's own view.

@@ -17,7 +17,7 @@ class QueueTester {
   RISER_DEVICE QueueTester(const PathTests& tests, PathEnd* end)
       : tests_(tests),
         area_(device::load<PathArea*>(&end->area)),
-        talk_(device::load<PathTalk*>(&end->talk)),
+        control_(device::load<PathControl*>(&end->control)),
         end_(&end->queue),
         number_(tests.first_number) {}
 
@@ -25,28 +25,29 @@ class QueueTester {
     const std::uint64_t start = device::ticks();
     for (bool last = false; !last; ++number_) {
       Turn turn{};
-      PathFinding finding = PathFinding::sound;
-      if (leads()) finding = begin(turn);
-      if (finding = worst(finding); finding != PathFinding::sound) return writer_finding(finding);
-      last = kind() == Kind::payload && ends_burst() && anyone(leads() && has_sent_enough(start));
+      PathFinding finding = PathFinding::ok;
+      if (is_leader()) finding = begin(turn);
+      if (finding = worst(finding); finding != PathFinding::ok) return writer_finding(finding);
+      last =
+          kind() == Kind::payload && ends_burst() && anyone(is_leader() && has_sent_enough(start));
       send(turn, last);
     }
-    return writer_finding(worst(leads() ? await_reader() : PathFinding::sound));
+    return writer_finding(worst(is_leader() ? await_reader() : PathFinding::ok));
   }
 
   [[nodiscard]] RISER_DEVICE PathFinding read() {
     for (bool last = false; !last; ++number_) {
       Turn turn{};
-      if (leads()) turn = claim_read(end_, lock(end_), geometry());
-      if (const PathFinding finding = receive(turn, last); finding != PathFinding::sound) {
-        if (leads()) device::store_system(&talk_->given_up, tests_.first_number);
+      if (is_leader()) turn = claim_read(end_, lock(end_), geometry());
+      if (const PathFinding finding = receive(turn, last); finding != PathFinding::ok) {
+        if (is_leader()) device::store_system(&control_->given_up, tests_.first_number);
         return finding;
       }
-      if (leads()) advance(turn);
+      if (is_leader()) advance(turn);
       seal(false);
-      if (leads()) end_turn(turn);
+      if (is_leader()) end_turn(turn);
     }
-    return PathFinding::sound;
+    return PathFinding::ok;
   }
 
  private:
@@ -90,17 +91,17 @@ class QueueTester {
 
   /// A reader that has given up has its own finding.
   static RISER_DEVICE PathFinding writer_finding(PathFinding finding) {
-    return finding == PathFinding::no_answer ? finding : PathFinding::sound;
+    return finding == PathFinding::no_answer ? finding : PathFinding::ok;
   }
 
-  /// Repeats a short wait until it succeeds, or `is_hopeless`, or the test's timeout is spent.
-  template <class Wait, class Hopeless>
-  RISER_DEVICE PathFinding persist(Wait wait_once, Hopeless is_hopeless) const {
+  /// Repeats a short wait until it succeeds, or it `gives_up`, or the test's timeout is spent.
+  template <class Wait, class GivesUp>
+  RISER_DEVICE PathFinding retry(Wait wait_once, GivesUp gives_up) const {
     const WaitLimits limits = tests_.limits;
     for (std::uint64_t start = 0;;) {
       const WaitOutcome outcome = wait_once(WaitLimits{limits.stop, nullptr, tests_.wait_ticks});
-      if (outcome == WaitOutcome::arrived) return PathFinding::sound;
-      if (is_hopeless()) return PathFinding::no_flag;
+      if (outcome == WaitOutcome::arrived) return PathFinding::ok;
+      if (gives_up()) return PathFinding::no_flag;
       const std::uint64_t now = limits.now();
       if (start == 0) start = now;
       if (outcome == WaitOutcome::stopped || now - start > limits.timeout_ticks)
@@ -109,21 +110,21 @@ class QueueTester {
   }
 
   template <class Wait>
-  RISER_DEVICE PathFinding persist_as_writer(Wait wait_once) const {
+  RISER_DEVICE PathFinding retry_as_writer(Wait wait_once) const {
     std::uint64_t idle = number_ << kWaitBits;
-    return persist(wait_once, [&]() RISER_INLINE {
-      device::store_system(&talk_->idle, ++idle);
-      return device::load_system(&talk_->given_up) == tests_.first_number;
+    return retry(wait_once, [&]() RISER_INLINE {
+      device::store_system(&control_->idle, ++idle);
+      return device::load_system(&control_->given_up) == tests_.first_number;
     });
   }
 
   /// The writer's waits tell the time, so a peer that is slow to run does not pass for a dead path.
   template <class Wait>
-  RISER_DEVICE PathFinding persist_as_reader(Wait wait_once) const {
+  RISER_DEVICE PathFinding retry_as_reader(Wait wait_once) const {
     std::uint64_t last_seen = 0;
     std::uint32_t waits = 0;
-    return persist(wait_once, [&]() RISER_INLINE {
-      const std::uint64_t idle = device::load_system(&talk_->idle);
+    return retry(wait_once, [&]() RISER_INLINE {
+      const std::uint64_t idle = device::load_system(&control_->idle);
       if (idle >> kWaitBits > number_ && idle != last_seen) ++waits;
       last_seen = idle;
       return waits > kOverdueWaits;
@@ -131,18 +132,18 @@ class QueueTester {
   }
 
   [[nodiscard]] RISER_DEVICE PathFinding await_reader() const {
-    return persist_as_writer([&](WaitLimits limits) RISER_INLINE {
-      return wait(&talk_->credit, number_, limits).outcome;
+    return retry_as_writer([&](WaitLimits limits) RISER_INLINE {
+      return wait(&control_->credit, number_, limits).outcome;
     });
   }
 
   RISER_DEVICE PathFinding begin(Turn& turn) const {
     const bool begins_burst = number_ % kCycle <= 2 && number_ != tests_.first_number;
-    if (const PathFinding finding = begins_burst ? await_reader() : PathFinding::sound;
-        finding != PathFinding::sound)
+    if (const PathFinding finding = begins_burst ? await_reader() : PathFinding::ok;
+        finding != PathFinding::ok)
       return finding;
     const Endpoint seen = lock(end_);
-    return persist_as_writer([&](WaitLimits limits) RISER_INLINE {
+    return retry_as_writer([&](WaitLimits limits) RISER_INLINE {
       const Attempt attempt = begin_write(end_, seen, geometry(), limits);
       turn = attempt.turn;
       return attempt.outcome;
@@ -150,35 +151,35 @@ class QueueTester {
   }
 
   RISER_DEVICE void send(const Turn& turn, bool last) const {
-    if (leads()) advance(turn);
+    if (is_leader()) advance(turn);
     if (kind() == Kind::ll) {
       ll_slot().put_unit(device::thread_index(), my_unit());
-      if (leads()) ll_slot().put_tag({number_, 0});
+      if (is_leader()) ll_slot().put_tag({number_, 0});
     } else if (kind() == Kind::credit) {
-      if (leads()) end_turn({nullptr, &area_->credit, turn.value, nullptr, nullptr});
+      if (is_leader()) end_turn({nullptr, &area_->credit, turn.value, nullptr, nullptr});
     } else {
-      if (leads()) write_tag(turn, {number_, last});
+      if (is_leader()) write_tag(turn, {number_, last});
       fill(payload(), packs(), number_);
-      seal(leads());
-      if (leads()) end_turn(turn);
+      seal(is_leader());
+      if (is_leader()) end_turn(turn);
     }
   }
 
   RISER_DEVICE PathFinding receive(const Turn& turn, bool& last) const {
     if (kind() == Kind::ll) return worst(receive_ll());
-    PathFinding finding = PathFinding::sound;
-    if (leads()) {
-      finding = persist_as_reader([&](WaitLimits limits) RISER_INLINE {
+    PathFinding finding = PathFinding::ok;
+    if (is_leader()) {
+      finding = retry_as_reader([&](WaitLimits limits) RISER_INLINE {
         return kind() == Kind::credit ? wait(&area_->credit, turn.value, limits).outcome
                                       : await_flag(turn, limits);
       });
     }
     if (kind() == Kind::payload) {
-      admit(leads());
+      admit(is_leader());
       const Tag tag = read_tag(anyones_turn());
       last = tag.second != 0;
       if (differs(payload(), packs(), number_) || tag.first != number_ || tag.second > 1)
-        finding = finding == PathFinding::sound ? PathFinding::bad_write : finding;
+        finding = finding == PathFinding::ok ? PathFinding::bad_write : finding;
       // Data that never came says nothing of the path, if its writer never ran.
       if (anyone(finding == PathFinding::no_answer)) return PathFinding::no_answer;
     }
@@ -189,19 +190,19 @@ class QueueTester {
     const LLSlot slot = ll_slot();
     LLSlot::Words words{};
     Tag tag{};
-    const PathFinding finding = persist_as_reader([&](WaitLimits limits) RISER_INLINE {
+    const PathFinding finding = retry_as_reader([&](WaitLimits limits) RISER_INLINE {
       return poll_until(limits, [&]() RISER_INLINE {
         words = slot.load_unit(device::thread_index());
         return slot.has_arrived(words) && slot.load_tag(tag) == 0;
       });
     });
     const bool is_right = LLSlot::data_of(words) == my_unit() && tag == Tag{number_, 0};
-    return finding == PathFinding::sound && !is_right ? PathFinding::bad_write : finding;
+    return finding == PathFinding::ok && !is_right ? PathFinding::bad_write : finding;
   }
 
   const PathTests& tests_;
   PathArea* area_;
-  PathTalk* talk_;
+  PathControl* control_;
   Endpoint* end_;
   std::uint64_t number_;  ///< Of the message.
 };

@@ -1,5 +1,4 @@
-// A bounded test of what regions need of one directed path, inside running kernels at both its
-// ends.
+// A bounded test of what regions need of one directed path, by running kernels at both ends.
 //
 // In each round the reader, which has the same addresses in its caches from the round before, waits
 // for a flag and checks the payload behind it; the writer checks what the reader wrote locally, by
@@ -20,39 +19,40 @@ class ReadTester {
   RISER_DEVICE ReadTester(const PathTests& tests, const PathEnd* end)
       : tests_(tests),
         area_(device::load<PathArea*>(&end->area)),
-        talk_(device::load<PathTalk*>(&end->talk)),
+        control_(device::load<PathControl*>(&end->control)),
         hdp_flush_(device::load<std::uint32_t*>(&end->hdp_flush)) {}
 
   [[nodiscard]] RISER_DEVICE PathFinding write() const {
     bool misread = false;
     for (std::uint64_t round = tests_.first_number; round < given_up(); ++round) {
-      const WaitResult ready = leads() ? wait(&talk_->ready, round, limits()) : WaitResult{};
+      const WaitResult ready = is_leader() ? wait(&control_->ready, round, limits()) : WaitResult{};
       if (anyone(ready.outcome != WaitOutcome::arrived)) return PathFinding::no_answer;
       if (anyone(ready.seen == given_up())) break;  // The reader has its own finding.
       // Regions read without a flush, so these come before the round's first.
-      bool wrong = leads() && device::load_system(&area_->polled) != round;
-      admit(leads());
+      bool wrong = is_leader() && device::load_system(&area_->polled) != round;
+      admit(is_leader());
       wrong = differs(area_->read, PathArea::kPacks, ~round) || wrong ||
-              (leads() && !reads_own_write(round));
+              (is_leader() && !reads_own_write(round));
       fill(area_->written, PathArea::kPacks, round);
-      seal(leads());
-      if (leads()) {
+      seal(is_leader());
+      if (is_leader()) {
         signal(&area_->flag, round, hdp_flush_);
         device::release();
         device::detail::read_back(&area_->flag, hdp_flush_);
       }
       // Leaves the word in any cache that would keep it until the next round.
-      wrong = wrong || (leads() && device::load_system(&area_->polled) != round);
+      wrong = wrong || (is_leader() && device::load_system(&area_->polled) != round);
       misread = anyone(wrong) || misread;
-      if (leads() && (misread || lacks_flush())) give_time_to_land();
-      if (leads()) device::store_system(&talk_->sent, round);
+      if (is_leader() && (misread || lacks_flush())) give_time_to_land();
+      if (is_leader()) device::store_system(&control_->sent, round);
     }
-    return misread ? PathFinding::bad_read : PathFinding::sound;
+    return misread ? PathFinding::bad_read : PathFinding::ok;
   }
 
   RISER_DEVICE PathFinding read() const {
     const PathFinding finding = read_rounds();
-    if (leads() && finding != PathFinding::sound) device::store_system(&talk_->ready, given_up());
+    if (is_leader() && finding != PathFinding::ok)
+      device::store_system(&control_->ready, given_up());
     return finding;
   }
 
@@ -64,23 +64,23 @@ class ReadTester {
   RISER_DEVICE PathFinding read_rounds() const {
     for (std::uint64_t round = tests_.first_number; round < given_up(); ++round) {
       fill(area_->read, PathArea::kPacks, ~round);
-      if (leads()) put(&area_->polled, round);
-      seal(leads());
-      PathFinding finding = PathFinding::sound;
-      if (leads()) {
-        device::store_system(&talk_->ready, round);
+      if (is_leader()) put(&area_->polled, round);
+      seal(is_leader());
+      PathFinding finding = PathFinding::ok;
+      if (is_leader()) {
+        device::store_system(&control_->ready, round);
         finding = await_flag(round);
       }
       if (anyone(finding == PathFinding::no_answer)) return PathFinding::no_answer;
       if (anyone(finding == PathFinding::no_flag)) return PathFinding::no_flag;
-      admit(leads());
+      admit(is_leader());
       if (anyone(differs(area_->written, PathArea::kPacks, round))) return PathFinding::bad_write;
       // The writer may still be reading this round.
       const bool late =
-          leads() && wait(&talk_->sent, round, limits()).outcome != WaitOutcome::arrived;
+          is_leader() && wait(&control_->sent, round, limits()).outcome != WaitOutcome::arrived;
       if (anyone(late)) return PathFinding::no_answer;
     }
-    return PathFinding::sound;
+    return PathFinding::ok;
   }
 
   /// A flag that has landed must show at the very next look. Waiting on would let cached memory
@@ -88,10 +88,10 @@ class ReadTester {
   [[nodiscard]] RISER_DEVICE PathFinding await_flag(std::uint64_t round) const {
     const auto is_up = [&] { return reached(device::load_system(&area_->flag), round); };
     const auto is_due = [&] {
-      return is_up() || reached(device::load_system(&talk_->sent), round);
+      return is_up() || reached(device::load_system(&control_->sent), round);
     };
     if (poll_until(limits(), is_due) != WaitOutcome::arrived) return PathFinding::no_answer;
-    return is_up() ? PathFinding::sound : PathFinding::no_flag;
+    return is_up() ? PathFinding::ok : PathFinding::no_flag;
   }
 
   [[nodiscard]] RISER_DEVICE bool lacks_flush() const {
@@ -116,7 +116,7 @@ class ReadTester {
 
   const PathTests& tests_;
   PathArea* area_;
-  PathTalk* talk_;
+  PathControl* control_;
   std::uint32_t* hdp_flush_;
 };
 

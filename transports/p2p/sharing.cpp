@@ -17,7 +17,7 @@ SharedVram share_vram_windows(Bootstrap& bootstrap, const PeerTable& peer_table,
       return own.ticket(peer_table.spans_processes());
     } catch (const Error& error) {
       failures[rank] = error.what();
-      return PeerWindow::refusal(error.what());
+      return PeerWindow::failure_ticket(error.what());
     }
   });
   shared.failures = gather_lists(bootstrap, [&] {

@@ -209,7 +209,7 @@ inline std::uint64_t ticks() {
 namespace detail {
 
 /// After the first polls of a wait, a host rank sleeps between them, for longer and longer.
-inline void doze(std::uint32_t polls) {
+inline void back_off(std::uint32_t polls) {
   constexpr std::uint32_t kEagerPolls = 2000;
   constexpr std::uint32_t kLongestMicroseconds = 2000;
   if (polls <= kEagerPolls || is_virtual()) return;

@@ -159,7 +159,7 @@ RISER_DEVICE std::uint64_t ticks() {
 namespace detail {
 
 /// Only host ranks sleep in a long wait.
-RISER_DEVICE void doze(std::uint32_t /*polls*/) {}
+RISER_DEVICE void back_off(std::uint32_t /*polls*/) {}
 
 /// A dispatch packet keeps its place in the queue for as long as its kernel runs.
 RISER_DEVICE std::uint64_t launch_id() {

@@ -43,12 +43,12 @@ class RegionSync {
     });
     if (stamp == 0) return false;
     raise_versions(static_cast<std::uint32_t>(stamp));
-    send_off();
+    flush_stores();
     // A broken region may have dropped a write, so it must not signal. This overlaps the rest.
-    const bool sound =
+    const bool healthy =
         device::thread_index() != 0 || device::load_system(&region_.control->status) == 0;
     read_back_from_all();
-    return give_back(&state->releasing, sound);
+    return give_back(&state->releasing, healthy);
   }
 
   RISER_DEVICE void acquire() const {
@@ -73,7 +73,7 @@ class RegionSync {
   RISER_DEVICE bool barrier() const {
     constexpr std::uint64_t kOneBarrier = std::uint64_t{1} << 32;
     std::uint64_t* gate = &region_.state->gate;
-    send_off();
+    flush_stores();
     const std::uint64_t arrival = by_one_thread(
         [&] { return update_word(gate, [](std::uint64_t old) { return old + 1; }) + 1; });
     const std::uint64_t passed = (arrival / kOneBarrier + 1) * kOneBarrier;
@@ -137,7 +137,7 @@ class RegionSync {
   }
 
   /// Every thread's stores have left the card.
-  static RISER_DEVICE void send_off() {
+  static RISER_DEVICE void flush_stores() {
     device::release();
     device::barrier();
   }
@@ -180,7 +180,7 @@ class RegionSync {
     const bool is_own_card = fault == RegionFault::own_card;
     device::detail::WaitTimer timer(
         {&own->status, &own->clock, region_.timeout_ticks * (is_own_card ? 2 : 1)});
-    for (std::uint32_t suspect = end;; device::detail::doze(timer.polls())) {
+    for (std::uint32_t suspect = end;; device::detail::back_off(timer.polls())) {
       while (rank < end && is_done(rank)) ++rank;
       if (rank == end) return true;
       const WaitOutcome outcome = timer.pause();
@@ -190,14 +190,14 @@ class RegionSync {
 
       device::store_system(is_own_card ? &own->own_card_wait : &own->peer_wait,
                            RegionStatus::of(fault, rank, timer.waited_ticks()).word);
-      std::uint32_t deserter = is_own_card ? end : rank;
-      while (deserter < end && (takes_part(deserter) || is_done(deserter))) ++deserter;
+      std::uint32_t gone = is_own_card ? end : rank;
+      while (gone < end && (takes_part(gone) || is_done(gone))) ++gone;
       // Its last store comes by another path than its status, so that gets until the next check.
-      if (deserter != end && deserter == suspect) {
-        record_fault(region_, RegionFault::deserted, deserter, 0);
+      if (gone != end && gone == suspect) {
+        record_fault(region_, RegionFault::peer_left, gone, 0);
         return false;
       }
-      suspect = deserter;
+      suspect = gone;
     }
   }
 

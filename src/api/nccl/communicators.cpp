@@ -231,7 +231,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     clean_up_without_blocking([last = std::move(handle)]() mutable {
       // A cancelled start must tell its peers before the caller exits.
       last->await_async_jobs();
-      const hip::Activity::Deference deference;
+      const hip::Activity::DeferredFreeScope deferred_frees;
       last.reset();
     });
   });

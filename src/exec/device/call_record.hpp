@@ -12,7 +12,7 @@ namespace riser::kernel {
 class CallRecord {
  public:
   /// What earlier calls have left.
-  struct Past {
+  struct PriorState {
     ccnuma::Endpoint counter;
     std::uint64_t broken;
   };
@@ -25,19 +25,19 @@ class CallRecord {
   }
 
   /// Apart from enter(), so that other loads can share the round trip.
-  [[nodiscard]] RISER_DEVICE Past lock(std::uint32_t channel) const {
+  [[nodiscard]] RISER_DEVICE PriorState lock(std::uint32_t channel) const {
     return {ccnuma::lock_position(counters() + channel), journal().broken()};
   }
 
   /// False if the card is broken, or else if another launch has the channel.
-  [[nodiscard]] RISER_DEVICE bool enter(std::uint32_t channel, const Past& past) {
+  [[nodiscard]] RISER_DEVICE bool enter(std::uint32_t channel, const PriorState& prior) {
     has_entered_ = true;
-    if (ccnuma::is_contended(past.counter) || ccnuma::unhoisted(past.broken) != 0) {
+    if (ccnuma::is_contended(prior.counter) || ccnuma::unhoisted(prior.broken) != 0) {
       group_shared().number = 0;
       return false;
     }
     if (channel == first_channel_)
-      group_shared().number = ccnuma::unhoisted(past.counter.position) + 1;
+      group_shared().number = ccnuma::unhoisted(prior.counter.position) + 1;
     if (channel == 0) journal().start(tag(), group_shared().number);
     return true;
   }

@@ -16,10 +16,10 @@ class Channel {
   RISER_DEVICE Channel(const Work& work, std::uint32_t channel, CallRecord& call)
       : work_(work), channel_(channel), call_(call) {}
 
-  /// All threads get the same answer. After false, the shared state holds a vote.
+  /// All threads get the same answer. After false, GroupShared holds a vote.
   RISER_DEVICE bool run() {
     const bool has_run = for_each_step(!ll(), [&](const Chunk& chunk) RISER_INLINE {
-      if (attends()) begin_turn(chunk);
+      if (is_control_thread()) begin_turn(chunk);
       return ll() ? run_ll(chunk) : run_simple();
     });
     const std::uint32_t crosses_nodes = work_.job.reach != Reach::node;
@@ -27,21 +27,21 @@ class Channel {
   }
 
   /// Only this channel's chunks, since in place, other channels may still be reading theirs.
-  RISER_DEVICE void spoil_output() {
+  RISER_DEVICE void poison_output() {
     for_each_step(false, [&](const Chunk& chunk) RISER_INLINE {
       const Job& job = work_.job;
       std::byte* target = job.target_at(kBufferOperand, step_, chunk, nullptr);
       // In place, this is data that the call only reads, and that survivors still need.
       const bool is_input = step_.input_source == 0 && step_.source_count == 1 &&
                             target == job.source_at(kBufferOperand, step_, chunk, nullptr);
-      if (step_.writes_output && !is_input) spoil_chunk(target, chunk.bytes, thread_);
+      if (step_.writes_output && !is_input) poison_chunk(target, chunk.bytes, thread_);
       return true;
     });
   }
 
  private:
-  [[nodiscard]] RISER_DEVICE bool attends() const { return thread_ < kControlThreads; }
-  [[nodiscard]] RISER_DEVICE bool attends_source() const { return thread_ < kMaxOperands; }
+  [[nodiscard]] RISER_DEVICE bool is_control_thread() const { return thread_ < kControlThreads; }
+  [[nodiscard]] RISER_DEVICE bool handles_source() const { return thread_ < kMaxOperands; }
   [[nodiscard]] RISER_DEVICE bool ll() const { return work_.job.protocol == Protocol::ll; }
   [[nodiscard]] RISER_DEVICE ccnuma::WaitLimits limits() const {
     return work_.journal->limits(work_.timeout_ticks);
@@ -55,7 +55,9 @@ class Channel {
   [[nodiscard]] RISER_DEVICE const ccnuma::Turn& source_turn() const {
     return group_shared().turns[thread_ % kMaxOperands];
   }
-  [[nodiscard]] RISER_DEVICE bool has_turn() const { return attends() && turn().slot != nullptr; }
+  [[nodiscard]] RISER_DEVICE bool has_turn() const {
+    return is_control_thread() && turn().slot != nullptr;
+  }
   [[nodiscard]] RISER_DEVICE ccnuma::LLSlot ll_slot() const {
     return {turn().slot, ccnuma::LLSlot::flag_of(turn())};
   }
@@ -96,15 +98,16 @@ class Channel {
   RISER_DEVICE bool run_simple() {
     RISER_MARK(aside);
     const bool queued = has_turn();
-    const bool reads = queued && attends_source();
+    const bool reads = queued && handles_source();
     ccnuma::admit(reads);
     if (group_shared().early_vote != 0) return false;
 
-    // These loads travel with the payload and are judged afterwards, so they cost no round trip.
+    // These loads travel with the payload and are checked afterwards, so they cost no round trip.
     // Two threads share a tag, since registers are scarce during the transfer.
-    const bool judges = attends() && source_turn().slot != nullptr;
-    const std::uint64_t half = judges ? ccnuma::read_half_tag(source_turn(), !attends_source()) : 0;
-    const std::uint32_t stop = look_at_stop();
+    const bool checks_tag = is_control_thread() && source_turn().slot != nullptr;
+    const std::uint64_t half =
+        checks_tag ? ccnuma::read_half_tag(source_turn(), !handles_source()) : 0;
+    const std::uint32_t stop = load_stop();
     if (queued) ccnuma::advance(turn());
     if (queued && !reads) {
       ccnuma::write_tag(turn(), call_.tag());
@@ -117,8 +120,8 @@ class Channel {
       thread_ = ccnuma::thread_in_row();
     }
     if (ccnuma::unhoisted(stop) != 0) vote(group_shared().late_vote, {});
-    if (judges && half != (attends_source() ? call_.tag().first : call_.tag().second))
-      judge(ccnuma::read_tag(source_turn()));
+    if (checks_tag && half != (handles_source() ? call_.tag().first : call_.tag().second))
+      check_tag(ccnuma::read_tag(source_turn()));
 
     ccnuma::seal(queued && !reads);
     if (group_shared().late_vote != 0) return false;
@@ -126,21 +129,21 @@ class Channel {
     return true;
   }
 
-  /// Nothing is sent on before the tags have been judged, since a word is public once it is stored.
+  /// Nothing is sent on before the tags are checked, since a word is public once it is stored.
   RISER_DEVICE bool run_ll(const Chunk& chunk) {
-    const bool carries = thread_ >= kWaveThreads;
+    const bool is_mover = thread_ >= kWaveThreads;
     LLMover mover(step_, thread_, chunk.bytes);
     std::uint32_t stop = 0;
-    if (carries) {
+    if (is_mover) {
       RISER_MARK(movers);
-      stop = look_at_stop();
+      stop = load_stop();
       mover.begin(work_.job, chunk, scratch());
     }
     device::detail::lds_barrier();
     if (group_shared().early_vote != 0) return false;
 
     const bool queued = has_turn();
-    const bool reads = queued && attends_source();
+    const bool reads = queued && handles_source();
     if (!mover.has_all()) receive_units(mover);
     if (reads) receive_tag();
     if (ccnuma::unhoisted(stop) != 0) vote(group_shared().late_vote, {});
@@ -153,7 +156,7 @@ class Channel {
       ccnuma::end_turn(turn());  // Every load has been looked at, so the credit needs no fence.
     }
     if (queued && !reads) ll_slot().put_tag(call_.tag());
-    if (carries) mover.give(move());
+    if (is_mover) mover.give(move());
     device::barrier();
     return true;
   }
@@ -201,26 +204,26 @@ class Channel {
       return ll_slot().load_tag(theirs) == 0;
     });
     hint() = 0;
-    if (outcome == ccnuma::WaitOutcome::arrived) return judge(theirs);
+    if (outcome == ccnuma::WaitOutcome::arrived) return check_tag(theirs);
     vote(group_shared().late_vote, ThreadFault::of_wait(outcome, source_end(), 0));
   }
 
-  /// Once a channel, so that even a replay that never has to wait gives no result after an abort.
+  /// Once per channel, so that even a replay that never has to wait gives no result after an abort.
   /// The word lies across the bus, so it is read by the wave that is most often idle.
-  RISER_DEVICE std::uint32_t look_at_stop() {
-    if (has_looked_ || !step_.writes_output) return 0;
-    has_looked_ = true;
+  RISER_DEVICE std::uint32_t load_stop() {
+    if (has_loaded_stop_ || !step_.writes_output) return 0;
+    has_loaded_stop_ = true;
     const auto* low_word = reinterpret_cast<const std::uint32_t*>(limits().stop);
     return thread_ == kGroupThreads - 1 ? device::load_system(low_word) : 0;
   }
 
-  RISER_DEVICE void judge(ccnuma::Tag theirs) {
+  RISER_DEVICE void check_tag(ccnuma::Tag theirs) {
     if (theirs != call_.tag())
       vote(group_shared().late_vote, {FaultKind::mismatch, 0, source_end(), theirs});
   }
 
   RISER_DEVICE void vote(std::uint32_t& ballot, const ThreadFault& thread_fault) {
-    const std::uint32_t index = attends() ? thread_ : +kControlThreads;
+    const std::uint32_t index = is_control_thread() ? thread_ : +kControlThreads;
     group_shared().thread_faults[index] = thread_fault;
     ballot = index + 1;
   }
@@ -231,46 +234,44 @@ class Channel {
     return static_cast<std::uint32_t>(bytes) / sizeof(EndpointRow);
   }
 
-  /// What one control thread attends to. One with no operand gets the caller's buffer.
-  struct Charge {
+  /// What one control thread handles. One with no operand gets the caller's buffer.
+  struct Assignment {
     std::uint32_t operand;
     BoundStep step;
     Chunk chunk;
   };
 
-  /// In a batch, a source's control thread and a target's take each step. Otherwise they share one
-  /// out.
-  [[nodiscard]] RISER_DEVICE Charge my_charge(const Chunk& chunk) const {
+  /// Each control thread takes one operand: of the one step, or in a batch, of a step of its own.
+  [[nodiscard]] RISER_DEVICE Assignment my_assignment(const Chunk& chunk) const {
     const std::uint32_t index = thread_ % kMaxOperands;
-    Charge charge{kBufferOperand, step_, chunk};
-    if (thread_ < step_.source_count) charge.operand = step_.sources[index];
-    if (thread_ - kMaxOperands < step_.target_count) charge.operand = step_.targets[index];
+    Assignment mine{kBufferOperand, step_, chunk};
+    if (thread_ < step_.source_count) mine.operand = step_.sources[index];
+    if (thread_ - kMaxOperands < step_.target_count) mine.operand = step_.targets[index];
     if (index != 0 && index < step_.batch) {
       RISER_MARK(aside);
       const BoundStep* own = work_.steps + work_.job.first_step + index_ + index;
-      charge.operand =
-          device::load<std::uint16_t>(attends_source() ? &own->sources : &own->targets);
-      charge.step.input_block = device::load<std::uint16_t>(&own->input_block);
-      charge.step.output_block = device::load<std::uint16_t>(&own->output_block);
-      charge.chunk = work_.job.schedule.chunk(channel_, iteration_,
-                                              device::load<std::uint16_t>(&own->part), step_.lag);
+      mine.operand = device::load<std::uint16_t>(handles_source() ? &own->sources : &own->targets);
+      mine.step.input_block = device::load<std::uint16_t>(&own->input_block);
+      mine.step.output_block = device::load<std::uint16_t>(&own->output_block);
+      mine.chunk = work_.job.schedule.chunk(channel_, iteration_,
+                                            device::load<std::uint16_t>(&own->part), step_.lag);
     }
-    if (charge.chunk.bytes == 0) charge.operand = kBufferOperand;
-    return charge;
+    if (mine.chunk.bytes == 0) mine.operand = kBufferOperand;
+    return mine;
   }
 
-  /// Waits for the operand's slot, if it has one, and posts its address on the shared state.
+  /// Waits for the operand's slot, if it has one, and stores its address in GroupShared.
   RISER_DEVICE void begin_turn(const Chunk& first_chunk) {
     RISER_MARK(control_threads);
-    const auto [operand, step, chunk] = my_charge(first_chunk);
+    const auto [operand, step, chunk] = my_assignment(first_chunk);
     ccnuma::Endpoint* endpoint = is_queue(operand) ? endpoint_of(operand) : nullptr;
     const bool enters = thread_ == 0 && !has_entered_;
     has_entered_ = true;
-    const CallRecord::Past past = enters ? call_.lock(channel_) : CallRecord::Past{};
+    const CallRecord::PriorState prior = enters ? call_.lock(channel_) : CallRecord::PriorState{};
     const ccnuma::Endpoint seen = is_queue(operand) ? ccnuma::lock(endpoint) : ccnuma::Endpoint{};
 
     ccnuma::Turn turn{};
-    if ((enters && !call_.enter(channel_, past)) || ccnuma::is_contended(seen)) {
+    if ((enters && !call_.enter(channel_, prior)) || ccnuma::is_contended(seen)) {
       RISER_MARK(aside);
       call_.journal().fail_by_overlap();
       vote(group_shared().early_vote, {});
@@ -287,7 +288,7 @@ class Channel {
     std::byte* payload =
         queued && !ll() ? turn.slot + ccnuma::payload_offset(chunk.bytes) : turn.slot;
     const std::uint32_t index = thread_ % kMaxOperands;
-    if (attends_source()) {
+    if (handles_source()) {
       group_shared().operands.sources[index] =
           queued ? payload : job.source_at(operand, step, chunk, scratch());
       group_shared().flags.sources[index] = ccnuma::LLSlot::flag_of(turn);
@@ -314,7 +315,7 @@ class Channel {
   [[nodiscard]] RISER_DEVICE ccnuma::Attempt await_slot(ccnuma::Endpoint* endpoint,
                                                         const ccnuma::Endpoint& seen) const {
     const ccnuma::Geometry geometry{1, kCardSlots, seen.slot_bytes};
-    if (!attends_source()) return ccnuma::begin_write(endpoint, seen, geometry, limits());
+    if (!handles_source()) return ccnuma::begin_write(endpoint, seen, geometry, limits());
     const ccnuma::Turn turn = ccnuma::claim_read(endpoint, seen, geometry);
     if (ll()) return {turn};
     RISER_MARK(aside);
@@ -329,7 +330,7 @@ class Channel {
   BoundStep step_{};
   std::uint32_t thread_ = 0;
   bool has_entered_ = false;
-  bool has_looked_ = false;
+  bool has_loaded_stop_ = false;
 };
 
 }  // namespace riser::kernel

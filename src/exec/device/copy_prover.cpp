@@ -53,8 +53,8 @@ void CopyProver::run_round(const Setup& setup, std::uint64_t round, double timeo
   auto* state = reinterpret_cast<CopySchedule::TestState*>(memory_[memory_.size() - 2].get());
   auto* result = reinterpret_cast<std::uint64_t*>(result_.get());
   try {
-    for (PipelineStep pipeline_step = schedule_.open_test(job, state);
-         schedule_.queue(pipeline_step, stream_.get());)
+    for (PipelineStep pipeline = schedule_.open_test(job, state);
+         schedule_.queue(pipeline, stream_.get());)
       continue;
     hip::start_copy(result, job.output, bytes, stream_.get());
     hip::start_copy(result + words, job.output + bytes, sizeof round, stream_.get());

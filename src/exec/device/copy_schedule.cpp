@@ -9,7 +9,7 @@
 namespace riser {
 namespace {
 
-/// The engines rest during a barrier, so a pipeline step should be long beside one.
+/// The copy engines idle during a barrier, so a pipeline step should be long beside one.
 constexpr std::uint32_t kMaxRoundBytes = 8 << 20;
 /// A smaller call is still cut into so many rounds, so that its stages overlap.
 constexpr std::uint64_t kMinRounds = 4;
@@ -54,8 +54,8 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
     : from_bytes_(std::max<std::uint64_t>(options.from_bytes, 1)),
       parts_(options.plan.parts),
       own_progress_(reinterpret_cast<ProgressFlags*>(options.staging[options.rank].on_host)),
-      barrier_kernel_(kernels.function("riser_barrier")),
-      reduction_kernel_(kernels.function("riser_reduce_pipeline_step")) {
+      barrier_kernel_(kernels.function("riser_pipeline_barrier")),
+      reduction_kernel_(kernels.function("riser_pipeline_reduce")) {
   // A queue lies in its writer's staging, at the place of the part that it carries.
   std::vector<QueueId> queues;
   std::vector<ccnuma::QueueEnd> ends;
@@ -103,23 +103,23 @@ bool CopySchedule::suits(const Job& job) const {
 }
 
 PipelineStep CopySchedule::open(const Work& work, Work* closing) const {
-  PipelineStep pipeline_step = first_pipeline_step(work.job);
-  pipeline_step.journal = work.journal;
-  pipeline_step.broken = &work.state->broken;
-  pipeline_step.counter = call_counters(work.ends, OpSequence::collectives());
-  pipeline_step.closing_job = &closing->job;
-  pipeline_step.timeout_ticks = work.timeout_ticks;
-  return pipeline_step;
+  PipelineStep pipeline = first_step_for(work.job);
+  pipeline.journal = work.journal;
+  pipeline.broken = &work.state->broken;
+  pipeline.counter = call_counters(work.ends, OpSequence::collectives());
+  pipeline.closing_job = &closing->job;
+  pipeline.timeout_ticks = work.timeout_ticks;
+  return pipeline;
 }
 
 PipelineStep CopySchedule::open_test(const Job& job, TestState* state) const {
-  PipelineStep pipeline_step = first_pipeline_step(job);
-  pipeline_step.peers = test_peers_;
-  pipeline_step.journal = test_journal_in(reinterpret_cast<std::byte*>(pipeline_step.progress));
-  pipeline_step.broken = &state->broken;
-  pipeline_step.counter = &state->counter;
-  pipeline_step.closing_job = &state->closing_job;
-  return pipeline_step;
+  PipelineStep pipeline = first_step_for(job);
+  pipeline.peers = test_peers_;
+  pipeline.journal = test_journal_in(reinterpret_cast<std::byte*>(pipeline.progress));
+  pipeline.broken = &state->broken;
+  pipeline.counter = &state->counter;
+  pipeline.closing_job = &state->closing_job;
+  return pipeline;
 }
 
 void CopySchedule::forget_tests() const {
@@ -127,98 +127,94 @@ void CopySchedule::forget_tests() const {
   publish(own_progress_->mark, 0);
 }
 
-PipelineStep CopySchedule::first_pipeline_step(const Job& given) const {
-  PipelineStep pipeline_step = common_;
-  Job& job = pipeline_step.job = given;
+PipelineStep CopySchedule::first_step_for(const Job& given) const {
+  PipelineStep pipeline = common_;
+  Job& job = pipeline.job = given;
   const std::uint64_t bytes = job.schedule.block_bytes;
   const std::uint32_t chunk = chunk_bytes_for(divide_up(bytes, kMinRounds), parts_);
   job.schedule = make_schedule(bytes, parts_, {1, chunk, chunk});
   job.first_step = 0;
   job.step_count = steps_.size();
   job.max_lag = std::ranges::max(steps_, {}, &BoundStep::lag).lag;
-  pipeline_step.groups = std::min<std::size_t>(given.schedule.channels, kMaxGroups / steps_.size());
+  pipeline.groups = std::min<std::size_t>(given.schedule.channels, kMaxGroups / steps_.size());
   // Pipeline step 0 only scales the input.
-  pipeline_step.number = job.reduction.rescales() ? 0 : 1;
-  pipeline_step.phase = Phase::first;
-  return pipeline_step;
+  pipeline.number = job.reduction.rescales() ? 0 : 1;
+  pipeline.phase = Phase::first;
+  return pipeline;
 }
 
 /// Visits each target, source and size.
 template <class Visit>
-void CopySchedule::for_each_copy(const PipelineStep& pipeline_step, Stage stage,
-                                 Visit visit) const {
+void CopySchedule::for_each_copy(const PipelineStep& pipeline, Stage stage, Visit visit) const {
   const bool down = stage == Stage::down;
   for (const BoundStep& step : steps_) {
-    const StagedChunk staged =
-        staged_of(pipeline_step.job.schedule, step, stage, pipeline_step.number);
+    const StagedChunk staged = staged_of(pipeline.job.schedule, step, stage, pipeline.number);
     const std::uint32_t count = down ? step.source_count : step.target_count;
     for (std::uint32_t i = 0; staged.chunk.bytes != 0 && i < count; ++i) {
       const std::uint32_t end = down ? step.sources[i] : step.targets[i];
       if (!is_queue(end)) continue;
-      std::byte* on_host = host_slots_[end] + std::size_t{pipeline_step.slot_bytes} * staged.slot;
+      std::byte* on_host = host_slots_[end] + std::size_t{pipeline.slot_bytes} * staged.slot;
       if (down) {
-        visit(pipeline_step.slot(end, staged), on_host, staged.chunk.bytes);
-      } else if (only_uploads(step, pipeline_step.job.reduction)) {
-        visit(on_host, pipeline_step.job.input + staged.chunk.offset, staged.chunk.bytes);
+        visit(pipeline.slot(end, staged), on_host, staged.chunk.bytes);
+      } else if (only_uploads(step, pipeline.job.reduction)) {
+        visit(on_host, pipeline.job.input + staged.chunk.offset, staged.chunk.bytes);
       } else {
-        visit(on_host, pipeline_step.slot(end, staged), staged.chunk.bytes);
+        visit(on_host, pipeline.slot(end, staged), staged.chunk.bytes);
       }
     }
   }
 }
 
-bool CopySchedule::has_copies(const PipelineStep& pipeline_step, Stage stage) const {
+bool CopySchedule::has_copies(const PipelineStep& pipeline, Stage stage) const {
   bool any = false;
-  for_each_copy(pipeline_step, stage, [&](const void*, const void*, std::size_t) { any = true; });
+  for_each_copy(pipeline, stage, [&](const void*, const void*, std::size_t) { any = true; });
   return any;
 }
 
-void CopySchedule::queue_reduction(PipelineStep& pipeline_step, hip::Stream stream) const {
+void CopySchedule::queue_reduction(PipelineStep& pipeline, hip::Stream stream) const {
   const auto has_work = [&](const BoundStep& step) {
-    return !only_uploads(step, pipeline_step.job.reduction) &&
-           staged_of(pipeline_step.job.schedule, step, Stage::reduce, pipeline_step.number)
-                   .chunk.bytes != 0;
+    return !only_uploads(step, pipeline.job.reduction) &&
+           staged_of(pipeline.job.schedule, step, Stage::reduce, pipeline.number).chunk.bytes != 0;
   };
   if (std::ranges::none_of(steps_, has_work)) return;
-  launch_kernel(reduction_kernel_, pipeline_step.groups * steps_.size(), kGroupThreads,
-                &pipeline_step, stream);
+  launch_kernel(reduction_kernel_, pipeline.groups * steps_.size(), kGroupThreads, &pipeline,
+                stream);
 }
 
 /// Streams may share a hardware queue, where a wait holds up all that follows it. So the three
 /// stages all start before the end of any is marked. The record after the barrier is also the fence
 /// between the last pipeline step's copies and this one's reduction.
-bool CopySchedule::queue(PipelineStep& pipeline_step, hip::Stream stream) const {
-  const Job& job = pipeline_step.job;
-  const bool last = pipeline_step.number + 1 ==
+bool CopySchedule::queue(PipelineStep& pipeline, hip::Stream stream) const {
+  const Job& job = pipeline.job;
+  const bool last = pipeline.number + 1 ==
                     job.schedule.rounds + std::uint64_t{kPipelineStepsPerHop} * job.max_lag;
-  if (last) pipeline_step.phase = Phase::last;
-  launch_kernel(barrier_kernel_, 1, kWaveThreads, &pipeline_step, stream);
+  if (last) pipeline.phase = Phase::last;
+  launch_kernel(barrier_kernel_, 1, kWaveThreads, &pipeline, stream);
 
   constexpr std::array<Stage, kCopyStreams> kStages{Stage::down, Stage::up};
   const auto for_each_copy_stream = [&](auto act) {
-    for (std::uint32_t copy_stream = 0; copy_stream < kCopyStreams; ++copy_stream) {
-      if (has_copies(pipeline_step, kStages[copy_stream]))
-        act(copy_stream, copy_streams_[copy_stream].get());
+    for (std::uint32_t index = 0; index < kCopyStreams; ++index) {
+      if (has_copies(pipeline, kStages[index])) act(index, copy_streams_[index].get());
     }
   };
-  hip::record(met_.get(), stream);
-  for_each_copy_stream([&](std::uint32_t copy_stream, hip::Stream copying) {
-    hip::await(copying, met_.get());
-    for_each_copy(pipeline_step, kStages[copy_stream],
+  hip::record(after_barrier_.get(), stream);
+  for_each_copy_stream([&](std::uint32_t index, hip::Stream copying) {
+    hip::await(copying, after_barrier_.get());
+    for_each_copy(pipeline, kStages[index],
                   [&](void* target, const void* source, std::size_t bytes) {
                     hip::start_copy(target, source, bytes, copying);
                   });
   });
-  queue_reduction(pipeline_step, stream);
-  pipeline_step.busy_copy_streams = 0;
-  for_each_copy_stream([&](std::uint32_t copy_stream, hip::Stream copying) {
-    hip::start_copy(&own_progress_->copied[copy_stream], pipeline_step.barriers,
-                    sizeof *pipeline_step.barriers, copying);
+  queue_reduction(pipeline, stream);
+  pipeline.busy_copy_streams = 0;
+  for_each_copy_stream([&](std::uint32_t index, hip::Stream copying) {
+    hip::start_copy(&own_progress_->copied[index], pipeline.barriers, sizeof *pipeline.barriers,
+                    copying);
     hip::record(copied_.get(), copying);  // Its fence, in case the runtime copies by a kernel.
-    pipeline_step.busy_copy_streams |= 1U << copy_stream;
+    pipeline.busy_copy_streams |= 1U << index;
   });
-  ++pipeline_step.number;
-  pipeline_step.phase = Phase::between;
+  ++pipeline.number;
+  pipeline.phase = Phase::between;
   return !last;
 }
 

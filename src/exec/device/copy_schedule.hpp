@@ -13,9 +13,9 @@ namespace riser {
 
 /// Runs a direct allreduce plan with the card's copy engines in place of its queues.
 ///
-/// A call is a series of pipeline steps. In each, the ranks meet, and then one chunk's copy down,
-/// another's reduction and a third's copy up run side by side. Nothing waits for what is queued
-/// after it.
+/// A call is a series of pipeline steps. In each, the ranks pass a barrier, and then one chunk's
+/// copy down, another's reduction and a third's copy up run side by side. Nothing waits for what is
+/// queued after it.
 ///
 /// It relies on HIP and ROCr as of October 2024: a copy between VRAM and registered memory goes to
 /// an engine (later versions use a kernel up to 16 KiB), which takes copies in order from a ring
@@ -62,16 +62,16 @@ class CopySchedule {
   /// After all ranks' tests, and before the first call.
   void forget_tests() const;
   /// Queues a pipeline step, and makes it the next. False after the last.
-  bool queue(PipelineStep& pipeline_step, hip::Stream stream) const;
+  bool queue(PipelineStep& pipeline, hip::Stream stream) const;
 
   [[nodiscard]] std::size_t vram_bytes() const { return vram_bytes_; }
 
  private:
-  [[nodiscard]] PipelineStep first_pipeline_step(const Job& given) const;
-  [[nodiscard]] bool has_copies(const PipelineStep& pipeline_step, Stage stage) const;
+  [[nodiscard]] PipelineStep first_step_for(const Job& given) const;
+  [[nodiscard]] bool has_copies(const PipelineStep& pipeline, Stage stage) const;
   template <class Visit>
-  void for_each_copy(const PipelineStep& pipeline_step, Stage stage, Visit visit) const;
-  void queue_reduction(PipelineStep& pipeline_step, hip::Stream stream) const;
+  void for_each_copy(const PipelineStep& pipeline, Stage stage, Visit visit) const;
+  void queue_reduction(PipelineStep& pipeline, hip::Stream stream) const;
 
   std::uint64_t from_bytes_;
   std::uint32_t parts_;
@@ -80,7 +80,7 @@ class CopySchedule {
   hip::Function reduction_kernel_;
   std::vector<std::byte*> host_slots_;  ///< By queue end.
   std::vector<BoundStep> steps_;
-  hip::OwnedEvent met_ = hip::create_event();
+  hip::OwnedEvent after_barrier_ = hip::create_event();
   hip::OwnedEvent copied_ = hip::create_event();
   /// A stream for each direction, so that both can be busy at once.
   std::array<hip::OwnedStream, kCopyStreams> copy_streams_{hip::create_stream(),

@@ -20,7 +20,7 @@ std::vector<int> all_ranks(int ranks) {
   return all;
 }
 
-/// As on a flat machine, since the plan for several sockets needs more staging than a part each.
+/// As on a flat topology, since the plan for several sockets needs more staging than a part each.
 Plan plan_for(int rank, int ranks) {
   const auto entry = std::ranges::find_if(direct_algorithms(), [&](const AlgorithmEntry& each) {
     return each.collective == Collective::all_reduce &&

@@ -251,11 +251,11 @@ bool DeviceExecutor::can_copy(const Job& job, hip::Stream stream) const {
 }
 
 /// The general kernel closes every call. If the copies have done the work, it only counts the
-/// call. Otherwise it runs the job, or spoils the output of one that has failed.
+/// call. Otherwise it runs the job, or poisons the output of one that has failed.
 void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
   struct Run {
     const Submission* submission;
-    PipelineStep pipeline_step;
+    PipelineStep pipeline;
     std::uint32_t closing_groups;
   };
   std::vector<Run> runs;
@@ -274,7 +274,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       DeviceExecutor& self = of(*run.submission);
       hip::Stream stream = run.submission->stream;
       const hip::CardScope scope(self.card_);
-      if (self.copies_->queue(run.pipeline_step, stream)) continue;
+      if (self.copies_->queue(run.pipeline, stream)) continue;
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
       launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
       self.order_.after_kernel({stream, std::nullopt});

@@ -21,7 +21,7 @@ RISER_DEVICE void post(T& target, WordAt word_at) {
   device::barrier();
 }
 
-/// The job's index on the shared state. Those of a long list take the first place in turn.
+/// The job's index in GroupShared. Those of a long list take the first place in turn.
 RISER_DEVICE std::uint32_t fetch_work(WorkList& list, std::uint32_t index) {
   if (list.long_list == nullptr) return index;
   RISER_MARK(aside);

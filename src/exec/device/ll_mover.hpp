@@ -19,8 +19,8 @@ class LLMover {
     bytes_ = rest < ccnuma::kUnitBytes ? rest : ccnuma::kUnitBytes;
   }
 
-  /// Loads the sources that are no queues, and needs nothing from the shared state. Then poll()
-  /// until it is true.
+  /// Loads the sources that are no queues, and needs nothing from GroupShared.
+  /// Then poll() until it is true.
   RISER_DEVICE void begin(const Job& job, const Chunk& chunk, std::byte* scratch) {
     if (bytes_ == 0) return;
     // The input comes first and alone, since a call's first store waits for it.

@@ -83,7 +83,7 @@ RISER_DEVICE void move_chunk(const Move& move, std::uint32_t bytes) {
 }
 
 /// All ones are a NaN in every floating-point type, and so cannot pass for a result.
-RISER_DEVICE void spoil_chunk(std::byte* first, std::uint32_t bytes, std::uint32_t thread) {
+RISER_DEVICE void poison_chunk(std::byte* first, std::uint32_t bytes, std::uint32_t thread) {
   constexpr std::uint32_t kPackBytes = sizeof(device::Pack);
   const std::uint32_t packs_end = bytes - bytes % kPackBytes;
   for (std::uint32_t at = thread * kPackBytes; at < packs_end; at += kGroupThreads * kPackBytes) {

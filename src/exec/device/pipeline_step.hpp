@@ -1,5 +1,4 @@
-// What the host hands the copy schedule's kernels, and the timetable that all follow. Usable in
-// kernels.
+// What the host hands the copy schedule's kernels, and when each chunk moves. Usable in kernels.
 #pragma once
 
 #include <cstdint>
@@ -25,10 +24,10 @@ struct StagedChunk {
 
 /// The first steps have nothing to bring down, so pipeline step 0 is their second stage.
 constexpr StagedChunk staged_of(const Schedule& schedule, const BoundStep& step, Stage stage,
-                                std::uint64_t pipeline_step) {
+                                std::uint64_t number) {
   const std::uint32_t delay = kPipelineStepsPerHop * step.lag + static_cast<std::uint32_t>(stage);
-  return {schedule.chunk(0, pipeline_step + 1, step.part, delay),
-          static_cast<std::uint32_t>((pipeline_step + 1 - delay) % kSlotsPerQueue)};
+  return {schedule.chunk(0, number + 1, step.part, delay),
+          static_cast<std::uint32_t>((number + 1 - delay) % kSlotsPerQueue)};
 }
 
 /// Whether the copy engine can take the step's chunk straight from the input.
@@ -43,15 +42,14 @@ inline constexpr std::uint32_t kCopyStreams = 2;
 struct alignas(ccnuma::kLineBytes) ProgressFlags {
   /// The last call that it offered to run by copies. Written before the journal says `started`.
   std::uint64_t call;
-  /// It has done all that comes before this pipeline step of that call. See pipeline_step_mark().
+  /// It has done all that comes before this pipeline step of that call. See progress_mark().
   std::uint64_t mark;
-  /// By engine, the count of barriers as it was at that engine's last copies. The engine writes it
-  /// after them.
+  /// By copy stream: the count of barriers at its last copies, which it writes after them.
   alignas(ccnuma::kLineBytes) std::uint64_t copied[kCopyStreams];
 };
 
-constexpr std::uint64_t pipeline_step_mark(std::uint64_t call, std::uint32_t pipeline_step) {
-  return call << 32 | pipeline_step;
+constexpr std::uint64_t progress_mark(std::uint64_t call, std::uint32_t number) {
+  return call << 32 | number;
 }
 
 /// Another rank, as this one's card sees it.

@@ -11,7 +11,7 @@ namespace riser::kernel {
 class Share {
  public:
   /// Of the track's channels, this workgroup has `first_channel` and every work.groups after it.
-  /// The work lies on the shared state.
+  /// The work lies in GroupShared.
   RISER_DEVICE Share(Work& work, std::uint32_t first_channel)
       : work_(work), first_channel_(first_channel), call_(work, first_channel) {}
 
@@ -44,7 +44,7 @@ class Share {
     device::barrier();
     for (std::uint32_t channel = first_channel_; channel < work_.job.schedule.channels;
          channel += work_.groups) {
-      Channel(work_, channel, call_).spoil_output();
+      Channel(work_, channel, call_).poison_output();
     }
   }
 

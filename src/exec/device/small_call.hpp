@@ -12,8 +12,8 @@ namespace riser {
 /// then reads from them all.
 enum class SmallShape : std::uint8_t {
   one_shot,    ///< It publishes its input, and sums.
-  two_shot,    ///< It deals out parts and sums its own, and then publishes that and collects.
-  all_gather,  ///< It publishes its input, and collects.
+  two_shot,    ///< It scatters parts and sums its own, and then publishes that and gathers.
+  all_gather,  ///< It publishes its input, and gathers.
 };
 
 /// Every wave has a thread for each queue end: eight for those that a hop writes, and then eight
@@ -22,7 +22,7 @@ constexpr std::uint32_t first_writer_of(std::uint32_t hop) { return hop * kContr
 constexpr std::uint32_t first_reader_of(std::uint32_t hop) {
   return hop * kControlThreads + kMaxOperands;
 }
-/// There are at most seven peers, so the last thread is free to attend to the count of calls.
+/// There are at most seven peers, so the last thread is free to handle the call counter.
 inline constexpr std::uint32_t kCounterThread = kWaveThreads - 1;
 
 /// A small kernel takes only blocks whose size is a multiple of this.
@@ -41,15 +41,15 @@ struct SmallCounts {
 struct SmallArguments {
   const std::byte* input;
   std::byte* output;
-  EndpointRow* rows;  ///< From that of the collectives' op sequence, which the queue ends' follow.
+  EndpointRow* rows;  ///< The collectives' row, which the queue ends' rows follow.
   std::uint64_t* broken;
   std::uint32_t block_bytes;
   std::uint32_t chunk_units;
-  std::uint32_t channel_stride;  ///< Between the chunks of one part: of neighbouring channels,
-  std::uint32_t round_stride;    ///< and of one channel's rounds.
-  float weight;                  ///< Of every input of a sum.
-  std::uint32_t dealt_pieces;    ///< Four bits for each thread.
-  std::uint32_t collected_pieces;
+  std::uint32_t channel_stride;    ///< Between the chunks of one part: of neighbouring channels,
+  std::uint32_t round_stride;      ///< and of one channel's rounds.
+  float weight;                    ///< Of every input of a sum.
+  std::uint32_t scattered_pieces;  ///< Four bits for each thread.
+  std::uint32_t gathered_pieces;
   SmallCounts counts;
   Journal* journal;
   std::uint64_t timeout_ticks;

@@ -1,4 +1,4 @@
-// A small kernel's last wave, which carries no data. It sees to the tags, the credits and the
+// A small kernel's last wave, which carries no data. It handles the tags, the credits and the
 // journal while the other waves send and sum.
 #pragma once
 
@@ -65,7 +65,7 @@ class SmallControlThreads {
     }
     if (uniform(failed_) == 0) {
       if (writes) wave_.slot().put_tag(tag_);
-      judge_tags(reads);
+      check_tags(reads);
       barrier();
       // Every wave has looked at its loads, so a credit needs no fence.
       if (reads && failed_ == 0) ccnuma::end_turn(wave_.turn());
@@ -91,12 +91,12 @@ class SmallControlThreads {
       wave_.slot().put_unit(unit, 0);
   }
 
-  RISER_DEVICE void judge_tags(bool reads) {
+  RISER_DEVICE void check_tags(bool reads) {
     vote_ = wave_.await([&](std::uint32_t) RISER_INLINE {
-      std::uint32_t strays = 0;
+      std::uint32_t flag_diff = 0;
       theirs_ = tag_;
-      if (reads) strays = wave_.slot().load_tag(theirs_);
-      return failed_ = ballot(ccnuma::unhoisted(strays) != 0);
+      if (reads) flag_diff = wave_.slot().load_tag(theirs_);
+      return failed_ = ballot(ccnuma::unhoisted(flag_diff) != 0);
     });
     const std::uint32_t differ =
         ballot(theirs_.first != tag_.first) | ballot(theirs_.second != tag_.second);

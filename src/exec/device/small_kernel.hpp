@@ -10,7 +10,7 @@
 namespace riser::kernel {
 
 /// A wave that carries 8 bytes of each chunk in each thread. It writes the output before the tags
-/// are judged, since a failure overwrites that, but it sends nothing on until then.
+/// are checked, since a failure overwrites that, but it sends nothing on until then.
 template <SmallShape Shape, class T>
 class SmallMover {
  public:
@@ -34,14 +34,14 @@ class SmallMover {
       if (Shape != SmallShape::all_gather && hop == 0) {
         sum();
       } else {
-        collect();
+        gather();
       }
       barrier(vote);
       hop ^= kHasParts ? 1 : 0;
       wave_.round += hop == 0 ? call().round_stride : 0;
       if (wave_.round < limit_) go_on(hop);
     } while (wave_.round < uniform(limit_));
-    if (uniform(limit_) == 0) spoil_output();
+    if (uniform(limit_) == 0) poison_output();
     // No load is left for the control threads' code to wait for.
     ccnuma::unhoisted(own_);
   }
@@ -144,8 +144,8 @@ class SmallMover {
       std::uint32_t thread = first;
       RISER_NO_UNROLL
       do {
-        const Unit dealt = take_unit();
-        put(slots.of(thread), chunks.of(thread), hop == 0 ? dealt : own_);
+        const Unit scattered = take_unit();
+        put(slots.of(thread), chunks.of(thread), hop == 0 ? scattered : own_);
       } while (++thread < end);
     } else {
       publish();
@@ -173,8 +173,8 @@ class SmallMover {
     }
   }
 
-  static RISER_DEVICE std::uint32_t threads_that_lack(std::uint32_t strays) {
-    return ballot(device::guard(strays != 0));
+  static RISER_DEVICE std::uint32_t threads_that_lack(std::uint32_t flag_diff) {
+    return ballot(device::guard(flag_diff != 0));
   }
 
   /// Gets this thread's unit from each peer. While one is late, it polls only a word of each, which
@@ -190,22 +190,22 @@ class SmallMover {
       if (polls >= kEagerPolls) {
         RISER_MARK(aside);
         const bool has_message = wave_.has_message();
-        std::uint32_t strays = 0;
+        std::uint32_t flag_diff = 0;
         if ((wave_.control_thread() - first < counts().peers) & has_message)
-          strays = wave_.slot().first_strays();
-        lacking = ballot(strays != 0);
+          flag_diff = wave_.slot().first_flag_diff();
+        lacking = ballot(flag_diff != 0);
       }
       if (uniform(lacking) == 0) {
-        std::uint32_t strays = 0;
+        std::uint32_t flag_diff = 0;
         for_each_peer([&](std::uint32_t i)
                           RISER_INLINE { return slots.of(first + i).load_unit(wave_.thread); },
                       [&](std::uint32_t i, ccnuma::LLSlot::Words words) RISER_INLINE {
-                        const std::uint32_t found = slots.of(first + i).strays(words);
+                        const std::uint32_t found = slots.of(first + i).flag_diff(words);
                         const bool is_wanted = !kHasParts || is_in_block(chunks.of(first + i));
-                        strays |= is_wanted ? found : 0;
+                        flag_diff |= is_wanted ? found : 0;
                         units_[i] = ccnuma::LLSlot::data_of(words);
                       });
-        lacking = threads_that_lack(strays);
+        lacking = threads_that_lack(flag_diff);
         if (!kHasParts) lacking &= ballot(is_in_block(wave_.round));
       }
       return lacking;
@@ -229,18 +229,18 @@ class SmallMover {
     store_unit(wave_.chunk_of(counts().own), 0, own_);
   }
 
-  RISER_DEVICE void collect() {
+  RISER_DEVICE void gather() {
     std::uint32_t peer = 0;
     RISER_NO_UNROLL
     do {
-      const std::uint32_t piece = wave_.piece_of(call().collected_pieces, peer);
+      const std::uint32_t piece = wave_.piece_of(call().gathered_pieces, peer);
       store_unit(wave_.chunk_of(piece), piece, take_unit());
     } while (++peer < counts().peers);
   }
 
-  /// Each thread spoils only the units that it would have written, but not the rank's own block
+  /// Each thread poisons only the units that it would have written, but not the rank's own block
   /// of an all-gather in place.
-  RISER_DEVICE void spoil_output() {
+  RISER_DEVICE void poison_output() {
     RISER_MARK(aside);
     limit_ = call().block_bytes;
     wave_.round = wave_.channel() * call().channel_stride;

@@ -29,9 +29,9 @@ class Matcher {
       case SmallShape::one_shot:
         return publishes(false) && sums(false) && rest_.empty();
       case SmallShape::two_shot:
-        return deals() && sums(true) && collects(1, &BoundStep::part) && rest_.empty();
+        return scatters() && sums(true) && gathers(1, &BoundStep::part) && rest_.empty();
       default:
-        return publishes(true) && collects(0, &BoundStep::output_block) && rest_.empty();
+        return publishes(true) && gathers(0, &BoundStep::output_block) && rest_.empty();
     }
   }
 
@@ -43,7 +43,7 @@ class Matcher {
     return step;
   }
 
-  bool attend(std::uint32_t first, std::uint32_t index, std::uint32_t end) {
+  bool assign(std::uint32_t first, std::uint32_t index, std::uint32_t end) {
     if (end + 1 >= SmallCall::kNoRow || index >= call_.counts.peers) return false;
     // Each thread keeps its own position, so a plan that uses an end twice will not do.
     if (std::ranges::count(rows_, end + 1) != 0) return false;
@@ -52,10 +52,10 @@ class Matcher {
   }
 
   /// All but the output, which comes last.
-  bool attend_targets(std::uint32_t hop, const BoundStep& step) {
+  bool assign_targets(std::uint32_t hop, const BoundStep& step) {
     call_.counts.copies = step.target_count - (step.writes_output ? 1 : 0);
     for (std::uint32_t i = 0; i < call_.counts.copies; ++i) {
-      if (!attend(first_writer_of(hop), i, step.targets[i])) return false;
+      if (!assign(first_writer_of(hop), i, step.targets[i])) return false;
     }
     return call_.counts.copies > 0;
   }
@@ -68,16 +68,16 @@ class Matcher {
     const BoundStep* step = next();
     if (!passes_input(step) || step->writes_output != keeps || step->part != 0) return false;
     call_.counts.own = static_cast<std::uint8_t>(step->output_block);
-    return attend_targets(0, *step);
+    return assign_targets(0, *step);
   }
 
-  bool deals() {
+  bool scatters() {
     for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
       const BoundStep* step = next();
       if (!passes_input(step) || step->target_count != 1 ||
-          !attend(first_writer_of(0), i, step->targets[0]))
+          !assign(first_writer_of(0), i, step->targets[0]))
         return false;
-      call_.dealt_pieces |= step->part << 4 * i;
+      call_.scattered_pieces |= step->part << 4 * i;
     }
     return true;
   }
@@ -91,20 +91,20 @@ class Matcher {
       return false;
     call_.counts.own = step->input_source;
     for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
-      if (!attend(first_reader_of(0), i, step->sources[i < call_.counts.own ? i : i + 1]))
+      if (!assign(first_reader_of(0), i, step->sources[i < call_.counts.own ? i : i + 1]))
         return false;
     }
-    return forwards ? attend_targets(1, *step) : step->target_count == 1;
+    return forwards ? assign_targets(1, *step) : step->target_count == 1;
   }
 
-  bool collects(std::uint32_t hop, std::uint16_t BoundStep::* piece) {
+  bool gathers(std::uint32_t hop, std::uint16_t BoundStep::* piece) {
     for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
       const BoundStep* step = next();
       if (step == nullptr || step->source_count != 1 || step->target_count != 1 ||
           !step->writes_output || step->part + step->output_block != step->*piece ||
-          !attend(first_reader_of(hop), i, step->sources[0]))
+          !assign(first_reader_of(hop), i, step->sources[0]))
         return false;
-      call_.collected_pieces |= step->*piece << 4 * i;
+      call_.gathered_pieces |= step->*piece << 4 * i;
     }
     return true;
   }

@@ -1,5 +1,4 @@
-// What every wave of a small kernel does for itself, so that none waits for another before it
-// sends.
+// What each wave of a small kernel does for itself, so that none waits for another to send.
 //
 // The compiler makes far shorter code of branches that nest than of early returns, and of ballots
 // and integers than of truth values. scripts/audit/small.py holds the counts.
@@ -91,7 +90,7 @@ struct SmallWave {
   /// That of this thread's end. One that starts beyond the block has no message.
   [[nodiscard]] RISER_DEVICE std::uint32_t own_chunk() const {
     const std::uint32_t pieces =
-        control_thread() < kControlThreads ? +call.dealt_pieces : +call.collected_pieces;
+        control_thread() < kControlThreads ? +call.scattered_pieces : +call.gathered_pieces;
     const std::uint32_t piece = piece_of(pieces, control_thread() % kMaxOperands);
     const std::uint32_t own = call.counts.own;
     return chunk_of(control_thread() - first_reader_of(0) < kControlThreads ? own : piece);

@@ -12,7 +12,7 @@ namespace riser {
 inline constexpr std::uint32_t kGroupThreads = 256;
 inline constexpr std::uint32_t kWaveThreads = 32;
 
-/// The first threads of a workgroup each attend to one operand of a step: sources, then targets.
+/// The first threads of a workgroup each handle one operand of a step: sources, then targets.
 inline constexpr std::uint32_t kControlThreads = 2 * kMaxOperands;
 
 inline constexpr std::uint32_t kCardSlots = 4;

@@ -18,7 +18,7 @@ constexpr std::uint64_t kStreamingBytes = std::uint64_t{8} << 20;
 static_assert(std::max(kHostGeometry.slots, kNetworkHostGeometry.slots) <=
               ccnuma::HostQueue::kMaxTradingSlots);
 
-bool is_brief(const Job& job) {
+bool fits_inline(const Job& job) {
   return job.schedule.block_bytes <= ccnuma::kInlineBytes && job.schedule.parts == 1 &&
          job.reach == Reach::node;
 }
@@ -133,8 +133,8 @@ bool HostExecutor::stopped() const {
   if (job.factor != nullptr)
     std::memcpy(&job.reduction.factor, job.factor, element_bytes(job.reduction.type));
   if (job.reach == Reach::new_peers) bind_ends(job);
-  // In place, a result could overwrite what a peer has yet to read. A Send need not wait for a
-  // Recv.
+  // In place, a result could overwrite what a peer has yet to read.
+  // A Send need not wait for a Recv.
   const bool may_lend = job.schedule.block_bytes >= Loans::kLeastBytes && job.input != job.output &&
                         job.sequence.is_collective() && !options_.heaps->empty();
   track.lent_input = may_lend ? heap::offset_if_offered(job.input) : std::nullopt;
@@ -167,8 +167,8 @@ bool HostExecutor::advance(int polls) {
   bool moved = false;
   auto still_busy = busy_.begin();
   for (Track* track : busy_) {
-    while (track->busy && (is_brief(track->job) ? advance_job<true>(*track, polls, moved)
-                                                : advance_job<false>(*track, polls, moved))) {
+    while (track->busy && (fits_inline(track->job) ? advance_job<true>(*track, polls, moved)
+                                                   : advance_job<false>(*track, polls, moved))) {
       end_job(*track);
       moved = true;
     }
@@ -189,20 +189,20 @@ bool HostExecutor::advance(int polls) {
   return broken_ = true;
 }
 
-template <bool Brief>
+template <bool Inline>
 [[gnu::flatten]] bool HostExecutor::advance_job(Track& track, int polls, bool& moved) {
   const Job& job = track.job;
   const std::span<const HostStep> steps = steps_.of(job);
   for (; !stopped(); ++track.iteration, track.step = 0) {
     const std::uint64_t iteration = track.iteration;
     if (iteration == job.iterations())
-      return Brief || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
+      return Inline || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
     for (const HostStep& step : steps.subspan(track.step)) {
-      const Chunk chunk = Brief ? Chunk{0, static_cast<std::uint32_t>(job.schedule.block_bytes)}
-                                : job.schedule.chunk(0, iteration, step.part, step.lag);
-      if (Brief && chunk.bytes > ccnuma::kInlineBytes) __builtin_unreachable();
-      if (Brief ? step.lag != iteration : chunk.bytes == 0) continue;
-      if (!ready(track, step, polls) || !run<Brief>(track, job, step, chunk)) {
+      const Chunk chunk = Inline ? Chunk{0, static_cast<std::uint32_t>(job.schedule.block_bytes)}
+                                 : job.schedule.chunk(0, iteration, step.part, step.lag);
+      if (Inline && chunk.bytes > ccnuma::kInlineBytes) __builtin_unreachable();
+      if (Inline ? step.lag != iteration : chunk.bytes == 0) continue;
+      if (!ready(track, step, polls) || !run<Inline>(track, job, step, chunk)) {
         track.step = &step - steps.data();
         return false;
       }
@@ -243,7 +243,7 @@ bool HostExecutor::ready(Track& track, const HostStep& step, int polls) {
   return true;
 }
 
-template <bool Brief>
+template <bool Inline>
 bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
                        const Chunk& chunk) {
   Transfer transfer;
@@ -255,7 +255,7 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
       record_fault(FaultKind::mismatch, track, end->index);
       return false;
     }
-    if (const std::optional<std::uint64_t> loan = Brief ? std::nullopt : end->queue.loan()) {
+    if (const std::optional<std::uint64_t> loan = Inline ? std::nullopt : end->queue.loan()) {
       borrows = true;
       sources[place] = borrow(*end, *loan, chunk.bytes);
       if (sources[place] == nullptr) return false;
@@ -267,9 +267,9 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
     sources[source.place] = job.source_at(source.operand, step, chunk, scratch_.data());
 
   const bool lends =
-      !Brief && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
+      !Inline && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
   // Any other kind of job, on any op sequence, may leave warm buffers.
-  const bool is_one_way = !Brief && track.only_sends && step.only_copies(job.reduction) &&
+  const bool is_one_way = !Inline && track.only_sends && step.only_copies(job.reduction) &&
                           std::ranges::all_of(busy_, &Track::only_sends);
   std::uint32_t count = 0;
   for (const HostOperand& target : step.queue_targets) {
@@ -283,9 +283,9 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
   for (const HostOperand& target : step.own_targets)
     targets[count++] = job.target_at(target.operand, step, chunk, scratch_.data());
   transfer.target_count = count;
-  if (!Brief) transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
+  if (!Inline) transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
 
-  if (Brief || count != 0) move_bytes<Brief>(job, step, transfer);
+  if (Inline || count != 0) move_bytes<Inline>(job, step, transfer);
   if (borrows && !loans_stood(step)) return false;
 
   for (const HostOperand& target : step.queue_targets) {
@@ -296,7 +296,7 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
       end.queue.push(track.tag, chunk.bytes);
     }
     end.notify();
-    if (!Brief && (lends || end.is_network())) end.unflushed = true;
+    if (!Inline && (lends || end.is_network())) end.unflushed = true;
   }
   for (const HostOperand& source : step.queue_sources) {
     source.end->queue.pop();
@@ -333,13 +333,13 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
                    [] { return std::chrono::steady_clock::now().time_since_epoch().count(); });
 }
 
-template <bool Brief>
+template <bool Inline>
 void HostExecutor::move_bytes(const Job& job, const HostStep& step, Transfer& transfer) const {
   const std::span targets(transfer.operands.targets, transfer.target_count);
   const std::byte* first_source = transfer.operands.sources[0];
   // In place, the line is in the cache already, and streaming would only evict it early. A rank's
   // own block may even be read-only.
-  const bool streams = !Brief && job.schedule.block_bytes >= kStreamingBytes &&
+  const bool streams = !Inline && job.schedule.block_bytes >= kStreamingBytes &&
                        !step.own_targets.empty() &&
                        step.own_targets.back().operand == kBufferOperand &&
                        job.input != job.output && targets.back() != first_source;

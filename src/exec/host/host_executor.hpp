@@ -116,17 +116,17 @@ class HostExecutor final : public Executor {
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
-  /// `Brief` promises one inline chunk within the node, and lets the compiler drop all else.
-  template <bool Brief>
+  /// `Inline` promises one inline chunk within the node, and lets the compiler drop all else.
+  template <bool Inline>
   bool advance_job(Track& track, int polls, bool& moved);
   bool flush(Track& track, int polls);
   static bool ready(Track& track, const HostStep& step, int polls);
-  template <bool Brief>
+  template <bool Inline>
   bool run(const Track& track, const Job& job, const HostStep& step, const Chunk& chunk);
   const std::byte* borrow(const HostEnd& end, std::uint64_t offset, std::uint32_t bytes);
   [[nodiscard]] bool loans_stood(const HostStep& step) const;
   void send_copy(HostEnd& end, const std::byte* source, std::uint32_t bytes) const;
-  template <bool Brief>
+  template <bool Inline>
   void move_bytes(const Job& job, const HostStep& step, Transfer& transfer) const;
   void record_fault(FaultKind kind, const Track& track, std::uint32_t end) const;
 

@@ -17,9 +17,9 @@ constexpr int kPolls = 1000;
 constexpr int kPollsAtOnce = 50;
 /// Covers a peer that needs this core, or one that is being woken.
 constexpr auto kYieldTime = 300us;
-/// A sleeper hears only one doorbell. With more to attend to, it has to look often.
-constexpr auto kUndisturbedSleep = 50'000us;
-constexpr auto kWatchfulSleep = 500us;
+/// A thread sleeps on only one doorbell. With several executors or a hook, it must wake often.
+constexpr auto kLongSleep = 50'000us;
+constexpr auto kShortSleep = 500us;
 
 HostExecutor& on_host(Executor* executor) { return static_cast<HostExecutor&>(*executor); }
 
@@ -75,14 +75,14 @@ class Waiter {
   bool sleep() {
     const ccnuma::Doorbell& doorbell = busy_->doorbell();
     doorbell.arm();
-    const bool undisturbed = executors_.size() == 1 && !hook_;
-    const bool moved = advance_all() || nap(doorbell, kWatchfulSleep) ||
-                       (undisturbed && nap(doorbell, kUndisturbedSleep));
+    const bool may_sleep_long = executors_.size() == 1 && !hook_;
+    const bool moved = advance_all() || timed_sleep(doorbell, kShortSleep) ||
+                       (may_sleep_long && timed_sleep(doorbell, kLongSleep));
     doorbell.disarm();
     return moved;
   }
 
-  bool nap(const ccnuma::Doorbell& doorbell, std::chrono::microseconds limit) {
+  bool timed_sleep(const ccnuma::Doorbell& doorbell, std::chrono::microseconds limit) {
     for (Executor* each : executors_) on_host(each).prepare_sleep();
     doorbell.sleep(limit);
     return advance_all();

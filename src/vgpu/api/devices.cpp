@@ -31,7 +31,7 @@ int plain_attribute(const Rig& rig, Attribute attribute, int card) {
     case Attribute::wall_clock_khz:
       return device::detail::kCpuTicksPerSecond / 1000;
     default:
-      throw Refusal{Status::invalid_value};
+      throw StatusError{Status::invalid_value};
   }
 }
 

@@ -33,13 +33,13 @@ Status add_event_node(GraphNode* node, Graph graph, const GraphNode* after, std:
 }
 
 /// Takes some of the caller's references to an object, and returns what graphs hold of it.
-vgpu::Keepsake take_references(Simulator& simulator, UserObject handle, unsigned count) {
+vgpu::UserObjectRef take_references(Simulator& simulator, UserObject handle, unsigned count) {
   const auto object = simulator.user_objects.at(handle);
   const std::scoped_lock lock(simulator.mutex);
   require(count <= object->references);
   object->references -= count;
   if (object->references == 0) simulator.user_objects.remove(handle);
-  return object->keepsake;
+  return object->ref;
 }
 
 }  // namespace
@@ -173,10 +173,10 @@ RISER_HIP_ENTRY hipUserObjectCreate(UserObject* object, void* data, HostFunction
   return entry_point([&](Simulator& simulator) {
     require(object != nullptr && destroy != nullptr && references != 0 &&
             flags == kUserObjectNoDestructorSync);
-    const vgpu::Keepsake keepsake(
+    const vgpu::UserObjectRef ref(
         data, [destroy](void* argument) { vgpu::call_back(destroy, argument); });
     *object = simulator.user_objects.add(
-        std::make_shared<vgpu::UserObject>(vgpu::UserObject{keepsake, references}));
+        std::make_shared<vgpu::UserObject>(vgpu::UserObject{ref, references}));
   });
 }
 

@@ -57,7 +57,7 @@ Range resolve(const Simulator& simulator, const void* address, std::size_t bytes
 
 constexpr std::size_t kFlagBytes = sizeof(std::uint64_t);
 
-/// A copy scheduler takes its time, and lands a copy's halves apart, so that a missing wait shows.
+/// A copy engine takes its time, and lands a copy's halves apart, so that a missing wait shows.
 Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, std::size_t bytes,
                       std::uint64_t& counter) {
   constexpr double kStallSeconds = 4;

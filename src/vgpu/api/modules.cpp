@@ -41,7 +41,7 @@ std::string code_object_for(const char* image, const std::string& architecture) 
     cursor += name_bytes;
     if (name.ends_with("-amdgcn-amd-amdhsa--" + architecture)) return {image + offset, bytes};
   }
-  throw vgpu::Refusal{Status::no_binary_for_gpu};
+  throw vgpu::StatusError{Status::no_binary_for_gpu};
 }
 
 std::uint32_t volume(double x, double y, double z, double limit) {

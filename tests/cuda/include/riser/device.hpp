@@ -152,7 +152,7 @@ RISER_DEVICE std::uint64_t ticks() {
 
 namespace detail {
 
-RISER_DEVICE void doze(std::uint32_t /*polls*/) {}
+RISER_DEVICE void back_off(std::uint32_t /*polls*/) {}
 
 RISER_DEVICE std::uint64_t launch_id() {
   std::uint64_t id;
