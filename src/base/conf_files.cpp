@@ -158,7 +158,7 @@ void ConfFiles::add(const std::string& bytes, const std::string& file) {
   }
 }
 
-void ConfFiles::require_sound() const {
+void ConfFiles::require_valid() const {
   if (fault) fail(ErrorCode::invalid_usage, "{}", *fault);
 }
 

@@ -20,7 +20,7 @@ struct ConfFiles {
   /// Takes the lines of a file. As in RCCL, the first that gives a variable counts.
   void add(const std::string& bytes, const std::string& file);
   /// Fails, with the cause, if a setting may have been lost.
-  void require_sound() const;
+  void require_valid() const;
 
   std::map<std::string, Entry, std::less<>> entries;
   /// The first file or line that could not be read.

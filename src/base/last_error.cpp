@@ -39,16 +39,16 @@ void record_error(std::string_view function, std::string_view text) {
                                   static_cast<int>(function.size()), function.data(),
                                   static_cast<int>(text.size()), text.data()));
   // Callers poll for errors, and one line is enough.
-  bool is_news = !thread_has_failed || message != thread_message;
+  bool is_new = !thread_has_failed || message != thread_message;
   thread_message = message;
   thread_has_failed = true;
   {
     auto& process = process_wide<ProcessMessage>();
     const std::scoped_lock lock(process.mutex);
     process.text = message;
-    is_news = is_news && text != process.announced.data();
+    is_new = is_new && text != process.announced.data();
   }
-  if (is_news) log(LogLevel::warn, "{}", message.data());
+  if (is_new) log(LogLevel::warn, "{}", message.data());
 }
 
 const char* last_error_text() {

@@ -148,7 +148,7 @@ std::string spell(const SelectionByCollective<Enum>& selections) {
 }  // namespace
 
 Settings Settings::from_environment() {
-  ConfFiles::get().require_sound();
+  ConfFiles::get().require_valid();
   Settings settings;
   settings.algorithm = read_enum<Algorithm>("RISER_ALGO");
   settings.algorithms =

@@ -28,10 +28,10 @@ Bootstrap::Bootstrap(Watchdog& watchdog, JobId id, RankDirectory directory, Boot
   });
 }
 
-void Bootstrap::as_barrier(const std::function<void()>& talk) {
+void Bootstrap::as_barrier(const std::function<void()>& body) {
   watchdog_.begin_barrier();
   try {
-    talk();
+    body();
     return watchdog_.end_barrier();
   } catch (const HungUp& error) {
     await_explanation(watchdog_);

@@ -19,8 +19,8 @@ namespace riser {
 
 class Watchdog;
 
-/// How ranks talk outside their queues. Every call
-/// is collective, and ends when the watchdog finds a failure or the wait too long.
+/// How ranks talk outside their queues. Every call is collective, and ends when the watchdog finds
+/// a failure or the wait too long.
 class Bootstrap {
  public:
   /// The watchdog outlives it.
@@ -37,7 +37,7 @@ class Bootstrap {
   /// Its name is this communicator's alone, even where the id that started it serves again.
   [[nodiscard]] const JobId& id() const { return id_; }
 
-  /// Every rank's message, by rank. `abort check` is called during the wait, and fails the rank by
+  /// Every rank's message, by rank. `abort_check` is called during the wait, and fails the rank by
   /// throwing.
   std::vector<std::string> all_gather(const std::string& message,
                                       std::function<void()> abort_check = {});
@@ -54,7 +54,7 @@ class Bootstrap {
 
  private:
   /// Runs an exchange as one barrier. If it throws, the ranks are out of step, so this one fails.
-  void as_barrier(const std::function<void()>& talk);
+  void as_barrier(const std::function<void()>& body);
 
   Watchdog& watchdog_;
   std::function<void()> abort_check_;

@@ -14,14 +14,13 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A caller that has failed should not wait long to say so.
-constexpr double kComplaintSeconds = 1;
-/// A start that is aborted at once still has this long to reach a bootstrap root, which tells the
-/// rest.
-constexpr double kAbortedCallSeconds = 0.5;
+constexpr double kJoinErrorSeconds = 1;
+/// A start that is aborted at once has this long to reach the root, which tells the rest.
+constexpr double kAbortedConnectSeconds = 0.5;
 /// A connection may close a little before the status table or the bootstrap root says why.
 constexpr double kExplanationSeconds = 5;
 
-std::string bootstrap_root_name(const JobId& id, const Origin& origin) {
+std::string root_name(const JobId& id, const Origin& origin) {
   return id.has_creator() ? "the process that made the unique id" : origin.first_rank;
 }
 
@@ -32,7 +31,7 @@ std::string bootstrap_root_name(const JobId& id, const Origin& origin) {
 }
 
 /// For an id whose maker is not on this node.
-[[noreturn]] void fail_as_unanswered(const JobId& id, const tcp::Unanswered& outcome) {
+[[noreturn]] void fail_to_connect(const JobId& id, const tcp::ConnectError& outcome) {
   if (outcome.refused) {
     fail(ErrorCode::remote,
          "the unique id is stale: it has already started a communicator, or process {}, which made "
@@ -45,9 +44,9 @@ std::string bootstrap_root_name(const JobId& id, const Origin& origin) {
        id.creator, outcome.what());
 }
 
-tcp::Socket call_over_network(const JobId& id, const AbortCheck& abort_check) {
-  return call(with_port(id.addresses, id.port), bootstrap_root_service_id(id), id.join_secret, 0,
-              abort_check);
+tcp::Socket connect_over_network(const JobId& id, const AbortCheck& abort_check) {
+  return connect_tcp(with_port(id.addresses, id.port), root_service_id(id), id.join_secret, 0,
+                     abort_check);
 }
 
 }  // namespace
@@ -56,15 +55,15 @@ BootstrapClient::BootstrapClient(JobId id, const JoinRequest& join_request)
     : id_(std::move(id)),
       join_request_(join_request),
       timeout_(join_request.timeout_seconds),
-      quiet_(first_warning_seconds(join_request.timeout_seconds)),
-      awaited_(bootstrap_root_name(id_, join_request.origin)) {
-  if (!id_.has_creator() && join_request.rank == 0) host_bootstrap_root();
-  call_bootstrap_root();
-  awaited_ = bootstrap_root_.peer();
-  if (at_home_) {
-    enter_at_home();
+      next_warning_(first_warning_seconds(join_request.timeout_seconds)),
+      awaited_(root_name(id_, join_request.origin)) {
+  if (!id_.has_creator() && join_request.rank == 0) host_root();
+  connect_to_root();
+  awaited_ = root_.peer();
+  if (on_root_node_) {
+    join_on_root_node();
   } else {
-    bootstrap_root_.send(hello().for_network());
+    root_.send(hello().for_network());
   }
 }
 
@@ -72,32 +71,31 @@ Hello BootstrapClient::hello() const {
   return Hello::to(id_, join_request_.rank, join_request_.size, join_request_.origin.caller);
 }
 
-void BootstrapClient::host_bootstrap_root() {
+void BootstrapClient::host_root() {
   id_.node = this_node();
-  BootstrapRoot& bootstrap_root = hosted_.emplace(id_);
+  BootstrapRoot& root = hosted_.emplace(id_);
   if (const auto& announce = join_request_.origin.announce_port) {
-    announce(bootstrap_root.listen(0));
+    announce(root.listen(0));
   } else if (id_.port != 0 && !id_.addresses.empty()) {
     try {
-      bootstrap_root.listen(id_.port, id_.addresses);
+      root.listen(id_.port, id_.addresses);
     } catch (const Error& error) {
       log(LogLevel::warn, "only ranks on the node of rank 0 can join: {}", error.what());
     }
   }
 }
 
-void BootstrapClient::call_bootstrap_root() {
+void BootstrapClient::connect_to_root() {
   const AbortCheck abort_check = [this] { keep_waiting(); };
-  const AbortCheck lenient_abort_check = [&, grace = Deadline(kAbortedCallSeconds)] {
+  const AbortCheck lenient_abort_check = [&, grace = Deadline(kAbortedConnectSeconds)] {
     if (grace.passed() || !join_request_.origin.aborted.stop_requested()) keep_waiting();
   };
   for (std::chrono::microseconds pause = 100us;; pause = std::min(2 * pause, 20'000us)) {
-    PrivateDescriptor socket(dial(bootstrap_root_socket(id_), abort_check));
-    at_home_ = static_cast<bool>(socket);
+    PrivateDescriptor socket(connect_unix(root_socket(id_), abort_check));
+    on_root_node_ = static_cast<bool>(socket);
     if (!socket) socket = try_network(lenient_abort_check);
     if (socket) {
-      bootstrap_root_ = Connection(std::move(socket),
-                                   bootstrap_root_name(id_, join_request_.origin), abort_check);
+      root_ = Connection(std::move(socket), root_name(id_, join_request_.origin), abort_check);
       return;
     }
     lenient_abort_check();
@@ -118,36 +116,35 @@ tcp::Socket BootstrapClient::try_network(const AbortCheck& abort_check) {
   }
   // Rank 0 opens its local socket first, so that tells for certain whether it is on this node.
   const auto require_elsewhere = [&] {
-    if (!id_.has_creator() && is_listening(bootstrap_root_socket(id_)))
-      throw tcp::Unanswered("", true);
+    if (!id_.has_creator() && is_listening(root_socket(id_))) throw tcp::ConnectError("", true);
   };
   try {
-    tcp::Socket socket = call_over_network(id_, [&] {
+    tcp::Socket socket = connect_over_network(id_, [&] {
       abort_check();
       require_elsewhere();
     });
     require_elsewhere();
     return socket;
-  } catch (const tcp::Unanswered& outcome) {
-    if (id_.has_creator()) fail_as_unanswered(id_, outcome);
-    awaited_ = formatted("{} ({})", bootstrap_root_name(id_, join_request_.origin), outcome.what());
+  } catch (const tcp::ConnectError& outcome) {
+    if (id_.has_creator()) fail_to_connect(id_, outcome);
+    awaited_ = formatted("{} ({})", root_name(id_, join_request_.origin), outcome.what());
     return {};
   }
 }
 
-void BootstrapClient::enter_at_home() try {
-  hello().send(bootstrap_root_);
-  receive_answer(bootstrap_root_, id_);
+void BootstrapClient::join_on_root_node() try {
+  hello().send(root_);
+  receive_answer(root_, id_);
   try {
-    attach(SharedStatusTable(bootstrap_root_.receive_descriptor()));
+    attach(SharedStatusTable(root_.receive_descriptor()));
   } catch (const std::exception&) {
-    complain(current_error());
+    send_join_error(current_error());
     throw;
   }
 } catch (const HungUp&) {
   if (id_.has_creator()) {
     // Tells a bootstrap root that has died from one that has forgotten the id.
-    if (!dial(bootstrap_root_socket(id_), [this] { keep_waiting(); })) fail_as_orphaned(id_);
+    if (!connect_unix(root_socket(id_), [this] { keep_waiting(); })) fail_as_orphaned(id_);
     fail(ErrorCode::invalid_usage, "the unique id is stale: it has already started a communicator");
   }
   join_request_.origin.check_parent();
@@ -166,10 +163,10 @@ void BootstrapClient::attach(SharedStatusTable table) {
 
 /// For a rank whose status table, if it has one, does not show the whole job.
 void BootstrapClient::keep_waiting() {
-  if (quiet_.passed()) {
+  if (next_warning_.passed()) {
     log(LogLevel::warn, "rank {} is still waiting after {} s in initialisation for {}",
-        join_request_.rank, quiet_.seconds(), awaited_);
-    quiet_.extend_to(next_warning_seconds(quiet_.seconds()));
+        join_request_.rank, next_warning_.seconds(), awaited_);
+    next_warning_.extend_to(next_warning_seconds(next_warning_.seconds()));
   }
   if (join_request_.origin.aborted.stop_requested())
     fail(ErrorCode::remote, "rank {} aborted the communicator", join_request_.rank);
@@ -182,32 +179,33 @@ void BootstrapClient::keep_waiting() {
 
 void BootstrapClient::check() {
   try {
-    while (!hung_up_ && bootstrap_root_.has_news()) hear(bootstrap_root_.receive());
+    while (!hung_up_ && root_.is_readable()) handle_message(root_.receive());
   } catch (const HungUp&) {
     hung_up_ = true;
   }
-  if (!at_home_ && !has_last_directory()) keep_waiting();
+  if (!on_root_node_ && !has_last_directory()) keep_waiting();
   if (watchdog_) watchdog_->check_barrier();
   join_request_.origin.check_parent();
   if (hung_up_) return explain_hang_up();
   try {
-    keep_alive_.require(bootstrap_root_.socket());
+    keep_alive_.require(root_.socket());
   } catch (const Error& error) {
-    fail(ErrorCode::remote, "{}, which is usually rank 0, cannot be reached: {}",
-         bootstrap_root_.peer(), error.what());
+    fail(ErrorCode::remote, "{}, which is usually rank 0, cannot be reached: {}", root_.peer(),
+         error.what());
   }
 }
 
-void BootstrapClient::hear(const std::string& bytes) {
+void BootstrapClient::handle_message(const std::string& bytes) {
   MessageReader message(bytes);
-  const auto topic = message.take<Topic>();
-  if (topic == Topic::directory) {
+  const auto type = message.take<MessageType>();
+  if (type == MessageType::directory) {
     salt_ = message.take<std::uint64_t>();
     directory_ = RankDirectory::read(message, join_request_.size);
-    ++rosters_;
-  } else if (topic == Topic::missing) {
+    ++directories_;
+  } else if (type == MessageType::missing) {
     awaited_ = message.take_text();
-  } else if (const auto cause = topic == Topic::failure ? message.take_error() : std::nullopt) {
+  } else if (const auto cause =
+                 type == MessageType::failure ? message.take_error() : std::nullopt) {
     hung_up_ = true;
     throw Error(*cause);
   } else {
@@ -215,11 +213,10 @@ void BootstrapClient::hear(const std::string& bytes) {
   }
 }
 
-/// The bootstrap root also hangs up when its work is done, or when the status table has a better
-/// story.
+/// The root also hangs up when its work is done, or when the status table has the cause.
 void BootstrapClient::explain_hang_up() const {
-  std::string missing = awaited_ != bootstrap_root_.peer() ? awaited_ : "all ranks";
-  if (at_home_) {
+  std::string missing = awaited_ != root_.peer() ? awaited_ : "all ranks";
+  if (on_root_node_) {
     const StatusTable& table = watchdog_->table();
     if (table.refusal().read()) return;
     std::vector<OpId> vacant;
@@ -231,11 +228,11 @@ void BootstrapClient::explain_hang_up() const {
     missing = vacant.empty() ? "all ranks" : name_ranks(vacant);
   }
   if (!has_last_directory())
-    fail(ErrorCode::remote, "{} ended before {} had joined", bootstrap_root_.peer(), missing);
+    fail(ErrorCode::remote, "{} ended before {} had joined", root_.peer(), missing);
 }
 
 pollfd BootstrapClient::watched() const {
-  return {hung_up_ ? -1 : bootstrap_root_.socket().get(), POLLIN, 0};
+  return {hung_up_ ? -1 : root_.socket().get(), POLLIN, 0};
 }
 
 void BootstrapClient::await_directory() {
@@ -247,17 +244,17 @@ void BootstrapClient::await_directory() {
 
 void BootstrapClient::send_contact(const Contact& contact) {
   MessageWriter message;
-  message.put(Topic::contact);
+  message.put(MessageType::contact);
   contact.write(message);
-  ++rosters_due_;
-  bootstrap_root_.send(message.bytes());
+  ++directories_due_;
+  root_.send(message.bytes());
 }
 
-void BootstrapClient::complain(const Error& error) const try {
+void BootstrapClient::send_join_error(const Error& error) const try {
   MessageWriter message;
-  message.put(Topic::failure);
+  message.put(MessageType::failure);
   message.put_error(as_seen_by_others(error));
-  bootstrap_root_.send(message.bytes());
+  root_.send(message.bytes());
 } catch (const HungUp&) {
   return;  // It has ended, or has a cause already.
 }
@@ -277,7 +274,7 @@ void BootstrapClient::give_up() {
     cause = current_error();
   }
   if (watchdog_) watchdog_->fail(cause);
-  if (!at_home_ && !hung_up_) complain(cause);
+  if (!on_root_node_ && !hung_up_) send_join_error(cause);
   throw Error(watchdog_ ? watchdog_->failure().value() : cause);
 }
 
@@ -287,23 +284,23 @@ std::uint64_t calling_thread() {
 }
 
 void cancel_join(const JobId& id, int rank, std::uint64_t caller, const Error& error) noexcept try {
-  const Hello hello = Hello::to(id, rank, 0, caller).with_complaint(error);
-  const AbortCheck abort_check = [deadline = Deadline(kComplaintSeconds)] {
+  const Hello hello = Hello::to(id, rank, 0, caller).with_join_error(error);
+  const AbortCheck abort_check = [deadline = Deadline(kJoinErrorSeconds)] {
     if (deadline.passed()) fail(ErrorCode::remote, "the bootstrap root is too busy");
   };
-  const auto complain = [&] {
-    if (const Descriptor socket = dial(bootstrap_root_socket(id), abort_check)) {
+  const auto send_join_error = [&] {
+    if (const Descriptor socket = connect_unix(root_socket(id), abort_check)) {
       send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL);
     } else if (id.port != 0 && id.node != this_node() && error.code() != ErrorCode::remote) {
       // A remote error has come from the bootstrap root, or from failing to reach it.
-      Connection(call_over_network(id, abort_check), "the bootstrap root", abort_check)
+      Connection(connect_over_network(id, abort_check), "the bootstrap root", abort_check)
           .send(hello.for_network());
     }
   };
   try {
-    complain();
+    send_join_error();
   } catch (const Error& obstacle) {
-    if (obstacle.code() == ErrorCode::system) with_spare_descriptors(complain);
+    if (obstacle.code() == ErrorCode::system) with_spare_descriptors(send_join_error);
   }
 } catch (const std::exception&) {
   return;  // The other ranks then take it for late.

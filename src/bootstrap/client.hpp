@@ -1,4 +1,4 @@
-// A rank's side of its dealings with the bootstrap root.
+// A rank's connection to the bootstrap root.
 #pragma once
 
 #include <memory>
@@ -10,30 +10,32 @@
 
 namespace riser {
 
-/// Gets a rank its status and the rank directory. It lives until all ranks have met.
+/// Gets a rank its status table and the rank directory. It lives until all ranks have joined.
 class BootstrapClient {
  public:
   /// On the bootstrap root's node, it returns with the rank attached.
   BootstrapClient(JobId id, const JoinRequest& join_request);
 
-  [[nodiscard]] bool is_at_home() const { return at_home_; }
+  [[nodiscard]] bool is_on_root_node() const { return on_root_node_; }
   /// Null until the rank is attached.
   [[nodiscard]] const std::shared_ptr<Watchdog>& watchdog() const { return watchdog_; }
   /// On another node, whose first rank makes the status table.
   void attach(SharedStatusTable table);
 
-  /// Hears the bootstrap root, and throws if the ranks that are missing can no longer come.
+  /// Receives from the bootstrap root, and throws if the ranks that are missing can no longer come.
   void check();
   /// What to sleep on between checks.
   [[nodiscard]] pollfd watched() const;
 
-  [[nodiscard]] bool has_directory() const { return rosters_ >= rosters_due_; }
+  [[nodiscard]] bool has_directory() const { return directories_ >= directories_due_; }
   void await_directory();
   [[nodiscard]] const RankDirectory& directory() const { return directory_; }
   /// Drawn by the bootstrap root, so that jobs with equal ids differ from here on.
   [[nodiscard]] std::uint64_t salt() const { return salt_; }
   /// Whether any rank is on another node than the bootstrap root, which then asks for contacts.
-  [[nodiscard]] bool involves_network() const { return !at_home_ || directory_.node_count() > 1; }
+  [[nodiscard]] bool involves_network() const {
+    return !on_root_node_ || directory_.node_count() > 1;
+  }
   /// The next rank directory has everybody's.
   void send_contact(const Contact& contact);
 
@@ -41,33 +43,35 @@ class BootstrapClient {
   [[noreturn]] void give_up();
 
  private:
-  void host_bootstrap_root();
-  /// Calls on this node or over the network, until the bootstrap root answers.
-  void call_bootstrap_root();
+  void host_root();
+  /// Connects on this node or over the network, until the bootstrap root answers.
+  void connect_to_root();
   [[nodiscard]] tcp::Socket try_network(const AbortCheck& abort_check);
-  void enter_at_home();
+  void join_on_root_node();
   void keep_waiting();
-  void hear(const std::string& message);
+  void handle_message(const std::string& message);
   void explain_hang_up() const;
-  void complain(const Error& error) const;
+  void send_join_error(const Error& error) const;
   [[nodiscard]] Hello hello() const;
-  [[nodiscard]] bool has_last_directory() const { return rosters_ >= (involves_network() ? 2 : 1); }
+  [[nodiscard]] bool has_last_directory() const {
+    return directories_ >= (involves_network() ? 2 : 1);
+  }
 
   JobId id_;
   const JoinRequest& join_request_;
   Timeout timeout_;
-  Timeout quiet_;
+  Timeout next_warning_;
   std::string awaited_;                  ///< For warnings and the timeout.
   std::optional<BootstrapRoot> hosted_;  ///< On rank 0, for an id without a creator.
-  Connection bootstrap_root_;
+  Connection root_;
   tcp::KeepAlive keep_alive_;
-  bool at_home_ = false;
+  bool on_root_node_ = false;
   bool hung_up_ = false;
   std::shared_ptr<Watchdog> watchdog_;
   RankDirectory directory_;
   std::uint64_t salt_ = 0;
-  int rosters_ = 0;
-  int rosters_due_ = 1;
+  int directories_ = 0;
+  int directories_due_ = 1;
 };
 
 }  // namespace riser

@@ -20,7 +20,7 @@ constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
 constexpr double kInFlightSeconds = 20;
 
 /// One byte of data with room for one descriptor.
-struct Envelope {
+struct DescriptorMessage {
   char byte = 0;
   iovec data{&byte, 1};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
@@ -40,15 +40,16 @@ Descriptor duplicate(const Descriptor& descriptor) {
   return {fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"};
 }
 
-tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::ServiceId& callee,
-                 const tcp::Secret& secret, std::uint64_t caller, const AbortCheck& abort_check) {
-  tcp::Dial dial(addresses, callee, secret, caller);
-  dial.wait_for_the_unheard();
+tcp::Socket connect_tcp(std::span<const tcp::Address> addresses, const tcp::ServiceId& service,
+                        const tcp::Secret& secret, std::uint64_t client,
+                        const AbortCheck& abort_check) {
+  tcp::AsyncConnect connecting(addresses, service, secret, client);
+  connecting.wait_for_unresponsive();
   for (;; abort_check()) {
-    if (tcp::Socket socket = dial.poll()) return socket;
+    if (tcp::Socket socket = connecting.poll()) return socket;
     std::vector<pollfd> watched;
-    dial.watch(watched);
-    poll(watched.data(), watched.size(), tcp::Dial::kPollMilliseconds);
+    connecting.watch(watched);
+    poll(watched.data(), watched.size(), tcp::AsyncConnect::kPollMilliseconds);
   }
 }
 
@@ -65,7 +66,7 @@ std::size_t Connection::transfer(short event, Attempt attempt) const {
   }
 }
 
-bool Connection::has_news() const {
+bool Connection::is_readable() const {
   pollfd wanted{socket_.get(), POLLIN, 0};
   return poll(&wanted, 1, 0) > 0;
 }
@@ -107,8 +108,8 @@ std::string Connection::receive() const {
 }
 
 void Connection::send_descriptor(const Descriptor& descriptor) const {
-  Envelope envelope;
-  cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  DescriptorMessage message;
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   rights->cmsg_len = CMSG_LEN(sizeof(int));
@@ -118,7 +119,7 @@ void Connection::send_descriptor(const Descriptor& descriptor) const {
   Timeout timeout(kInFlightSeconds);
   transfer(POLLOUT, [&] {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-      const ssize_t sent = sendmsg(socket_.get(), &envelope.header, kSendFlags);
+      const ssize_t sent = sendmsg(socket_.get(), &message.header, kSendFlags);
       if (sent >= 0 || errno != ETOOMANYREFS) return sent;
       abort_check_();
       if (timeout.passed()) {
@@ -132,12 +133,12 @@ void Connection::send_descriptor(const Descriptor& descriptor) const {
 }
 
 Descriptor Connection::receive_descriptor() const {
-  Envelope envelope;
+  DescriptorMessage message;
   transfer(POLLIN, [&] {
     reserve_standard_descriptors();
-    return recvmsg(socket_.get(), &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    return recvmsg(socket_.get(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   });
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) {
     fail(ErrorCode::system, "cannot receive shared memory from {}: too many open files", peer_);
   }

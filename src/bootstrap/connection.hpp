@@ -8,7 +8,7 @@
 
 #include "base/fork.hpp"
 #include "riser/error.hpp"
-#include "socket/calls.hpp"
+#include "socket/connect.hpp"
 #include "socket/message_socket.hpp"
 
 namespace riser {
@@ -27,10 +27,11 @@ class HungUp : public Error {
 
 Descriptor duplicate(const Descriptor& descriptor);
 
-/// Calls another node, and waits for as long as the callee may only be frozen or busy. Throws
-/// tcp::Unanswered.
-tcp::Socket call(std::span<const tcp::Address> addresses, const tcp::ServiceId& callee,
-                 const tcp::Secret& secret, std::uint64_t caller, const AbortCheck& abort_check);
+/// Connects to another node, and waits for as long as the peer may only be frozen or busy. Throws
+/// tcp::ConnectError.
+tcp::Socket connect_tcp(std::span<const tcp::Address> addresses, const tcp::ServiceId& service,
+                        const tcp::Secret& secret, std::uint64_t client,
+                        const AbortCheck& abort_check);
 
 /// Whole messages over a stream socket, and descriptors over a Unix one.
 class Connection {
@@ -49,7 +50,7 @@ class Connection {
   void set_abort_check(AbortCheck abort_check) { abort_check_ = std::move(abort_check); }
 
   /// Whether receiving would not wait, which includes that the other end has hung up.
-  [[nodiscard]] bool has_news() const;
+  [[nodiscard]] bool is_readable() const;
 
   void send(std::string_view message) const;
   void send_all(std::span<const std::string> messages) const;

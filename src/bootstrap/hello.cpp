@@ -31,7 +31,7 @@ Hello Hello::to(const JobId& id, int rank, int size, std::uint64_t caller) {
               caller,
               0,
               static_cast<std::uint64_t>(getpid()),
-              id.is_borrowed() ? id.edition : 0,
+              id.is_foreign() ? id.serial : 0,
               0,
               {}};
   hello.version.set(library_version());
@@ -52,10 +52,10 @@ std::optional<Hello> Hello::parse(std::string_view bytes) {
   return hello;
 }
 
-Hello Hello::with_complaint(const Error& error) const {
+Hello Hello::with_join_error(const Error& error) const {
   Hello hello = *this;
-  hello.complaint_code = static_cast<std::uint64_t>(as_seen_by_others(error).code());
-  hello.complaint.set(error.what());
+  hello.join_error_code = static_cast<std::uint64_t>(as_seen_by_others(error).code());
+  hello.join_error.set(error.what());
   return hello;
 }
 
@@ -67,7 +67,7 @@ std::string Hello::for_network() const {
   Hello hello = *this;
   hello.secret = {};
   hello.node = this_node();
-  hello.borrowed_edition = 0;  // Each node may have had an id made for it.
+  hello.foreign_serial = 0;  // Each node may have had an id made for it.
   return {reinterpret_cast<const char*>(&hello), sizeof hello};
 }
 

@@ -1,4 +1,4 @@
-// The first words on a connection to either listener: the bootstrap root, or rank 0.
+// The first message on a connection to either listener: the bootstrap root, or rank 0.
 #pragma once
 
 #include <optional>
@@ -16,17 +16,15 @@ std::string library_version();
 Error as_seen_by_others(const Error& error);
 
 /// What the messages between the bootstrap root and an admitted rank begin with.
-enum class Topic : std::uint8_t {
+enum class MessageType : std::uint8_t {
   failure,    ///< Either way: an error.
   missing,    ///< To a rank on another node: the ranks that are waited for, in words.
   directory,  ///< To a rank: the salt and the rank directory.
   contact,    ///< From a rank.
 };
 
-/// Whom other nodes call to reach the bootstrap root.
-inline tcp::ServiceId bootstrap_root_service_id(const JobId& id) {
-  return {id.name, std::uint64_t{1} << 63};
-}
+/// What other nodes connect to, to reach the bootstrap root.
+inline tcp::ServiceId root_service_id(const JobId& id) { return {id.name, std::uint64_t{1} << 63}; }
 
 /// It is one small write, so it arrives whole. The first four fields never change.
 struct Hello {
@@ -38,28 +36,28 @@ struct Hello {
   std::uint64_t caller;
   std::uint64_t node;  ///< Only over the network.
   std::uint64_t process;
-  std::uint64_t borrowed_edition;  ///< Or 0.
+  std::uint64_t foreign_serial;  ///< Or 0.
   /// Not zero for a caller that only says why it cannot join.
-  std::uint64_t complaint_code;
-  Text<512> complaint;
+  std::uint64_t join_error_code;
+  Text<512> join_error;
 
   static Hello to(const JobId& id, int rank, int size, std::uint64_t caller);
   /// Takes what has arrived, without waiting. Nothing unless that is a hello of some version.
   static std::optional<Hello> read(const Descriptor& socket);
   static std::optional<Hello> parse(std::string_view bytes);
 
-  [[nodiscard]] Hello with_complaint(const Error& error) const;
-  [[nodiscard]] bool opens(const JobId& id) const {
+  [[nodiscard]] Hello with_join_error(const Error& error) const;
+  [[nodiscard]] bool matches(const JobId& id) const {
     return job == id.name && secret == id.join_secret;
   }
   void send(const Connection& connection) const;
-  /// With this node, and without the secret, which the call itself has proved.
+  /// With this node, and without the secret, which the handshake has proved.
   [[nodiscard]] std::string for_network() const;
 };
 
 /// What an answer begins with.
 std::string proof_of(const JobId& id);
-/// Shows a caller that the listener holds the id, and admits or refuses it.
+/// Shows a client that the listener holds the id, and admits or refuses it.
 void send_answer(const Connection& connection, const JobId& id,
                  const std::optional<Error>& refusal);
 /// Returns if the answer admits this rank.

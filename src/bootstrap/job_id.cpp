@@ -33,7 +33,7 @@ struct Encoded {
   JobId::Token name;  ///< With a creator, its first word names the bootstrap root.
   JobId::Token join_secret;
   std::uint64_t root_secret;
-  std::uint32_t creator;  ///< Or the edition, where the node is 0.
+  std::uint32_t creator;  ///< Or the serial, where the node is 0.
   std::uint16_t port;
   /// From the lowest bit, one for each address, which is set for IPv6. A set bit ends the list.
   std::uint16_t families;
@@ -42,8 +42,8 @@ struct Encoded {
 
 static_assert(sizeof(Encoded) == JobId::kEncodedBytes && WithoutPadding<Encoded>);
 
-/// An edition is a process's mark, and below it a count.
-struct Editions {
+/// A serial is a process's mark, and below it a count.
+struct Serials {
   static constexpr std::uint32_t kCountMask = 0xff;
 
   std::uint32_t mark = (static_cast<std::uint32_t>(random_number()) | 1U << 31) & ~kCountMask;
@@ -69,9 +69,9 @@ std::vector<tcp::Address> offered_addresses() try {
   return {};
 }
 
-/// For an id that says where rank 0 listens. Its callers on this node must find its socket
-/// however they spell the host, and those of a job with that port on another node must not.
-std::uint64_t bootstrap_root_at(const JobId& id) {
+/// For an id that says where rank 0 listens. Its clients on this node must find its socket however
+/// they spell the host, and those of a job with that port on another node must not.
+std::uint64_t root_at(const JobId& id) {
   std::vector<tcp::Address> own;
   try {
     own = tcp::local_addresses();
@@ -113,7 +113,7 @@ std::string spell(const JobId::Token& token) {
 }
 
 JobId JobId::issue() {
-  ConfFiles::get().require_sound();  // A lost line may say where not to listen.
+  ConfFiles::get().require_valid();  // A lost line may say where not to listen.
   if (const auto address = read_variable(kAddressVariable)) {
     try {
       return at(*address, kAddressVariable);
@@ -154,14 +154,14 @@ JobId JobId::at(std::string_view address, std::string_view variable) {
   } else if (!local) {
     std::erase_if(id.addresses, [](const tcp::Address& one) { return one.is_loopback(); });
   }
-  id.bootstrap_root = bootstrap_root_at(id);
-  auto& editions = process_wide<Editions>();
-  id.edition = editions.mark | (editions.count++ & Editions::kCountMask);
+  id.root = root_at(id);
+  auto& serials = process_wide<Serials>();
+  id.serial = serials.mark | (serials.count++ & Serials::kCountMask);
   return id;
 }
 
-bool JobId::is_borrowed() const {
-  return edition != 0 && (edition & ~Editions::kCountMask) != process_wide<Editions>().mark;
+bool JobId::is_foreign() const {
+  return serial != 0 && (serial & ~Serials::kCountMask) != process_wide<Serials>().mark;
 }
 
 JobId JobId::child(std::string_view key) const {
@@ -172,32 +172,32 @@ JobId JobId::child(std::string_view key) const {
 JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
   Encoded encoded{};
   std::memcpy(&encoded, bytes.data(), sizeof encoded);
-  bool sound = encoded.magic == kMagic && encoded.checksum == checksum_of(encoded);
+  bool valid = encoded.magic == kMagic && encoded.checksum == checksum_of(encoded);
   JobId id{encoded.node,        encoded.name,    encoded.name[0], encoded.join_secret,
            encoded.root_secret, encoded.creator, encoded.port};
   std::span<const std::uint8_t> rest = encoded.addresses;
-  for (unsigned families = encoded.families; sound && families > 1; families >>= 1) {
+  for (unsigned families = encoded.families; valid && families > 1; families >>= 1) {
     const std::size_t length = families % 2 == 1 ? kIpv6Bytes : kIpv4Bytes;
-    sound = length <= rest.size();
-    if (!sound) break;
+    valid = length <= rest.size();
+    if (!valid) break;
     tcp::Address address{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}, 0};
     std::ranges::copy(rest.first(length), address.ip.end() - length);
     id.addresses.push_back(address);
     rest = rest.subspan(length);
   }
-  if (!sound) {
+  if (!valid) {
     fail(ErrorCode::invalid_argument,
          "the unique id (commId) is damaged, or was not made by this version of Riser");
   }
   if (id.node == 0) {
-    id.edition = std::exchange(id.creator, 0);
-    id.bootstrap_root = bootstrap_root_at(id);
+    id.serial = std::exchange(id.creator, 0);
+    id.root = root_at(id);
   }
   return id;
 }
 
 void JobId::encode(std::span<std::byte, kEncodedBytes> bytes) const {
-  Encoded encoded{kMagic, 0, node, name, join_secret, root_secret, node == 0 ? edition : creator,
+  Encoded encoded{kMagic, 0, node, name, join_secret, root_secret, node == 0 ? serial : creator,
                   port,   0, {}};
   std::span<std::uint8_t> rest = encoded.addresses;
   std::size_t count = 0;

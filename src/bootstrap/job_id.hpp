@@ -17,18 +17,18 @@ struct JobId {
   static constexpr std::size_t kEncodedBytes = 128;
   using Token = std::array<std::uint64_t, 2>;
 
-  std::uint64_t node;            ///< Where the bootstrap root is, or 0 if that is not known.
-  Token name;                    ///< Names rank 0's socket, so anyone on the node can read it.
-  std::uint64_t bootstrap_root;  ///< Likewise for the bootstrap root's socket.
-  Token join_secret;             ///< A rank shows this to a listener on its own node,
-  std::uint64_t root_secret;     ///< and the listener answers with this.
+  std::uint64_t node;         ///< Where the bootstrap root is, or 0 if that is not known.
+  Token name;                 ///< Names rank 0's socket, so anyone on the node can read it.
+  std::uint64_t root;         ///< Likewise for the bootstrap root's socket.
+  Token join_secret;          ///< A rank shows this to a listener on its own node,
+  std::uint64_t root_secret;  ///< and the listener answers with this.
 
   std::uint32_t creator = 0;  ///< Its process.
-  /// Where other nodes call the bootstrap root, the best address first.
+  /// Where other nodes reach the bootstrap root, the best address first.
   std::uint16_t port = 0;
   std::vector<tcp::Address> addresses = {};
   /// Tells apart the ids that at() has made of one address, and the processes that made them.
-  std::uint32_t edition = 0;
+  std::uint32_t serial = 0;
 
   /// For the caller of an API: that of NCCL_COMM_ID if it is set, and else create_open().
   static JobId issue();
@@ -48,8 +48,8 @@ struct JobId {
   /// The id without a creator, on this node, that every holder of this id gets for this key.
   [[nodiscard]] JobId child(std::string_view key) const;
 
-  /// Whether another process made it with at(). It then joins only holders of the same edition.
-  [[nodiscard]] bool is_borrowed() const;
+  /// Whether another process made it with at(). It then joins only holders of the same serial.
+  [[nodiscard]] bool is_foreign() const;
   [[nodiscard]] bool has_creator() const { return creator != 0; }
 
   /// Fails unless the bytes came from encode().

@@ -46,26 +46,26 @@ PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   return self;
 }
 
-void require_agreement(const std::vector<PeerInfo>& members, std::size_t rank) {
-  const PeerInfo& first = members.front();
-  const PeerInfo& member = members[rank];
+void require_agreement(const std::vector<PeerInfo>& peers, std::size_t rank) {
+  const PeerInfo& first = peers.front();
+  const PeerInfo& peer = peers[rank];
   for (const auto& [variable, value] : first.agreed_settings) {
-    const std::string& other = member.agreed_settings.at(variable);
+    const std::string& other = peer.agreed_settings.at(variable);
     if (other == value) continue;
     fail(ErrorCode::invalid_usage, "{} is {} on rank 0 but {} on rank {}", variable, value, other,
          rank);
   }
 
-  if (member.pci_address.empty() != first.pci_address.empty()) {
+  if (peer.pci_address.empty() != first.pci_address.empty()) {
     fail(ErrorCode::invalid_usage, "rank {} is on a card but rank {} is on the host",
          first.pci_address.empty() ? rank : 0, first.pci_address.empty() ? 0 : rank);
   }
 }
 
-void require_own_cards(const std::vector<PeerInfo>& members, const Bootstrap& bootstrap) {
+void require_own_cards(const std::vector<PeerInfo>& peers, const Bootstrap& bootstrap) {
   std::map<std::pair<int, std::string>, int> users;
   for (int rank = 0; rank < bootstrap.size(); ++rank) {
-    const std::string& card = members[rank].pci_address;
+    const std::string& card = peers[rank].pci_address;
     const int user = users.try_emplace({bootstrap.node_of(rank), card}, rank).first->second;
     if (user == rank) continue;
     fail(ErrorCode::invalid_usage,
@@ -101,7 +101,7 @@ PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settin
 
 bool PeerTable::spans_processes() const {
   return std::ranges::any_of(
-      peers_, [&](const PeerInfo& member) { return member.process != peers_.front().process; });
+      peers_, [&](const PeerInfo& peer) { return peer.process != peers_.front().process; });
 }
 
 bool PeerTable::all_mix_graphs() const {
@@ -115,9 +115,9 @@ int PeerTable::fewest_processors() const {
 bool PeerTable::crowded(int rank) const {
   std::set<int> cpus;
   std::size_t ranks = 0;
-  for (const PeerInfo& member : peers_) {
-    if (member.kernel != peers_[rank].kernel) continue;
-    cpus.insert(member.cpus.begin(), member.cpus.end());
+  for (const PeerInfo& peer : peers_) {
+    if (peer.kernel != peers_[rank].kernel) continue;
+    cpus.insert(peer.cpus.begin(), peer.cpus.end());
     ++ranks;
   }
   return cpus.size() < ranks;
@@ -135,7 +135,7 @@ Topology PeerTable::survey(Bootstrap& bootstrap) const {
     return obstacle ? *obstacle : obstacle_to_hidden(self, peer);
   };
   Topology topology;
-  for (const PeerInfo& member : peers_) topology.places.push_back(member.place);
+  for (const PeerInfo& peer : peers_) topology.places.push_back(peer.place);
   topology.p2p_obstacles = gather_lists(bootstrap, [&] {
     std::vector<std::string> obstacles(peers_.size());
     std::ranges::transform(peers_, obstacles.begin(), obstacle_to);

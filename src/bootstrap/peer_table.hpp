@@ -37,8 +37,8 @@ class PeerTable {
   /// Whether the ranks on this one's kernel outnumber the cores that they may run on.
   [[nodiscard]] bool crowded(int rank) const;
 
-  /// The ranks that share memory, in rank order. A node is a node, unless RISER_TRANSPORT puts
-  /// every pair on the network.
+  /// The ranks that share memory, in rank order. Each rank is alone if RISER_TRANSPORT puts every
+  /// pair on the network.
   [[nodiscard]] const std::vector<std::vector<int>>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<int>& node_of(int rank) const {
     return nodes_[node_numbers_.at(rank)];

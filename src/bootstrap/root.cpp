@@ -15,26 +15,26 @@ constexpr std::size_t kFailuresKept = 256;
 
 constexpr double kSilenceSeconds = 60;
 
-struct OwnBootstrapRoot {
+struct OwnRoot {
   std::mutex mutex;
   std::uint64_t name = random_number();
-  std::optional<BootstrapRoot> bootstrap_root;
+  std::optional<BootstrapRoot> root;
 };
 
 }  // namespace
 
 JobId BootstrapRoot::adopt(JobId id) {
-  auto& own = process_wide<OwnBootstrapRoot>();
+  auto& own = process_wide<OwnRoot>();
   const std::scoped_lock lock(own.mutex);
-  id.bootstrap_root = id.name[0] = own.name;
+  id.root = id.name[0] = own.name;
   id.creator = getpid();
-  if (own.bootstrap_root) {
-    own.bootstrap_root->expect(id);
+  if (own.root) {
+    own.root->expect(id);
   } else {
-    own.bootstrap_root.emplace(id);
+    own.root.emplace(id);
   }
   try {
-    if (!id.addresses.empty()) id.port = own.bootstrap_root->listen(0, id.addresses);
+    if (!id.addresses.empty()) id.port = own.root->listen(0, id.addresses);
   } catch (const Error& error) {
     log(LogLevel::info, "only ranks on this node can use the unique id: {}", error.what());
   }
@@ -42,9 +42,9 @@ JobId BootstrapRoot::adopt(JobId id) {
 }
 
 BootstrapRoot::BootstrapRoot(const JobId& id)
-    : socket_name_(bootstrap_root_socket(id)), unix_listener_(socket_name_) {
+    : socket_name_(root_socket(id)), unix_listener_(socket_name_) {
   expect(id);
-  thread_ = start_thread("riser-bootstrap root", [this] {
+  thread_ = start_thread("riser-bootstrap", [this] {
     // The last round passes on why rank 0, in whose call it may run, has failed.
     for (bool last = false; !last;) {
       last = ending_;
@@ -85,16 +85,16 @@ void BootstrapRoot::serve() {
   std::unique_lock lock(mutex_);
   std::vector<pollfd> watched;
   for (const JobId::Token& name : active_) jobs_.at(name).watch(watched);
-  for (const Newcomer& newcomer : newcomers_) watched.push_back(newcomer.socket.watched());
-  const bool patient = watched.empty() && (!listener_ || listener_->visitors() == 0);
+  for (const PendingConnection& pending : pending_) watched.push_back(pending.socket.watched());
+  const bool indefinitely = watched.empty() && (!listener_ || listener_->pending_count() == 0);
   if (listener_) listener_->watch(watched);
   lock.unlock();
-  std::vector<UnixListener::Caller> callers = unix_listener_.await(patient, watched);
+  std::vector<UnixListener::Accepted> arrivals = unix_listener_.await(indefinitely, watched);
   lock.lock();
 
   review();
-  for (UnixListener::Caller& caller : callers) {
-    if (RootState* job = activate(caller.hello.job)) job->take_hello(std::move(caller));
+  for (UnixListener::Accepted& accepted : arrivals) {
+    if (RootState* job = activate(accepted.hello.job)) job->handle_hello(std::move(accepted));
   }
   if (listener_) serve_network();
 }
@@ -107,25 +107,24 @@ RootState* BootstrapRoot::activate(const JobId::Token& name) {
 }
 
 void BootstrapRoot::serve_network() {
-  const auto directory = [&](const tcp::ServiceId& callee) -> std::optional<tcp::Secret> {
-    const auto job = jobs_.find(callee.job);
-    if (job == jobs_.end() || callee != bootstrap_root_service_id(job->second.id()))
-      return std::nullopt;
+  const auto secret_of = [&](const tcp::ServiceId& service) -> std::optional<tcp::Secret> {
+    const auto job = jobs_.find(service.job);
+    if (job == jobs_.end() || service != root_service_id(job->second.id())) return std::nullopt;
     return job->second.id().join_secret;
   };
-  for (tcp::Listener::Call& call : listener_->poll(directory)) {
-    if (newcomers_.size() == kMaxRanks) newcomers_.erase(newcomers_.begin());
-    newcomers_.push_back(
-        {call.callee.job, MessageSocket(std::move(call.socket)), Deadline(kSilenceSeconds)});
+  for (tcp::Listener::Accepted& accepted : listener_->poll(secret_of)) {
+    if (pending_.size() == kMaxRanks) pending_.erase(pending_.begin());
+    pending_.push_back({accepted.service.job, MessageSocket(std::move(accepted.socket)),
+                        Deadline(kSilenceSeconds)});
   }
-  for (Newcomer& newcomer : std::exchange(newcomers_, {})) {
-    newcomer.socket.receive();
-    if (const std::optional<std::string> message = newcomer.socket.take()) {
+  for (PendingConnection& pending : std::exchange(pending_, {})) {
+    pending.socket.receive();
+    if (const std::optional<std::string> message = pending.socket.take()) {
       const std::optional<Hello> hello = Hello::parse(*message);
-      if (RootState* job = hello ? activate(newcomer.job) : nullptr)
-        job->take_hello_remote(std::move(newcomer.socket), *hello);
-    } else if (newcomer.socket.is_open() && !newcomer.deadline.passed()) {
-      newcomers_.push_back(std::move(newcomer));
+      if (RootState* job = hello ? activate(pending.job) : nullptr)
+        job->handle_remote_hello(std::move(pending.socket), *hello);
+    } else if (pending.socket.is_open() && !pending.deadline.passed()) {
+      pending_.push_back(std::move(pending));
     }
   }
 }
@@ -144,7 +143,7 @@ void BootstrapRoot::review() {
   const auto is_public = [](const auto& job) { return !job.second.id().addresses.empty(); };
   if (any_complete && std::ranges::none_of(jobs_, is_public)) {
     listener_.reset();
-    newcomers_.clear();
+    pending_.clear();
   }
 }
 
@@ -161,13 +160,13 @@ void BootstrapRoot::make_room() noexcept try {
     has_room = true;
   }
   if (has_room) return;
-  if (listener_) return listener_.reset();  // Callers on other nodes are then refused.
-  // Another thread has taken the spare one, perhaps to call this bootstrap root.
-  unix_listener_.answer_without_descriptors([&](UnixListener::Caller caller) {
-    RootState* job = activate(caller.hello.job);
-    if (job == nullptr || !caller.hello.opens(job->id())) return;
+  if (listener_) return listener_.reset();  // Clients on other nodes are then refused.
+  // Another thread has taken the spare one, perhaps to connect to this root.
+  unix_listener_.answer_without_descriptors([&](UnixListener::Accepted accepted) {
+    RootState* job = activate(accepted.hello.job);
+    if (job == nullptr || !accepted.hello.matches(job->id())) return;
     job->refuse(cause);
-    job->take_hello(std::move(caller));
+    job->handle_hello(std::move(accepted));
   });
 } catch (const std::exception&) {
   return;  // The next round tries again.

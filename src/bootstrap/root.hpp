@@ -16,7 +16,7 @@ namespace riser {
 class BootstrapRoot {
  public:
   /// Has the bootstrap root of this process, which is started if need be, serve the id that it
-  /// returns. Other nodes can call if the id has addresses, and a port is to be had.
+  /// returns. Other nodes can connect if the id has addresses, and a port is to be had.
   static JobId adopt(JobId id);
 
   /// Serves this id, and others that name the same bootstrap root.
@@ -25,20 +25,20 @@ class BootstrapRoot {
   BootstrapRoot& operator=(const BootstrapRoot&) = delete;
   ~BootstrapRoot();
 
-  /// Takes calls from other nodes too, until no id needs that. Returns the port, which for 0 the
-  /// system picks. A given port is opened only at `addresses`.
+  /// Accepts connections from other nodes too, until no id needs that. Returns the port, which for
+  /// 0 the system picks. A given port is opened only at `addresses`.
   std::uint16_t listen(std::uint16_t port, std::span<const tcp::Address> addresses = {});
 
  private:
-  /// A caller on another node that has proved an id's secret, and has yet to say hello.
-  struct Newcomer {
+  /// A client on another node that has proved an id's secret, and has yet to send its hello.
+  struct PendingConnection {
     JobId::Token job;
     MessageSocket socket;
     Deadline deadline;
   };
 
   void expect(const JobId& id);
-  /// The job that a caller asks for, if there is one.
+  /// The job that a client asks for, if there is one.
   RootState* activate(const JobId::Token& name);
   void serve();
   void serve_network();
@@ -51,11 +51,11 @@ class BootstrapRoot {
 
   std::mutex mutex_;  ///< Guards what follows.
   std::map<JobId::Token, RootState> jobs_;
-  std::set<JobId::Token> active_;    ///< Those that have had a caller and not ended,
+  std::set<JobId::Token> active_;    ///< Those that have had a client and not ended,
   std::deque<JobId::Token> failed_;  ///< and those kept to tell latecomers why.
   std::optional<tcp::Listener> listener_;
-  std::vector<Newcomer> newcomers_;
-  /// Given up when the process has no descriptor left, so that callers can be told that.
+  std::vector<PendingConnection> pending_;
+  /// Given up when the process has no descriptor left, so that clients can be told that.
   PrivateDescriptor spare_;
 
   std::thread thread_;

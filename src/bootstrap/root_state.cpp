@@ -11,23 +11,23 @@ namespace {
 
 /// How long the ranks that wait give a caller to put right what it asked for.
 constexpr double kGraceSeconds = 2;
-constexpr double kNamingSeconds = 0.25;
+constexpr double kSendMissingSeconds = 0.25;
 
 Error cannot_join(int rank, const Error& cause) {
   return {cause.code(), formatted("rank {} cannot join: {}", rank, cause.what())};
 }
 
 Error error_from(const Hello& hello) {
-  return cannot_join(hello.rank, {error_code_of(hello.complaint_code), hello.complaint.get()});
+  return cannot_join(hello.rank, {error_code_of(hello.join_error_code), hello.join_error.get()});
 }
 
 Error death_of(int rank) {
   return {ErrorCode::remote, formatted("rank {} died during initialisation", rank)};
 }
 
-void turn_away(MessageSocket& socket, const Error& cause) {
+void reject(MessageSocket& socket, const Error& cause) {
   MessageWriter message;
-  message.put(Topic::failure);
+  message.put(MessageType::failure);
   message.put_error(cause);
   socket.receive();  // Closing a socket with unread bytes may lose what it has to send.
   socket.post(message.bytes());
@@ -36,14 +36,14 @@ void turn_away(MessageSocket& socket, const Error& cause) {
 
 }  // namespace
 
-void RootState::take_hello(UnixListener::Caller caller) {
-  const Hello& hello = caller.hello;
-  if (!hello.opens(id_) || hear_complaint(hello)) return;
+void RootState::handle_hello(UnixListener::Accepted accepted) {
+  const Hello& hello = accepted.hello;
+  if (!hello.matches(id_) || record_join_error(hello)) return;
 
   // What is sent here fits an empty socket.
-  Connection connection(std::move(caller.socket), formatted("rank {}", hello.rank), [] {});
+  Connection connection(std::move(accepted.socket), formatted("rank {}", hello.rank), [] {});
   try {
-    make_room_for(hello);
+    prepare_to_admit(hello);
     send_answer(connection, id_, std::nullopt);
     connection.send_descriptor(table_->file());
     return admit(hello, MessageSocket(connection.release()), 0);
@@ -59,10 +59,10 @@ void RootState::take_hello(UnixListener::Caller caller) {
   }
 }
 
-void RootState::take_hello_remote(MessageSocket socket, const Hello& hello) {
-  if (hear_complaint(hello)) return;
+void RootState::handle_remote_hello(MessageSocket socket, const Hello& hello) {
+  if (record_join_error(hello)) return;
   try {
-    make_room_for(hello);
+    prepare_to_admit(hello);
     if (hello.node == 0 || hello.node == this_node()) {
       fail(ErrorCode::invalid_usage,
            "rank {} is on the node that admits the ranks, but did not find its local socket: "
@@ -71,22 +71,22 @@ void RootState::take_hello_remote(MessageSocket socket, const Hello& hello) {
     }
   } catch (const std::exception&) {
     refuse(current_error());
-    return turn_away(socket, failure_.value());
+    return reject(socket, failure_.value());
   }
-  introduce((*table_)->status(hello.rank), hello.process,
-            tcp::peer_address(socket.socket()).host());
+  add_remote_rank((*table_)->status(hello.rank), hello.process,
+                  tcp::peer_address(socket.socket()).host());
   involves_network_ = true;
   admit(hello, std::move(socket), hello.node);
 }
 
-std::optional<Error> RootState::objection_to(const Hello& hello) const {
+std::optional<Error> RootState::validate(const Hello& hello) const {
   const auto misuse = [](const std::string& text) { return Error(ErrorCode::invalid_usage, text); };
   const int rank = hello.rank;
   if (hello.version.get() != library_version()) {
     return misuse(formatted("rank {} uses Riser {}, but the unique id was made by Riser {}", rank,
                             hello.version.get(), library_version()));
   }
-  if (hello.borrowed_edition != 0 && hello.borrowed_edition != id_.edition) {
+  if (hello.foreign_serial != 0 && hello.foreign_serial != id_.serial) {
     return misuse(
         formatted("rank {} was given another unique id than rank 0, but with NCCL_COMM_ID set, "
                   "only one communicator at a time can start",
@@ -103,67 +103,68 @@ std::optional<Error> RootState::objection_to(const Hello& hello) const {
   return std::nullopt;
 }
 
-bool RootState::hear_complaint(const Hello& hello) {
-  if (hello.version.get() != library_version() || hello.complaint_code == 0) return false;
-  if (!failure_ && complaints_.size() < kMaxRanks)
-    complaints_.push_back({hello, Deadline(kGraceSeconds)});
+bool RootState::record_join_error(const Hello& hello) {
+  if (hello.version.get() != library_version() || hello.join_error_code == 0) return false;
+  if (!failure_ && join_errors_.size() < kMaxRanks)
+    join_errors_.push_back({hello, Deadline(kGraceSeconds)});
   return true;
 }
 
-void RootState::make_room_for(const Hello& hello) {
-  if (const auto objection = failure_ ? failure_ : objection_to(hello)) throw Error(*objection);
+void RootState::prepare_to_admit(const Hello& hello) {
+  if (const auto error = failure_ ? failure_ : validate(hello)) throw Error(*error);
   if (table_) return;
   table_ = SharedStatusTable::create(hello.size);
-  for (Complaint& complaint : complaints_) complaint.grace = Deadline(kGraceSeconds);
+  for (JoinError& join_error : join_errors_) join_error.grace = Deadline(kGraceSeconds);
 }
 
 void RootState::admit(const Hello& hello, MessageSocket socket, std::uint64_t node) {
-  std::erase_if(complaints_, [&](const Complaint& complaint) {
-    return complaint.hello.caller == hello.caller || complaint.hello.rank == hello.rank;
+  std::erase_if(join_errors_, [&](const JoinError& join_error) {
+    return join_error.hello.caller == hello.caller || join_error.hello.rank == hello.rank;
   });
-  admitted_.emplace(hello.rank, Member{std::move(socket), node, hello.process});
+  admitted_.emplace(hello.rank, AdmittedRank{std::move(socket), node, hello.process});
   if (std::ssize(admitted_) < hello.size) return;
   std::map<std::uint64_t, int> numbers;
-  for (const auto& [rank, member] : admitted_)
-    directory_.add(numbers.try_emplace(member.node, numbers.size()).first->second, member.process);
+  for (const auto& [rank, admitted] : admitted_)
+    directory_.add(numbers.try_emplace(admitted.node, numbers.size()).first->second,
+                   admitted.process);
   send_directory();
 }
 
 void RootState::send_directory() {
   MessageWriter message;
-  message.put(Topic::directory);
+  message.put(MessageType::directory);
   message.put(salt_);
   directory_.write(message);
-  for (auto& [rank, member] : admitted_) {
-    member.socket.post(message.bytes());
-    member.socket.send();
+  for (auto& [rank, admitted] : admitted_) {
+    admitted.socket.post(message.bytes());
+    admitted.socket.send();
   }
 }
 
-std::optional<Error> RootState::hear(int rank, Member& member) try {
-  member.socket.send();
-  member.socket.receive();
-  while (const std::optional<std::string> bytes = member.socket.take()) {
+std::optional<Error> RootState::receive_from(int rank, AdmittedRank& admitted) try {
+  admitted.socket.send();
+  admitted.socket.receive();
+  while (const std::optional<std::string> bytes = admitted.socket.take()) {
     MessageReader message(*bytes);
-    const auto topic = message.take<Topic>();
-    if (topic == Topic::failure) {
+    const auto type = message.take<MessageType>();
+    if (type == MessageType::failure) {
       if (const auto cause = message.take_error()) return cannot_join(rank, *cause);
     }
-    if (topic != Topic::contact || directory_.size() == 0 || member.has_contact)
+    if (type != MessageType::contact || directory_.size() == 0 || admitted.has_contact)
       MessageReader::refuse();
     directory_.set_contact(rank, Contact::read(message));
-    member.has_contact = true;
+    admitted.has_contact = true;
     if (++contacts_ == directory_.size()) send_directory();
   }
-  if (member.socket.state() == MessageSocket::State::silent) {
+  if (admitted.socket.state() == MessageSocket::State::silent) {
     fail(ErrorCode::remote, "its node, {}, is down, or the link to it is cut",
          (*table_)->status(rank).address.get());
   }
-  const bool remote = member.node != 0;
+  const bool remote = admitted.node != 0;
   // One that has not answered the rank directory shows as frozen.
-  if (remote && (directory_.size() == 0 || member.has_contact))
+  if (remote && (directory_.size() == 0 || admitted.has_contact))
     (*table_)->status(rank).heartbeat = node_time();
-  if (!member.socket.is_open() && (remote || is_vacant(rank))) return death_of(rank);
+  if (!admitted.socket.is_open() && (remote || is_vacant(rank))) return death_of(rank);
   return std::nullopt;
 } catch (const Error& error) {
   return cannot_join(rank, error);
@@ -174,11 +175,12 @@ bool RootState::review() {
   const StatusTable& table = **table_;
   // Troubles are gathered before the statuses are counted: once all are taken, a rank may leave.
   std::optional<Error> known_to_ranks;
-  std::optional<Error> news;
-  for (auto& [rank, member] : admitted_) {
+  std::optional<Error> new_error;
+  for (auto& [rank, admitted] : admitted_) {
     if (died_unexplained(table.status(rank))) known_to_ranks = death_of(rank);
     if (auto reason = reason_for_absence(table, rank)) known_to_ranks = std::move(reason);
-    if (auto trouble = hear(rank, member); trouble && !news) news = std::move(trouble);
+    if (auto trouble = receive_from(rank, admitted); trouble && !new_error)
+      new_error = std::move(trouble);
   }
   // With the last rank directory on its way, the ranks find troubles themselves.
   if (is_complete()) {
@@ -186,24 +188,24 @@ bool RootState::review() {
                                [](const auto& entry) { return entry.second.socket.all_sent(); });
   }
 
-  for (const Complaint& complaint : complaints_) {
-    const Error error = error_from(complaint.hello);
-    if (!news && (error.code() != ErrorCode::invalid_usage || complaint.grace.passed()))
-      news = error;
+  for (const JoinError& join_error : join_errors_) {
+    const Error error = error_from(join_error.hello);
+    if (!new_error && (error.code() != ErrorCode::invalid_usage || join_error.grace.passed()))
+      new_error = error;
   }
   if (known_to_ranks) {
     close(*known_to_ranks);
-  } else if (news) {
-    refuse(*news);
-  } else if (involves_network_ && seconds_since(named_the_missing_) > kNamingSeconds) {
-    name_the_missing();
+  } else if (new_error) {
+    refuse(*new_error);
+  } else if (involves_network_ && seconds_since(missing_sent_at_) > kSendMissingSeconds) {
+    send_missing();
   }
   return false;
 }
 
 /// For the warnings and timeouts of ranks that cannot see the status table.
-void RootState::name_the_missing() {
-  named_the_missing_ = node_time();
+void RootState::send_missing() {
+  missing_sent_at_ = node_time();
   std::vector<OpId> missing;
   for (int rank = 0; rank < (*table_)->size(); ++rank) {
     if (directory_.size() == 0 ? !admitted_.contains(rank) : !admitted_.at(rank).has_contact)
@@ -211,12 +213,12 @@ void RootState::name_the_missing() {
   }
   const std::string names = name_ranks(missing);
   MessageWriter message;
-  message.put(Topic::missing);
+  message.put(MessageType::missing);
   message.put_text(names);
-  for (auto& [rank, member] : admitted_) {
-    if (member.node == 0 || std::exchange(member.told_missing, names) == names) continue;
-    member.socket.post(message.bytes());
-    member.socket.send();
+  for (auto& [rank, admitted] : admitted_) {
+    if (admitted.node == 0 || std::exchange(admitted.sent_missing, names) == names) continue;
+    admitted.socket.post(message.bytes());
+    admitted.socket.send();
   }
 }
 
@@ -237,13 +239,13 @@ void RootState::refuse(const Error& error) {
 
 void RootState::close(const Error& cause) {
   if (!failure_) failure_.emplace(cause.code(), cause.what());
-  for (auto& [rank, member] : admitted_) {
-    if (member.node != 0) turn_away(member.socket, *failure_);
+  for (auto& [rank, admitted] : admitted_) {
+    if (admitted.node != 0) reject(admitted.socket, *failure_);
   }
   table_.reset();
   admitted_.clear();
   directory_ = {};
-  complaints_ = {};
+  join_errors_ = {};
 }
 
 void RootState::watch(std::vector<pollfd>& watched) const {

@@ -9,20 +9,23 @@
 
 namespace riser {
 
-/// One rank's connections for barriers. A hub has one to each other rank of its node, and up to
-/// three to other hubs. Every other rank has one, where a mesh would take one for each rank.
+/// One rank's connections for barriers. A node's leader has one to each other rank of its node, and
+/// up to three to other leaders. Every other rank has one, where a mesh would take one for each
+/// rank.
 class BootstrapTree {
  public:
   BootstrapTree(int rank, int size) : rank_(rank), size_(size) {}
 
-  /// For a rank that is no hub.
-  void set_hub(Connection hub) { hub_ = std::move(hub); }
-  void add_spoke(int rank, Connection spoke) { spokes_[rank] = std::move(spoke); }
-  /// To the hub of the node above.
-  void set_trunk(Connection trunk) { trunk_ = std::move(trunk); }
-  /// To the hub of a node below, which speaks for these ranks, in rising order.
-  void add_branch(std::vector<int> ranks, Connection branch) {
-    branches_.push_back({std::move(ranks), std::move(branch)});
+  /// For a rank that is not a leader.
+  void set_leader(Connection leader) { leader_ = std::move(leader); }
+  void add_local_peer(int rank, Connection local_peer) {
+    local_peers_[rank] = std::move(local_peer);
+  }
+  /// To the leader of the parent node.
+  void set_parent(Connection parent) { parent_ = std::move(parent); }
+  /// To the leader of a child node, which relays for these ranks, in rising order.
+  void add_child(std::vector<int> ranks, Connection child) {
+    children_.push_back({std::move(ranks), std::move(child)});
   }
   void set_abort_check(const AbortCheck& abort_check);
 
@@ -31,17 +34,17 @@ class BootstrapTree {
   std::map<int, Descriptor> pass_descriptors(const Descriptor& mine, const std::set<int>& wanted);
 
  private:
-  struct Branch {
+  struct Child {
     std::vector<int> ranks;
     Connection connection;
   };
 
   int rank_;
   int size_;
-  Connection hub_;
-  Connection trunk_;
-  std::map<int, Connection> spokes_;
-  std::vector<Branch> branches_;
+  Connection leader_;
+  Connection parent_;
+  std::map<int, Connection> local_peers_;
+  std::vector<Child> children_;
 };
 
 }  // namespace riser

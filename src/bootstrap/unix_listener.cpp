@@ -26,8 +26,8 @@ class Address {
   explicit Address(const std::string& name) {
     address_.sun_family = AF_UNIX;
     // The leading zero makes it abstract.
-    const std::size_t messages = name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
-    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + messages);
+    const std::size_t copied = name.copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
+    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + copied);
   }
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
@@ -52,15 +52,13 @@ bool is_own_user(const Descriptor& socket) {
 
 }  // namespace
 
-std::string bootstrap_root_socket(const JobId& id) {
-  return formatted("riser-bootstrap root-{:016x}", id.bootstrap_root);
+std::string root_socket(const JobId& id) { return formatted("riser-bootstrap-{:016x}", id.root); }
+
+std::string leader_socket(const JobId& id) {
+  return formatted("riser-root-{}-{:016x}", spell(id.name), id.root);
 }
 
-std::string hub_socket(const JobId& id) {
-  return formatted("riser-root-{}-{:016x}", spell(id.name), id.bootstrap_root);
-}
-
-Descriptor dial(const std::string& name, const AbortCheck& abort_check) {
+Descriptor connect_unix(const std::string& name, const AbortCheck& abort_check) {
   const Address address(name);
   Descriptor socket = open_socket();
   while (connect(socket.get(), address.get(), address.length()) != 0) {
@@ -77,12 +75,12 @@ Descriptor dial(const std::string& name, const AbortCheck& abort_check) {
 }
 
 bool is_listening(const std::string& name) {
-  return static_cast<bool>(dial(name, [] {}));
+  return static_cast<bool>(connect_unix(name, [] {}));
 }
 
-Descriptor dial_patiently(const std::string& name, const AbortCheck& abort_check) {
+Descriptor connect_unix_with_retry(const std::string& name, const AbortCheck& abort_check) {
   for (std::chrono::microseconds pause = 100us;; pause = std::min(2 * pause, 20'000us)) {
-    if (Descriptor socket = dial(name, abort_check)) return socket;
+    if (Descriptor socket = connect_unix(name, abort_check)) return socket;
     abort_check();
     std::this_thread::sleep_for(pause);
   }
@@ -97,50 +95,51 @@ UnixListener::UnixListener(const std::string& name) : listener_(open_socket()) {
   if (listen(listener_.get(), kMaxRanks) != 0) fail_with_errno("listen for the other ranks");
 }
 
-std::vector<UnixListener::Caller> UnixListener::await(bool patient,
-                                                      std::span<const pollfd> also_watched) {
+std::vector<UnixListener::Accepted> UnixListener::await(bool indefinitely,
+                                                        std::span<const pollfd> also_watched) {
   std::vector<pollfd> watched{{listener_.get(), POLLIN, 0}};
-  for (const Stranger& stranger : silent_) watched.push_back({stranger.socket.get(), POLLIN, 0});
+  for (const PendingConnection& pending : pending_)
+    watched.push_back({pending.socket.get(), POLLIN, 0});
   watched.insert(watched.end(), also_watched.begin(), also_watched.end());
-  const int limit = patient && silent_.empty() ? -1 : kPollMilliseconds;
+  const int limit = indefinitely && pending_.empty() ? -1 : kPollMilliseconds;
   if (poll(watched.data(), watched.size(), limit) < 0 && errno != EINTR)
     fail_with_errno("wait for the other ranks");
 
-  std::vector<Caller> callers;
-  for (std::size_t i = 0; i < silent_.size(); ++i) {
-    if (watched[i + 1].revents == 0 && !silent_[i].deadline.passed()) continue;
-    PrivateDescriptor socket = std::move(silent_[i].socket);
-    if (const auto hello = Hello::read(*socket)) callers.push_back({std::move(socket), *hello});
+  std::vector<Accepted> arrivals;
+  for (std::size_t i = 0; i < pending_.size(); ++i) {
+    if (watched[i + 1].revents == 0 && !pending_[i].deadline.passed()) continue;
+    PrivateDescriptor socket = std::move(pending_[i].socket);
+    if (const auto hello = Hello::read(*socket)) arrivals.push_back({std::move(socket), *hello});
   }
-  std::erase_if(silent_, [](const Stranger& stranger) { return !stranger.socket; });
-  // Accepting may fail, which must not lose those that have greeted.
-  if (callers.empty() && watched[0].revents == POLLIN) accept_caller();
-  return callers;
+  std::erase_if(pending_, [](const PendingConnection& pending) { return !pending.socket; });
+  // Accepting may fail, which must not lose those that have sent a hello.
+  if (arrivals.empty() && watched[0].revents == POLLIN) accept_connection();
+  return arrivals;
 }
 
-void UnixListener::answer_without_descriptors(const std::function<void(Caller)>& answer) {
+void UnixListener::answer_without_descriptors(const std::function<void(Accepted)>& answer) {
   const auto take_one = [&] {
     constexpr int kHelloMilliseconds = 1000;
     reserve_standard_descriptors();
-    PrivateDescriptor caller(
+    PrivateDescriptor accepted(
         {accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a rank's connection"});
-    pollfd greets{caller.get(), POLLIN, 0};
-    if (!is_own_user(*caller) || poll(&greets, 1, kHelloMilliseconds) != 1) return;
-    if (const auto hello = Hello::read(*caller)) answer({std::move(caller), *hello});
+    pollfd readable{accepted.get(), POLLIN, 0};
+    if (!is_own_user(*accepted) || poll(&readable, 1, kHelloMilliseconds) != 1) return;
+    if (const auto hello = Hello::read(*accepted)) answer({std::move(accepted), *hello});
   };
   with_spare_descriptors(take_one, listener_.get());
 }
 
 void UnixListener::shut() { shutdown(listener_.get(), SHUT_RDWR); }
 
-void UnixListener::accept_caller() {
+void UnixListener::accept_connection() {
   reserve_standard_descriptors();
   const int result = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
   if (result < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return;
-  PrivateDescriptor caller({result, "accept a rank's connection"});
-  if (!is_own_user(*caller)) return;
-  if (silent_.size() == kMaxRanks) silent_.erase(silent_.begin());
-  silent_.push_back({std::move(caller), Deadline(kSilenceSeconds)});
+  PrivateDescriptor accepted({result, "accept a rank's connection"});
+  if (!is_own_user(*accepted)) return;
+  if (pending_.size() == kMaxRanks) pending_.erase(pending_.begin());
+  pending_.push_back({std::move(accepted), Deadline(kSilenceSeconds)});
 }
 
 }  // namespace riser

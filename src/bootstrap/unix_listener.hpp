@@ -10,20 +10,20 @@
 
 namespace riser {
 
-std::string bootstrap_root_socket(const JobId& id);
-std::string hub_socket(const JobId& id);
+std::string root_socket(const JobId& id);
+std::string leader_socket(const JobId& id);
 
-/// Empty if nobody listens there. `abort check` runs while the listener is too busy.
-Descriptor dial(const std::string& name, const AbortCheck& abort_check);
+/// Empty if nobody listens there. `abort_check` runs while the listener is too busy.
+Descriptor connect_unix(const std::string& name, const AbortCheck& abort_check);
 bool is_listening(const std::string& name);
 /// Tries until somebody listens.
-Descriptor dial_patiently(const std::string& name, const AbortCheck& abort_check);
+Descriptor connect_unix_with_retry(const std::string& name, const AbortCheck& abort_check);
 
-/// A listener that nobody can hold up. It drops callers of another user, those whose first bytes
+/// A listener that nobody can hold up. It drops clients of another user, those whose first bytes
 /// are no hello, and those that stay silent.
 class UnixListener {
  public:
-  struct Caller {
+  struct Accepted {
     PrivateDescriptor socket;
     Hello hello;  ///< Its secret is yet to be checked.
   };
@@ -31,27 +31,27 @@ class UnixListener {
   /// Fails with invalid_usage if the name is taken.
   explicit UnixListener(const std::string& name);
 
-  /// Returns the callers that have greeted: when there is any, when one of `also_watched` has news,
-  /// after a moment unless `patient`, or sooner.
-  std::vector<Caller> await(bool patient = false, std::span<const pollfd> also_watched = {});
+  /// Returns the connections that have sent a hello: when there is any, when one of `also_watched`
+  /// is ready, after a moment unless `indefinitely`, or sooner.
+  std::vector<Accepted> await(bool indefinitely = false, std::span<const pollfd> also_watched = {});
 
-  /// For a process that has no descriptor left: hands the next caller to `answer`, on a thread that
-  /// has some. That must not keep the socket, or touch another.
-  void answer_without_descriptors(const std::function<void(Caller)>& answer);
+  /// For a process that has no descriptor left: hands the next connection to `answer`, on a thread
+  /// that has some. That must not keep the socket, or touch another.
+  void answer_without_descriptors(const std::function<void(Accepted)>& answer);
 
   /// Ends this and every later await() at once. Any thread may call it.
   void shut();
 
  private:
-  struct Stranger {
+  struct PendingConnection {
     PrivateDescriptor socket;
     Deadline deadline;
   };
 
-  void accept_caller();
+  void accept_connection();
 
   PrivateDescriptor listener_;
-  std::vector<Stranger> silent_;
+  std::vector<PendingConnection> pending_;
 };
 
 }  // namespace riser

@@ -102,7 +102,7 @@ std::optional<Error> Comm::close() {
   } catch (const Error& error) {
     watchdog().fail(error);
   }
-  std::optional<Error> outcome = watchdog().examine();
+  std::optional<Error> outcome = watchdog().check_now();
   watchdog().leave();
   executor().stop_replays();
   return outcome;

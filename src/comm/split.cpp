@@ -88,7 +88,7 @@ class Members {
     for (const int member : ranks_) {
       const RankStatus& status = parent_.status(member);
       awaits_verdict = awaits_verdict || died_unexplained(status);
-      if (const RankState state = status.state; !state.attends()) {
+      if (const RankState state = status.state; !state.is_active()) {
         Error error(ErrorCode::remote,
                     formatted("rank {} (process {}) of the parent communicator {}", member,
                               status.process.pid, describe_departure(state)));

@@ -26,9 +26,9 @@ WaitDistance nearer(WaitDistance one, const WaitDistance& other) {
 /// What holds up the streams of this process.
 class Streams {
  public:
-  void post(const DeadlockProver* rank, Backlog::Stream stream, const WaitDistance& survey) {
+  void post(const DeadlockProver* rank, Backlog::Stream stream, const WaitDistance& nearest) {
     const std::scoped_lock lock(mutex_);
-    open_[rank] = {stream, survey};
+    open_[rank] = {stream, nearest};
   }
 
   void forget(const DeadlockProver* rank) {
@@ -40,7 +40,7 @@ class Streams {
     const std::scoped_lock lock(mutex_);
     std::optional<WaitDistance> ahead;
     for (const auto& [rank, calls] : open_) {
-      if (calls.stream == stream) ahead = nearer(ahead.value_or(kOnlyOpenCalls), calls.survey);
+      if (calls.stream == stream) ahead = nearer(ahead.value_or(kOnlyOpenCalls), calls.nearest);
     }
     if (!ahead) return kNone;
     ahead->distance += ahead->distance != WaitDistance::kEndless ? 1 : 0;
@@ -50,7 +50,7 @@ class Streams {
  private:
   struct OpenCalls {
     Backlog::Stream stream;
-    WaitDistance survey;
+    WaitDistance nearest;
   };
 
   /// Differs between the streams of a job, and is never zero.
@@ -67,8 +67,8 @@ class Streams {
 }  // namespace
 
 /// A call need not wait for every rank that has yet to start it, so any one of them may end it.
-WaitDistance survey_wait_distances(const StatusTable& table, int rank) {
-  WaitDistance survey = kOnlyOpenCalls;
+WaitDistance nearest_wait_distance(const StatusTable& table, int rank) {
+  WaitDistance nearest = kOnlyOpenCalls;
   std::vector<bool> is_reached(table.size());
   is_reached[rank] = true;
   for (std::vector<int> reached{rank}; !reached.empty();) {
@@ -76,8 +76,8 @@ WaitDistance survey_wait_distances(const StatusTable& table, int rank) {
     reached.pop_back();
     const RankStatus& status = table.status(waiter);
     const WaitDistance wait_distance = status.wait_distance.load();
-    survey = nearer(survey, wait_distance);
-    if (survey.distance == 0 || is_frozen(status) || is_out(status)) return kNone;
+    nearest = nearer(nearest, wait_distance);
+    if (nearest.distance == 0 || is_frozen(status) || is_out(status)) return kNone;
 
     const std::vector<OpId> open = open_ops(table, waiter);
     if (open.empty() && wait_distance.streams.front() == 0) return kNone;
@@ -91,11 +91,11 @@ WaitDistance survey_wait_distances(const StatusTable& table, int rank) {
       }
     }
   }
-  return survey;
+  return nearest;
 }
 
-bool proves_deadlock(const WaitDistance& survey) {
-  return survey.distance > survey.streams.size() - std::ranges::count(survey.streams, 0);
+bool proves_deadlock(const WaitDistance& nearest) {
+  return nearest.distance > nearest.streams.size() - std::ranges::count(nearest.streams, 0);
 }
 
 bool DeadlockProver::update(const Backlog& backlog, bool is_stalled) {
@@ -110,14 +110,14 @@ bool DeadlockProver::update(const Backlog& backlog, bool is_stalled) {
   }
   table_.status(rank_).wait_distance.store(own);
 
-  const WaitDistance survey = is_stalled ? survey_wait_distances(table_, rank_) : kNone;
+  const WaitDistance nearest = is_stalled ? nearest_wait_distance(table_, rank_) : kNone;
   if (has_open_calls && backlog.stream) {
     is_listed_ = true;
-    process_wide<Streams>().post(this, *backlog.stream, survey);
+    process_wide<Streams>().post(this, *backlog.stream, nearest);
   } else {
     withdraw();
   }
-  return proves_deadlock(survey);
+  return proves_deadlock(nearest);
 }
 
 void DeadlockProver::withdraw() noexcept {

@@ -13,11 +13,11 @@
 
 namespace riser {
 
-/// The nearest of the wait distances that a rank's calls lead to on this status table, its own
+/// The nearest of the wait distances that a rank's calls lead to in this status table, its own
 /// included.
-WaitDistance survey_wait_distances(const StatusTable& table, int rank);
+WaitDistance nearest_wait_distance(const StatusTable& table, int rank);
 
-bool proves_deadlock(const WaitDistance& survey);
+bool proves_deadlock(const WaitDistance& nearest);
 
 /// One rank's part in the proof, for its watchdog.
 class DeadlockProver {

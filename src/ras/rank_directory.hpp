@@ -9,8 +9,8 @@
 
 namespace riser {
 
-/// How to call a rank from another node. Only a node's first rank gives the last two, but
-/// any rank that listens on only some interfaces gives its addresses.
+/// How to connect to a rank from another node. Only a node's first rank gives the last two, but any
+/// rank that listens on only some interfaces gives its addresses.
 struct Contact {
   static constexpr std::size_t kMaxAddresses = 12;
 

@@ -4,18 +4,18 @@
 #include <optional>
 #include <vector>
 
-#include "socket/calls.hpp"
+#include "socket/connect.hpp"
 
 namespace riser {
 
-/// Calls a rank on another node again and again, and keeps what that shows of it.
+/// Tries to connect to a rank on another node again and again, and keeps what that shows of it.
 class Reconnect {
  public:
   struct Target {
     std::vector<tcp::Address> addresses;
-    tcp::ServiceId callee;
+    tcp::ServiceId service;
     tcp::Secret secret;
-    std::uint64_t caller;
+    std::uint64_t client;
   };
 
   /// `silent_seconds` says for how long the node is already known not to have answered.
@@ -27,23 +27,23 @@ class Reconnect {
   void watch(std::vector<pollfd>& watched) const;
 
   /// Whether it is too early to turn to another rank.
-  [[nodiscard]] bool is_promising() const;
+  [[nodiscard]] bool has_head_start() const;
   /// For how long the node has said that nobody listens there, if it does.
   [[nodiscard]] std::optional<double> refused_seconds() const;
   /// Whether the node has not answered for so long that it is down or cut off.
-  [[nodiscard]] bool is_hopeless() const;
+  [[nodiscard]] bool has_timed_out() const;
 
   /// How long a rank has to answer before the next one is tried as well.
   static constexpr double kHeadStartSeconds = 0.3;
 
  private:
-  void dial(const std::optional<tcp::Address>& proven);
-  void record(const tcp::Unanswered& outcome);
+  void start_connect(const std::optional<tcp::Address>& proven);
+  void record(const tcp::ConnectError& outcome);
 
   Target target_;
-  std::optional<tcp::Dial> dial_;
+  std::optional<tcp::AsyncConnect> connecting_;
   std::uint64_t started_;
-  std::uint64_t dialled_ = 0;
+  std::uint64_t last_try_ = 0;
   std::optional<std::uint64_t> refused_since_;
   double silent_seconds_;
 };

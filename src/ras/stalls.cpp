@@ -10,7 +10,7 @@ constexpr double kFirstWarningSeconds = 60;
 
 /// A call that is younger may only be on its way.
 constexpr double kStalledSeconds = 1;
-/// News of other ranks comes late, so a proof must hold for longer than any takes to arrive.
+/// Updates from other ranks come late, so a proof must hold for longer than any takes to arrive.
 constexpr double kProofSeconds = 3;
 /// Outlasts an outage of the network, which holds up calls that need no other rank.
 constexpr double kDeadlockSeconds = 8;

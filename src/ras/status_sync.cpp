@@ -17,7 +17,7 @@ void raise_count(Atomic&& counter, std::uint64_t value) {
   }
 }
 
-/// What a rank's own node says outranks what another has guessed.
+/// What a rank's own node says outranks what another has presumed.
 int weight_of(Presence presence) {
   switch (presence) {
     case Presence::vacant:
@@ -51,7 +51,7 @@ void keep_signature(SequenceLog& log, const ccnuma::Tag& tag) {
 
 }  // namespace
 
-void introduce(RankStatus& status, std::uint32_t process, std::string_view address) {
+void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address) {
   if (status.state.load().presence != Presence::vacant) return;
   status.process.pid = process;
   status.address.set(address);
@@ -69,7 +69,7 @@ StatusSync::StatusSync(const StatusTable& table, const RankDirectory& directory,
       other_node_(other_node),
       known_(table.size()) {}
 
-StatusSync::Fate StatusSync::fate_of(int rank) const {
+StatusSync::Lifecycle StatusSync::lifecycle_of(int rank) const {
   const RankStatus& status = table_->status(rank);
   return {status.state, status.failure.is_posted(), status.child_changes};
 }
@@ -81,25 +81,25 @@ StatusSync::Calls StatusSync::calls_of(int rank, OpSequence sequence) const {
           signature(*table_, {rank, sequence, started}).has_value()};
 }
 
-void StatusSync::tell(Scope scope, const std::function<void(const std::string&)>& post) {
-  // Whoever hears that this node has left must have heard what it knew of the others.
+void StatusSync::send_updates(Scope scope, const std::function<void(const std::string&)>& post) {
+  // Whoever learns that this node has left must already have what it knew of the others.
   for (int rank = 0; rank < table_->size(); ++rank) {
-    if (directory_->node_of(rank) != own_node_) tell_of(rank, scope, post);
+    if (directory_->node_of(rank) != own_node_) send_rank(rank, scope, post);
   }
-  for (const int rank : directory_->ranks_on(own_node_)) tell_of(rank, scope, post);
+  for (const int rank : directory_->ranks_on(own_node_)) send_rank(rank, scope, post);
 }
 
-void StatusSync::tell_of(int rank, Scope scope,
-                         const std::function<void(const std::string&)>& post) {
+void StatusSync::send_rank(int rank, Scope scope,
+                           const std::function<void(const std::string&)>& post) {
   const RankStatus& status = table_->status(rank);
   Known& known = known_[rank];
   const int node = directory_->node_of(rank);
   const std::uint64_t revision = status.revision;
-  const Fate fate = fate_of(rank);
-  if (node == other_node_ && !fate.state.is_guess()) return;
+  const Lifecycle lifecycle = lifecycle_of(rank);
+  if (node == other_node_ && !lifecycle.state.is_presumed()) return;
   const bool own = node == own_node_;
   const bool thorough =
-      fate != known.fate ||
+      lifecycle != known.lifecycle ||
       (own ? scope == Scope::all : scope >= Scope::relayed && revision != known.revision);
   if (!thorough && scope != Scope::all) return;
 
@@ -114,8 +114,8 @@ void StatusSync::tell_of(int rank, Scope scope,
   if (thorough) {
     const Count barriers{status.barriers_started, status.barriers_finished};
     write_calls(rank, message);
-    if (fate != known.fate || barriers != known.barriers)
-      write_status(rank, fate, barriers, message);
+    if (lifecycle != known.lifecycle || barriers != known.barriers)
+      write_status(rank, lifecycle, barriers, message);
     known.revision = revision;
   }
   if (message.bytes().size() == heading_bytes && remote_heartbeat <= known.remote_heartbeat) return;
@@ -147,28 +147,28 @@ void StatusSync::write_calls(int rank, MessageWriter& message) {
   }
 }
 
-void StatusSync::write_status(int rank, const Fate& fate, const Count& barriers,
+void StatusSync::write_status(int rank, const Lifecycle& lifecycle, const Count& barriers,
                               MessageWriter& message) {
   const RankStatus& status = table_->status(rank);
   message.put(Part::status);
-  message.put(fate);
+  message.put(lifecycle);
   message.put(barriers);
   message.put_text(status.device.get());
-  message.put_error(fate.failed != 0 ? status.failure.read() : std::nullopt);
-  message.put(status.disputed_call.load());
+  message.put_error(lifecycle.failed != 0 ? status.failure.read() : std::nullopt);
+  message.put(status.mismatched_call.load());
   const std::uint64_t child = status.child;
   message.put(child);
   message.put(status.child_port.load());
   message.put_error(child != 0 ? status.child_failure.read() : std::nullopt);
-  known_[rank].fate = fate;
+  known_[rank].lifecycle = lifecycle;
   known_[rank].barriers = barriers;
 }
 
-StatusSync::News StatusSync::hear(std::string_view message) {
+StatusSync::Update StatusSync::receive(std::string_view message) {
   MessageReader reader(message);
   const int rank = reader.take_below(table_->size());
-  // The other end speaks of this node's ranks only to say that it has given up on them.
-  if (directory_->node_of(rank) == own_node_) return News::disowned;
+  // The other end sends this node's ranks only when it has marked them as lost.
+  if (directory_->node_of(rank) == own_node_) return Update::presumed_lost;
   RankStatus& status = table_->status(rank);
   const auto remote_heartbeat = reader.take<std::uint64_t>();
   known_[rank].remote_heartbeat = std::max(known_[rank].remote_heartbeat, remote_heartbeat);
@@ -179,21 +179,21 @@ StatusSync::News StatusSync::hear(std::string_view message) {
     status.remote_heartbeat = remote_heartbeat;
     status.heartbeat = node_time();
   }
-  if (reader.at_end()) return News::routine;
+  if (reader.at_end()) return Update::routine;
 
-  News news = News::routine;
+  Update update = Update::routine;
   while (!reader.at_end()) {
     const auto part = reader.take<Part>();
     if (part == Part::calls) {
       read_calls(rank, reader);
     } else if (part == Part::status) {
-      news = read_status(rank, reader);
+      update = read_status(rank, reader);
     } else {
       MessageReader::refuse();
     }
   }
   ++status.revision;
-  return news;
+  return update;
 }
 
 void StatusSync::read_calls(int rank, MessageReader& message) {
@@ -208,7 +208,7 @@ void StatusSync::read_calls(int rank, MessageReader& message) {
   }
   raise_count(std::atomic_ref(log.finished), theirs.count.finished);
   raise_count(std::atomic_ref(log.started), theirs.count.started);
-  // Two ends that each took the other's older word for its latest would repeat themselves for ever.
+  // Two ends that each took the other's older count for its latest would repeat it for ever.
   if (theirs.count == calls_of(rank, sequence).count) {
     Calls& known = known_[rank].calls[sequence.index];
     theirs.signed_last |= known.signed_last && known.count.started == theirs.count.started;
@@ -216,41 +216,41 @@ void StatusSync::read_calls(int rank, MessageReader& message) {
   }
 }
 
-StatusSync::News StatusSync::read_status(int rank, MessageReader& message) {
-  const auto fate = message.take<Fate>();
+StatusSync::Update StatusSync::read_status(int rank, MessageReader& message) {
+  const auto lifecycle = message.take<Lifecycle>();
   const auto barriers = message.take<Count>();
   const std::string device = message.take_text();
   const std::optional<Error> failure = message.take_error();
-  const auto disputed_call = message.take<std::uint64_t>();
+  const auto mismatched_call = message.take<std::uint64_t>();
   const auto child = message.take<std::uint64_t>();
   const auto child_port = message.take<std::uint64_t>();
   const std::optional<Error> child_failure = message.take_error();
-  if (fate.state.presence > Presence::unreachable) MessageReader::refuse();
+  if (lifecycle.state.presence > Presence::unreachable) MessageReader::refuse();
 
   RankStatus& status = table_->status(rank);
-  const Fate before = fate_of(rank);
+  const Lifecycle before = lifecycle_of(rank);
   if (status.device.get().empty()) status.device.set(device);
   raise_count(status.barriers_finished, barriers.finished);
   raise_count(status.barriers_started, barriers.started);
-  if (fate.child_changes > before.child_changes) {
+  if (lifecycle.child_changes > before.child_changes) {
     status.child = 0;
     if (child_failure) status.child_failure.post(*child_failure);
     status.child = child;
     status.child_port = child_port;
-    status.child_changes = fate.child_changes;
+    status.child_changes = lifecycle.child_changes;
   }
   if (failure && before.failed == 0) {
-    status.disputed_call = disputed_call;
+    status.mismatched_call = mismatched_call;
     status.failure.post_first(*failure);
   }
-  advance_state(status, fate.state);
+  advance_state(status, lifecycle.state);
 
-  const Fate after = fate_of(rank);
-  if (after == fate && barriers == Count{status.barriers_started, status.barriers_finished}) {
-    known_[rank].fate = fate;
+  const Lifecycle after = lifecycle_of(rank);
+  if (after == lifecycle && barriers == Count{status.barriers_started, status.barriers_finished}) {
+    known_[rank].lifecycle = lifecycle;
     known_[rank].barriers = barriers;
   }
-  return after != before ? News::fate : News::routine;
+  return after != before ? Update::lifecycle : Update::routine;
 }
 
 }  // namespace riser

@@ -1,5 +1,5 @@
 // Keeps the status tables of two nodes alike. What a status table says of a rank only ever moves
-// forward, so news may come twice, late or by two ways, and several ranks may write it at once.
+// forward, so an update may come twice, late or by two paths, and from several ranks at once.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@
 
 namespace riser {
 
-/// Enters a rank of another node as joining, unless the status table knows of it already.
-void introduce(RankStatus& status, std::uint32_t process, std::string_view address);
+/// Adds a rank of another node as joining, unless the status table knows of it already.
+void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address);
 
 /// One end of a connection between status tables. It remembers what the other end is known to have.
 ///
@@ -23,31 +23,31 @@ class StatusSync {
  public:
   /// Each includes those before it.
   enum class Scope : std::uint8_t {
-    fates,    ///< The ranks that have started, failed or gone, or have news of a child.
-    relayed,  ///< The calls of other nodes' ranks.
-    all,      ///< Those of this node's, and everybody's heartbeat.
+    lifecycle,  ///< The ranks that have started, failed or gone, or whose child has changed.
+    relayed,    ///< The calls of other nodes' ranks.
+    all,        ///< Those of this node's, and everybody's heartbeat.
   };
-  enum class News : std::uint8_t {
+  enum class Update : std::uint8_t {
     routine,
-    fate,
-    disowned,  ///< The other end takes this node for lost.
+    lifecycle,
+    presumed_lost,  ///< The other end takes this node for lost.
   };
 
   StatusSync(const StatusTable& table, const RankDirectory& directory, int own_node,
              int other_node);
 
   /// Hands `post` a message for each rank of which the other end lacks something.
-  void tell(Scope scope, const std::function<void(const std::string&)>& post);
+  void send_updates(Scope scope, const std::function<void(const std::string&)>& post);
   /// Throws if the message is malformed.
-  News hear(std::string_view message);
+  Update receive(std::string_view message);
 
  private:
-  struct Fate {
+  struct Lifecycle {
     RankState state;
     std::uint16_t failed;
     std::uint32_t child_changes;
 
-    friend bool operator==(const Fate&, const Fate&) = default;
+    friend bool operator==(const Lifecycle&, const Lifecycle&) = default;
   };
   struct Count {
     std::uint64_t started;
@@ -62,21 +62,22 @@ class StatusSync {
     friend bool operator==(const Calls&, const Calls&) = default;
   };
   struct Known {
-    Fate fate;
+    Lifecycle lifecycle;
     Count barriers;
     std::uint64_t remote_heartbeat;
     std::uint64_t revision;
     std::map<std::uint32_t, Calls> calls;  ///< By op sequence.
   };
 
-  [[nodiscard]] Fate fate_of(int rank) const;
+  [[nodiscard]] Lifecycle lifecycle_of(int rank) const;
   [[nodiscard]] Calls calls_of(int rank, OpSequence sequence) const;
 
-  void tell_of(int rank, Scope scope, const std::function<void(const std::string&)>& post);
+  void send_rank(int rank, Scope scope, const std::function<void(const std::string&)>& post);
   void write_calls(int rank, MessageWriter& message);
-  void write_status(int rank, const Fate& fate, const Count& barriers, MessageWriter& message);
+  void write_status(int rank, const Lifecycle& lifecycle, const Count& barriers,
+                    MessageWriter& message);
   void read_calls(int rank, MessageReader& message);
-  News read_status(int rank, MessageReader& message);
+  Update read_status(int rank, MessageReader& message);
 
   const StatusTable* table_;
   const RankDirectory* directory_;

@@ -14,12 +14,11 @@ namespace {
 
 constexpr std::chrono::duration<double> kTick(0.05);
 constexpr double kQuietSeconds = 0.2;
-/// How long the status table has to explain a broken connection, and how long if a caller is
-/// waiting.
-constexpr double kSuspicionSeconds = 1;
+/// How long the status table has to explain a broken connection, and how long if a caller waits.
+constexpr double kExplanationSeconds = 1;
 constexpr std::chrono::duration<double> kExplanationWait(0.6);
 /// A caller may end its process as soon as it has an error, or has left.
-constexpr std::chrono::duration<double> kTellingWait(0.1);
+constexpr std::chrono::duration<double> kSendFailureWait(0.1);
 constexpr double kLeavingSeconds = 0.4;
 /// A node that has vanished may have ended well, by _exit(). Calls get this long to end on what
 /// it has sent.
@@ -76,7 +75,7 @@ Watchdog::~Watchdog() {
   forget_at_exit(*this);
 }
 
-void Watchdog::employ(std::unique_ptr<RasNetwork> ras_network) {
+void Watchdog::attach_ras_network(std::unique_ptr<RasNetwork> ras_network) {
   depart_at_exit(*this);
   const std::scoped_lock lock(mutex_);
   ras_network_ = std::move(ras_network);
@@ -98,18 +97,19 @@ void Watchdog::start_running(Executor executor) {
 std::optional<Error> Watchdog::failure() {
   if (std::atomic_ref(journal_.stop).load(std::memory_order_acquire) == 0) return std::nullopt;
   std::unique_lock lock(mutex_);
-  inquire(lock);
+  check_for_failure(lock);
   if (!failure_) {
     const Error stopped(ErrorCode::remote, formatted("rank {} was stopped", rank()));
-    settle({stopped, stopped});
+    set_failure({stopped, stopped});
   }
-  wakeup_.wait_for(lock, kTellingWait, [&] { return !ras_network_ || failure_told_ || leaving_; });
+  wakeup_.wait_for(lock, kSendFailureWait,
+                   [&] { return !ras_network_ || failure_sent_ || leaving_; });
   return copy_of(*failure_);
 }
 
-void Watchdog::suspect(int peer, const Error& error) {
-  const std::scoped_lock lock(suspicion_mutex_);
-  if (!suspicion_) suspicion_.emplace(peer, copy_of(error), node_time());
+void Watchdog::report_link_failure(int peer, const Error& error) {
+  const std::scoped_lock lock(link_failure_mutex_);
+  if (!link_failure_) link_failure_.emplace(peer, copy_of(error), node_time());
 }
 
 Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
@@ -136,7 +136,7 @@ void Watchdog::warn(std::string_view text) const { log(LogLevel::warn, "{}", wit
 
 void Watchdog::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
-  settle(blame_self(error));
+  set_failure(blame_self(error));
 }
 
 Diagnosis Watchdog::blame_self(const Error& error) const {
@@ -159,19 +159,19 @@ void Watchdog::abort() {
   stop_calls(aborted_error(rank()));
 }
 
-std::optional<Error> Watchdog::examine() {
+std::optional<Error> Watchdog::check_now() {
   {
     std::unique_lock lock(mutex_);
-    inquire(lock);
+    check_for_failure(lock);
   }
   return failure();
 }
 
-void Watchdog::inquire(std::unique_lock<std::mutex>& lock) {
-  if (const auto diagnosis = failure_ ? std::nullopt : diagnose()) settle(*diagnosis);
-  const std::optional<Suspicion> doubt = failure_ ? std::nullopt : suspicion();
-  if (doubt && !wakeup_.wait_for(lock, kExplanationWait, [&] { return failure_.has_value(); }))
-    settle(diagnose().value_or(conclude(*doubt)));
+void Watchdog::check_for_failure(std::unique_lock<std::mutex>& lock) {
+  if (const auto diagnosis = failure_ ? std::nullopt : diagnose()) set_failure(*diagnosis);
+  const std::optional<LinkFailure> broken = failure_ ? std::nullopt : link_failure();
+  if (broken && !wakeup_.wait_for(lock, kExplanationWait, [&] { return failure_.has_value(); }))
+    set_failure(diagnose().value_or(explain(*broken)));
 }
 
 bool Watchdog::is_stuck() {
@@ -184,7 +184,7 @@ bool Watchdog::is_stuck() {
 
 void Watchdog::leave() noexcept {
   depart({Presence::left, 0});
-  await_farewell(kLeavingSeconds);
+  await_goodbye(kLeavingSeconds);
   // A program may exit without destroying its communicator, and should leave no thread behind.
   std::unique_lock lock(mutex_);
   std::thread ending = ras_network_ ? std::thread() : std::move(thread_);
@@ -208,7 +208,7 @@ void Watchdog::depart(RankState state) noexcept {
   wakeup_.notify_all();
 }
 
-void Watchdog::await_farewell(double seconds) noexcept {
+void Watchdog::await_goodbye(double seconds) noexcept {
   std::unique_lock lock(mutex_);
   wakeup_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return !ras_network_; });
 }
@@ -223,7 +223,7 @@ void Watchdog::check_barrier() {
   if (barrier_timeout_->passed()) {
     const std::scoped_lock lock(mutex_);
     const OpId barrier{rank(), std::nullopt, status().barriers_started};
-    settle(diagnose().value_or(time_out(barrier)));
+    set_failure(diagnose().value_or(time_out(barrier)));
   }
   if (const auto error = failure()) throw Error(*error);
 }
@@ -246,36 +246,36 @@ void Watchdog::watch() {
   status().state = {Presence::joining, 0};
   wakeup_.notify_all();
   while (!leaving_) {
-    bool rested = false;
+    bool waited = false;
     try {
       tick();
-      rested = serve_ras_network(lock);
+      waited = serve_ras_network(lock);
     } catch (const std::exception&) {
       if (!lock) lock.lock();  // The next tick finds the same.
     }
-    if (!rested) wakeup_.wait_for(lock, kTick);
+    if (!waited) wakeup_.wait_for(lock, kTick);
   }
-  if (ras_network_) dismiss_ras_network(lock);
+  if (ras_network_) stop_ras_network(lock);
 }
 
 bool Watchdog::serve_ras_network(std::unique_lock<std::mutex>& lock) {
   if (!ras_network_) return false;
   RasNetwork& ras_network = *ras_network_;
-  const bool urgent = failure_ && !failure_told_;
+  const bool urgent = failure_ && !failure_sent_;
   lock.unlock();
   ras_network.serve(urgent ? 0 : kTick.count());
   lock.lock();
   if (urgent) {
-    failure_told_ = true;
+    failure_sent_ = true;
     wakeup_.notify_all();
   }
   return true;
 }
 
-void Watchdog::dismiss_ras_network(std::unique_lock<std::mutex>& lock) {
+void Watchdog::stop_ras_network(std::unique_lock<std::mutex>& lock) {
   try {
     // This may be the last rank that can tell other nodes how a neighbour has just ended.
-    for (const Deadline deadline(kSuspicionSeconds);
+    for (const Deadline deadline(kExplanationSeconds);
          has_unexplained_death(table()) && !deadline.passed();
          wakeup_.wait_for(lock, std::chrono::milliseconds(5))) {
       record_deaths();
@@ -286,7 +286,7 @@ void Watchdog::dismiss_ras_network(std::unique_lock<std::mutex>& lock) {
   exit_readers_.clear();
   RasNetwork& ras_network = *ras_network_;
   lock.unlock();
-  ras_network.take_leave();
+  ras_network.leave();
   lock.lock();
   ras_network_.reset();
   wakeup_.notify_all();
@@ -300,12 +300,13 @@ void Watchdog::tick() {
   if (failure_) return;
   if (!vanishing_ && has_vanished_rank(table())) vanishing_.emplace(kLastMessagesSeconds);
   if (vanishing_ && !vanishing_->passed()) return;
-  if (const auto diagnosis = diagnose()) return settle(*diagnosis);
-  if (const auto doubt = suspicion(); doubt && seconds_since(doubt->time) > kSuspicionSeconds)
-    return settle(conclude(*doubt));
+  if (const auto diagnosis = diagnose()) return set_failure(*diagnosis);
+  if (const auto broken = link_failure();
+      broken && seconds_since(broken->time) > kExplanationSeconds)
+    return set_failure(explain(*broken));
   if (const auto deadlock =
           stalls_.review(now, executor_.backlog ? executor_.backlog() : Backlog{}))
-    return settle({*deadlock, *deadlock});
+    return set_failure({*deadlock, *deadlock});
   for (const auto& subscriber : subscribers_) subscriber();
 }
 
@@ -318,14 +319,14 @@ void Watchdog::record_deaths() {
   for (int peer = 0; peer < table().size(); ++peer) {
     RankStatus& other = table().status(peer);
     RankState alive = other.state;
-    if (!alive.attends() || other.remote != 0) continue;
-    std::optional<RankState> verdict;
+    if (!alive.is_active() || other.remote != 0) continue;
+    std::optional<RankState> ended;
     if (died_unexplained(other)) {
-      verdict = exit_reader_of(peer).verdict();
+      ended = exit_reader_of(peer).read();
     } else if (seconds_since(other.heartbeat) > kQuietSeconds) {
-      verdict = exit_reader_of(peer).early_verdict();
+      ended = exit_reader_of(peer).read_if_dumping();
     }
-    if (verdict) other.state.compare_exchange_strong(alive, *verdict);
+    if (ended) other.state.compare_exchange_strong(alive, *ended);
   }
 }
 
@@ -345,8 +346,8 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
   }
   if (auto diagnosis = find_mismatch(table(), rank())) return diagnosis;
   if (fault && fault->kind == FaultKind::mismatch) return mismatch(rank(), *fault);
-  if (auto diagnosis = find_dispute(table(), rank())) return diagnosis;
-  if (auto diagnosis = find_killing(table())) return diagnosis;
+  if (auto diagnosis = find_reported_mismatch(table(), rank())) return diagnosis;
+  if (auto diagnosis = find_killed_rank(table())) return diagnosis;
   if (!fault || fault->kind != FaultKind::timeout) return absence;
   for (const OpId& open : open_ops(table(), rank())) {
     if (open.sequence == fault->sequence) return time_out(open);
@@ -355,19 +356,19 @@ std::optional<Diagnosis> Watchdog::diagnose() const {
   return Diagnosis{error, error};
 }
 
-std::optional<Watchdog::Suspicion> Watchdog::suspicion() {
+std::optional<Watchdog::LinkFailure> Watchdog::link_failure() {
   const std::optional<Finding> fault = executor_.fault ? executor_.fault() : std::nullopt;
   if (fault && fault->kind == FaultKind::hung_up)
-    suspect(fault->peer, hung_up_error(rank(), *fault));
-  const std::scoped_lock lock(suspicion_mutex_);
-  if (!suspicion_) return std::nullopt;
-  return Suspicion{suspicion_->peer, copy_of(suspicion_->error), suspicion_->time};
+    report_link_failure(fault->peer, hung_up_error(rank(), *fault));
+  const std::scoped_lock lock(link_failure_mutex_);
+  if (!link_failure_) return std::nullopt;
+  return LinkFailure{link_failure_->peer, copy_of(link_failure_->error), link_failure_->time};
 }
 
-Diagnosis Watchdog::conclude(const Suspicion& suspicion) const {
-  const Error& error = suspicion.error;
-  if (suspicion.peer < 0 || suspicion.peer >= table().size()) return blame_self(error);
-  if (const auto reason = reason_for_absence(table(), suspicion.peer))
+Diagnosis Watchdog::explain(const LinkFailure& link_failure) const {
+  const Error& error = link_failure.error;
+  if (link_failure.peer < 0 || link_failure.peer >= table().size()) return blame_self(error);
+  if (const auto reason = reason_for_absence(table(), link_failure.peer))
     return {{reason->code(), formatted("{}; so {}", reason->what(), error.what())}, *reason};
   return blame_self(error);
 }
@@ -380,9 +381,9 @@ Diagnosis Watchdog::time_out(const OpId& stalled) const {
   return {error, error};
 }
 
-void Watchdog::settle(const Diagnosis& diagnosis) {
+void Watchdog::set_failure(const Diagnosis& diagnosis) {
   if (failure_) return;
-  status().disputed_call = diagnosis.disputed_call;
+  status().mismatched_call = diagnosis.mismatched_call;
   status().failure.post(diagnosis.for_peers);
   // No call may ever return a running rank's error. A joining one's always does.
   if (executor_.fault) announce_error(with_name(diagnosis.own.what()));

@@ -22,8 +22,8 @@ namespace riser {
 
 class RasNetwork;
 
-/// Keeps one rank's status on the status table, watches the others from a thread, and holds the
-/// first error that broke the rank. Any thread may call it, but only one at a time holds a barrier.
+/// Keeps one rank's status up to date, watches the others from a thread, and holds the first error
+/// that broke the rank. Any thread may call it, but only one at a time holds a barrier.
 class Watchdog {
  public:
   struct Options {
@@ -47,7 +47,7 @@ class Watchdog {
     std::function<Backlog()> backlog;
   };
 
-  /// Returns once the status is taken, in the first barrier.
+  /// Returns once the rank shows as joining, in the first barrier.
   Watchdog(SharedStatusTable table, Options options);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -59,8 +59,8 @@ class Watchdog {
   [[nodiscard]] Journal& journal() const { return journal_; }
 
   /// For a job on several nodes. The watchdog's thread runs the RAS network from now on.
-  void employ(std::unique_ptr<RasNetwork> ras_network);
-  /// After a change to the status's news of a child, which other nodes should hear at once.
+  void attach_ras_network(std::unique_ptr<RasNetwork> ras_network);
+  /// After a change to the status's child fields, which other nodes should get at once.
   void announce_child();
 
   /// Ends initialisation.
@@ -77,18 +77,18 @@ class Watchdog {
   void fail(const Error& error);
   void abort();
   /// The data connection to `peer` has failed. The rank fails with `error`, unless the status table
-  /// has a better story within a second. It waits for nothing.
-  void suspect(int peer, const Error& error);
+  /// shows a better cause within a second. It waits for nothing.
+  void report_link_failure(int peer, const Error& error);
   /// For a rank whose calls are over. It also ends the watching, which on the last rank of a
   /// node may go on a little longer.
   void leave() noexcept;
   /// The two halves of leaving, for a process that exits with several ranks.
   void depart(RankState state) noexcept;
-  void await_farewell(double seconds) noexcept;
+  void await_goodbye(double seconds) noexcept;
   /// Whether those would wait for ever, as when a signal handler exits from inside another member.
   [[nodiscard]] bool is_stuck();
   /// Looks for a failure now, and not at the next tick.
-  [[nodiscard]] std::optional<Error> examine();
+  [[nodiscard]] std::optional<Error> check_now();
 
   /// Does nothing in a barrier that has begun, except to throw the rank's failure.
   void begin_barrier();
@@ -97,28 +97,27 @@ class Watchdog {
   void end_barrier();
 
  private:
-  struct Suspicion {
+  struct LinkFailure {
     int peer;
     Error error;
     std::uint64_t time;
   };
 
   void watch();
-  /// Takes the place of the rest between two ticks, if there is a RAS network.
+  /// Takes the place of the sleep between two ticks, if there is a RAS network.
   bool serve_ras_network(std::unique_lock<std::mutex>& lock);
-  void dismiss_ras_network(std::unique_lock<std::mutex>& lock);
+  void stop_ras_network(std::unique_lock<std::mutex>& lock);
   void tick();
-  /// Settles on what the status table says, or after a short wait on a suspicion, if there is
-  /// either.
-  void inquire(std::unique_lock<std::mutex>& lock);
+  /// Fails the rank if the status table shows a cause, or after a short wait if a link has failed.
+  void check_for_failure(std::unique_lock<std::mutex>& lock);
   void record_deaths();
   ExitStatusReader& exit_reader_of(int peer);
   [[nodiscard]] std::optional<Diagnosis> diagnose() const;
-  [[nodiscard]] std::optional<Suspicion> suspicion();
-  [[nodiscard]] Diagnosis conclude(const Suspicion& suspicion) const;
+  [[nodiscard]] std::optional<LinkFailure> link_failure();
+  [[nodiscard]] Diagnosis explain(const LinkFailure& link_failure) const;
   [[nodiscard]] Diagnosis blame_self(const Error& error) const;
   [[nodiscard]] Diagnosis time_out(const OpId& stalled) const;
-  void settle(const Diagnosis& diagnosis);
+  void set_failure(const Diagnosis& diagnosis);
   void stop_calls(const Error& error);
   [[nodiscard]] std::string with_name(std::string_view text) const;
 
@@ -127,8 +126,8 @@ class Watchdog {
   Journal& journal_;
   std::optional<Timeout> barrier_timeout_;
 
-  std::mutex suspicion_mutex_;  ///< The other may be held while a warning is written.
-  std::optional<Suspicion> suspicion_;
+  std::mutex link_failure_mutex_;  ///< The other may be held while a warning is written.
+  std::optional<LinkFailure> link_failure_;
 
   std::mutex mutex_;  ///< Guards what follows.
   std::condition_variable wakeup_;
@@ -142,7 +141,7 @@ class Watchdog {
   std::optional<Deadline> vanishing_;
 
   std::unique_ptr<RasNetwork> ras_network_;  ///< Only the thread uses it, but to wake it.
-  bool failure_told_ = false;                ///< To the other nodes.
+  bool failure_sent_ = false;                ///< To the other nodes.
   bool leaving_ = false;
 
   std::thread thread_;

@@ -56,9 +56,9 @@ bool Address::is_unspecified() const {
 bool Address::is_link_local_ipv6() const { return ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80; }
 
 std::string Address::host() const {
-  std::array<char, INET6_ADDRSTRLEN> control_messages{};
-  return inet_ntop(is_ipv4() ? AF_INET : AF_INET6, &ip[is_ipv4() ? 12 : 0], control_messages.data(),
-                   control_messages.size());
+  std::array<char, INET6_ADDRSTRLEN> buffer{};
+  return inet_ntop(is_ipv4() ? AF_INET : AF_INET6, &ip[is_ipv4() ? 12 : 0], buffer.data(),
+                   buffer.size());
 }
 
 std::string Address::text() const {

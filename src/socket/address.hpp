@@ -40,7 +40,7 @@ bool interfaces_are_limited();
 
 /// A peer's addresses in the order to try them: those on one of this node's subnets first, and
 /// those that this node has too, last.
-std::vector<Address> dialling_order(std::span<const Address> offered);
+std::vector<Address> connect_order(std::span<const Address> offered);
 
 /// Reads "host:port", "192.0.2.1:port" or "[2001:db8::1]:port". Errors name `variable`.
 std::vector<Address> resolve(std::string_view text, std::string_view variable);

@@ -1,8 +1,8 @@
-// The three messages that open a call:
-//   the caller's Hello says who calls whom, under a seal, so that a stranger gets no answer;
-//   the listener's Answer proves the secret over the caller's nonce;
-//   the caller's Proof does so over the listener's, on the one connection that it keeps.
-// Each is a keyed hash of all that came before. What follows is neither sealed nor encrypted.
+// The three messages that open a connection:
+//   the client's Hello names both ends under a MAC, so only a holder of the secret is answered;
+//   the listener's Answer proves the secret over the client's nonce;
+//   the client's Proof does so over the listener's, on the one connection that it keeps.
+// Each is a keyed hash of all that came before. What follows has no MAC and is not encrypted.
 #pragma once
 
 #include <array>
@@ -16,10 +16,10 @@ namespace riser::tcp {
 
 using Secret = std::array<std::uint64_t, 2>;
 
-/// Who is called. A listener that is somebody else, even in the same job, turns the caller away.
+/// What a client connects to. A listener for any other, even in the same job, refuses it.
 struct ServiceId {
   std::array<std::uint64_t, 2> job;
-  std::uint64_t party;
+  std::uint64_t number;
 
   friend auto operator<=>(const ServiceId&, const ServiceId&) = default;
 };
@@ -44,38 +44,38 @@ using Nonce = std::array<std::uint64_t, 2>;
 
 struct Hello {
   Preamble preamble;
-  ServiceId callee;
-  std::uint64_t caller;
+  ServiceId service;
+  std::uint64_t client;
   Nonce nonce;
-  std::uint64_t seal;
+  std::uint64_t mac;
 };
 
 struct Answer {
   Preamble preamble;
   Nonce nonce;
-  std::uint64_t seal;
+  std::uint64_t mac;
 };
 
 using Proof = std::uint64_t;
 
-Hello make_hello(const Secret& secret, const ServiceId& callee, std::uint64_t caller);
+Hello make_hello(const Secret& secret, const ServiceId& service, std::uint64_t client);
 Answer make_answer(const Secret& secret, const Hello& hello);
 Proof make_proof(const Secret& secret, const Hello& hello, const Answer& answer);
 
-bool is_genuine(const Secret& secret, const Hello& hello);
-bool is_genuine(const Secret& secret, const Hello& hello, const Answer& answer);
+bool is_authentic(const Secret& secret, const Hello& hello);
+bool is_authentic(const Secret& secret, const Hello& hello, const Answer& answer);
 
 /// Returns 0 or an errno. A new connection takes so few bytes whole, or not at all.
-int say(const Socket& socket, std::span<const std::byte> bytes);
+int send(const Socket& socket, std::span<const std::byte> bytes);
 
 template <class Message>
-int say(const Socket& socket, const Message& message) {
-  return say(socket, std::span<const std::byte>(std::as_bytes(std::span(&message, 1))));
+int send(const Socket& socket, const Message& message) {
+  return send(socket, std::span<const std::byte>(std::as_bytes(std::span(&message, 1))));
 }
 
 /// Reads towards the end of `message`, and never beyond. Returns 0, or an errno once the
 /// connection has ended.
-int hear(const Socket& socket, std::span<std::byte> message, std::size_t& heard);
+int receive(const Socket& socket, std::span<std::byte> message, std::size_t& received);
 
 /// A message that may arrive in pieces.
 template <class Message>
@@ -83,8 +83,8 @@ struct Incoming {
   Message message{};
   std::size_t bytes = 0;
 
-  int hear(const Socket& socket) {
-    return handshake::hear(socket, std::as_writable_bytes(std::span(&message, 1)), bytes);
+  int receive(const Socket& socket) {
+    return handshake::receive(socket, std::as_writable_bytes(std::span(&message, 1)), bytes);
   }
   [[nodiscard]] bool has_preamble() const { return bytes >= sizeof(Preamble); }
   [[nodiscard]] bool whole() const { return bytes == sizeof message; }

@@ -25,7 +25,7 @@ namespace {
 constexpr const char* kNamesVariable = "NCCL_SOCKET_IFNAME";
 constexpr const char* kFamilyVariable = "NCCL_SOCKET_FAMILY";
 constexpr auto kFamilies = std::to_array<std::string_view>({"AF_INET", "AF_INET6"});
-/// What container and virtual-node managers call their own bridges and tunnels.
+/// What container and virtual-machine managers call their own bridges and tunnels.
 constexpr auto kGuestPrefixes = std::to_array<std::string_view>(
     {"docker", "br-", "virbr", "cni", "podman", "lxcbr", "lxdbr", "incusbr", "vmnet", "vboxnet",
      "flannel", "cali", "cilium", "kube-", "veth"});
@@ -34,7 +34,7 @@ constexpr auto kStackedDrivers =
     std::to_array<std::string_view>({"bonding", "team", "bridge", "802.1Q VLAN Support"});
 
 /// One address of an interface that is up.
-struct Attachment {
+struct InterfaceAddress {
   std::string interface;
   unsigned flags;
   Address address;
@@ -48,12 +48,12 @@ struct Attachment {
   }
 };
 
-std::vector<Attachment> attachments() {
+std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* entry = nullptr;
   reserve_standard_descriptors();
   if (getifaddrs(&entry) != 0) fail_with_errno("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(entry, freeifaddrs);
-  std::vector<Attachment> found;
+  std::vector<InterfaceAddress> found;
   for (; entry != nullptr; entry = entry->ifa_next) {
     const auto address = address_from(entry->ifa_addr);
     const auto mask = address_from(entry->ifa_netmask);
@@ -78,10 +78,11 @@ bool list_allows(std::string_view list, std::string_view interface) {
   return named != excludes;
 }
 
-std::vector<Attachment> allowed_attachments() {
+std::vector<InterfaceAddress> allowed_addresses() {
   const std::string list = read_variable(kNamesVariable).value_or("");
-  std::vector<Attachment> allowed = attachments();
-  std::erase_if(allowed, [&](const Attachment& one) { return !list_allows(list, one.interface); });
+  std::vector<InterfaceAddress> allowed = interface_addresses();
+  std::erase_if(allowed,
+                [&](const InterfaceAddress& one) { return !list_allows(list, one.interface); });
   return allowed;
 }
 
@@ -94,10 +95,10 @@ bool is_tentative(const Address& address) {
 }
 
 /// The best first.
-enum class Promise : std::uint8_t { nearest, physical, other, guests, unplugged, loopback };
+enum class Tier : std::uint8_t { nearest, physical, other, guests, unplugged, loopback };
 
-struct Merit {
-  Promise promise;
+struct Score {
+  Tier tier;
   std::int64_t megabits = 0;
 };
 
@@ -112,22 +113,22 @@ Answer ask_driver(const Socket& socket, const std::string& interface, std::uint3
   return ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? answer : Answer{};
 }
 
-Merit merit_of(const Attachment& attachment, std::string_view nearest_adapter) {
-  const std::string& name = attachment.interface;
-  if (attachment.address.is_loopback()) return {Promise::loopback};
-  if ((attachment.flags & IFF_RUNNING) == 0) return {Promise::unplugged};
+Score score_of(const InterfaceAddress& entry, std::string_view nearest_adapter) {
+  const std::string& name = entry.interface;
+  if (entry.address.is_loopback()) return {Tier::loopback};
+  if ((entry.flags & IFF_RUNNING) == 0) return {Tier::unplugged};
   if (std::ranges::any_of(kGuestPrefixes, [&](auto prefix) { return name.starts_with(prefix); }))
-    return {Promise::guests};
-  const Socket socket = open_socket(attachment.address.is_ipv4() ? AF_INET : AF_INET6);
+    return {Tier::guests};
+  const Socket socket = open_socket(entry.address.is_ipv4() ? AF_INET : AF_INET6);
   const auto driver = ask_driver<ethtool_drvinfo>(socket, name, ETHTOOL_GDRVINFO);
   const std::string_view bus = driver.bus_info;
-  if (!nearest_adapter.empty() && bus == nearest_adapter) return {Promise::nearest};
+  if (!nearest_adapter.empty() && bus == nearest_adapter) return {Tier::nearest};
   const bool on_a_bus = bus.find_first_of(":-") != std::string_view::npos;
   if (!on_a_bus && std::ranges::count(kStackedDrivers, std::string_view(driver.driver)) == 0)
-    return {Promise::other};
+    return {Tier::other};
   const auto link = ask_driver<ethtool_cmd>(socket, name, ETHTOOL_GSET);
   // An unknown speed is -1.
-  return {Promise::physical, static_cast<std::int32_t>(ethtool_cmd_speed(&link))};
+  return {Tier::physical, static_cast<std::int32_t>(ethtool_cmd_speed(&link))};
 }
 
 [[noreturn]] void refuse_settings() {
@@ -137,7 +138,7 @@ Merit merit_of(const Attachment& attachment, std::string_view nearest_adapter) {
       settings.push_back(formatted("{}={}", variable, *value));
   }
   std::vector<std::string> present;
-  for (const Attachment& one : attachments())
+  for (const InterfaceAddress& one : interface_addresses())
     present.push_back(formatted("{} ({})", one.interface, one.address.host()));
   if (settings.empty()) fail(ErrorCode::system, "no network interface is up and has an address");
   fail(ErrorCode::invalid_usage, "no network interface that is up matches {}; this node has {}",
@@ -148,23 +149,23 @@ Merit merit_of(const Attachment& attachment, std::string_view nearest_adapter) {
 
 std::vector<Address> local_addresses(std::string_view nearest_adapter) {
   const auto family = read_choice(kFamilyVariable, kFamilies);
-  using Place = std::tuple<bool, bool, Promise, std::int64_t, bool>;
-  std::multimap<Place, Address> ranked;
+  using SortKey = std::tuple<bool, bool, Tier, std::int64_t, bool>;
+  std::multimap<SortKey, Address> ranked;
   std::set<std::pair<std::string, bool>> represented;
-  for (const Attachment& one : allowed_attachments()) {
+  for (const InterfaceAddress& one : allowed_addresses()) {
     const bool ipv4 = one.address.is_ipv4();
     if ((family && ipv4 != (*family == 0)) || is_tentative(one.address)) continue;
-    const Merit merit = merit_of(one, nearest_adapter);
+    const Score score = score_of(one, nearest_adapter);
     // A short list should cover many interfaces, and not one interface's many addresses.
     const bool spare = !represented.emplace(one.interface, ipv4).second;
-    const bool local = merit.promise == Promise::loopback;
-    ranked.emplace(Place(local, spare || merit.promise >= Promise::guests, merit.promise,
-                         -merit.megabits, !ipv4),
-                   one.address);
+    const bool local = score.tier == Tier::loopback;
+    ranked.emplace(
+        SortKey(local, spare || score.tier >= Tier::guests, score.tier, -score.megabits, !ipv4),
+        one.address);
   }
   if (ranked.empty()) refuse_settings();
   std::vector<Address> addresses;
-  for (const auto& [place, address] : ranked) {
+  for (const auto& [key, address] : ranked) {
     if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
   }
   return addresses;
@@ -174,15 +175,15 @@ bool interfaces_are_limited() {
   return read_variable(kNamesVariable) || read_variable(kFamilyVariable);
 }
 
-std::vector<Address> dialling_order(std::span<const Address> offered) {
+std::vector<Address> connect_order(std::span<const Address> offered) {
   if (offered.size() < 2) return {offered.begin(), offered.end()};
-  const std::vector<Attachment> own = attachments();
+  const std::vector<InterfaceAddress> own = interface_addresses();
   std::vector<Address> order;
   std::vector<Address> routed;
   std::vector<Address> shared;
   for (const Address& address : offered) {
-    const auto is_same = [&](const Attachment& one) { return one.address.ip == address.ip; };
-    const auto is_near = [&](const Attachment& one) { return one.shares_subnet(address); };
+    const auto is_same = [&](const InterfaceAddress& one) { return one.address.ip == address.ip; };
+    const auto is_near = [&](const InterfaceAddress& one) { return one.shares_subnet(address); };
     if (address.is_loopback() || std::ranges::any_of(own, is_same)) {
       shared.push_back(address);
     } else {

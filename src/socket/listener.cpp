@@ -5,19 +5,19 @@
 
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
-#include "socket/calls.hpp"
+#include "socket/connect.hpp"
 
 namespace riser::tcp {
 namespace {
 
-/// Of those that have not shown a genuine hello. A true caller that is dropped calls again.
-constexpr std::ptrdiff_t kMostStrangers = 128;
-constexpr double kStrangerSeconds = 10;
+/// Of those that have not shown an authentic hello. A real client that is dropped connects again.
+constexpr std::ptrdiff_t kMostAwaitingHello = 128;
+constexpr double kHelloSeconds = 10;
 constexpr int kMostAcceptsAtOnce = 256;
 /// A port that the system picks for one address may be taken at another.
 constexpr int kMostPortsTried = 64;
 
-/// Other failures of accept() are the caller's, or its network's.
+/// Other failures of accept() are the client's, or its network's.
 bool is_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
 }
@@ -30,32 +30,32 @@ std::vector<Address> usual_addresses() {
 
 }  // namespace
 
-struct Listener::Visitor {
+struct Listener::PendingConnection {
   Socket socket;
-  Deadline welcome{kStrangerSeconds};
+  Deadline hello_deadline{kHelloSeconds};
   handshake::Incoming<handshake::Hello> hello{};
-  /// Set once it has been answered. It may then count on the call, and so is never dropped.
+  /// Set once it has been answered. It may then count on the connection, and so is never dropped.
   std::optional<handshake::Proof> expected{};
   handshake::Incoming<handshake::Proof> proof{};
 
-  [[nodiscard]] bool is_stranger() const { return !expected; }
+  [[nodiscard]] bool awaits_hello() const { return !expected; }
 
   /// Says whether to keep the connection.
-  bool greet(const Directory& directory) {
-    if (hello.hear(socket) != 0) return false;
+  bool receive_hello(const SecretLookup& secret_of) {
+    if (hello.receive(socket) != 0) return false;
     const handshake::Preamble& preamble = hello.message.preamble;
     if (hello.has_preamble() && !preamble.is_ours()) return false;
     if (hello.has_preamble() && preamble.version != handshake::kVersion) return refuse();
-    if (!hello.whole()) return !welcome.passed();
-    const std::optional<Secret> secret = directory(hello.message.callee);
-    if (!secret || !handshake::is_genuine(*secret, hello.message)) return refuse();
+    if (!hello.whole()) return !hello_deadline.passed();
+    const std::optional<Secret> secret = secret_of(hello.message.service);
+    if (!secret || !handshake::is_authentic(*secret, hello.message)) return refuse();
     const handshake::Answer answer = handshake::make_answer(*secret, hello.message);
     expected = handshake::make_proof(*secret, hello.message, answer);
-    return handshake::say(socket, answer) == 0;
+    return handshake::send(socket, answer) == 0;
   }
 
   [[nodiscard]] bool refuse() const {
-    handshake::say(socket, handshake::Preamble{});
+    handshake::send(socket, handshake::Preamble{});
     return false;
   }
 };
@@ -105,54 +105,56 @@ Listener::~Listener() = default;
 
 std::uint16_t Listener::port() const { return own_address(sockets_.front()).port; }
 
-void Listener::serve(Visitor& visitor, const Directory& directory, std::vector<Call>& calls) {
-  const bool kept =
-      visitor.is_stranger() ? visitor.greet(directory) : visitor.proof.hear(visitor.socket) == 0;
-  if (kept && !visitor.proof.whole()) return;
-  Socket socket = std::move(visitor.socket);
-  const handshake::Hello& hello = visitor.hello.message;
+void Listener::serve(PendingConnection& pending, const SecretLookup& secret_of,
+                     std::vector<Accepted>& accepted) {
+  const bool kept = pending.awaits_hello() ? pending.receive_hello(secret_of)
+                                           : pending.proof.receive(pending.socket) == 0;
+  if (kept && !pending.proof.whole()) return;
+  Socket socket = std::move(pending.socket);
+  const handshake::Hello& hello = pending.hello.message;
   // The service id may have been withdrawn since the hello.
-  if (kept && visitor.proof.message == visitor.expected && directory(hello.callee))
-    calls.push_back({std::move(socket), hello.callee, hello.caller});
+  if (kept && pending.proof.message == pending.expected && secret_of(hello.service))
+    accepted.push_back({std::move(socket), hello.service, hello.client});
 }
 
 void Listener::make_room() {
-  std::erase_if(visitors_, [](const Visitor& visitor) { return !visitor.socket; });
-  if (std::ranges::count_if(visitors_, &Visitor::is_stranger) > kMostStrangers)
-    visitors_.erase(std::ranges::find_if(visitors_, &Visitor::is_stranger));
+  std::erase_if(pending_, [](const PendingConnection& pending) { return !pending.socket; });
+  if (std::ranges::count_if(pending_, &PendingConnection::awaits_hello) > kMostAwaitingHello)
+    pending_.erase(std::ranges::find_if(pending_, &PendingConnection::awaits_hello));
 }
 
-void Listener::accept_from(const Socket& socket, const Directory& directory,
-                           std::vector<Call>& calls) {
+void Listener::accept_from(const Socket& socket, const SecretLookup& secret_of,
+                           std::vector<Accepted>& accepted) {
   for (int turn = 0; turn < kMostAcceptsAtOnce; ++turn) {
-    // accept() wants a free descriptor even when nobody is calling.
+    // accept() wants a free descriptor even when nobody is connecting.
     if (pollfd waiting{socket.get(), POLLIN, 0}; ::poll(&waiting, 1, 0) <= 0) return;
     reserve_standard_descriptors();
     const int result = accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (result < 0) {
-      if (const int error = errno; is_shortage(error) && calls.empty())
+      if (const int error = errno; is_shortage(error) && accepted.empty())
         fail(ErrorCode::system, "cannot take a TCP connection: {}", cause_of(error));
       return;
     }
-    visitors_.push_back({Socket({result, "take a TCP connection"})});
-    serve(visitors_.back(), directory, calls);
+    pending_.push_back({Socket({result, "take a TCP connection"})});
+    serve(pending_.back(), secret_of, accepted);
     make_room();
   }
 }
 
-std::vector<Listener::Call> Listener::poll(const Directory& directory) {
-  std::vector<Call> calls;
-  for (Visitor& visitor : visitors_) serve(visitor, directory, calls);
+std::vector<Listener::Accepted> Listener::poll(const SecretLookup& secret_of) {
+  std::vector<Accepted> accepted;
+  for (PendingConnection& pending : pending_) serve(pending, secret_of, accepted);
   make_room();
-  for (const Socket& socket : sockets_) accept_from(socket, directory, calls);
-  return calls;
+  for (const Socket& socket : sockets_) accept_from(socket, secret_of, accepted);
+  return accepted;
 }
 
-std::size_t Listener::visitors() const { return visitors_.size(); }
+std::size_t Listener::pending_count() const { return pending_.size(); }
 
 void Listener::watch(std::vector<pollfd>& watched) const {
   for (const Socket& socket : sockets_) watched.push_back({socket.get(), POLLIN, 0});
-  for (const Visitor& visitor : visitors_) watched.push_back({visitor.socket.get(), POLLIN, 0});
+  for (const PendingConnection& pending : pending_)
+    watched.push_back({pending.socket.get(), POLLIN, 0});
 }
 
 }  // namespace riser::tcp

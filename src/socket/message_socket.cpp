@@ -29,7 +29,7 @@ void MessageSocket::send() {
     } else if (errno == EAGAIN || errno == EINTR) {
       return;
     } else if (means_hang_up(errno)) {
-      break;  // Its last words may be unread, so the closing is left to receive().
+      break;  // Its last messages may be unread, so the closing is left to receive().
     } else {
       end(State::silent);
     }

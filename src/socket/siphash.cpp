@@ -7,7 +7,7 @@ namespace {
 
 using State = std::array<std::uint64_t, 4>;
 
-void stir(State& v, int rounds) {
+void sip_rounds(State& v, int rounds) {
   const auto mix = [](std::uint64_t& sum, std::uint64_t& turned, int bits) {
     sum += turned;
     turned = std::rotl(turned, bits) ^ sum;
@@ -24,7 +24,7 @@ void stir(State& v, int rounds) {
 
 void absorb(State& v, std::uint64_t word) {
   v[3] ^= word;
-  stir(v, 2);
+  sip_rounds(v, 2);
   v[0] ^= word;
 }
 
@@ -45,7 +45,7 @@ std::uint64_t siphash(const std::array<std::uint64_t, 2>& key, std::span<const s
     absorb(v, little_endian(message.first(8)));
   absorb(v, little_endian(message) | length << 56);
   v[2] ^= 0xff;
-  stir(v, 4);
+  sip_rounds(v, 4);
   return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
 

@@ -65,7 +65,7 @@ Socket open_socket(int family) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kProbes);
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   keep_retries_frequent(socket);
-  // Neither a past job nor a caller that drew the same number may keep a listener from its port.
+  // Neither a past job nor a client that drew the same number may keep a listener from its port.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   return socket;
@@ -131,8 +131,8 @@ void KeepAlive::require(const Socket& socket) {
   if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
       info.tcpi_segs_in == 0)
     return;
-  const bool heard = std::exchange(segments_, info.tcpi_segs_in) != info.tcpi_segs_in;
-  silent_ms_ = heard ? 0 : silent_ms_ + waited;
+  const bool received = std::exchange(segments_, info.tcpi_segs_in) != info.tcpi_segs_in;
+  silent_ms_ = received ? 0 : silent_ms_ + waited;
   if (silent_ms_ >= kLongestSilenceMs) {
     fail(ErrorCode::remote, "nothing has come from {} for 7 s: that node or the link is down",
          peer_address(socket).host());

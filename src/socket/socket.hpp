@@ -42,7 +42,7 @@ Address peer_address(const Socket& socket);
 std::string cause_of(int error);
 
 /// Watches one socket, whose owner keeps reading it. Both kernels send a probe each second that
-/// they have nothing else to send, so a sound path is never silent for long.
+/// they have nothing else to send, so a healthy path is never silent for long.
 class KeepAlive {
  public:
   /// Throws, with the cause, once nothing at all has come from the other node for about 7 s. A

@@ -39,7 +39,7 @@ std::uint64_t time_of_absence(const RankStatus& status) {
 std::string describe_node(const StatusTable& table, int rank) {
   const RankStatus& status = table.status(rank);
   const RankState state = status.state;
-  if (!state.is_guess()) return "";
+  if (!state.is_presumed()) return "";
   std::vector<OpId> others;
   for (int other = 0; other < table.size(); ++other) {
     const RankStatus& theirs = table.status(other);
@@ -62,7 +62,7 @@ std::optional<OpId> last_call(const StatusTable& table, const OpId& wanted) {
 }
 
 /// Nothing if the rank is only held up in its turn.
-std::optional<std::string> accuse(const StatusTable& table, const OpId& wanted) {
+std::optional<std::string> describe_culprit(const StatusTable& table, const OpId& wanted) {
   const RankStatus& status = table.status(wanted.rank);
   const Presence presence = status.state.load().presence;
   if (presence == Presence::vacant) return formatted("rank {} has not joined", wanted.rank);
@@ -78,7 +78,7 @@ std::optional<std::string> accuse(const StatusTable& table, const OpId& wanted) 
   } else if (last) {
     text += "has not made the call, and ";
   }
-  // A rank that freezes on another node may not have told of its very last calls.
+  // A rank that freezes on another node may not have sent its very last calls.
   const bool certain = !frozen || status.remote == 0;
   if (!last) return text + (certain ? "has made no call yet" : "no call of its is known");
   return text + (certain ? "its last call was " : "its last known call was ") +
@@ -93,10 +93,10 @@ Diagnosis mismatch(int rank, const Finding& finding) {
   return {error, {ErrorCode::remote, error.what()}, finding.sequence.is_collective() ? call : 0};
 }
 
-std::optional<Diagnosis> find_dispute(const StatusTable& table, int rank) {
+std::optional<Diagnosis> find_reported_mismatch(const StatusTable& table, int rank) {
   const std::uint64_t started = started_count(table, rank, OpSequence::collectives());
   for (int peer = 0; started != 0 && peer < table.size(); ++peer) {
-    const std::uint64_t call = table.status(peer).disputed_call;
+    const std::uint64_t call = table.status(peer).mismatched_call;
     if (call == 0 || static_cast<std::int32_t>(started - call) < 0) continue;
     if (const auto cause = table.status(peer).failure.read())
       return Diagnosis{{ErrorCode::invalid_usage, cause->what()}, *cause, call};
@@ -114,13 +114,13 @@ std::optional<Diagnosis> find_mismatch(const StatusTable& table, int rank) {
   return std::nullopt;
 }
 
-std::optional<Diagnosis> find_killing(const StatusTable& table) {
+std::optional<Diagnosis> find_killed_rank(const StatusTable& table) {
   std::optional<int> first;
   for (int rank = 0; rank < table.size(); ++rank) {
     const RankStatus& status = table.status(rank);
     const RankState state = status.state;
     // No program means to exit in the middle of a call.
-    const bool killed = state.presence == Presence::killed || state.is_guess() ||
+    const bool killed = state.presence == Presence::killed || state.is_presumed() ||
                         (state.presence == Presence::lost && !open_ops(table, rank).empty());
     if (killed && (!first || time_of_absence(status) < time_of_absence(table.status(*first))))
       first = rank;
@@ -201,8 +201,8 @@ Chain follow_waits(const StatusTable& table, const OpId& stalled) {
                               name_ranks(late)));
     for (const OpId& wanted : late) {
       if (!visited.insert(wanted.rank).second) continue;
-      if (auto accusation = accuse(table, wanted)) {
-        culprits.push_back(std::move(*accusation));
+      if (auto culprit = describe_culprit(table, wanted)) {
+        culprits.push_back(std::move(*culprit));
       } else {
         std::ranges::copy(open_ops(table, wanted.rank), std::back_inserter(trail));
       }

@@ -16,7 +16,7 @@ namespace riser {
 namespace {
 
 /// How long a dying process may take to show its exit status.
-constexpr double kInquestSeconds = 0.3;
+constexpr double kExitStatusSeconds = 0.3;
 
 /// The first version of pidfd_info, from Linux 6.13. The exit status is there from 6.15.
 struct PidfdInfo {
@@ -76,7 +76,7 @@ LivenessFutex::LivenessFutex(RankStatus& status) {
 LivenessFutex::~LivenessFutex() { syscall(SYS_set_robust_list, previous_, sizeof list_); }
 
 bool died_unexplained(const RankStatus& status) {
-  return (status.liveness_futex & FUTEX_OWNER_DIED) != 0 && status.state.load().attends();
+  return (status.liveness_futex & FUTEX_OWNER_DIED) != 0 && status.state.load().is_active();
 }
 
 ProcessId this_process() {
@@ -96,7 +96,7 @@ ExitStatusReader::ExitStatusReader(const ProcessId& subject, const ProcessId& se
   if (result >= 0) handle_ = PrivateDescriptor({result, "open a process"});
 }
 
-std::optional<RankState> ExitStatusReader::early_verdict() const {
+std::optional<RankState> ExitStatusReader::read_if_dumping() const {
   if (!visible_) return std::nullopt;
   reserve_standard_descriptors();
   std::ifstream status(formatted("/proc/{}/status", subject_.pid));
@@ -109,7 +109,7 @@ std::optional<RankState> ExitStatusReader::early_verdict() const {
 }
 
 /// The status is in /proc until the parent reaps the process, and with the handle after that.
-std::optional<RankState> ExitStatusReader::verdict() {
+std::optional<RankState> ExitStatusReader::read() {
   constexpr RankState kLost{Presence::lost, 0};
   if (!visible_) return kLost;
   const auto facts = read_facts(std::to_string(subject_.pid));
@@ -123,7 +123,7 @@ std::optional<RankState> ExitStatusReader::verdict() {
     return state_after(info.wait_status);
 
   if (!first_asked_) first_asked_ = node_time();
-  if (seconds_since(*first_asked_) > kInquestSeconds) return kLost;
+  if (seconds_since(*first_asked_) > kExitStatusSeconds) return kLost;
   return std::nullopt;
 }
 

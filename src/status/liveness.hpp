@@ -9,7 +9,7 @@
 
 namespace riser {
 
-/// Holds a status's liveness futex on this thread. It is a robust futex: the kernel marks it the
+/// Holds a rank's liveness futex on this thread. It is a robust futex: the kernel marks it the
 /// moment that the thread dies, however that happens, and forked children have no part in it.
 class LivenessFutex {
  public:
@@ -35,10 +35,10 @@ class ExitStatusReader {
   ExitStatusReader(const ProcessId& subject, const ProcessId& self);
 
   /// For a process that has died: killed, exited, or lost. Nothing while it is too early to tell.
-  std::optional<RankState> verdict();
+  std::optional<RankState> read();
   /// For a process that has gone quiet: killed, if it is writing a core dump. Its threads, and so
   /// its liveness futex, last until that is done.
-  [[nodiscard]] std::optional<RankState> early_verdict() const;
+  [[nodiscard]] std::optional<RankState> read_if_dumping() const;
 
  private:
   ProcessId subject_;

@@ -94,12 +94,12 @@ std::string describe(const StatusTable& table, const OpId& op) {
 }
 
 bool is_frozen(const RankStatus& status) {
-  return status.state.load().attends() && seconds_since(status.heartbeat) > kFrozenSeconds;
+  return status.state.load().is_active() && seconds_since(status.heartbeat) > kFrozenSeconds;
 }
 
 bool is_out(const RankStatus& status) {
   const RankState state = status.state;
-  return state.presence != Presence::vacant && (!state.attends() || status.failure.read());
+  return state.presence != Presence::vacant && (!state.is_active() || status.failure.read());
 }
 
 std::vector<OpId> awaited(const StatusTable& table, const OpId& op) {

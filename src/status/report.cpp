@@ -6,20 +6,20 @@
 namespace riser {
 namespace {
 
-/// News of other nodes comes only while a rank of this one is there to hear it.
-bool hears_other_nodes(const StatusTable& table) {
+/// Updates from other nodes come only while a rank of this one is there to receive them.
+bool receives_updates(const StatusTable& table) {
   for (int rank = 0; rank < table.size(); ++rank) {
     const RankStatus& status = table.status(rank);
-    if (status.remote == 0 && status.state.load().attends() && !is_frozen(status)) return true;
+    if (status.remote == 0 && status.state.load().is_active() && !is_frozen(status)) return true;
   }
   return false;
 }
 
-const char* state_of(const RankStatus& status, bool heard) {
+const char* state_of(const RankStatus& status, bool updated) {
   if (died_unexplained(status)) return "gone";
-  if (is_frozen(status)) return status.remote == 0 || heard ? "frozen" : "unknown";
+  if (is_frozen(status)) return status.remote == 0 || updated ? "frozen" : "unknown";
   const RankState state = status.state;
-  if (state.attends() && status.failure.read()) return "failed";
+  if (state.is_active() && status.failure.read()) return "failed";
   constexpr std::array kNames{"absent", "joining", "running", "left",       "exited",
                               "killed", "gone",    "gone",    "unreachable"};
   return kNames[std::min(static_cast<std::size_t>(state.presence), kNames.size() - 1)];
@@ -57,13 +57,13 @@ std::optional<std::string> text_of(const std::optional<Error>& error) {
 
 JobReport report_on(const StatusTable& table, std::uint32_t calls) {
   JobReport job{{}, text_of(table.refusal().read()), {}};
-  const bool heard = hears_other_nodes(table);
+  const bool updated = receives_updates(table);
   for (int rank = 0; rank < table.size(); ++rank) {
     const RankStatus& status = table.status(rank);
     if (job.name.empty()) job.name = status.name.get();
     job.ranks.push_back({rank, status.process.pid, status.device.get(),
                          status.remote != 0 ? std::optional(status.address.get()) : std::nullopt,
-                         state_of(status, heard), text_of(reason_for_absence(table, rank)),
+                         state_of(status, updated), text_of(reason_for_absence(table, rank)),
                          recent_calls(table, rank, calls), waits_of(table, rank)});
   }
   return job;

@@ -73,9 +73,9 @@ double seconds_since(std::uint64_t time) {
 
 std::string printable(std::span<const char> characters) {
   std::string text;
-  for (const char message : characters) {
-    if (message == '\0') break;
-    text += message >= ' ' && message <= '~' ? message : '?';
+  for (const char character : characters) {
+    if (character == '\0') break;
+    text += character >= ' ' && character <= '~' ? character : '?';
   }
   return text;
 }

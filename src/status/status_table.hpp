@@ -60,9 +60,9 @@ class SharedError {
   Text<kTextBytes> text_;
 };
 
-/// `lost` is a process that is gone, of which nobody can tell whether it exited or was killed.
-/// The last two are said of all the ranks of another node that has given no last words: either
-/// it answers that they are gone, or it does not answer.
+/// `lost` is a process that is gone, of which nobody can tell whether it exited or was killed. The
+/// last two are said of all the ranks of another node that has sent no final status: either it
+/// answers that they are gone, or it does not answer.
 enum class Presence : std::uint8_t {
   vacant,
   joining,
@@ -79,10 +79,10 @@ struct RankState {
   Presence presence;
   std::uint8_t detail;  ///< The exit status, or the signal.
 
-  [[nodiscard]] bool attends() const {
+  [[nodiscard]] bool is_active() const {
     return presence == Presence::joining || presence == Presence::running;
   }
-  [[nodiscard]] bool is_guess() const {
+  [[nodiscard]] bool is_presumed() const {
     return presence == Presence::vanished || presence == Presence::unreachable;
   }
 
@@ -119,7 +119,7 @@ class SharedWaitDistance {
 };
 
 /// One rank's entry. Only that rank writes it, except that whoever finds it dead says so. That of a
-/// rank on another node is a copy, which RAS networks write.
+/// rank on another node is a copy, which the RAS network writes.
 struct alignas(64) RankStatus {
   std::atomic<RankState> state;  ///< Leaves `vacant` after the next four are written.
   std::atomic<std::uint32_t> liveness_futex;
@@ -144,12 +144,11 @@ struct alignas(64) RankStatus {
   /// What broke the rank, as the ranks that need it should report it: the root cause.
   SharedError failure;
   /// If that is a mismatch of collectives, the low 32 bits of their number, below a set bit.
-  std::atomic<std::uint64_t> disputed_call;
+  std::atomic<std::uint64_t> mismatched_call;
 
   /// Why it last failed to join a communicator made from this one, and which that was.
   SharedError child_failure;
-  std::atomic<std::uint64_t>
-      child;  ///< kDeclined after a call that was refused before it named one.
+  std::atomic<std::uint64_t> child;  ///< kDeclined if the call was refused before it named one.
   static constexpr std::uint64_t kDeclined = 1;
   /// Where it admits the ranks of one that spans nodes: a port, below bits of the child's name.
   std::atomic<std::uint64_t> child_port;
@@ -201,8 +200,7 @@ class SharedStatusTable {
   [[nodiscard]] const Descriptor& file() const { return *file_; }
 
  private:
-  PrivateDescriptor
-      file_;  ///< Stays open, since that is how `riser status` finds the status table.
+  PrivateDescriptor file_;  ///< Stays open, so that `riser status` can find it.
   Mapping mapping_;
   StatusTable table_;
 };

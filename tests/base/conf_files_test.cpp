@@ -17,7 +17,7 @@ using Values = std::map<std::string, std::string>;
 Values values_in(const std::string& bytes) {
   ConfFiles files;
   files.add(bytes, "my.conf");
-  files.require_sound();
+  files.require_valid();
   Values values;
   for (const auto& [name, entry] : files.entries) values[name] = entry.value;
   return values;

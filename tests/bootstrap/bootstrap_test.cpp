@@ -23,11 +23,12 @@ std::shared_ptr<Bootstrap> join(const JobId& id, int rank, int size, double time
   return {joined, joined->bootstrap.get()};
 }
 
-Connection call(const std::string& socket) {
+Connection connect_to(const std::string& socket) {
   const AbortCheck abort_check = [deadline = Deadline(kTimeout)] {
     if (deadline.passed()) fail(ErrorCode::internal, "no answer");
   };
-  return {PrivateDescriptor(dial_patiently(socket, abort_check)), "the listener", abort_check};
+  return {PrivateDescriptor(connect_unix_with_retry(socket, abort_check)), "the listener",
+          abort_check};
 }
 
 TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
@@ -100,7 +101,7 @@ TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
   with_id([](const JobId& id) {
     Hello hello = Hello::to(id, 1, 2, 0);
     hello.version.set("0.0.7");
-    const Connection connection = call(bootstrap_root_socket(id));
+    const Connection connection = connect_to(root_socket(id));
     connection.send_raw(std::as_bytes(std::span(&hello, 1)).first(offsetof(Hello, size)));
     const auto refused = FailsWith(ErrorCode::invalid_usage, "rank 1 uses Riser 0.0.7, but");
     EXPECT_THAT([&] { receive_answer(connection, id); }, refused);
@@ -108,10 +109,10 @@ TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
   });
 }
 
-TEST(Bootstrap, FailsAllWhenACallerDiesBeforeItIsSeated) {
+TEST(Bootstrap, FailsAllWhenARankDiesBeforeItIsAttached) {
   with_id([](const JobId& id) {
     {
-      const Connection connection = call(bootstrap_root_socket(id));
+      const Connection connection = connect_to(root_socket(id));
       Hello::to(id, 1, 3, 0).send(connection);
       receive_answer(connection, id);
     }
@@ -121,7 +122,7 @@ TEST(Bootstrap, FailsAllWhenACallerDiesBeforeItIsSeated) {
 
 void pester(const std::string& socket, const JobId& id, std::vector<Connection>& silent) {
   const auto expect_dropped = [&](std::span<const std::byte> bytes) {
-    const Connection connection = call(socket);
+    const Connection connection = connect_to(socket);
     connection.send_raw(bytes);
     EXPECT_THROW(static_cast<void>(connection.receive_descriptor()), HungUp);
   };
@@ -131,27 +132,27 @@ void pester(const std::string& socket, const JobId& id, std::vector<Connection>&
   const std::uint64_t huge_length = UINT64_MAX;
   Hello guess = Hello::to(id, 1, 2, 0);
   ++guess.secret[1];
-  const Hello false_complaint = guess.with_complaint({ErrorCode::system, "no"});
+  const Hello false_join_error = guess.with_join_error({ErrorCode::system, "no"});
 
-  for (int i = 0; i < 300; ++i) silent.push_back(call(socket));
+  for (int i = 0; i < 300; ++i) silent.push_back(connect_to(socket));
   expect_dropped(garbage);
   expect_dropped(std::as_bytes(std::span(&huge_length, 1)));
   expect_dropped(std::as_bytes(std::span(&guess, 1)));
-  expect_dropped(std::as_bytes(std::span(&false_complaint, 1)));
-  call(socket);  // And hangs up.
+  expect_dropped(std::as_bytes(std::span(&false_join_error, 1)));
+  connect_to(socket);  // And hangs up.
   // Closing the dropped ones keeps this process within the usual limit on descriptors.
-  std::erase_if(silent, [](const Connection& connection) { return connection.has_news(); });
+  std::erase_if(silent, [](const Connection& connection) { return connection.is_readable(); });
   EXPECT_LE(silent.size(), 256);
   silent.resize(8);
 }
 
-TEST(Bootstrap, DropsStrangersOnBothSocketsAndGoesOn) {
+TEST(Bootstrap, DropsUnauthenticatedConnectionsOnBothSocketsAndGoesOn) {
   with_id([](const JobId& id) {
     on_threads(2, [&](int rank) {
       std::array<std::vector<Connection>, 2> silent;
       if (rank == 1) {
-        pester(bootstrap_root_socket(id), id, silent[0]);
-        pester(hub_socket(id), id, silent[1]);
+        pester(root_socket(id), id, silent[0]);
+        pester(leader_socket(id), id, silent[1]);
       }
       EXPECT_THAT(join(id, rank, 2)->all_gather("in"), ElementsAre("in", "in"));
     });

@@ -54,7 +54,7 @@ TEST_P(Starting, ForgivesACallerThatPutsItsArgumentsRight) {
     } else {
       refused.await();
 
-      std::this_thread::sleep_for(2500ms);  // Longer than a complaint's grace.
+      std::this_thread::sleep_for(2500ms);  // Longer than a join error's grace.
     }
     EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, id, self.rank));
   }));
@@ -80,7 +80,7 @@ void attach(TestRank& self, const ncclUniqueId& id) {
 
 TEST_P(Starting, NamesARankKilledWhileItWaitsToThoseThereAndThoseLate) {
   for (const int victim : {0, 1}) {
-    const Rendezvous seated;
+    const Rendezvous joined;
     const Rendezvous noticed;
     EXPECT_TRUE(unjoined_ranks_pass(cluster(3), [&](TestRank& self, const ncclUniqueId& id) {
       const auto cause = ContainsRegex(rank_name(victim) + "(died|.process [0-9]+. .*killed)");
@@ -89,7 +89,7 @@ TEST_P(Starting, NamesARankKilledWhileItWaitsToThoseThereAndThoseLate) {
         return expect_prompt(ncclCommInitRank(&self.comm, 3, id, 2), ncclRemoteError, cause);
       }
       attach(self, id);
-      seated.pass(2);
+      joined.pass(2);
       if (self.rank == victim) return end_by(SIGKILL);
       expect_prompt(eventual_error_of(self.comm), ncclRemoteError, cause);
       noticed.arrive();

@@ -50,31 +50,30 @@ void read_messages(FuzzedDataProvider& input) {
 /// Each starts as a valid hello, so that most get past the secret.
 void read_hellos(FuzzedDataProvider& input) {
   RootState root_state(kId);
-  std::vector<Descriptor> callers;
+  std::vector<Descriptor> clients;
   for (int turn = 0; turn < 6 && input.remaining_bytes() > 0; ++turn) {
     const int rank = input.ConsumeIntegralInRange(-1, 4);
     Hello sent = Hello::to(kId, rank, input.ConsumeIntegralInRange(-1, 4), turn);
     const auto start = input.ConsumeIntegralInRange<std::size_t>(0, sizeof sent);
     const std::string patch = input.ConsumeRandomLengthString(sizeof sent - start);
     patch.copy(reinterpret_cast<char*>(&sent) + start, patch.size());
-    if (sent.size > 8 && sent.size <= 256)
-      return;  // Valid, but its status table takes long to make.
+    if (sent.size > 8 && sent.size <= 256) return;  // Valid, but its table is slow to make.
 
-    auto [socket, caller] = arrived(&sent, input.ConsumeBool() ? start : sizeof sent);
+    auto [socket, client] = arrived(&sent, input.ConsumeBool() ? start : sizeof sent);
     const std::optional<Hello> hello = Hello::read(*socket);
     if (!hello) continue;
-    root_state.take_hello({std::move(socket), *hello});
+    root_state.handle_hello({std::move(socket), *hello});
     char answer = 0;
-    if (!hello->opens(kId) && recv(caller.get(), &answer, 1, 0) > 0) std::abort();
-    if (input.ConsumeBool()) callers.push_back(std::move(caller));
-    if (root_state.review()) std::abort();  // Nobody has taken a status.
+    if (!hello->matches(kId) && recv(client.get(), &answer, 1, 0) > 0) std::abort();
+    if (input.ConsumeBool()) clients.push_back(std::move(client));
+    if (root_state.review()) std::abort();  // No rank has attached.
   }
 }
 
-/// Two callers on other nodes, which say hello properly or nearly so, and then say anything.
-void read_remote_callers(FuzzedDataProvider& input) {
+/// Two clients on other nodes, which say hello properly or nearly so, and then say anything.
+void read_remote_clients(FuzzedDataProvider& input) {
   RootState root_state(kId);
-  std::vector<Descriptor> callers;
+  std::vector<Descriptor> clients;
   for (int rank = 0; rank < 2; ++rank) {
     Hello hello = Hello::to(kId, rank, 2, rank);
     hello.node = input.ConsumeIntegralInRange(0, 2);
@@ -84,10 +83,10 @@ void read_remote_callers(FuzzedDataProvider& input) {
     std::string stream;
     append_framed(stream, input.ConsumeRandomLengthString());
     stream += input.ConsumeRandomLengthString();
-    auto [socket, caller] = arrived(stream.data(), stream.size());
-    callers.push_back(std::move(caller));
+    auto [socket, client] = arrived(stream.data(), stream.size());
+    clients.push_back(std::move(client));
     if (const auto parsed = Hello::parse(bytes))
-      root_state.take_hello_remote(MessageSocket(std::move(socket)), *parsed);
+      root_state.handle_remote_hello(MessageSocket(std::move(socket)), *parsed);
   }
   root_state.review();
 }
@@ -108,7 +107,7 @@ void read_directory(FuzzedDataProvider& input) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   FuzzedDataProvider input(data, size);
   input.PickValueInArray({riser::read_id, riser::read_messages, riser::read_hellos,
-                          riser::read_remote_callers, riser::read_directory})(input);
+                          riser::read_remote_clients, riser::read_directory})(input);
   return 0;
 } catch (const riser::Error&) {
   return 0;

@@ -29,7 +29,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     riser::ConfFiles files;
     files.add(entry, "the file");
-    files.require_sound();
+    files.require_valid();
     if (files.entries.empty()) std::abort();
   } catch (const riser::Error& error) {
     if (std::string_view(error.what()).find("the file") == std::string_view::npos) std::abort();

@@ -48,14 +48,14 @@ void hear_messages(FuzzedDataProvider& input, const StatusTable& table) {
   const int last = table.size() - 1;
   std::vector<std::string> messages{input.ConsumeRandomLengthString()};
   StatusSync(table, directory, last, 0)
-      .tell(StatusSync::Scope::all,
-            [&](const std::string& message) { messages.push_back(message); });
+      .send_updates(StatusSync::Scope::all,
+                    [&](const std::string& message) { messages.push_back(message); });
   StatusSync listener(table, directory, 0, last);
   const RankState own = table.status(0).state;
   for (std::string& message : messages) {
     if (!message.empty() && input.ConsumeBool()) scribble(input, message.data(), message.size());
     try {
-      listener.hear(message);
+      listener.receive(message);
     } catch (const Error&) {
       continue;
     }
@@ -79,13 +79,13 @@ void read_table(FuzzedDataProvider& input) {
   }
 
   const std::vector jobs{report_on(table, 3)};
-  for (const char message : cli::status_as_text(jobs) + cli::status_as_json(jobs)) {
-    if (message != '\n' && (message < ' ' || message > '~')) std::abort();
+  for (const char character : cli::status_as_text(jobs) + cli::status_as_json(jobs)) {
+    if (character != '\n' && (character < ' ' || character > '~')) std::abort();
   }
   find_mismatch(table, 0);
-  find_dispute(table, 0);
+  find_reported_mismatch(table, 0);
   find_absence(table, 0);
-  find_killing(table);
+  find_killed_rank(table);
 }
 
 }  // namespace

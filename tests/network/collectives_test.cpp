@@ -194,7 +194,7 @@ void send_and_leave(const char* rig, ncclResult_t (*leave)(ncclComm_t)) {
   run_ranks(in_nodes(rig, {0, 1}), [&](TestRank& self) {
     const Bytes message(5000, std::byte{7});
     const Buffer buffer(self, self.rank == 0 ? message : Bytes(message.size()));
-    // An abort waits only a moment, which a loaded node may need to open the queue.
+    // An abort waits only a moment, which a loaded machine may need to open the queue.
     if (leave == ncclCommAbort) check(self, {.kind = Kind::shift, .count = 1, .root = 1});
     if (self.rank == 0) {
       EXPECT_NCCL(ncclSend(buffer.data(), message.size(), ncclUint8, 1, self.comm, self.stream));

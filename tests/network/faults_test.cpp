@@ -76,7 +76,7 @@ TEST_P(WireFaults, AMismatchIsSpelledOutOnEveryRank) {
   });
 }
 
-/// In nodes, rank 0 speaks for its node and has a successor, and rank 2 has neither.
+/// Across nodes, rank 0 leads its node and has a successor, and rank 2 has neither.
 TEST_P(WireFaults, AKilledRankIsNamedByAllAndTheRestShrink) {
   for (const int victim : {0, 2}) {
     const Rendezvous ready;
@@ -206,7 +206,7 @@ TEST_F(NodeFaults, NodesThatLeaveTogetherAlarmNobodyAndFaultsAreStillFound) {
   });
 }
 
-TEST_F(NodeFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarmsNobody) {
+TEST_F(NodeFaults, ARankThatEndsSilentlyJustBeforeItsNeighbourLeavesAlarmsNobody) {
   const Rendezvous ready;
   const auto first = shared_with_children<std::atomic<int>>();
   run_ranks(in_nodes(kHostRanks, {0, 1, 1}), [&](TestRank& self) {
@@ -225,7 +225,7 @@ TEST_F(NodeFaults, ARankThatEndsWithoutAWordJustBeforeItsNeighbourLeavesAlarmsNo
   });
 }
 
-TEST_F(NodeFaults, NewsGetsPastFrozenNodesAndFrozenRasNetworks) {
+TEST_F(NodeFaults, UpdatesGetPastFrozenNodesAndFrozenLeaders) {
   const Rendezvous ready;
   run_ranks(in_nodes(kHostRanks, {0, 0, 1, 2, 2, 3}), [&](TestRank& self) {
     check(self, kAllReduce);
@@ -248,7 +248,7 @@ TEST_F(NodeFaultsSweep, AFrozenNodeIsOnlyATimeoutAndOneThatThawsAccusesNobody) {
     if (self.rank == 1) *frozen = getpid();
     ready.pass(self.size);
     if (self.rank == 1) {
-      std::this_thread::sleep_for(1s);  // News of its call goes out meanwhile.
+      std::this_thread::sleep_for(1s);  // Its call is sent to the other nodes meanwhile.
       kill(getpid(), SIGSTOP);
     } else if (self.rank == 0) {
       EXPECT_EQ(receive_from(self, 1), ncclRemoteError);

@@ -198,7 +198,7 @@ TEST_F(Joining, NamesARankThatIsKilledOrAbortsWhileItWaits) {
               ContainsRegex(rank_name(victim) + (aborts ? ".*aborted" : "(died|.*killed)")));
         }
         if (aborts) return static_cast<void>(ncclCommAbort(std::exchange(self.comm, nullptr)));
-        // By then it has called the bootstrap root, and sleeps until that answers.
+        // By then it has connected to the bootstrap root, and sleeps until that answers.
         EXPECT_TRUE(eventually([] {
           return std::ranges::any_of(open_files(),
                                      [](const auto& file) { return file.starts_with("socket:"); });

@@ -1,4 +1,4 @@
-// Ranks on status tables that the test fills in, with one stream in each of their processes.
+// Ranks in status tables that the test fills in, with one stream in each of their processes.
 #include "ras/deadlock.hpp"
 
 #include <gmock/gmock.h>

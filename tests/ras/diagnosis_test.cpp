@@ -76,12 +76,12 @@ TEST_F(Diagnosing, NeedsEveryChannelOfAPeerThatHasLeft) {
 
 TEST_F(Diagnosing, TakesAnUnknownEndForAKillingOnlyInsideACall) {
   ExitStatusReader exit_reader({.pid = 1, .pid_namespace = 7, .start_time = 0}, this_process());
-  table_->status(3).state = exit_reader.verdict().value();
+  table_->status(3).state = exit_reader.read().value();
   start(3, 1);
-  EXPECT_THAT(find_killing(*table_).value().own.what(),
+  EXPECT_THAT(find_killed_rank(*table_).value().own.what(),
               HasSubstr("rank 3 (process 0) has exited or was killed"));
   finish(3, 1);
-  EXPECT_FALSE(find_killing(*table_));
+  EXPECT_FALSE(find_killed_rank(*table_));
 }
 
 TEST_F(Diagnosing, NamesOnlyTheFirstFewOfManyLateRanks) {

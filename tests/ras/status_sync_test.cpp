@@ -1,4 +1,4 @@
-// Three nodes' status tables, joined by mirrors whose messages the test carries.
+// Three nodes' status tables, joined by StatusSyncs whose messages the test carries.
 #include "ras/status_sync.hpp"
 
 #include <gmock/gmock.h>
@@ -15,21 +15,21 @@ namespace {
 constexpr int kNodes = 3;
 
 /// Rank r is on node r.
-class Mirroring : public testing::Test {
+class StatusSyncing : public testing::Test {
  protected:
   struct End {
     StatusSync sync;
     std::deque<std::string> inbox = {};
   };
 
-  Mirroring() {
+  StatusSyncing() {
     for (int rank = 0; rank < kNodes; ++rank) directory_.add(rank, 100 + rank);
     for (int own = 0; own < kNodes; ++own) {
       tables_.push_back(SharedStatusTable::create(kNodes));
       table(own).status(own).state = {Presence::running, 0};
       for (int other = 0; other < kNodes; ++other) {
         if (other == own) continue;
-        introduce(table(own).status(other), 100 + other, "192.0.2.1");
+        add_remote_rank(table(own).status(other), 100 + other, "192.0.2.1");
         ends_.emplace(std::pair(own, other), End{StatusSync(table(own), directory_, own, other)});
       }
     }
@@ -50,18 +50,18 @@ class Mirroring : public testing::Test {
     table(rank).journal(rank).log(OpSequence::collectives())->finished = number;
   }
 
-  int tell(int from, int to, StatusSync::Scope scope = StatusSync::Scope::all) {
+  int send_updates(int from, int to, StatusSync::Scope scope = StatusSync::Scope::all) {
     int messages = 0;
-    end(from, to).sync.tell(scope, [&](const std::string& message) {
+    end(from, to).sync.send_updates(scope, [&](const std::string& message) {
       end(to, from).inbox.push_back(message);
       ++messages;
     });
     return messages;
   }
-  bool hear_one(int own, int other) {
+  bool receive_one(int own, int other) {
     End& link = end(own, other);
     if (link.inbox.empty()) return false;
-    link.sync.hear(link.inbox.front());
+    link.sync.receive(link.inbox.front());
     link.inbox.pop_front();
     return true;
   }
@@ -70,9 +70,9 @@ class Mirroring : public testing::Test {
   bool settle() {
     for (int round = 0; round < 5; ++round) {
       int messages = 0;
-      for (const auto& [pair, link] : ends_) messages += tell(pair.first, pair.second);
+      for (const auto& [pair, link] : ends_) messages += send_updates(pair.first, pair.second);
       for (const auto& [pair, link] : ends_) {
-        while (hear_one(pair.first, pair.second)) ++messages;
+        while (receive_one(pair.first, pair.second)) ++messages;
       }
       if (messages == 0) return true;
     }
@@ -84,16 +84,16 @@ class Mirroring : public testing::Test {
   std::map<std::pair<int, int>, End> ends_;
 };
 
-TEST_F(Mirroring, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
+TEST_F(StatusSyncing, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
   std::mt19937 random(1);
   const auto shuffle_messages = [&] {
     for (int step = 0; step < 40; ++step) {
       const int own = static_cast<int>(random() % kNodes);
       const int other = (own + 1 + static_cast<int>(random() % 2)) % kNodes;
       if (random() % 2 == 0) {
-        tell(own, other, static_cast<StatusSync::Scope>(random() % 3));
+        send_updates(own, other, static_cast<StatusSync::Scope>(random() % 3));
       } else {
-        hear_one(own, other);
+        receive_one(own, other);
       }
       ASSERT_FALSE(find_absence(table(0), 0));
       ASSERT_FALSE(find_mismatch(table(0), 0));
@@ -117,39 +117,39 @@ TEST_F(Mirroring, NeverShowsARankAsGoneBeforeItsLastCallAsFinished) {
               testing::HasSubstr("rank 2 (process 102) has left"));
 }
 
-TEST_F(Mirroring, CarriesAMismatchThroughAThirdNode) {
+TEST_F(StatusSyncing, CarriesAMismatchThroughAThirdNode) {
   start(0, 1, 8);
   start(2, 1, 9);
-  tell(2, 1);
-  while (hear_one(1, 2)) continue;
+  send_updates(2, 1);
+  while (receive_one(1, 2)) continue;
   EXPECT_FALSE(find_mismatch(table(0), 0));
-  tell(1, 0, StatusSync::Scope::relayed);
-  while (hear_one(0, 1)) continue;
+  send_updates(1, 0, StatusSync::Scope::relayed);
+  while (receive_one(0, 1)) continue;
   EXPECT_THAT(find_mismatch(table(0), 0).value().own.what(),
               testing::HasSubstr("rank 2 is in allreduce(count 9"));
 }
 
-TEST_F(Mirroring, SharesAMismatchWhoseOddJournalHasNotArrived) {
+TEST_F(StatusSyncing, SharesAMismatchWhoseOddJournalHasNotArrived) {
   start(1, 5);
   const ccnuma::Tag mine = signature(table(1), {1, OpSequence::collectives(), 5}).value();
   const Diagnosis found =
       mismatch(1, {FaultKind::mismatch, OpSequence::collectives(), 2, mine, {}});
-  table(1).status(1).disputed_call = found.disputed_call;
+  table(1).status(1).mismatched_call = found.mismatched_call;
   table(1).status(1).failure.post(found.for_peers);
-  tell(1, 0, StatusSync::Scope::fates);
-  while (hear_one(0, 1)) continue;
+  send_updates(1, 0, StatusSync::Scope::lifecycle);
+  while (receive_one(0, 1)) continue;
   start(0, 4);
-  EXPECT_FALSE(find_dispute(table(0), 0));
+  EXPECT_FALSE(find_reported_mismatch(table(0), 0));
   start(0, 5);
-  EXPECT_EQ(find_dispute(table(0), 0).value().own.code(), ErrorCode::invalid_usage);
+  EXPECT_EQ(find_reported_mismatch(table(0), 0).value().own.code(), ErrorCode::invalid_usage);
 }
 
-TEST(MirroredTable, GivesNoMemoryToSequencesThatOtherNodesHaveNotUsed) {
+TEST(SyncedTable, GivesNoMemoryToSequencesThatOtherNodesHaveNotUsed) {
   const SharedStatusTable table = SharedStatusTable::create(kMaxRanks);
   table.allocate_journal(0);
   table->status(0).state = {Presence::running, 0};
   for (int rank = 1; rank < kMaxRanks; ++rank) {
-    introduce(table->status(rank), 1, "192.0.2.1");
+    add_remote_rank(table->status(rank), 1, "192.0.2.1");
     table->use_log(rank, OpSequence::collectives()).started = 1;
     EXPECT_EQ(open_ops(*table, rank).size(), 2);
   }
@@ -158,7 +158,7 @@ TEST(MirroredTable, GivesNoMemoryToSequencesThatOtherNodesHaveNotUsed) {
   EXPECT_LT(status.st_blocks * 512, StatusTable::bytes(kMaxRanks) / 4);
 }
 
-TEST_F(Mirroring, LetsLastWordsOutrankAGuess) {
+TEST_F(StatusSyncing, LetsAReportedStateOverrideAPresumedOne) {
   table(0).status(2).state = {Presence::vanished, 0};
   table(1).status(2).state = {Presence::unreachable, 0};
   table(2).status(2).state = {Presence::exited, 3};

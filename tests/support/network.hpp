@@ -1,5 +1,5 @@
-// Nodes on a switch, made of network namespaces. They have no names and end with their last
-// holder, and this node's own network is never touched.
+// Nodes on a switch, made of network namespaces. They have no names and end with their last holder,
+// and this machine's own network is never touched.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -31,9 +31,10 @@ std::vector<QueueSpec> specs_of(const std::vector<Queue>& queues) {
 }
 
 /// Real memory for every window of a placement.
-class Machine {
+class PlacedWindows {
  public:
-  Machine(const std::vector<Queue>& queues, int ranks, const Placement::TransportOf& transport_of)
+  PlacedWindows(const std::vector<Queue>& queues, int ranks,
+                const Placement::TransportOf& transport_of)
       : placement(specs_of(queues), ranks, transport_of), windows(ranks), registers(ranks) {
     for (int rank = 0; rank < ranks; ++rank) {
       for (const TransportKind home : {TransportKind::p2p, TransportKind::host}) {
@@ -74,44 +75,44 @@ class Machine {
 TransportKind through_host(int /*writer*/, int /*reader*/) { return TransportKind::host; }
 
 TEST(Placement, GivesP2pReadersACopyEachAndTheRestOneBetweenThem) {
-  const Machine machine({{0, {1, 2, 3}}}, 4, [](int writer, int reader) {
+  const PlacedWindows placed({{0, {1, 2, 3}}}, 4, [](int writer, int reader) {
     return writer + reader == 1 ? TransportKind::p2p : TransportKind::host;
   });
-  const auto written = machine.ends(0);
+  const auto written = placed.ends(0);
   ASSERT_EQ(written.size(), 2);
   EXPECT_THAT(written[0].peers, ElementsAre(1));
-  EXPECT_TRUE(machine.lies_in(written[0].channels[1].slots, 1, TransportKind::p2p));
-  EXPECT_TRUE(machine.lies_in(written[0].channels[1].credits, 0, TransportKind::p2p));
-  EXPECT_EQ(written[0].channels[1].hdp_flush, &machine.registers[1]);
+  EXPECT_TRUE(placed.lies_in(written[0].channels[1].slots, 1, TransportKind::p2p));
+  EXPECT_TRUE(placed.lies_in(written[0].channels[1].credits, 0, TransportKind::p2p));
+  EXPECT_EQ(written[0].channels[1].hdp_flush, &placed.registers[1]);
   EXPECT_THAT(written[1].peers, ElementsAre(2, 3));
   EXPECT_EQ(written[1].channels[1].hdp_flush, nullptr);
-  EXPECT_EQ(machine.ends(2)[0].channels[1].slots, machine.ends(3)[0].channels[1].slots);
-  EXPECT_EQ(machine.ends(3)[0].channels[1].credits, credit_word(written[1].channels[1].credits, 1));
+  EXPECT_EQ(placed.ends(2)[0].channels[1].slots, placed.ends(3)[0].channels[1].slots);
+  EXPECT_EQ(placed.ends(3)[0].channels[1].credits, credit_word(written[1].channels[1].credits, 1));
 }
 
 TEST(Placement, SendsCreditsThroughHostMemoryWhereP2pIsOneWay) {
-  const Machine machine({{0, {1}}}, 2, [](int writer, int) {
+  const PlacedWindows placed({{0, {1}}}, 2, [](int writer, int) {
     return writer == 0 ? TransportKind::p2p : TransportKind::host;
   });
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].slots, 1, TransportKind::p2p));
-  EXPECT_TRUE(machine.lies_in(machine.ends(1)[0].channels[0].credits, 0, TransportKind::host));
-  EXPECT_EQ(machine.placement.window_bytes(0, TransportKind::p2p), 0);
+  EXPECT_TRUE(placed.lies_in(placed.ends(1)[0].channels[0].slots, 1, TransportKind::p2p));
+  EXPECT_TRUE(placed.lies_in(placed.ends(1)[0].channels[0].credits, 0, TransportKind::host));
+  EXPECT_EQ(placed.placement.window_bytes(0, TransportKind::p2p), 0);
 }
 
 TEST(Placement, KeepsTwoQueuesOfOnePairApart) {
-  const Machine machine({{0, {1}}, {0, {1}}}, 2, through_host);
-  HostQueue first(machine.ends(0)[0].channels[0], kGeometry);
+  const PlacedWindows placed({{0, {1}}, {0, {1}}}, 2, through_host);
+  HostQueue first(placed.ends(0)[0].channels[0], kGeometry);
   first.push({}, 0);
-  EXPECT_TRUE(HostQueue(machine.ends(1)[0].channels[0], kGeometry).has_message());
-  EXPECT_FALSE(HostQueue(machine.ends(1)[0].channels[1], kGeometry).has_message());
-  EXPECT_FALSE(HostQueue(machine.ends(1)[1].channels[0], kGeometry).has_message());
+  EXPECT_TRUE(HostQueue(placed.ends(1)[0].channels[0], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(placed.ends(1)[0].channels[1], kGeometry).has_message());
+  EXPECT_FALSE(HostQueue(placed.ends(1)[1].channels[0], kGeometry).has_message());
 }
 
 TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
-  const Machine machine({{0, {1, 2}}}, 3, through_host);
-  HostQueue writer(machine.ends(0)[0].channels[0], kGeometry);
-  HostQueue quick(machine.ends(1)[0].channels[0], kGeometry);
-  HostQueue slow(machine.ends(2)[0].channels[0], kGeometry);
+  const PlacedWindows placed({{0, {1, 2}}}, 3, through_host);
+  HostQueue writer(placed.ends(0)[0].channels[0], kGeometry);
+  HostQueue quick(placed.ends(1)[0].channels[0], kGeometry);
+  HostQueue slow(placed.ends(2)[0].channels[0], kGeometry);
   for (std::uint64_t message = 0; message < kGeometry.slots; ++message) {
     ASSERT_TRUE(writer.has_room());
     EXPECT_FALSE(quick.has_message());
@@ -128,9 +129,9 @@ TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
 }
 
 TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
-  const Machine machine({{0, {1}}}, 2, through_host);
-  const Endpoint writing = machine.ends(0)[0].channels[0];
-  const Endpoint reading = machine.ends(1)[0].channels[0];
+  const PlacedWindows placed({{0, {1}}}, 2, through_host);
+  const Endpoint writing = placed.ends(0)[0].channels[0];
+  const Endpoint reading = placed.ends(1)[0].channels[0];
   ASSERT_GT(writing.position, -std::uint64_t{100});
 
   constexpr std::uint32_t kMessages = 5000;
@@ -152,11 +153,11 @@ TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
 }
 
 TEST(SpareBuffers, LetARankWriteWhereItLastRead) {
-  const Machine machine({{0, {1}}, {1, {0}}}, 2, through_host);
-  std::array spares{machine.spares(0), machine.spares(1)};
-  HostQueue there(machine.ends(0)[0].channels[0], kGeometry, spares.data());
-  HostQueue inbox(machine.ends(1)[0].channels[0], kGeometry, &spares[1]);
-  HostQueue back(machine.ends(1)[1].channels[0], kGeometry, &spares[1]);
+  const PlacedWindows placed({{0, {1}}, {1, {0}}}, 2, through_host);
+  std::array spares{placed.spares(0), placed.spares(1)};
+  HostQueue there(placed.ends(0)[0].channels[0], kGeometry, spares.data());
+  HostQueue inbox(placed.ends(1)[0].channels[0], kGeometry, &spares[1]);
+  HostQueue back(placed.ends(1)[1].channels[0], kGeometry, &spares[1]);
   const std::byte* written = there.reserve(100);
   there.push({}, 100);
   EXPECT_EQ(inbox.payload(100), written);
@@ -166,8 +167,8 @@ TEST(SpareBuffers, LetARankWriteWhereItLastRead) {
 
 TEST(SpareBuffers, NeverLetTwoMessagesShareABuffer) {
   const std::vector<Queue> specs{{0, {1}}, {1, {0}}, {1, {2}}, {2, {0}}, {2, {0, 1}}};
-  const Machine machine(specs, 3, through_host);
-  std::array spares{machine.spares(0), machine.spares(1), machine.spares(2)};
+  const PlacedWindows placed(specs, 3, through_host);
+  std::array spares{placed.spares(0), placed.spares(1), placed.spares(2)};
   struct End {
     HostQueue queue;
     std::size_t spec;
@@ -176,7 +177,7 @@ TEST(SpareBuffers, NeverLetTwoMessagesShareABuffer) {
   };
   std::vector<End> ends;
   for (int rank = 0; rank < 3; ++rank) {
-    for (const QueueEnd& end : machine.ends(rank))
+    for (const QueueEnd& end : placed.ends(rank))
       ends.push_back({{end.channels[0], kGeometry, &spares[rank]}, end.queue, end.writes});
   }
   std::mt19937 random(1);

@@ -108,7 +108,7 @@ class Proxies : public testing::Test {
   }
 };
 
-TEST_F(Proxies, KeepOneConnectionWhenBothDialAtOnce) {
+TEST_F(Proxies, KeepOneConnectionWhenBothConnectAtOnce) {
   std::array writers{open(0, Direction::out), open(1, Direction::out)};
   std::array readers{open(1, Direction::in), open(0, Direction::in)};
   for (std::uint64_t message = 0; message < 100; ++message) {

@@ -10,7 +10,7 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/network.hpp"
 #include "tests/support/sanitizers.hpp"
-#include "tests/transports/tcp_office.hpp"
+#include "tests/transports/tcp_server.hpp"
 #include "transports/net/tcp/tcp_wire.hpp"
 
 namespace riser::tcp {
@@ -26,11 +26,11 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Strings = std::vector<std::string>;
 
-/// Two wires, with memory for the caller to copy to the callee.
+/// Two wires, with memory for the client to copy to the server.
 struct Link {
   explicit Link(std::pair<Socket, Socket> ends, std::size_t bytes = 4096)
-      : caller(std::move(ends.first)),
-        callee(std::move(ends.second)),
+      : client(std::move(ends.first)),
+        server(std::move(ends.second)),
         source(bytes),
         target(bytes) {
     for (std::size_t i = 0; i < bytes; ++i) source[i] = static_cast<std::byte>(1 + i % 251);
@@ -38,20 +38,20 @@ struct Link {
 
   /// More than the kernels' buffers hold.
   void flood() {
-    for (int i = 0; i < 20'000; ++i) caller.write(from, to, 0, source.size(), 0);
+    for (int i = 0; i < 20'000; ++i) client.write(from, to, 0, source.size(), 0);
   }
 
   void progress() {
-    caller.progress(returned);
-    callee.progress(arrived);
+    client.progress(returned);
+    server.progress(arrived);
   }
 
-  TcpWire caller;
-  TcpWire callee;
+  TcpWire client;
+  TcpWire server;
   std::vector<std::byte> source;
   std::vector<std::byte> target;
-  net::Area from = caller.send_from(source);
-  net::Area to = callee.receive_into(target);
+  net::Area from = client.send_from(source);
+  net::Area to = server.receive_into(target);
   std::vector<Notice> arrived;
   std::vector<Notice> returned;
 };
@@ -63,22 +63,22 @@ void exhaust(TcpWire& wire, std::vector<Notice>& arrived) {
 
 TEST(TcpWire, FramesOfAnySizeSurviveAnyCuts) {
   // The bytes go through this test, which hands them on in pieces of its own choosing.
-  auto [caller, tap] = connected();
-  auto [spout, callee] = connected();
-  Link link({std::move(caller), std::move(callee)}, 2 << 20);
+  auto [client, tap] = connected();
+  auto [spout, server] = connected();
+  Link link({std::move(client), std::move(server)}, 2 << 20);
   std::mt19937 random(1);
   const auto some = [&](int most_bits) { return random() % (2U << random() % most_bits); };
   std::vector<Notice> notices;
   Strings control_messages;
   for (std::size_t offset = 0; offset < link.source.size();) {
     const std::size_t bytes = std::min<std::size_t>(some(16), link.source.size() - offset);
-    link.caller.write(link.from, link.to, offset, bytes, notices.emplace_back(random()));
+    link.client.write(link.from, link.to, offset, bytes, notices.emplace_back(random()));
     offset += bytes;
-    if (random() % 2 == 0) link.caller.notify(notices.emplace_back(random()));
+    if (random() % 2 == 0) link.client.notify(notices.emplace_back(random()));
     if (random() % 8 == 0)
-      link.caller.post(control_messages.emplace_back(some(16), 'a' + offset % 26));
+      link.client.post(control_messages.emplace_back(some(16), 'a' + offset % 26));
   }
-  link.caller.post(control_messages.emplace_back(64 << 10, 'z'));
+  link.client.post(control_messages.emplace_back(64 << 10, 'z'));
   Strings taken;
   for (std::vector<std::byte> piece; taken.size() < control_messages.size();) {
     if (piece.empty()) {
@@ -88,13 +88,13 @@ TEST(TcpWire, FramesOfAnySizeSurviveAnyCuts) {
     const ssize_t sent = send(spout.get(), piece.data(), piece.size(), 0);
     piece.erase(piece.begin(), piece.begin() + std::max<ssize_t>(0, sent));
     link.progress();
-    while (auto control_message = link.callee.take_control_message())
+    while (auto control_message = link.server.take_control_message())
       taken.push_back(*control_message);
   }
   EXPECT_EQ(link.arrived, notices);
   EXPECT_TRUE(taken == control_messages);
   EXPECT_TRUE(link.target == link.source);
-  EXPECT_THAT([&] { link.caller.post(std::string((64 << 10) + 1, 'x')); },
+  EXPECT_THAT([&] { link.client.post(std::string((64 << 10) + 1, 'x')); },
               FailsWith(ErrorCode::internal, "over the limit"));
 }
 
@@ -113,13 +113,13 @@ TEST(TcpWire, MalformedFramesWriteNothing) {
                                                   {65, 0, 0, 2},
                                                   {UINT64_MAX, 2, 0, 2},
                                                   {1, UINT64_MAX, 0, 2}}) {
-    auto [raw, callee] = connected();
-    TcpWire wire(std::move(callee));
+    auto [raw, server] = connected();
+    TcpWire wire(std::move(server));
     std::array<std::uint8_t, 192> memory{};
     frame.offset +=
         wire.receive_into(std::as_writable_bytes(std::span(memory).subspan(64, 64))).address;
     const Frame filler{UINT64_MAX, UINT64_MAX, UINT32_MAX, UINT32_MAX};
-    handshake::say(raw, std::array{Frame{0, 0, 5, 0}, frame, filler, filler, filler});
+    handshake::send(raw, std::array{Frame{0, 0, 5, 0}, frame, filler, filler, filler});
     std::vector<Notice> arrived;
     EXPECT_THAT([&] { exhaust(wire, arrived); },
                 FailsWith(ErrorCode::remote, frame.key < 2 ? "malformed" : "outside the memory"));
@@ -129,11 +129,11 @@ TEST(TcpWire, MalformedFramesWriteNothing) {
 }
 
 TEST(TcpWire, WhatWasDeliveredOutlivesAResetAndSendingThenRaisesNoSignal) {
-  auto [caller, callee] = connected();
-  TcpWire survivor(std::move(caller));
+  auto [client, server] = connected();
+  TcpWire survivor(std::move(client));
   std::vector<Notice> arrived;
   {
-    TcpWire leaver(std::move(callee));
+    TcpWire leaver(std::move(server));
     survivor.notify(1);  // Left unread, it turns the close into a reset.
     survivor.send();
     leaver.notify(2);
@@ -157,25 +157,25 @@ TEST(TcpLiveness, ACutShowsWhetherTheWireIsIdleSendingOrBlocked) {
     Link sending(connected(&network));
     Link blocked(connected(&network));
     network.enter(1);
-    const Office frozen;
+    const TestServer frozen;
     network.enter(0);
-    Dial dial(std::array{at(network.address(1), frozen.listener.port())}, kCallee, kSecret, kCaller,
-              0);
-    dial.wait_for_the_unheard();
+    AsyncConnect connecting(std::array{at(network.address(1), frozen.listener.port())}, kService,
+                            kSecret, kClient, 0);
+    connecting.wait_for_unresponsive();
     blocked.flood();
     for (const Deadline full(0.5); !full.passed(); std::this_thread::sleep_for(10ms)) {
-      blocked.caller.send();
-      ASSERT_FALSE(dial.poll());
+      blocked.client.send();
+      ASSERT_FALSE(connecting.poll());
     }
-    ASSERT_FALSE(blocked.caller.flushed());
+    ASSERT_FALSE(blocked.client.flushed());
     network.cut(1);
-    sending.caller.notify(1);
-    std::set alive{&idle.caller, &idle.callee, &sending.caller, &sending.callee, &blocked.caller};
-    const std::jthread caller([&] {
-      EXPECT_THAT([&] { finish(std::move(dial), {}); },
-                  GoesUnanswered(false, false, HasSubstr(network.address(1))));
+    sending.client.notify(1);
+    std::set alive{&idle.client, &idle.server, &sending.client, &sending.server, &blocked.client};
+    const std::jthread client([&] {
+      EXPECT_THAT([&] { finish(std::move(connecting), {}); },
+                  FailsToConnect(false, false, HasSubstr(network.address(1))));
     });
-    // Twice a second for 8 s. A busy node can only make this longer.
+    // Twice a second for 8 s. A busy machine can only make this longer.
     for (int turn = 0; turn <= 16 && !alive.empty(); ++turn) {
       std::erase_if(alive, [&](TcpWire* wire) {
         try {
@@ -190,7 +190,7 @@ TEST(TcpLiveness, ACutShowsWhetherTheWireIsIdleSendingOrBlocked) {
       std::this_thread::sleep_for(500ms);
     }
     EXPECT_EQ(alive.size(), 0);
-    EXPECT_FALSE(sending.caller.delivered());
+    EXPECT_FALSE(sending.client.delivered());
   });
 }
 
@@ -220,16 +220,16 @@ TEST(TcpLiveness, NeitherLossNorAFrozenPeerIsAFailure) {
     std::size_t written = 0;
     // Longer than both a KeepAlive and the kernel would wait.
     for (const Deadline end(10); !end.passed(); std::this_thread::sleep_for(20ms)) {
-      busy.caller.write(busy.from, busy.to, 0, busy.source.size(), written++);
+      busy.client.write(busy.from, busy.to, 0, busy.source.size(), written++);
       busy.progress();
       lossy_idle.progress();
-      for (Link* link : {&lossy_frozen, &frozen}) link->caller.progress(link->returned);
+      for (Link* link : {&lossy_frozen, &frozen}) link->client.progress(link->returned);
     }
-    EXPECT_FALSE(frozen.caller.flushed());
+    EXPECT_FALSE(frozen.client.flushed());
     EXPECT_TRUE(eventually([&] {
       busy.progress();
       frozen.progress();
-      return busy.arrived.size() == written && frozen.caller.delivered();
+      return busy.arrived.size() == written && frozen.client.delivered();
     }));
     EXPECT_TRUE(busy.target == busy.source && frozen.target == frozen.source);
   });

@@ -8,7 +8,7 @@
 #include "base/format.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
-#include "transports/net/verbs/invitation.hpp"
+#include "transports/net/verbs/connect_request.hpp"
 #include "transports/net/verbs/ports.hpp"
 #include "transports/net/verbs/request_queue.hpp"
 
@@ -100,7 +100,7 @@ TEST(PortChoice, PrefersAnAddressThenHardwareThenNearnessThenSpeed) {
   EXPECT_EQ(order, "bcdefa");
 }
 
-TEST(PortChoice, SaysWhyNoneWillDoAndWhetherSomethingIsAmiss) {
+TEST(PortChoice, SaysWhyNoneWillDoAndWhetherOneIsMisconfigured) {
   std::vector ports{port("a", "", 1), port("b", "", 1)};
   ports[0].active = false;
   const auto choice = [&](const Options& options) {
@@ -172,15 +172,15 @@ TEST(GidPairing, IsTheSameAtBothEnds) {
   }
 }
 
-TEST(Invitation, SurvivesTheTripAndIsRefusedWhenDamaged) {
-  const Invitation sent{{.queue_pair = 17, .mtu_bytes = 4096, .lid = 5}, port("a", "", 1).gids};
+TEST(ConnectRequest, SurvivesTheTripAndIsRefusedWhenDamaged) {
+  const ConnectRequest sent{{.queue_pair = 17, .mtu_bytes = 4096, .lid = 5}, port("a", "", 1).gids};
   const std::string bytes = sent.encode();
-  EXPECT_EQ(Invitation::decode(bytes).gids, sent.gids);
-  EXPECT_EQ(Invitation::decode(bytes).encode(), bytes);
-  for (const std::string& damaged :
-       {std::string(), bytes.substr(1), bytes + "x", "x" + bytes.substr(1),
-        Invitation{sent.head, {}}.encode(), Invitation{{.mtu_bytes = 8192}, sent.gids}.encode()}) {
-    EXPECT_THAT([&] { Invitation::decode(damaged); }, FailsWith(ErrorCode::remote, "damaged"));
+  EXPECT_EQ(ConnectRequest::decode(bytes).gids, sent.gids);
+  EXPECT_EQ(ConnectRequest::decode(bytes).encode(), bytes);
+  for (const std::string& damaged : {std::string(), bytes.substr(1), bytes + "x",
+                                     "x" + bytes.substr(1), ConnectRequest{sent.head, {}}.encode(),
+                                     ConnectRequest{{.mtu_bytes = 8192}, sent.gids}.encode()}) {
+    EXPECT_THAT([&] { ConnectRequest::decode(damaged); }, FailsWith(ErrorCode::remote, "damaged"));
   }
 }
 
@@ -275,30 +275,30 @@ TEST(RequestQueue, SignalsFewSmallRequestsButEveryPieceOfALargeOne) {
   }
 }
 
-TEST(KeepAlive, FindsACutWithinEightSecondsButNeverWithinItsPatience) {
+TEST(KeepAlive, FindsACutWithinEightSecondsButNeverWithinItsTimeout) {
   for (const auto period : {1ms, 170ms, 400ms, 500ms}) {
     for (auto cut = 0ms; cut < 3s; cut += 70ms) {
       KeepAlive keep_alive(Options{}.timeout_seconds());
       auto beat = 0ms;  // When the heartbeat that is under way was sent.
       auto now = 0ms;
-      for (auto verdict = KeepAlive::Verdict::sound; verdict != KeepAlive::Verdict::lost;) {
+      for (auto health = KeepAlive::Health::healthy; health != KeepAlive::Health::lost;) {
         now += period;
         ASSERT_LE(now, cut + 8s);
         const bool acknowledged = beat != 0ms && beat < cut;
         if (acknowledged) beat = 0ms;
-        verdict = keep_alive.take(KeepAlive::Clock::time_point(now), acknowledged, beat != 0ms);
-        if (verdict == KeepAlive::Verdict::needs_heartbeat) beat = now;
+        health = keep_alive.take(KeepAlive::Clock::time_point(now), acknowledged, beat != 0ms);
+        if (health == KeepAlive::Health::needs_heartbeat) beat = now;
       }
       EXPECT_GE(now, cut + 5s);
     }
   }
 }
 
-TEST(KeepAlive, ForgivesAPauseOfItsOwnMachine) {
+TEST(KeepAlive, ForgivesAPauseOfItsOwnNode) {
   KeepAlive keep_alive(5);
   for (const auto now : {0s, 600s})
     EXPECT_EQ(keep_alive.take(KeepAlive::Clock::time_point(now), false, true),
-              KeepAlive::Verdict::sound);
+              KeepAlive::Health::healthy);
 }
 
 }  // namespace

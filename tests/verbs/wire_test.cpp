@@ -92,25 +92,25 @@ class Ends {
     const tcp::Secret secret{1, 2};
     tcp::Listener listener;
     const auto addresses = tcp::resolve(formatted("127.0.0.1:{}", listener.port()), "the test");
-    tcp::Dial dial(addresses, {}, secret, 0, 60);
-    tcp::Socket caller;
-    tcp::Socket callee;
+    tcp::AsyncConnect connecting(addresses, {}, secret, 0, 60);
+    tcp::Socket client;
+    tcp::Socket server;
     ASSERT_TRUE(eventually([&] {
-      if (!caller) caller = dial.poll();
-      for (auto& call : listener.poll([&](const auto&) { return secret; }))
-        callee = std::move(call.socket);
-      return caller && callee;
+      if (!client) client = connecting.poll();
+      for (auto& accepted : listener.poll([&](const auto&) { return secret; }))
+        server = std::move(accepted.socket);
+      return client && server;
     }));
-    join(std::make_unique<tcp::TcpWire>(std::move(caller)),
-         std::make_unique<tcp::TcpWire>(std::move(callee)));
+    join(std::make_unique<tcp::TcpWire>(std::move(client)),
+         std::make_unique<tcp::TcpWire>(std::move(server)));
   }
 
   /// Returns the first end's path.
   std::string join_by(const Cable& cable) {
     auto first = wire_on(cable.device(0));
     auto second = wire_on(cable.device(1));
-    first->accept(second->invitation());
-    second->accept(first->invitation());
+    first->accept(second->connect_request());
+    second->accept(first->connect_request());
     const std::string path = first->path();
     join(std::move(first), std::move(second));
     return path;
@@ -244,7 +244,7 @@ class SoftRoceWireFaults : public Ends, public testing::Test {};
 TEST_F(SoftRoceWireFaults, APeerThatStaysAwayIsNone) {
   join_by(Cable());
   for (Notice i = 0; i < kBacklog; ++i) a.write(i * 8, 8, i);
-  for (const Deadline longer_than_its_patience(8); !longer_than_its_patience.passed();) a.doze();
+  for (const Deadline longer_than_its_timeout(8); !longer_than_its_timeout.passed();) a.doze();
   EXPECT_FALSE(a.wire->flushed());
   deliver(0, kBacklog);
   EXPECT_EQ(b.arrived, counting(kBacklog));

@@ -9,7 +9,7 @@ namespace riser::net {
 namespace {
 
 /// Sets a rank's proxy apart from whatever else answers for the job.
-constexpr std::uint64_t kFirstParty = 0x7072'6f78'0000'0000;
+constexpr std::uint64_t kFirstService = 0x7072'6f78'0000'0000;
 constexpr double kGraceSeconds = 0.5;
 
 }  // namespace
@@ -19,22 +19,24 @@ void Connector::set_addresses(std::vector<std::vector<tcp::Address>> addresses) 
 }
 
 tcp::ServiceId Connector::service_id_of(int rank) const {
-  return {identity_.job, kFirstParty + rank};
+  return {identity_.job, kFirstService + rank};
 }
 
-void Connector::call(int peer) {
-  if (!concluded_.contains(peer)) attempts_[peer].wanted = true;
+void Connector::connect(int peer) {
+  if (!finished_.contains(peer)) attempts_[peer].wanted = true;
 }
 
-void Connector::take_calls() try {
-  const auto directory = [&](const tcp::ServiceId& callee) {
-    return callee == service_id_of(identity_.rank) ? std::optional(identity_.secret) : std::nullopt;
+void Connector::accept_connections() try {
+  const auto secret_of = [&](const tcp::ServiceId& service) {
+    return service == service_id_of(identity_.rank) ? std::optional(identity_.secret)
+                                                    : std::nullopt;
   };
-  for (tcp::Listener::Call& call : listener_.poll(directory)) {
-    const auto peer = static_cast<int>(call.caller);
-    if (call.caller >= addresses_.size() || peer == identity_.rank || concluded_.contains(peer))
+  for (tcp::Listener::Accepted& accepted : listener_.poll(secret_of)) {
+    const auto peer = static_cast<int>(accepted.client);
+    if (accepted.client >= addresses_.size() || peer == identity_.rank || finished_.contains(peer))
       continue;
-    attempts_[peer].candidates.push_back(std::make_unique<tcp::TcpWire>(std::move(call.socket)));
+    attempts_[peer].candidates.push_back(
+        std::make_unique<tcp::TcpWire>(std::move(accepted.socket)));
   }
   obstacle_.reset();
 } catch (const Error& error) {
@@ -42,17 +44,18 @@ void Connector::take_calls() try {
   obstacle_.emplace(error.code(), error.what());
 }
 
-void Connector::dial(int peer, Attempt& attempt) try {
-  if (!attempt.dial && attempt.wanted && !attempt.failure && attempt.candidates.empty()) {
-    attempt.dial.emplace(addresses_[peer], service_id_of(peer), identity_.secret, identity_.rank);
-    attempt.dial->wait_for_the_unheard();  // A frozen rank is waited for, as in any call.
+void Connector::try_connect(int peer, Attempt& attempt) try {
+  if (!attempt.connecting && attempt.wanted && !attempt.failure && attempt.candidates.empty()) {
+    attempt.connecting.emplace(addresses_[peer], service_id_of(peer), identity_.secret,
+                               identity_.rank);
+    attempt.connecting->wait_for_unresponsive();  // As a collective waits for a frozen rank.
   }
-  if (tcp::Socket socket = attempt.dial ? attempt.dial->poll() : tcp::Socket()) {
+  if (tcp::Socket socket = attempt.connecting ? attempt.connecting->poll() : tcp::Socket()) {
     attempt.candidates.push_back(std::make_unique<tcp::TcpWire>(std::move(socket)));
-    attempt.dial.reset();
+    attempt.connecting.reset();
   }
 } catch (const Error& error) {
-  attempt.dial.reset();
+  attempt.connecting.reset();
   attempt.failure.emplace(error.code(), formatted("rank {} cannot connect to rank {}: {}",
                                                   identity_.rank, peer, error.what()));
   attempt.grace = Deadline(kGraceSeconds);
@@ -66,24 +69,24 @@ std::unique_ptr<tcp::TcpWire> Connector::choose(int peer, Attempt& attempt) cons
   }
   std::vector<Notice> none;
   for (auto& wire : candidates) {
-    bool sound = true;
+    bool healthy = true;
     try {
       wire->progress(none);
     } catch (const Error&) {
-      sound = false;
+      healthy = false;
     }
     if (wire->take_control_message()) return std::move(wire);
-    if (!sound) wire.reset();
+    if (!healthy) wire.reset();
   }
   std::erase(candidates, nullptr);
   return nullptr;
 }
 
 std::vector<Connector::Outcome> Connector::poll() {
-  take_calls();
+  accept_connections();
   std::vector<Outcome> outcomes;
   for (auto& [peer, attempt] : attempts_) {
-    dial(peer, attempt);
+    try_connect(peer, attempt);
     if (auto wire = choose(peer, attempt)) {
       outcomes.push_back({peer, std::move(wire), std::nullopt});
     } else if (attempt.candidates.empty() && attempt.grace.passed()) {
@@ -92,7 +95,7 @@ std::vector<Connector::Outcome> Connector::poll() {
   }
   for (const Outcome& outcome : outcomes) {
     attempts_.erase(outcome.peer);
-    concluded_.insert(outcome.peer);
+    finished_.insert(outcome.peer);
   }
   std::erase_if(attempts_, [](const auto& entry) {
     return !entry.second.wanted && entry.second.candidates.empty();
@@ -103,7 +106,7 @@ std::vector<Connector::Outcome> Connector::poll() {
 void Connector::watch(std::vector<pollfd>& watched) {
   if (!obstacle_) listener_.watch(watched);
   for (auto& [peer, attempt] : attempts_) {
-    if (attempt.dial) attempt.dial->watch(watched);
+    if (attempt.connecting) attempt.connecting->watch(watched);
     for (const auto& wire : attempt.candidates) watched.push_back(wire->prepare_sleep());
   }
 }

@@ -12,8 +12,8 @@
 
 namespace riser::net {
 
-/// Gets one TCP connection to each peer that needs it, whichever of the two asks. Both may dial at
-/// once, so the lower rank picks: its first control message marks the connection that stays.
+/// Gets one TCP connection to each peer that needs it, whichever of the two asks. Both may connect
+/// at once, so the lower rank picks: its first control message marks the connection that stays.
 class Connector {
  public:
   struct Identity {
@@ -36,34 +36,34 @@ class Connector {
   void set_addresses(std::vector<std::vector<tcp::Address>> addresses);
 
   /// Each peer has one outcome at most, however often it is asked for.
-  void call(int peer);
+  void connect(int peer);
   [[nodiscard]] std::vector<Outcome> poll();
-  /// Why the last poll() could not take a call, such as a lack of descriptors.
+  /// Why the last poll() could not accept a connection, such as a lack of descriptors.
   [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
-  /// Whether poll() needs calling soon even without news.
+  /// Whether poll() needs calling soon even if no socket is ready.
   [[nodiscard]] bool busy() const { return !attempts_.empty() || obstacle_; }
   void watch(std::vector<pollfd>& watched);
 
  private:
   struct Attempt {
     bool wanted = false;
-    std::optional<tcp::Dial> dial;
+    std::optional<tcp::AsyncConnect> connecting;
     std::vector<std::unique_ptr<tcp::TcpWire>> candidates;
-    /// Why this rank's own dialling failed. The peer's may yet succeed, until the grace has passed.
+    /// Why this rank's own attempt failed. The peer's may yet succeed, until the grace has passed.
     std::optional<Error> failure;
     Deadline grace{0};
   };
 
   [[nodiscard]] tcp::ServiceId service_id_of(int rank) const;
-  void take_calls();
-  void dial(int peer, Attempt& attempt);
+  void accept_connections();
+  void try_connect(int peer, Attempt& attempt);
   [[nodiscard]] std::unique_ptr<tcp::TcpWire> choose(int peer, Attempt& attempt) const;
 
   Identity identity_;
   tcp::Listener listener_;
   std::vector<std::vector<tcp::Address>> addresses_;
   std::map<int, Attempt> attempts_;
-  std::set<int> concluded_;
+  std::set<int> finished_;
   std::optional<Error> obstacle_;
 };
 

@@ -4,45 +4,45 @@
 
 namespace riser::net {
 
-Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control_messages)
-    : rank_(rank), control_messages_(control_messages) {
+Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control)
+    : rank_(rank), control_(control) {
   if (!rdma.adapter) {
     refuse(rdma.obstacle);
     return;
   }
-  invited_ = true;
+  sent_request_ = true;
   try {
     wire_ = verbs::VerbsWire::create(rdma.adapter);
-    post(Subject::invitation, wire_->invitation());
+    post(ControlType::connect_request, wire_->connect_request());
   } catch (const Error& error) {
-    was_invited_ = true;
+    received_request_ = true;
     refuse(error.what());
   }
 }
 
-void Negotiation::post(Subject subject, std::string_view text) {
-  control_messages_.post(static_cast<char>(subject) + std::string(text));
+void Negotiation::post(ControlType type, std::string_view text) {
+  control_.post(static_cast<char>(type) + std::string(text));
 }
 
 void Negotiation::refuse(std::string_view cause) {
   refusal_ = formatted("rank {} cannot use verbs: {}", rank_, cause);
   wire_.reset();
-  post(Subject::refusal, *refusal_);
+  post(ControlType::refusal, *refusal_);
 }
 
-void Negotiation::hear(Subject subject, std::string_view text) try {
-  if (subject == Subject::refusal) {
+void Negotiation::receive(ControlType type, std::string_view text) try {
+  if (type == ControlType::refusal) {
     refusal_ = text;
     wire_.reset();
-  } else if (subject == Subject::invitation && !accepted_) {
-    was_invited_ = true;
+  } else if (type == ControlType::connect_request && !accepted_) {
+    received_request_ = true;
     wire_->accept(text);
     accepted_ = true;
-    post(Subject::ready);
-  } else if (subject == Subject::ready && accepted_) {
+    post(ControlType::ready);
+  } else if (type == ControlType::ready && accepted_) {
     wire_->notify(kProbe);
     probed_ = true;
-  } else if (subject == Subject::proved) {
+  } else if (type == ControlType::proved) {
     peer_proved_ = true;
   }
 } catch (const Error& error) {
@@ -55,7 +55,7 @@ void Negotiation::progress() try {
   wire_->progress(arrived);
   was_probed_ = was_probed_ || !arrived.empty();
   if (proved_ || !probed_ || !was_probed_ || !wire_->flushed()) return;
-  post(Subject::proved);
+  post(ControlType::proved);
   proved_ = true;
 } catch (const Error& error) {
   // The peer may be relying on the wire by now.

@@ -12,9 +12,9 @@
 namespace riser::net {
 
 /// A control message's first byte.
-enum class Subject : char {
-  invitation = 'I',
-  ready = 'R',    ///< The invitation is accepted, so the probe may come.
+enum class ControlType : char {
+  connect_request = 'I',
+  ready = 'R',    ///< The connect request is accepted, so the probe may come.
   proved = 'P',   ///< The probes have crossed.
   refusal = 'N',  ///< With the reason. The pair takes TCP.
   want = 'W',     ///< The writer of a queue asks for a network buffer,
@@ -33,9 +33,9 @@ struct Rdma {
 /// Two active ports may be on different fabrics, so a probe has to cross each way.
 class Negotiation {
  public:
-  Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control_messages);
+  Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control);
 
-  void hear(Subject subject, std::string_view text);
+  void receive(ControlType type, std::string_view text);
   void progress();
   /// Null while there is nothing to sleep on.
   [[nodiscard]] Wire* wire() const { return accepted_ ? wire_.get() : nullptr; }
@@ -45,18 +45,18 @@ class Negotiation {
   [[nodiscard]] std::unique_ptr<verbs::VerbsWire> take_wire() { return std::move(wire_); }
   [[nodiscard]] const std::optional<std::string>& refusal() const { return refusal_; }
   /// Whether both ranks had a port, so that a refusal is a surprise.
-  [[nodiscard]] bool was_promising() const { return invited_ && was_invited_; }
+  [[nodiscard]] bool both_had_ports() const { return sent_request_ && received_request_; }
 
  private:
-  void post(Subject subject, std::string_view text = {});
+  void post(ControlType type, std::string_view text = {});
   void refuse(std::string_view cause);
 
   int rank_;
-  tcp::TcpWire& control_messages_;
+  tcp::TcpWire& control_;
   std::unique_ptr<verbs::VerbsWire> wire_;
   std::optional<std::string> refusal_;
-  bool invited_ = false;
-  bool was_invited_ = false;
+  bool sent_request_ = false;
+  bool received_request_ = false;
   bool accepted_ = false;
   bool probed_ = false;
   bool was_probed_ = false;

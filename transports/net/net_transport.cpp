@@ -114,7 +114,8 @@ net::Proxy::Options NetTransport::proxy_options(const Setup& setup, std::size_t 
                    numa_node](std::size_t bytes) { return allocate_block(bytes, card, numa_node); },
       .first_net_buffers = std::min(eager_queues + (card_ ? kSpareCardNetBuffers : 0),
                                     peers_.size() * kQueuesPerPeer),
-      .on_failure = [&watchdog](int peer, const Error& error) { watchdog.suspect(peer, error); },
+      .on_failure = [&watchdog](int peer,
+                                const Error& error) { watchdog.report_link_failure(peer, error); },
       .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; }};
 }
 

@@ -14,34 +14,33 @@ namespace {
 constexpr double kLastArrivalSeconds = 0.05;
 
 /// A message has landed, or else slots are free again.
-struct News {
+struct QueueNotice {
   std::uint32_t queue;
   std::uint32_t channel;
   std::uint32_t credits;
 
   [[nodiscard]] Notice pack() const { return (queue + 1) << 16 | channel << 8 | credits; }
-  static News unpack(Notice notice) {
+  static QueueNotice unpack(Notice notice) {
     return {(notice >> 16) - 1, notice >> 8 & 0xff, notice & 0xff};
   }
 };
 
-/// What follows Subject::want and Subject::open.
-struct Terms {
+/// What follows ControlType::want and ControlType::open.
+struct BufferSetup {
   std::uint32_t queue;
   std::uint32_t by_verbs;
   Area area;
 
-  [[nodiscard]] std::string control_message(Subject subject) const {
-    return static_cast<char>(subject) +
-           std::string(reinterpret_cast<const char*>(this), sizeof *this);
+  [[nodiscard]] std::string control_message(ControlType type) const {
+    return static_cast<char>(type) + std::string(reinterpret_cast<const char*>(this), sizeof *this);
   }
 
-  static Terms read(std::string_view text) {
-    Terms terms{};
-    if (text.size() == sizeof terms) std::memcpy(&terms, text.data(), sizeof terms);
-    if (text.size() != sizeof terms || terms.queue >= kQueuesEachWay)
+  static BufferSetup read(std::string_view text) {
+    BufferSetup setup{};
+    if (text.size() == sizeof setup) std::memcpy(&setup, text.data(), sizeof setup);
+    if (text.size() != sizeof setup || setup.queue >= kQueuesEachWay)
       fail(ErrorCode::remote, "it sent a malformed control message");
-    return terms;
+    return setup;
   }
 
   [[nodiscard]] TransportKind transport() const {
@@ -60,7 +59,7 @@ void PeerLink::connect(std::unique_ptr<tcp::TcpWire> wire) {
   tcp_ = std::move(wire);
   state_ = State::negotiating;
   negotiation_.emplace(context_.rank, context_.rdma, *tcp_);
-  conclude();
+  finish_negotiation();
 }
 
 void PeerLink::abandon() {
@@ -86,27 +85,27 @@ void PeerLink::set_net_buffer(Direction direction, std::size_t queue, const Memo
 void PeerLink::read_control_messages() {
   while (const auto control_message = tcp_->take_control_message()) {
     if (control_message->empty()) continue;
-    const auto subject = static_cast<Subject>(control_message->front());
+    const auto type = static_cast<ControlType>(control_message->front());
     const std::string_view text = std::string_view(*control_message).substr(1);
     if (negotiation_) {
-      negotiation_->hear(subject, text);
-      conclude();
-    } else if (subject == Subject::want) {
-      const Terms terms = Terms::read(text);
-      incoming_[terms.queue].asked_for = terms.transport();
+      negotiation_->receive(type, text);
+      finish_negotiation();
+    } else if (type == ControlType::want) {
+      const BufferSetup setup = BufferSetup::read(text);
+      incoming_[setup.queue].asked_for = setup.transport();
       has_unopened_ = true;
-    } else if (subject == Subject::open) {
-      const Terms terms = Terms::read(text);
-      hear_offer(terms.queue, terms.transport(), terms.area);
+    } else if (type == ControlType::open) {
+      const BufferSetup setup = BufferSetup::read(text);
+      receive_offer(setup.queue, setup.transport(), setup.area);
     }
   }
 }
 
-void PeerLink::conclude() {
+void PeerLink::finish_negotiation() {
   if (!negotiation_ || !negotiation_->is_over()) return;
   verbs_ = negotiation_->take_wire();
   const std::string refusal = negotiation_->refusal().value_or("");
-  const bool surprising = !verbs_ && negotiation_->was_promising();
+  const bool surprising = !verbs_ && negotiation_->both_had_ports();
   negotiation_.reset();
   if (!verbs_ && context_.needs_verbs) {
     tcp_->send();
@@ -141,8 +140,8 @@ void PeerLink::ask_for_net_buffer(std::size_t queue) {
   side.asked = true;
   side.registered = try_to_register([&] { return verbs_->send_from(side.memory.value().bytes); });
   tcp_->post(
-      Terms{static_cast<std::uint32_t>(queue), side.registered ? 1U : 0U, {}}.control_message(
-          Subject::want));
+      BufferSetup{static_cast<std::uint32_t>(queue), side.registered ? 1U : 0U, {}}.control_message(
+          ControlType::want));
 }
 
 void PeerLink::offer_net_buffer(std::size_t queue) {
@@ -157,12 +156,12 @@ void PeerLink::offer_net_buffer(std::size_t queue) {
   if (side.asked_for == TransportKind::verbs)
     registered = try_to_register([&] { return verbs_->receive_into(bytes); });
   side.wire = registered ? static_cast<Wire*>(verbs_.get()) : tcp_.get();
-  tcp_->post(Terms{static_cast<std::uint32_t>(queue), registered ? 1U : 0U,
-                   registered ? *registered : tcp_->receive_into(bytes)}
-                 .control_message(Subject::open));
+  tcp_->post(BufferSetup{static_cast<std::uint32_t>(queue), registered ? 1U : 0U,
+                         registered ? *registered : tcp_->receive_into(bytes)}
+                 .control_message(ControlType::open));
 }
 
-void PeerLink::hear_offer(std::size_t queue, TransportKind transport, const Area& area) {
+void PeerLink::receive_offer(std::size_t queue, TransportKind transport, const Area& area) {
   Outgoing& side = outgoing_[queue];
   const bool by_verbs = transport == TransportKind::verbs;
   if (!side.memory || side.wire != nullptr || (by_verbs && !side.registered) ||
@@ -204,7 +203,7 @@ bool PeerLink::send_messages() {
     for (std::uint32_t channel = 0; channel < context_.geometry.channels; ++channel) {
       while (const auto chunk = side.buffer->take(channel)) {
         side.wire->write(side.from, side.to, chunk->offset, chunk->bytes,
-                         News{queue, channel, 0}.pack());
+                         QueueNotice{queue, channel, 0}.pack());
         sent_bytes_ += chunk->bytes;
       }
     }
@@ -218,7 +217,7 @@ void PeerLink::send_credits(std::uint32_t least) {
     if (side.wire == nullptr || !side.buffer) continue;
     for (std::uint32_t channel = 0; channel < context_.geometry.channels; ++channel) {
       if (const std::uint32_t credits = side.buffer->take_credits(channel, least); credits != 0)
-        side.wire->notify(News{queue, channel, credits}.pack());
+        side.wire->notify(QueueNotice{queue, channel, credits}.pack());
     }
   }
 }
@@ -226,7 +225,7 @@ void PeerLink::send_credits(std::uint32_t least) {
 bool PeerLink::receive_by_verbs() {
   if (negotiation_) {
     negotiation_->progress();
-    conclude();
+    finish_negotiation();
   }
   if (!verbs_) return false;
   try {
@@ -267,7 +266,7 @@ bool PeerLink::receive(Wire& wire) {
 bool PeerLink::take_notices() {
   if (arrived_.empty()) return false;
   for (const Notice notice : arrived_) {
-    const auto [queue, channel, credits] = News::unpack(notice);
+    const auto [queue, channel, credits] = QueueNotice::unpack(notice);
     if (queue < kQueuesEachWay && credits == 0 && incoming_[queue].buffer) {
       incoming_[queue].buffer->deliver(channel);
     } else if (queue < kQueuesEachWay && credits != 0 && outgoing_[queue].buffer) {

@@ -19,9 +19,8 @@ inline constexpr std::size_t kQueuesEachWay = 2;
 
 enum class Direction : std::uint8_t { out, in };
 
-/// Everything between this rank and one peer: the wires, and the network buffers that they keep
-/// alike. The members that move anything throw if the link fails, which a peer's closing it does
-/// not do.
+/// Everything between this rank and one peer: the wires, and the network buffers that they copy.
+/// The members that move anything throw if the link fails, which a peer's closing it does not do.
 class PeerLink {
  public:
   /// What all of a rank's links share.
@@ -63,10 +62,10 @@ class PeerLink {
   [[nodiscard]] std::optional<pollfd> socket() const;
   void watch(std::vector<pollfd>& watched) const;
 
-  /// Whether every network buffer is connected to its twin.
+  /// Whether every network buffer is connected to the peer's.
   [[nodiscard]] bool is_open() const;
   [[nodiscard]] bool is_closed() const { return state_ >= State::closing; }
-  /// Whether it needs pumping soon even without news.
+  /// Whether it needs pumping soon even if no socket is ready.
   [[nodiscard]] bool is_changing() const {
     return state_ == State::negotiating || state_ == State::closing;
   }
@@ -78,7 +77,7 @@ class PeerLink {
   [[nodiscard]] std::optional<TransportKind> transport() const { return transport_; }
 
  private:
-  enum class State : std::uint8_t { calling, negotiating, agreed, closing, closed, failed };
+  enum class State : std::uint8_t { connecting, negotiating, agreed, closing, closed, failed };
 
   template <class Buffer>
   struct Side {
@@ -97,11 +96,11 @@ class PeerLink {
   };
 
   void read_control_messages();
-  void conclude();
+  void finish_negotiation();
   void open_queues();
   void ask_for_net_buffer(std::size_t queue);
   void offer_net_buffer(std::size_t queue);
-  void hear_offer(std::size_t queue, TransportKind transport, const Area& area);
+  void receive_offer(std::size_t queue, TransportKind transport, const Area& area);
   std::optional<Area> try_to_register(const std::function<Area()>& attempt) const;
 
   bool send_messages();
@@ -114,7 +113,7 @@ class PeerLink {
 
   int peer_;
   const Context& context_;
-  State state_ = State::calling;
+  State state_ = State::connecting;
   std::unique_ptr<tcp::TcpWire> tcp_;
   std::unique_ptr<verbs::VerbsWire> verbs_;
   std::optional<Negotiation> negotiation_;

@@ -28,8 +28,7 @@ class Pool {
  public:
   explicit Pool(const ccnuma::Geometry& geometry) : geometry_(geometry) {}
 
-  /// What one network buffer takes of a block: whole pages, so that each can be registered by
-  /// itself.
+  /// A network buffer's share of a block: whole pages, so that each can be registered by itself.
   static std::size_t stride(const ccnuma::Geometry& geometry);
 
   void add(Block block);

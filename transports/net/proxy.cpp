@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 /// Wires must be looked at twice a second.
 constexpr auto kIdleSleep = 400ms;
 /// While a host rank pumps for itself, packets must not wake the thread.
-constexpr auto kAttendedSleep = 10ms;
+constexpr auto kShortSleep = 10ms;
 /// Nothing tells when the kernel has transmitted a socket's last byte.
 constexpr auto kFlushSleep = 1ms;
 
@@ -40,7 +40,7 @@ constexpr std::size_t kCardGrowth = 8;
 constexpr std::size_t kFewSockets = 2;
 constexpr std::uint32_t kPumpsPerFullLook = 256;
 constexpr double kExitSeconds = 5;
-constexpr double kPartingSeconds = 0.3;
+constexpr double kCloseSeconds = 0.3;
 
 /// Packets that need sending again would be lost with the process, if its sockets are reset.
 class ExitDrain {
@@ -93,7 +93,7 @@ Proxy::Proxy(Options options)
     : options_(std::move(options)),
       context_{options_.identity.rank, options_.geometry, options_.rdma, options_.needs_verbs,
                [this] { return spare_net_buffer(); }},
-      alarm_(Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")),
+      wake_fd_(Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")),
       pool_(options_.geometry),
       connector_(options_.identity) {
   if (options_.first_net_buffers != 0)
@@ -103,7 +103,7 @@ Proxy::Proxy(Options options)
 Proxy::~Proxy() {
   ExitDrain::remove(this);
   try {
-    if (Timeout timeout(kPartingSeconds); started_) drain(timeout);
+    if (Timeout timeout(kCloseSeconds); started_) drain(timeout);
   } catch (const std::exception&) {
     log(LogLevel::warn, "rank {} may have lost its last messages", context_.rank);
   }
@@ -115,7 +115,7 @@ Proxy::~Proxy() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Proxy::wake() const { eventfd_write(alarm_.get(), 1); }
+void Proxy::wake() const { eventfd_write(wake_fd_.get(), 1); }
 
 std::optional<Memory> Proxy::spare_net_buffer() {
   if (auto memory = pool_.take(); memory || !options_.doorbell) return memory;
@@ -128,7 +128,7 @@ std::byte* Proxy::open(int peer, Direction direction, std::size_t queue) {
   PeerLink& link = link_to(peer);
   for (;;) {
     if (const auto& net_buffer = link.net_buffer(direction, queue)) {
-      connector_.call(peer);
+      connector_.connect(peer);
       last_service_ = {};
       wake();
       return net_buffer->address;
@@ -166,12 +166,12 @@ void Proxy::start(std::vector<std::vector<tcp::Address>> addresses,
 
 void Proxy::expect_work() {
   expects_work_ = true;
-  if (dozes_ && dozes_.exchange(false)) wake();
+  if (sleeping_ && sleeping_.exchange(false)) wake();
 }
 
 std::optional<int> Proxy::drain(Timeout& timeout) {
   std::optional<int> late;
-  for (const Deadline moment(kPartingSeconds);; std::this_thread::sleep_for(200us)) {
+  for (const Deadline moment(kCloseSeconds);; std::this_thread::sleep_for(200us)) {
     // A signal handler may call exit() on a thread that holds the lock.
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       serve_everything();
@@ -223,15 +223,15 @@ bool Proxy::receive_all(bool on_every_socket) {
     changed |= guarded(peer, link, std::mem_fn(&PeerLink::receive_by_verbs));
     if (on_every_socket || link.depends_on_tcp()) polled_links_.emplace_back(peer, &link);
   }
-  const bool sifts = !on_every_socket && polled_links_.size() > kFewSockets;
-  if (sifts) {
+  const bool polls_first = !on_every_socket && polled_links_.size() > kFewSockets;
+  if (polls_first) {
     polled_sockets_.clear();
     for (const auto& [peer, link] : polled_links_)
       polled_sockets_.push_back(link->socket().value_or(pollfd{-1, 0, 0}));
     sleep_on(polled_sockets_, {});
   }
   for (std::size_t i = 0; i < polled_links_.size(); ++i) {
-    if (sifts && polled_sockets_[i].revents == 0) continue;
+    if (polls_first && polled_sockets_[i].revents == 0) continue;
     const auto [peer, link] = polled_links_[i];
     changed |= guarded(peer, *link, std::mem_fn(&PeerLink::receive_by_tcp));
   }
@@ -255,14 +255,14 @@ bool Proxy::serve_everything() {
 
 bool Proxy::pump() {
   const std::scoped_lock lock(mutex_);
-  attended_ = true;
+  rank_pumped_ = true;
   const bool sent = send_all(options_.least_credits);
   return receive_all(++pumps_ % kPumpsPerFullLook == 0) || sent;
 }
 
 void Proxy::send() {
   const std::scoped_lock lock(mutex_);
-  attended_ = true;
+  rank_pumped_ = true;
   send_all(options_.least_credits);
 }
 
@@ -280,7 +280,7 @@ bool Proxy::has_flushed(int peer) {
 void Proxy::hand_over() {
   {
     const std::scoped_lock lock(mutex_);
-    attended_ = false;
+    rank_pumped_ = false;
   }
   wake();
 }
@@ -290,8 +290,8 @@ void Proxy::run() {
   prctl(PR_SET_TIMERSLACK, 1000);
   std::vector<pollfd> watched;
   for (;;) {
-    Clock::duration sleep = kAttendedSleep;
-    watched.assign({{alarm_.get(), POLLIN, 0}});
+    Clock::duration sleep = kShortSleep;
+    watched.assign({{wake_fd_.get(), POLLIN, 0}});
     try {
       const std::scoped_lock lock(mutex_);
       if (ending_) return;
@@ -304,7 +304,7 @@ void Proxy::run() {
       continue;
     }
     sleep_on(watched, sleep);
-    if (eventfd_t count = 0; watched.front().revents != 0) eventfd_read(alarm_.get(), &count);
+    if (eventfd_t count = 0; watched.front().revents != 0) eventfd_read(wake_fd_.get(), &count);
   }
 }
 
@@ -313,9 +313,9 @@ void Proxy::watch_links(std::vector<pollfd>& watched) {
 }
 
 Proxy::Clock::duration Proxy::serve_host_rank(std::vector<pollfd>& watched) {
-  const bool attended = std::exchange(attended_, false);
+  const bool rank_pumped = std::exchange(rank_pumped_, false);
   // Before the look, since what came between a look and the arming would wake nobody.
-  if (!attended) watch_links(watched);
+  if (!rank_pumped) watch_links(watched);
   const bool changed = serve_everything();
   connector_.watch(watched);
 
@@ -324,7 +324,7 @@ Proxy::Clock::duration Proxy::serve_host_rank(std::vector<pollfd>& watched) {
     std::atomic_thread_fence(std::memory_order_seq_cst);
     options_.doorbell.value().ring();
   }
-  if (attended) return kAttendedSleep;
+  if (rank_pumped) return kShortSleep;
   bool timed = connector_.busy();
   for (const auto& [peer, link] : links_) {
     timed = timed || link.is_changing();
@@ -333,7 +333,7 @@ Proxy::Clock::duration Proxy::serve_host_rank(std::vector<pollfd>& watched) {
   }
   if (changed) return {};
   if (!awaited_flushes_.empty() && !options_.is_stopped()) return kFlushSleep;
-  return timed ? Clock::duration(kAttendedSleep) : kIdleSleep;
+  return timed ? Clock::duration(kShortSleep) : kIdleSleep;
 }
 
 Proxy::Clock::duration Proxy::serve_card(std::vector<pollfd>& watched) {
@@ -354,7 +354,7 @@ Proxy::Clock::duration Proxy::serve_card(std::vector<pollfd>& watched) {
     changed |= guarded(peer, link, std::mem_fn(&PeerLink::mark_flushed));
   const auto sleep =
       std::clamp<Clock::duration>(pause / kPauseParts, kShortestCardSleep, kLongestCardSleep);
-  dozes_ = sleep > kShortestCardSleep;
+  sleeping_ = sleep > kShortestCardSleep;
   if (expects_work_.exchange(false) || changed) last_traffic_ = now;
   if (spins || last_traffic_ == now) return {};
   if (sleep > kCardServicePeriod || connector_.busy()) connector_.watch(watched);

@@ -36,7 +36,7 @@ class Proxy final : public ccnuma::ProgressHook {
     /// For a card, it is called only by the constructor and open().
     std::function<Block(std::size_t bytes)> allocate;
     std::size_t first_net_buffers;
-    /// Hears of each link that fails after start(). It must not block.
+    /// Is called for each link that fails after start(). It must not block.
     std::function<void(int peer, const Error&)> on_failure;
     std::function<bool()> is_stopped;
   };
@@ -48,10 +48,10 @@ class Proxy final : public ccnuma::ProgressHook {
 
   [[nodiscard]] std::uint16_t port() const { return connector_.port(); }
 
-  /// Where the executor sees the queue's network buffer. It may be used at once, and is connected
+  /// Where the executor sees the queue's network buffer, which is usable at once and connects
   /// later.
   std::byte* open(int peer, Direction direction, std::size_t queue);
-  /// Returns when the queues opened so far are connected. `abort check` ends the wait by throwing.
+  /// Returns when the queues opened so far are connected. `abort_check` ends the wait by throwing.
   void start(std::vector<std::vector<tcp::Address>> addresses,
              const std::function<void()>& abort_check);
 
@@ -88,9 +88,9 @@ class Proxy final : public ccnuma::ProgressHook {
 
   Options options_;
   PeerLink::Context context_;
-  PrivateDescriptor alarm_;
+  PrivateDescriptor wake_fd_;
   std::atomic<bool> expects_work_{false};
-  std::atomic<bool> dozes_{false};
+  std::atomic<bool> sleeping_{false};
 
   std::mutex mutex_;  ///< Guards what follows.
   Pool pool_;
@@ -99,7 +99,7 @@ class Proxy final : public ccnuma::ProgressHook {
   std::optional<Error> failure_at_start_;
   bool started_ = false;
   bool ending_ = false;
-  bool attended_ = false;  ///< The rank has pumped since the thread last looked.
+  bool rank_pumped_ = false;  ///< The rank has pumped since the thread last looked.
   std::set<int> awaited_flushes_;
   std::uint32_t pumps_ = 0;
   Clock::time_point last_traffic_ = Clock::now();

@@ -37,7 +37,7 @@ class Wire {
   Wire& operator=(const Wire&) = delete;
   virtual ~Wire() = default;
 
-  /// Both throw if the memory cannot be used, and leave the wire sound. It outlives the wire.
+  /// Both throw if the memory cannot be used, and leave the wire usable. It outlives the wire.
   virtual Area send_from(std::span<std::byte> memory) = 0;
   virtual Area receive_into(std::span<std::byte> memory) = 0;
 

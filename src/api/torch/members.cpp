@@ -27,7 +27,7 @@ void require_coming(const StatusTable& world, int rank, std::span<const int> mem
   for (const int member : members) {
     if (member < 0 || member >= world.size()) return;
     const RankStatus& status = world.status(member);
-    if (status.state.load().attends()) continue;
+    if (status.state.load().is_active()) continue;
     if (!first || status.heartbeat < world.status(*first).heartbeat) first = member;
   }
   if (first) {

@@ -99,7 +99,7 @@ void TagMatcher::listen_to_senders() {
   }
   if (may_come) return;
   // The watchdog knows a better cause, if there is one.
-  if (const auto error = comm.watchdog().examine()) throw Error(*error);
+  if (const auto error = comm.watchdog().check_now()) throw Error(*error);
   throw Error(
       ErrorCode::remote,
       formatted("rank {} waits in recv from any rank, but all the others are gone: {}", comm.rank(),

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "socket/calls.hpp"
+#include "socket/connect.hpp"
 #include "transports/net/tcp/send_queue.hpp"
 #include "transports/net/wire.hpp"
 

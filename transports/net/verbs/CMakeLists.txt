@@ -1,5 +1,5 @@
 riser_component(transport_verbs
-  SOURCES absent.cpp invitation.cpp request_queue.cpp options.cpp ports.cpp
+  SOURCES absent.cpp connect_request.cpp request_queue.cpp options.cpp ports.cpp
   USES riser_base)
 
 # Only the headers are needed: the library is bound at run time.

@@ -29,10 +29,10 @@ Adapter::Adapter(Context context, Port port, Options options)
     : context_(std::move(context)),
       port_(std::move(port)),
       options_(std::move(options)),
-      doormat_page_(Mapping::anonymous(4096)) {
+      scratch_page_(Mapping::anonymous(4096)) {
   domain_.reset(ibv().alloc_pd(context_.get()));
   if (!domain_) fail_to_lock("make a protection domain");
-  doormat_ = lock({doormat_page_.data(), doormat_page_.size()}, true);
+  scratch_ = lock({scratch_page_.data(), scratch_page_.size()}, true);
 }
 
 Registration Adapter::lock(std::span<std::byte> memory, bool peers_write) const {

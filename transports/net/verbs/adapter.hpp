@@ -21,7 +21,7 @@ class Adapter {
   [[nodiscard]] const Port& port() const { return port_; }
   [[nodiscard]] const Options& options() const { return options_; }
   /// As large as the largest packet. Peers aim writes here whose bytes mean nothing.
-  [[nodiscard]] const ibv_mr& doormat() const { return *doormat_; }
+  [[nodiscard]] const ibv_mr& scratch() const { return *scratch_; }
 
   [[nodiscard]] Registration lock(std::span<std::byte> memory, bool peers_write) const;
   /// Reports errno for an action that locks memory, with the remedy if the limit may be the cause.
@@ -32,8 +32,8 @@ class Adapter {
   Port port_;
   Options options_;
   Domain domain_;
-  Mapping doormat_page_;
-  Registration doormat_;
+  Mapping scratch_page_;
+  Registration scratch_;
 };
 
 }  // namespace riser::verbs

@@ -20,7 +20,7 @@ bool on_one_subnet(const Gid& first, const Gid& second) {
 }
 
 /// More is better. Every link has link-local addresses, so they say nothing about who shares one.
-auto promise_of(const Gid& first, const Gid& second) {
+auto score_of_pair(const Gid& first, const Gid& second) {
   return std::tuple(first.kind, !first.is_link_local(), on_one_subnet(first, second),
                     first.is_ipv4());
 }
@@ -60,7 +60,7 @@ std::optional<Obstacle> obstacle_to(Port& port, const Options& options) {
 }
 
 /// More is better.
-auto merit_of(const Port& port, std::string_view nearest_adapter) {
+auto score_of(const Port& port, std::string_view nearest_adapter) {
   const bool configured =
       is_infiniband(port) || !std::ranges::all_of(port.gids, &Gid::is_link_local);
   const bool hardware = !port.pci_address.empty();
@@ -105,9 +105,10 @@ Port choose_port(std::vector<Port> ports, const Options& options, std::string_vi
   const Port* best = nullptr;
   for (Port& port : ports) {
     if (const auto obstacle = obstacle_to(port, options)) {
-      obstacles.push_back({formatted("{} {}", port.name(), obstacle->text), obstacle->amiss});
+      obstacles.push_back(
+          {formatted("{} {}", port.name(), obstacle->text), obstacle->misconfigured});
     } else if (best == nullptr ||
-               merit_of(port, nearest_adapter) > merit_of(*best, nearest_adapter)) {
+               score_of(port, nearest_adapter) > score_of(*best, nearest_adapter)) {
       best = &port;
     }
   }
@@ -115,8 +116,8 @@ Port choose_port(std::vector<Port> ports, const Options& options, std::string_vi
   if (obstacles.empty()) fail(ErrorCode::invalid_usage, "there is no RDMA adapter");
   std::vector<std::string> texts(obstacles.size());
   std::ranges::transform(obstacles, texts.begin(), &Obstacle::text);
-  fail(std::ranges::any_of(obstacles, &Obstacle::amiss) ? ErrorCode::system
-                                                        : ErrorCode::invalid_usage,
+  fail(std::ranges::any_of(obstacles, &Obstacle::misconfigured) ? ErrorCode::system
+                                                                : ErrorCode::invalid_usage,
        "no RDMA port can be used: {}", join(texts, "; "));
 }
 
@@ -127,7 +128,7 @@ GidPair pair_gids(std::span<const Gid> own, std::span<const Gid> peer) {
   for (const Gid& first : swapped ? peer : own) {
     for (const Gid& second : swapped ? own : peer) {
       if (can_pair(first, second) &&
-          (!best || promise_of(first, second) > promise_of(best->first, best->second))) {
+          (!best || score_of_pair(first, second) > score_of_pair(best->first, best->second))) {
         best = {first, second};
       }
     }

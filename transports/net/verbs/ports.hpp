@@ -51,7 +51,7 @@ struct Port {
 struct Obstacle {
   std::string text;
   /// It is no choice of the user's, nor just a port without a cable.
-  bool amiss = false;
+  bool misconfigured = false;
 };
 
 /// The best of these ports, with the GIDs that it may use. Throws why none will do, after what

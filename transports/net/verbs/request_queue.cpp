@@ -56,17 +56,17 @@ void RequestQueue::take(std::vector<Request>& batch, bool heartbeat) {
   unsignalled_bytes_ = unsignalled_requests_ = 0;
 }
 
-KeepAlive::Verdict KeepAlive::take(Clock::time_point now, bool acknowledged, bool awaiting) {
+KeepAlive::Health KeepAlive::take(Clock::time_point now, bool acknowledged, bool awaiting) {
   const std::chrono::duration<double> gap = now - last_taken_.value_or(now);
   last_taken_ = now;
   const bool changed = std::exchange(awaiting_, awaiting) != awaiting;
   quiet_seconds_ =
       acknowledged || changed ? 0 : quiet_seconds_ + std::min(gap.count(), kLongestGapSeconds);
-  if (awaiting) return quiet_seconds_ >= timeout_seconds_ ? Verdict::lost : Verdict::sound;
-  if (quiet_seconds_ < kHeartbeatSeconds) return Verdict::sound;
+  if (awaiting) return quiet_seconds_ >= timeout_seconds_ ? Health::lost : Health::healthy;
+  if (quiet_seconds_ < kHeartbeatSeconds) return Health::healthy;
   awaiting_ = true;
   quiet_seconds_ = 0;
-  return Verdict::needs_heartbeat;
+  return Health::needs_heartbeat;
 }
 
 }  // namespace riser::verbs

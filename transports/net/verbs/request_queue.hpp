@@ -70,13 +70,13 @@ class RequestQueue {
 class KeepAlive {
  public:
   using Clock = std::chrono::steady_clock;
-  enum class Verdict : std::uint8_t { sound, needs_heartbeat, lost };
+  enum class Health : std::uint8_t { healthy, needs_heartbeat, lost };
 
   explicit KeepAlive(double timeout_seconds) : timeout_seconds_(timeout_seconds) {}
 
   /// `acknowledged` says whether a request has completed since the last time, and `awaiting`
   /// whether one is still under way.
-  [[nodiscard]] Verdict take(Clock::time_point now, bool acknowledged, bool awaiting);
+  [[nodiscard]] Health take(Clock::time_point now, bool acknowledged, bool awaiting);
 
  private:
   double timeout_seconds_;

@@ -141,7 +141,7 @@ Survey survey_ports(const PortFilter& filter) {
   for (ibv_device* device : std::span(list.get(), list ? count : 0)) {
     if (const auto obstacle = add_device(device, filter, survey))
       survey.obstacles.push_back(
-          {formatted("{} {}", device->name, obstacle->text), obstacle->amiss});
+          {formatted("{} {}", device->name, obstacle->text), obstacle->misconfigured});
   }
   std::error_code ignored;
   if (count == 0 &&

@@ -14,7 +14,7 @@
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
 #include "transports/net/verbs/adapter.hpp"
-#include "transports/net/verbs/invitation.hpp"
+#include "transports/net/verbs/connect_request.hpp"
 #include "transports/net/verbs/request_queue.hpp"
 
 namespace riser::verbs {
@@ -30,8 +30,8 @@ class Connection final : public VerbsWire {
  public:
   explicit Connection(std::shared_ptr<Adapter> adapter);
 
-  [[nodiscard]] std::string invitation() const override;
-  void accept(std::string_view invitation) override;
+  [[nodiscard]] std::string connect_request() const override;
+  void accept(std::string_view request) override;
   [[nodiscard]] std::string path() const override { return path_; }
 
   Area send_from(std::span<std::byte> memory) override { return add_area(memory, false); }
@@ -47,7 +47,7 @@ class Connection final : public VerbsWire {
  private:
   void make_queue_pair();
   void modify(ibv_qp_attr attributes, int mask, std::string_view action);
-  [[nodiscard]] ibv_ah_attr route_to(const Invitation& peer, const GidPair& gids) const;
+  [[nodiscard]] ibv_ah_attr route_to(const ConnectRequest& peer, const GidPair& gids) const;
   Area add_area(std::span<std::byte> memory, bool peer_writes);
 
   void post(bool heartbeat);
@@ -71,7 +71,7 @@ class Connection final : public VerbsWire {
   std::uint32_t inline_bytes_ = 0;
   std::uint32_t mtu_bytes_ = 0;
   std::uint32_t first_packet_ = random_number() & kPacketNumberMask;
-  std::optional<Invitation::Head> peer_;
+  std::optional<ConnectRequest::Head> peer_;
   std::string path_;
   /// Until something has been sent either way, the peer may not have accepted.
   bool in_use_ = false;
@@ -133,20 +133,21 @@ void Connection::modify(ibv_qp_attr attributes, int mask, std::string_view actio
   }
 }
 
-std::string Connection::invitation() const {
+std::string Connection::connect_request() const {
   const Port& port = adapter_->port();
-  return Invitation{{.queue_pair = queue_pair_->qp_num,
-                     .first_packet = first_packet_,
-                     .mtu_bytes = port.mtu_bytes,
-                     .doormat_address = reinterpret_cast<std::uintptr_t>(adapter_->doormat().addr),
-                     .doormat_key = adapter_->doormat().rkey,
-                     .lid = port.lid,
-                     .needs_global_route = port.needs_global_route},
-                    port.gids}
+  return ConnectRequest{
+      {.queue_pair = queue_pair_->qp_num,
+       .first_packet = first_packet_,
+       .mtu_bytes = port.mtu_bytes,
+       .scratch_address = reinterpret_cast<std::uintptr_t>(adapter_->scratch().addr),
+       .scratch_key = adapter_->scratch().rkey,
+       .lid = port.lid,
+       .needs_global_route = port.needs_global_route},
+      port.gids}
       .encode();
 }
 
-ibv_ah_attr Connection::route_to(const Invitation& peer, const GidPair& gids) const {
+ibv_ah_attr Connection::route_to(const ConnectRequest& peer, const GidPair& gids) const {
   const Port& port = adapter_->port();
   ibv_ah_attr route{};
   route.port_num = port.number;
@@ -165,9 +166,9 @@ ibv_ah_attr Connection::route_to(const Invitation& peer, const GidPair& gids) co
   return route;
 }
 
-void Connection::accept(std::string_view invitation) {
+void Connection::accept(std::string_view request) {
   const Port& port = adapter_->port();
-  const Invitation peer = Invitation::decode(invitation);
+  const ConnectRequest peer = ConnectRequest::decode(request);
   const GidPair gids = pair_gids(port.gids, peer.gids);
   mtu_bytes_ = std::min(port.mtu_bytes, peer.head.mtu_bytes);
 
@@ -235,12 +236,12 @@ ibv_send_wr Connection::work_for(const Request& request, ibv_sge& piece) const {
     piece = {request.from, request.bytes, request.from_key};
     work.wr.rdma = {request.to, request.to_key};
   } else {
-    work.wr.rdma = {peer_->doormat_address, peer_->doormat_key};
+    work.wr.rdma = {peer_->scratch_address, peer_->scratch_key};
     // To some adapters an entry of no bytes means 2 GiB, so an empty request has none.
     if (request.number > 1 || request.kind == Request::Kind::grant) return work;
     // The first fills a packet, so that a probe fails where a switch takes less than the ports.
-    const ibv_mr& doormat = adapter_->doormat();
-    piece = {reinterpret_cast<std::uintptr_t>(doormat.addr), mtu_bytes_, doormat.lkey};
+    const ibv_mr& scratch = adapter_->scratch();
+    piece = {reinterpret_cast<std::uintptr_t>(scratch.addr), mtu_bytes_, scratch.lkey};
   }
   work.sg_list = &piece;
   work.num_sge = 1;
@@ -306,11 +307,11 @@ void Connection::progress(std::vector<Notice>& arrived) {
   // Read before the completions, so that time spent off the processor never counts as silence.
   const auto now = KeepAlive::Clock::now();
   const bool acknowledged = collect(arrived);
-  const auto verdict = in_use_ ? keep_alive_.take(now, acknowledged, requests_.awaits_completion())
-                               : KeepAlive::Verdict::sound;
-  if (verdict == KeepAlive::Verdict::lost)
+  const auto health = in_use_ ? keep_alive_.take(now, acknowledged, requests_.awaits_completion())
+                              : KeepAlive::Health::healthy;
+  if (health == KeepAlive::Health::lost)
     note_silence(formatted("for {:.0f} s", adapter_->options().timeout_seconds()));
-  post(verdict == KeepAlive::Verdict::needs_heartbeat);
+  post(health == KeepAlive::Health::needs_heartbeat);
   if (failure_) throw Error(*failure_);
 }
 

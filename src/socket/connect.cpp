@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "base/error.hpp"
-#include "socket/calls.hpp"
+#include "socket/connect.hpp"
 
 namespace riser::tcp {
 namespace {
@@ -16,14 +16,14 @@ constexpr Seconds kHeadStart{0.1};
 constexpr Seconds kHeadStartOnceConnected{0.5};
 /// All addresses are under way within this time, however many they are.
 constexpr Seconds kAllHeadStarts{3};
-/// A crowded listener hangs up on callers that are slow to speak, and lost packets can make a
+/// A crowded listener drops clients that are slow to send their hello, and lost packets can make a
 /// neighbour seem absent.
 constexpr int kMostHangUps = 3;
-constexpr int kMostAbsences = 2;
+constexpr int kMostUnreachableTries = 2;
 
 }  // namespace
 
-struct Dial::Attempt {
+struct AsyncConnect::Attempt {
   enum class Stage : std::uint8_t { idle, connecting, connected, refused, unreachable };
 
   Address address;
@@ -38,29 +38,30 @@ struct Dial::Attempt {
 
   [[nodiscard]] bool ended() const { return stage >= Stage::refused; }
 
-  void reach(Stage next, std::string text) {
+  void set_stage(Stage next, std::string text) {
     stage = next;
     outcome = std::move(text);
     if (stage == Stage::idle || ended()) socket = {};
   }
 
-  void stumble(int error) {
+  void handle_error(int error) {
     if (error == ECONNREFUSED) {
-      reach(Stage::refused, "has nobody listening");
+      set_stage(Stage::refused, "has nobody listening");
     } else if (error == ECONNRESET || error == EPIPE) {
-      reach(tries < kMostHangUps ? Stage::idle : Stage::refused, "hung up");
+      set_stage(tries < kMostHangUps ? Stage::idle : Stage::refused, "hung up");
     } else {
-      reach(error == EHOSTUNREACH && tries < kMostAbsences ? Stage::idle : Stage::unreachable,
-            formatted("is out of reach ({})", cause_of(error)));
+      set_stage(
+          error == EHOSTUNREACH && tries < kMostUnreachableTries ? Stage::idle : Stage::unreachable,
+          formatted("is out of reach ({})", cause_of(error)));
     }
   }
 
-  void take_keep_alive() try { keep_alive.require(socket); } catch (const Error&) {
-    reach(Stage::unreachable, "took the connection, and then its node fell silent");
+  void check_keep_alive() try { keep_alive.require(socket); } catch (const Error&) {
+    set_stage(Stage::unreachable, "took the connection, and then its node fell silent");
   }
 
-  /// Why what has come so far is not from the callee, or nothing.
-  [[nodiscard]] std::optional<std::string> objection(const Secret& secret) const {
+  /// Why what has come so far is not from the service, or nothing.
+  [[nodiscard]] std::optional<std::string> rejection(const Secret& secret) const {
     if (!answer.has_preamble()) return std::nullopt;
     const handshake::Preamble& preamble = answer.message.preamble;
     if (!preamble.is_ours()) return "is another program";
@@ -69,23 +70,23 @@ struct Dial::Attempt {
                        preamble.version, handshake::kVersion);
     }
     if (preamble.kind != handshake::Kind::answer) return "is another job or rank";
-    if (answer.whole() && !handshake::is_genuine(secret, hello, answer.message))
+    if (answer.whole() && !handshake::is_authentic(secret, hello, answer.message))
       return "lacks the job's secret";
     return std::nullopt;
   }
 };
 
-Dial::Dial(std::span<const Address> addresses, const ServiceId& callee, const Secret& secret,
-           std::uint64_t caller, double timeout_seconds)
-    : callee_(callee), secret_(secret), caller_(caller), timeout_(timeout_seconds) {
-  for (const Address& address : dialling_order(addresses)) attempts_.push_back({address});
+AsyncConnect::AsyncConnect(std::span<const Address> addresses, const ServiceId& service,
+                           const Secret& secret, std::uint64_t client, double timeout_seconds)
+    : service_(service), secret_(secret), client_(client), timeout_(timeout_seconds) {
+  for (const Address& address : connect_order(addresses)) attempts_.push_back({address});
 }
 
-Dial::Dial(Dial&&) noexcept = default;
-Dial& Dial::operator=(Dial&&) noexcept = default;
-Dial::~Dial() = default;
+AsyncConnect::AsyncConnect(AsyncConnect&&) noexcept = default;
+AsyncConnect& AsyncConnect::operator=(AsyncConnect&&) noexcept = default;
+AsyncConnect::~AsyncConnect() = default;
 
-bool Dial::next_is_due() const {
+bool AsyncConnect::next_is_due() const {
   if (started_ == 0 || attempts_[started_ - 1].ended()) return true;
   const Attempt& latest = attempts_[started_ - 1];
   const Seconds lead =
@@ -93,44 +94,44 @@ bool Dial::next_is_due() const {
   return Clock::now() - latest.start >= std::min(lead, kAllHeadStarts / attempts_.size());
 }
 
-void Dial::connect(Attempt& attempt) const {
+void AsyncConnect::connect(Attempt& attempt) const {
   SystemAddress peer(attempt.address);
   attempt.socket = open_socket(peer.family());
   if (attempt.tries++ == 0) attempt.start = Clock::now();
-  if (!attempt.socket) return attempt.stumble(EAFNOSUPPORT);
+  if (!attempt.socket) return attempt.handle_error(EAFNOSUPPORT);
   if (::connect(attempt.socket.get(), peer.get(), peer.length) != 0 && errno != EINPROGRESS)
-    return attempt.stumble(errno);
-  attempt.hello = handshake::make_hello(secret_, callee_, caller_);
+    return attempt.handle_error(errno);
+  attempt.hello = handshake::make_hello(secret_, service_, client_);
   attempt.answer = {};
   attempt.keep_alive = {};
-  attempt.reach(Attempt::Stage::connecting, "is silent");
+  attempt.set_stage(Attempt::Stage::connecting, "is silent");
 }
 
-bool Dial::advance(Attempt& attempt) const {
+bool AsyncConnect::advance(Attempt& attempt) const {
   using enum Attempt::Stage;
   int error = 0;
   if (attempt.stage == connecting) {
-    error = handshake::say(attempt.socket, attempt.hello);
+    error = handshake::send(attempt.socket, attempt.hello);
     if (error == EAGAIN) return false;
-    if (error == 0) attempt.reach(connected, "took the connection but said nothing");
+    if (error == 0) attempt.set_stage(connected, "took the connection but said nothing");
   } else if (attempt.stage == connected) {
-    error = attempt.answer.hear(attempt.socket);
-    if (auto objection = attempt.objection(secret_)) {
-      attempt.reach(refused, std::move(*objection));
+    error = attempt.answer.receive(attempt.socket);
+    if (auto rejection = attempt.rejection(secret_)) {
+      attempt.set_stage(refused, std::move(*rejection));
       return false;
     }
     if (attempt.answer.whole()) {
-      error = handshake::say(attempt.socket,
-                             handshake::make_proof(secret_, attempt.hello, attempt.answer.message));
+      error = handshake::send(
+          attempt.socket, handshake::make_proof(secret_, attempt.hello, attempt.answer.message));
       if (error == 0) return true;
     }
-    if (error == 0) attempt.take_keep_alive();
+    if (error == 0) attempt.check_keep_alive();
   }
-  if (error != 0) attempt.stumble(error);
+  if (error != 0) attempt.handle_error(error);
   return false;
 }
 
-Socket Dial::poll() {
+Socket AsyncConnect::poll() {
   // Taken first, so that an answer that came in time is not missed by a slow thread.
   bool late = timeout_.passed();
   for (std::size_t index = 0; index < attempts_.size(); ++index) {
@@ -145,35 +146,36 @@ Socket Dial::poll() {
         attempts_.clear();
         return socket;
       }
-      if (waits_for_the_unheard_ && was_connected && attempt.stage == Attempt::Stage::idle) {
+      if (waits_for_unresponsive_ && was_connected && attempt.stage == Attempt::Stage::idle) {
         // It has woken and hung up, and the new try needs time of its own.
         timeout_ = Deadline(timeout_.seconds());
         late = false;
       }
     } while (attempt.stage == Attempt::Stage::idle);
   }
-  if (waits_for_the_unheard_ && has_unheard()) return {};
+  if (waits_for_unresponsive_ && has_unresponsive()) return {};
   if (late || std::ranges::all_of(attempts_, &Attempt::ended)) give_up();
   return {};
 }
 
-bool Dial::has_unheard() const {
+bool AsyncConnect::has_unresponsive() const {
   return std::ranges::count(attempts_, Attempt::Stage::connected, &Attempt::stage) > 0;
 }
 
-void Dial::give_up() {
+void AsyncConnect::give_up() {
   std::vector<std::string> outcomes;
   bool refused = !attempts_.empty();
-  const bool unheard = has_unheard();
+  const bool unresponsive = has_unresponsive();
   for (const Attempt& attempt : attempts_) {
     outcomes.push_back(formatted("{} {}", attempt.address.text(), attempt.outcome));
     refused = refused && attempt.stage == Attempt::Stage::refused;
   }
   attempts_.clear();
-  throw Unanswered(outcomes.empty() ? "it has no address" : join(outcomes, "; "), refused, unheard);
+  throw ConnectError(outcomes.empty() ? "it has no address" : join(outcomes, "; "), refused,
+                     unresponsive);
 }
 
-void Dial::watch(std::vector<pollfd>& watched) const {
+void AsyncConnect::watch(std::vector<pollfd>& watched) const {
   for (const Attempt& attempt : attempts_) {
     const short event = attempt.stage == Attempt::Stage::connecting ? POLLOUT : POLLIN;
     if (attempt.socket) watched.push_back({attempt.socket.get(), event, 0});

@@ -10,7 +10,7 @@
 
 namespace riser::verbs {
 
-struct Invitation {
+struct ConnectRequest {
   struct Head {
     /// Names the format and the RequestQueue's depths, so a change to either needs a new one.
     std::uint32_t version = 0x52565231;
@@ -18,8 +18,8 @@ struct Invitation {
     std::uint32_t first_packet = 0;
     std::uint32_t mtu_bytes = 0;
     /// Where writes of no bytes aim, since some adapters check even their keys.
-    std::uint64_t doormat_address = 0;
-    std::uint32_t doormat_key = 0;
+    std::uint64_t scratch_address = 0;
+    std::uint32_t scratch_key = 0;
     std::uint16_t lid = 0;
     std::uint16_t needs_global_route = 0;
   } head;
@@ -27,7 +27,7 @@ struct Invitation {
 
   [[nodiscard]] std::string encode() const;
   /// Throws unless encode() could have written `bytes`.
-  static Invitation decode(std::string_view bytes);
+  static ConnectRequest decode(std::string_view bytes);
 };
 
 }  // namespace riser::verbs

@@ -14,7 +14,7 @@
 #include "tests/support/errors.hpp"
 #include "tests/support/network.hpp"
 #include "tests/support/sanitizers.hpp"
-#include "tests/transports/tcp_office.hpp"
+#include "tests/transports/tcp_server.hpp"
 
 namespace riser::tcp {
 namespace {
@@ -36,7 +36,7 @@ Strings hosts_of(const std::vector<Address>& addresses) {
 }
 
 /// A connection without a handshake.
-Socket walk_in(const Address& address) {
+Socket connect_raw(const Address& address) {
   SystemAddress peer(address);
   Socket socket = open_socket(peer.family());
   EXPECT_TRUE(connect(socket.get(), peer.get(), peer.length) == 0 || errno == EINPROGRESS);
@@ -113,11 +113,11 @@ TEST(TcpAddresses, FollowTheSettingsWithTheMostPromisingFirst) {
   }
   with({{"NCCL_SOCKET_FAMILY", "AF_INET6"}},
        [] { EXPECT_THAT(hosts_of(local_addresses()), ElementsAre("fd77::1", "::1")); });
-  const std::map<test::Environment, std::string> complaints{
+  const std::map<test::Environment, std::string> errors{
       {{{"NCCL_SOCKET_IFNAME", "=eth"}}, "matches NCCL_SOCKET_IFNAME==eth; this node has lo ("},
       {{{"NCCL_SOCKET_IFNAME", "dead"}, {"NCCL_SOCKET_FAMILY", "AF_INET6"}}, "FAMILY=AF_INET6"},
       {{{"NCCL_SOCKET_FAMILY", "6"}}, "one of: AF_INET, AF_INET6"}};
-  for (const auto& entry : complaints) {
+  for (const auto& entry : errors) {
     with(entry.first, [&] {
       EXPECT_THAT([] { local_addresses(); }, FailsWith(ErrorCode::invalid_usage, entry.second));
     });
@@ -126,169 +126,171 @@ TEST(TcpAddresses, FollowTheSettingsWithTheMostPromisingFirst) {
     const std::array offered{at("127.0.1.1"), at("172.17.0.1"), at("192.0.2.1"),
                              at("[fd78::2]"), at("10.77.0.2"),  at("[fd77::2]")};
     EXPECT_THAT(
-        hosts_of(dialling_order(offered)),
+        hosts_of(connect_order(offered)),
         ElementsAre("10.77.0.2", "fd77::2", "192.0.2.1", "fd78::2", "127.0.1.1", "172.17.0.1"));
   });
 }
 
-TEST(TcpCalls, OnlyOneOfSeveralGoodAddressesBecomesACall) {
-  Office office;
-  const std::vector addresses(3, office.address());
-  Dial dial(addresses, kCallee, kSecret, kCaller, 0);
+TEST(TcpConnections, OnlyOneOfSeveralGoodAddressesIsAccepted) {
+  TestServer server;
+  const std::vector addresses(3, server.address());
+  AsyncConnect connecting(addresses, kService, kSecret, kClient, 0);
   ASSERT_TRUE(eventually([&] {
     std::vector<pollfd> watched;
-    EXPECT_FALSE(dial.poll());
-    dial.watch(watched);
+    EXPECT_FALSE(connecting.poll());
+    connecting.watch(watched);
     return std::ranges::count(watched, POLLIN, &pollfd::events) == 3;
   }));
-  const Socket socket = finish(std::move(dial), {&office});
-  office.settle();
-  ASSERT_EQ(office.calls.size(), 1);
-  EXPECT_EQ(office.calls[0].callee, kCallee);
-  EXPECT_EQ(office.calls[0].caller, kCaller);
-  EXPECT_EQ(peer_address(office.calls[0].socket), own_address(socket));
+  const Socket socket = finish(std::move(connecting), {&server});
+  server.settle();
+  ASSERT_EQ(server.connections.size(), 1);
+  EXPECT_EQ(server.connections[0].service, kService);
+  EXPECT_EQ(server.connections[0].client, kClient);
+  EXPECT_EQ(peer_address(server.connections[0].socket), own_address(socket));
 }
 
-TEST(TcpCalls, WrongListenersAreNamedAndPassedOver) {
-  Office other_rank{.service_id = {kCallee.job, kCallee.party + 1}};
-  Office other_secret{.secret = {kSecret[0], kSecret[1] ^ 1}};
-  Office right;
+TEST(TcpConnections, WrongListenersAreNamedAndPassedOver) {
+  TestServer other_rank{.service_id = {kService.job, kService.number + 1}};
+  TestServer other_secret{.secret = {kSecret[0], kSecret[1] ^ 1}};
+  TestServer right;
   const Socket nobody = reserve_port();
-  const std::vector offices{&other_rank, &other_secret, &right};
+  const std::vector servers{&other_rank, &other_secret, &right};
   std::vector addresses{other_rank.address(), own_address(nobody), other_secret.address()};
-  EXPECT_THAT([&] { call(addresses, offices); },
-              GoesUnanswered(true, false,
+  EXPECT_THAT([&] { connect_to(addresses, servers); },
+              FailsToConnect(true, false,
                              addresses[0].text() + " is another job or rank; " +
                                  addresses[1].text() + " has nobody listening; " +
                                  addresses[2].text() + " is another job or rank"));
   addresses.push_back(right.address());
-  const Socket socket = call(addresses, offices);
-  for (Office* office : offices) {
-    office->settle();
-    EXPECT_EQ(office->calls.size(), office == &right);
+  const Socket socket = connect_to(addresses, servers);
+  for (TestServer* server : servers) {
+    server->settle();
+    EXPECT_EQ(server->connections.size(), server == &right);
   }
-  EXPECT_THAT([] { call({}, {}); }, GoesUnanswered(false, false, HasSubstr("no address")));
+  EXPECT_THAT([] { connect_to({}, {}); }, FailsToConnect(false, false, HasSubstr("no address")));
 }
 
-TEST(TcpCalls, AListenerThatIsNotPolledIsUnheard) {
-  const Office frozen;
-  EXPECT_THAT([&] { call({frozen.address()}, {}, 0.2); },
-              GoesUnanswered(false, true, HasSubstr("said nothing")));
+TEST(TcpConnections, AListenerThatIsNotPolledIsUnresponsive) {
+  const TestServer frozen;
+  EXPECT_THAT([&] { connect_to({frozen.address()}, {}, 0.2); },
+              FailsToConnect(false, true, HasSubstr("said nothing")));
 }
 
-TEST(TcpCalls, TheUnheardMayBeWaitedForOnOneConnection) {
-  Office frozen;
-  Dial dial(std::array{frozen.address()}, kCallee, kSecret, kCaller, 0.2);
-  dial.wait_for_the_unheard();
+TEST(TcpConnections, AnUnresponsivePeerMayBeWaitedForOnOneConnection) {
+  TestServer frozen;
+  AsyncConnect connecting(std::array{frozen.address()}, kService, kSecret, kClient, 0.2);
+  connecting.wait_for_unresponsive();
   for (const Deadline end(0.4); !end.passed(); std::this_thread::sleep_for(10ms))
-    ASSERT_FALSE(dial.poll());
+    ASSERT_FALSE(connecting.poll());
   frozen.serve();
-  EXPECT_EQ(frozen.visitors(), 1);
-  EXPECT_TRUE(finish(std::move(dial), {&frozen}));
+  EXPECT_EQ(frozen.pending_count(), 1);
+  EXPECT_TRUE(finish(std::move(connecting), {&frozen}));
 }
 
-TEST(TcpCalls, AnImpostorIsNotTakenAndNeverSeesTheSecret) {
+TEST(TcpConnections, AnImpostorIsNotTakenAndNeverSeesTheSecret) {
   using handshake::Answer;
   using handshake::Hello;
   const auto play = [](const std::function<Answer(const Hello&)>& reply) {
-    const Socket door = reserve_port();
-    ASSERT_EQ(listen(door.get(), 1), 0);
-    Dial dial(std::array{own_address(door)}, kCallee, kSecret, kCaller, 60);
+    const Socket listening = reserve_port();
+    ASSERT_EQ(listen(listening.get(), 1), 0);
+    AsyncConnect connecting(std::array{own_address(listening)}, kService, kSecret, kClient, 60);
     int accepted = -1;
     ASSERT_TRUE(eventually([&] {
-      return !dial.poll() && (accepted = accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK)) >= 0;
+      return !connecting.poll() &&
+             (accepted = accept4(listening.get(), nullptr, nullptr, SOCK_NONBLOCK)) >= 0;
     }));
     const Socket socket({accepted, "accept"});
     handshake::Incoming<Hello> hello;
-    ASSERT_TRUE(
-        eventually([&] { return !dial.poll() && hello.hear(socket) == 0 && hello.whole(); }));
+    ASSERT_TRUE(eventually(
+        [&] { return !connecting.poll() && hello.receive(socket) == 0 && hello.whole(); }));
     for (const std::uint64_t& half : kSecret)
       EXPECT_EQ(memmem(&hello.message, sizeof hello.message, &half, sizeof half), nullptr);
-    handshake::say(socket, reply(hello.message));
-    finish(std::move(dial), {});
+    handshake::send(socket, reply(hello.message));
+    finish(std::move(connecting), {});
   };
   const std::vector<std::pair<std::function<Answer(const Hello&)>, std::string>> impostors{
       {[](const Hello& hello) { return make_answer({1, 2}, hello); }, "lacks the job's secret"},
-      {[](const Hello& hello) { return Answer{{.kind = handshake::Kind::answer}, {}, hello.seal}; },
+      {[](const Hello& hello) { return Answer{{.kind = handshake::Kind::answer}, {}, hello.mac}; },
        "lacks the job's secret"},
       {[](const Hello&) {
-         return make_answer(kSecret, handshake::make_hello(kSecret, kCallee, kCaller));
+         return make_answer(kSecret, handshake::make_hello(kSecret, kService, kClient));
        },
        "lacks the job's secret"},
       {[](const Hello&) { return Answer{{.version = 200}, {}, 0}; }, "speaks version 200"},
       {[](const Hello&) { return Answer{{.name = {'S', 'S', 'H'}}, {}, 0}; }, "another program"}};
   for (const auto& impostor : impostors) {
     EXPECT_THAT([&] { play(impostor.first); },
-                GoesUnanswered(true, false, HasSubstr(impostor.second)));
+                FailsToConnect(true, false, HasSubstr(impostor.second)));
   }
 }
 
-TEST(TcpCalls, AChangedHelloIsRefusedAndAReplayedOneIsNotTaken) {
-  Office office;
+TEST(TcpConnections, AChangedHelloIsRefusedAndAReplayedOneIsNotTaken) {
+  TestServer server;
   const auto answer_to = [&](const Socket& socket, const handshake::Hello& hello) {
     handshake::Incoming<handshake::Answer> answer;
-    handshake::say(socket, hello);
+    handshake::send(socket, hello);
     EXPECT_TRUE(
-        eventually([&] { return office.serve(), answer.hear(socket) != 0 || answer.whole(); }));
+        eventually([&] { return server.serve(), answer.receive(socket) != 0 || answer.whole(); }));
     return answer;
   };
-  const handshake::Hello hello = handshake::make_hello(kSecret, kCallee, kCaller);
+  const handshake::Hello hello = handshake::make_hello(kSecret, kService, kClient);
   for (std::size_t index = 0; index < sizeof hello; ++index) {
     handshake::Hello changed = hello;
     reinterpret_cast<unsigned char*>(&changed)[index] ^= 1;
-    EXPECT_LE(answer_to(walk_in(office.address()), changed).bytes, sizeof(handshake::Preamble));
+    EXPECT_LE(answer_to(connect_raw(server.address()), changed).bytes, sizeof(handshake::Preamble));
   }
-  const Socket first = walk_in(office.address());
-  const Socket replay = walk_in(office.address());
+  const Socket first = connect_raw(server.address());
+  const Socket replay = connect_raw(server.address());
   const handshake::Proof proof = make_proof(kSecret, hello, answer_to(first, hello).message);
   EXPECT_TRUE(answer_to(replay, hello).whole());
-  handshake::say(replay, proof);
-  handshake::say(first, proof);
-  office.settle();
-  ASSERT_EQ(office.calls.size(), 1);
-  EXPECT_EQ(peer_address(office.calls[0].socket), own_address(first));
+  handshake::send(replay, proof);
+  handshake::send(first, proof);
+  server.settle();
+  ASSERT_EQ(server.connections.size(), 1);
+  EXPECT_EQ(peer_address(server.connections[0].socket), own_address(first));
 }
 
-TEST(TcpCalls, StrangersNeitherHoldUpNorFillAListener) {
-  Office office;
-  std::vector<Socket> strangers;
+TEST(TcpConnections, PendingConnectionsNeitherHoldUpNorFillAListener) {
+  TestServer server;
+  std::vector<Socket> unauthenticated;
   const std::array<std::string_view, 3> openings{"", "ris", "GET / HTTP/1.1\r\n\r\n"};
   for (int i = 0; i < 300; ++i) {
     const std::string_view opening = openings.at(i % openings.size());
-    strangers.push_back(walk_in(office.address()));
-    EXPECT_EQ(send(strangers.back().get(), opening.data(), opening.size(), 0), opening.size());
-    office.serve();
-    ASSERT_LE(office.visitors(), 128);
+    unauthenticated.push_back(connect_raw(server.address()));
+    EXPECT_EQ(send(unauthenticated.back().get(), opening.data(), opening.size(), 0),
+              opening.size());
+    server.serve();
+    ASSERT_LE(server.pending_count(), 128);
   }
-  const Socket socket = call({office.address()}, {&office});
-  strangers.clear();
-  office.settle();
-  EXPECT_EQ(office.calls.size(), 1);
+  const Socket socket = connect_to({server.address()}, {&server});
+  unauthenticated.clear();
+  server.settle();
+  EXPECT_EQ(server.connections.size(), 1);
 }
 
-TEST(TcpCalls, AListenerOutOfDescriptorsSaysSoAndRecovers) {
+TEST(TcpConnections, AListenerOutOfDescriptorsSaysSoAndRecovers) {
   if (test::kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
   in_child({}, [] {
-    Office office;
-    Dial dial(std::array{office.address()}, kCallee, kSecret, kCaller, 60);
-    EXPECT_FALSE(dial.poll());
+    TestServer server;
+    AsyncConnect connecting(std::array{server.address()}, kService, kSecret, kClient, 60);
+    EXPECT_FALSE(connecting.poll());
     rlimit usual{};
     ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
     const rlimit few{3, usual.rlim_max};
     std::optional<Error> error;
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
     try {
-      EXPECT_TRUE(eventually([&] { return office.serve(), false; }));
+      EXPECT_TRUE(eventually([&] { return server.serve(), false; }));
     } catch (const Error& thrown) {
       ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
       error = thrown;
     }
     EXPECT_THAT(error->what(), HasSubstr("Too many open files"));
-    EXPECT_TRUE(finish(std::move(dial), {&office}));
+    EXPECT_TRUE(finish(std::move(connecting), {&server}));
   });
 }
 
-TEST(TcpCalls, SocketsStayOutOfChildren) {
+TEST(TcpConnections, SocketsStayOutOfChildren) {
   const auto ends = connected();
   for (const int socket : {ends.first.get(), ends.second.get()}) {
     EXPECT_EQ(fcntl(socket, F_GETFD), FD_CLOEXEC);
@@ -296,35 +298,36 @@ TEST(TcpCalls, SocketsStayOutOfChildren) {
   }
 }
 
-TEST(TcpCalls, FindTheWayBetweenNodes) {
+TEST(TcpConnections, FindTheWayBetweenNodes) {
   RISER_NEED_NETWORK();
   for (const auto addressing : {Addressing::ipv4, Addressing::ipv6, Addressing::misleading}) {
     const Network network(2, addressing);
     in_child({}, [&] {
       network.enter(1);
-      Office office;
-      const std::uint16_t port = office.listener.port();
+      TestServer server;
+      const std::uint16_t port = server.listener.port();
       std::vector<Address> offered = local_addresses();
       for (Address& address : offered) address.port = port;
       EXPECT_THAT([&] { Listener{port}; }, FailsWith(ErrorCode::system, std::to_string(port)));
       network.enter(0);
       // Where the addresses overlap, they lead to this rank of the same job.
-      Office neighbour{.service_id = {kCallee.job, 0}, .listener = Listener(port)};
+      TestServer neighbour{.service_id = {kService.job, 0}, .listener = Listener(port)};
       std::ranges::rotate(offered, offered.end() - 1);
-      EXPECT_EQ(peer_address(call(offered, {&neighbour, &office})), at(network.address(1), port));
+      EXPECT_EQ(peer_address(connect_to(offered, {&neighbour, &server})),
+                at(network.address(1), port));
 
       network.cut(1);
-      EXPECT_THAT([&] { call(offered, {&neighbour, &office}, 0.3); },
-                  GoesUnanswered(false, false, HasSubstr(network.address(1))));
+      EXPECT_THAT([&] { connect_to(offered, {&neighbour, &server}, 0.3); },
+                  FailsToConnect(false, false, HasSubstr(network.address(1))));
     });
   }
 }
 
-TEST(TcpCalls, AProcessConfinedToLoopbackCannotBeCalledFromOutside) {
+TEST(TcpConnections, AProcessConfinedToLoopbackCannotBeReachedFromOutside) {
   RISER_NEED_NETWORK();
   const Network network(2);
   in_child({{"NCCL_SOCKET_IFNAME", "lo"}}, [&] {
-    EXPECT_THAT([&] { connected(&network); }, GoesUnanswered(true, false, HasSubstr("nobody")));
+    EXPECT_THAT([&] { connected(&network); }, FailsToConnect(true, false, HasSubstr("nobody")));
   });
 }
 
