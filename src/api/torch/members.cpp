@@ -27,7 +27,7 @@ void require_members_alive(const StatusTable& world, int rank, std::span<const i
   for (const int member : members) {
     if (member < 0 || member >= world.size()) return;
     const RankStatus& status = world.status(member);
-    if (status.state.load().attends()) continue;
+    if (status.state.load().is_active()) continue;
     if (!first || status.heartbeat < world.status(*first).heartbeat) first = member;
   }
   if (first) {
