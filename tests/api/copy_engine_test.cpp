@@ -238,7 +238,7 @@ class ByteSum {
   [[nodiscard]] bool holds(std::uint8_t value) const {
     return buffer_.read() == Bytes(count_, std::byte{value});
   }
-  [[nodiscard]] bool is_spoilt() const { return holds(0xff); }
+  [[nodiscard]] bool is_poisoned() const { return holds(0xff); }
 
  private:
   TestRank self_;
@@ -253,7 +253,7 @@ TEST(CopyEngineFaults, DifferingCallsAreSpelledOut) {
       expect_prompt(outcome_of(self, sum.start()), ncclInvalidUsage,
                     AllOf(HasSubstr("rank 0 is in allreduce(count 5000,"),
                           HasSubstr("rank 1 is in allreduce(count " + std::to_string(odd))));
-      EXPECT_TRUE(sum.is_spoilt());
+      EXPECT_TRUE(sum.is_poisoned());
     });
   }
 }
@@ -266,7 +266,7 @@ TEST(CopyEngineFaults, AWaitEndsAtItsDeadlineAndNamesThePeer) {
     EXPECT_EQ(outcome_of(ranks.back(), sum.start()), ncclRemoteError);
     EXPECT_THAT(last_error(), AllOf(HasSubstr("rank 2 waited 2 s (RISER_TIMEOUT) in allreduce"),
                                     HasSubstr(": rank 0 (process")));
-    EXPECT_TRUE(sum.is_spoilt());
+    EXPECT_TRUE(sum.is_poisoned());
   });
 }
 
@@ -290,7 +290,7 @@ TEST(CopyEngineFaults, ARankThatIsKilledInMidCallIsNamed) {
     }
     expect_prompt(outcome_of(self, sum.start()), ncclRemoteError,
                   AllOf(HasSubstr(rank_name(1)), HasSubstr("was killed")));
-    EXPECT_TRUE(sum.is_spoilt());
+    EXPECT_TRUE(sum.is_poisoned());
   });
 }
 
@@ -302,7 +302,7 @@ TEST(CopyEngineFaults, AStalledCopyEndsAtTheDeadlineOrByAnAbort) {
       if (self.rank == 0) {
         expect_prompt(outcome_of(self, sum.start()), ncclRemoteError,
                       HasSubstr(aborts ? "aborted" : "rank 1: a copy engine has stalled"));
-        EXPECT_TRUE(sum.is_spoilt());
+        EXPECT_TRUE(sum.is_poisoned());
         return;
       }
       Gate downloads(beside_the_downloads());
@@ -316,7 +316,7 @@ TEST(CopyEngineFaults, AStalledCopyEndsAtTheDeadlineOrByAnAbort) {
                       HasSubstr("a copy engine has stalled"));
       }
       downloads.open();
-      EXPECT_TRUE(sum.is_spoilt());
+      EXPECT_TRUE(sum.is_poisoned());
     });
   }
 }
@@ -367,7 +367,7 @@ void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
           [&] { return riser_vgpu_copied(0).flags_written == before.flags_written + 16; }));
       EXPECT_NCCL(ncclCommAbort(std::exchange(self.comm, nullptr)));
       EXPECT_HIP(hipStreamSynchronize(self.stream));
-      EXPECT_TRUE(sum.is_spoilt() && next.is_spoilt());
+      EXPECT_TRUE(sum.is_poisoned() && next.is_poisoned());
       ASSERT_TRUE(eventually([&] {
         return riser_vgpu_copied(0).payload_written == before.payload_written + 2 * kOneChunk;
       }));
