@@ -1,6 +1,5 @@
 # Nothing here is hot, and CLI11 and JSON take long to optimise.
-riser_precompiled(tool OPTIONS -O0 HEADERS CLI/CLI.hpp nlohmann/json.hpp
-  USES CLI11::CLI11 nlohmann_json::nlohmann_json)
+riser_precompiled(tool OPTIONS -O0 HEADERS nlohmann/json.hpp USES nlohmann_json::nlohmann_json)
 
 add_subdirectory(perf)
 
@@ -31,7 +30,7 @@ riser_component(cli PRECOMPILED tool
     topo/view.cpp
     tune/crossovers.cpp
     tune/tuner.cpp
-  USES riser_comm riser_perf_trial CLI11::CLI11)
+  USES riser_comm riser_perf_trial)
 target_compile_definitions(riser_cli PUBLIC RISER_VERSION="${PROJECT_VERSION}")
 
 # The library has the target name "riser".
@@ -44,6 +43,6 @@ add_executable(riser-cli
   tune_command.cpp)
 set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
 riser_use_precompiled(tool riser-cli)
-target_link_libraries(riser-cli PRIVATE riser_cli)
+target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
 add_dependencies(riser-cli rccl vgpu)
 install(TARGETS riser-cli DESTINATION bin)

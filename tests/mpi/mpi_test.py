@@ -315,7 +315,7 @@ class Machines(Case):
     def test_ranks_that_cannot_reach_each_other_stay_with_mpi(self):
         job = self.play("part_ways", "add_up", NCCL_SOCKET_IFNAME="", warnings=1)
         self.assert_allreduces(job, communicator=3)
-        self.assertRegex(job.warnings[0], "left to MPI: .*machine")
+        self.assertRegex(job.warnings[0], "left to MPI: .*node")
 
 
 @on_one_mpi

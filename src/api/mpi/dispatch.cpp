@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/last_error.hpp"
 #include "collectives/shape.hpp"
+#include "status/finding.hpp"
 
 namespace riser::mpi {
 namespace {

@@ -1,13 +1,20 @@
 #include "api/torch/members.hpp"
 
+#include <thread>
+
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "status/diagnosis.hpp"
+#include "status/liveness.hpp"
 
 namespace riser::pytorch {
 namespace {
 
 /// A program may abort a broken group in order to go on with a new one.
 constexpr double kAbortGraceSeconds = 1;
+
+/// A watchdog needs a tick, or sometimes a second, to find out how a process has ended.
+constexpr double kExitStatusSeconds = 1.5;
 
 /// Any other failure may be the result of a death, which the survivors' new group should outlive.
 bool has_aborted(const StatusTable& table, int rank) {
@@ -24,9 +31,12 @@ void require_members_alive(const StatusTable& world, int rank, std::span<const i
                            double waited_seconds) {
   // The first to go may be why others went.
   std::optional<int> first;
+  const Deadline deadline(kExitStatusSeconds);
   for (const int member : members) {
     if (member < 0 || member >= world.size()) return;
     const RankStatus& status = world.status(member);
+    while (died_unexplained(status) && !deadline.passed())
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
     if (status.state.load().is_active()) continue;
     if (!first || status.heartbeat < world.status(*first).heartbeat) first = member;
   }

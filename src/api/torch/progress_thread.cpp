@@ -28,6 +28,17 @@ struct Registry {
 
 thread_local bool driving_here = false;
 
+/// A start that fails early knows only a process, as when its id is stale. If the default group
+/// shows which rank has gone and how, this throws the error with that.
+void add_departure(const Error& error, std::span<const int> members) {
+  try {
+    ProgressThread::require_members(members, 0);
+  } catch (const Error& departure) {
+    if (std::string_view(error.what()).find(departure.what()) == std::string_view::npos)
+      fail(error.code(), "{}; {}", error.what(), departure.what());
+  }
+}
+
 std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
                                    const std::stop_token& aborted) {
   constexpr std::size_t kBytes = JobId::kEncodedBytes;
@@ -47,8 +58,13 @@ std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
     throw;
   }
   settings.timeout_seconds = membership.timeout_seconds;
-  return std::make_unique<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
-                                origin);
+  try {
+    return std::make_unique<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
+                                  origin);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::remote) add_departure(error, membership.members);
+    throw;
+  }
 }
 
 }  // namespace
