@@ -8,6 +8,8 @@
 namespace riser {
 namespace {
 
+static_assert(kValueCount<Algorithm> <= 8, "a signature has three bits for the algorithm");
+
 constexpr const char* kOrderAdvice =
     "Order each graph's replay with the communicator's other calls, alike on all ranks, or set "
     "NCCL_GRAPH_MIXING_SUPPORT=1";

@@ -9,6 +9,8 @@ namespace {
 /// Beyond this many lines, the oldest moves on.
 constexpr std::size_t kQueueLines = 1024;
 constexpr std::chrono::milliseconds kOvertakenFor(3);
+/// Outlasts a reader's longest nap and its stalls. Where overtaking is frequent, one may go unseen.
+constexpr std::uint32_t kRarelyOvertakenTicks = 256;
 
 }  // namespace
 
@@ -46,6 +48,7 @@ void Bus::deliver(Queue& path, std::size_t count) {
     if (write.address.is_hdp_register) {
       drain(hdp, hdp.writes.size());
       hdp.held_until = {};
+      hdp.held_ticks = 0;
     } else {
       buffer(hdp, write);
     }
@@ -56,11 +59,17 @@ void Bus::buffer(Queue& hdp, const LineWrite& write) {
   const bool follows_payload = write.is_flag && !hdp.writes.empty() && !hdp.writes.back().is_flag;
   hdp.writes.push_back(write);
   if (hdp.writes.size() > kQueueLines) drain(hdp, 1);
-  if (reordering_period_ == 0 || !follows_payload ||
-      ++hdp.flags_behind_payload % reordering_period_ != 0)
+  const bool is_rare = reordering_period_ > kOftenReorders;
+  const bool came_after_payload =
+      std::exchange(hdp.last_was_payload, !write.is_flag) && write.is_flag;
+  // A rare fault keeps its rate however soon payloads leave the buffer.
+  if (is_rare ? came_after_payload : follows_payload) ++hdp.flags_behind_payload;
+  if (reordering_period_ == 0 || !follows_payload || hdp.flags_behind_payload < reordering_period_)
     return;
+  hdp.flags_behind_payload = 0;
   overtake(hdp);
   hdp.held_until = std::chrono::steady_clock::now() + kOvertakenFor;
+  hdp.held_ticks = is_rare ? kRarelyOvertakenTicks : 0;
 }
 
 void Bus::drain(Queue& hdp, std::size_t count) {
@@ -109,6 +118,7 @@ void Bus::tick() {
     if (hdp.writes.empty()) continue;
     busy_ = true;
     if (reordering_period_ == kOftenReorders && random_.one_in(2)) overtake(hdp);
+    if (hdp.held_ticks > 0 && --hdp.held_ticks > 0) continue;
     if (hdp.stall.holds(random_, 2) || std::chrono::steady_clock::now() < hdp.held_until) continue;
     drain(hdp, some_of(hdp));
     if (!hdp.writes.empty()) tear(hdp.writes.front());

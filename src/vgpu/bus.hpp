@@ -36,7 +36,10 @@ class Bus {
     Stall stall;
     /// By the clock, so that a reader in another process has time to see what was overtaken.
     std::chrono::steady_clock::time_point held_until;
-    std::uint32_t flags_behind_payload = 0;
+    /// And by ticks, since this process may not run in that time.
+    std::uint32_t held_ticks = 0;
+    bool last_was_payload = false;
+    std::uint32_t flags_behind_payload = 0;  ///< Since the last one that overtook.
   };
 
   Queue& path(int card, int home) { return paths_[card][home + 1]; }

@@ -36,7 +36,7 @@ void expect_own_block_kept(const TestRank& self, ncclComm_t comm, Kind kind, std
 
 class FailedCalls : public testing::TestWithParam<std::pair<const char*, std::size_t>> {};
 
-TEST_P(FailedCalls, SpoilWhatTheyWriteAndSpareWhatTheyOnlyRead) {
+TEST_P(FailedCalls, PoisonWhatTheyWriteAndSpareWhatTheyOnlyRead) {
   const auto [algorithm, bytes] = GetParam();
   const Environment settings{{"RISER_ALGO", algorithm}, {"NCCL_DEBUG", "none"}};
   const Cluster cluster{"no-p2p", 3, Spread::threads, settings};

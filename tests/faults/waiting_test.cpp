@@ -52,11 +52,24 @@ class Communicators {
   std::vector<std::unique_ptr<CheckedCall>> calls_;
 };
 
-void expect_deadlock(const Communicators& communicators) {
-  EXPECT_THAT(
-      communicators.errors(),
-      AllOf(Not(testing::IsEmpty()),
-            testing::Each(ContainsRegex("deadlocked: .* has queued its next call behind"))));
+/// The first rank to fail frees its stream, which may let all of another rank's calls complete.
+void expect_deadlock(const Cluster& cluster, int count,
+                     const std::function<void(const Communicators&, int rank)>& start) {
+  const auto failed_calls = shared_with_children<std::atomic<std::size_t>>();
+  run_ranks(cluster, [&](TestRank& self) {
+    const Communicators communicators(self, count);
+    start(communicators, self.rank);
+    const std::vector<std::string> errors = communicators.errors();
+    EXPECT_THAT(errors,
+                testing::Each(ContainsRegex("deadlocked: .* has queued its next call behind")));
+    *failed_calls += errors.size();
+  });
+  EXPECT_GT(*failed_calls, 0);
+}
+
+void start_in_opposite_orders(const Communicators& two, int rank) {
+  two.start(rank);
+  two.start(1 - rank);
 }
 
 class Deadlock : public FaultTest {};
@@ -71,36 +84,26 @@ TEST_P(Deadlock, InOneCommunicatorFailsAndIsSpelledOut) {
 RISER_ON_HOST_AND_CARDS(Deadlock);
 
 TEST(DeadlockOnCards, OfCommunicatorsInOppositeOrdersFails) {
-  run_ranks({"no-p2p", 2, Spread::processes, kDefaults}, [](TestRank& self) {
-    const Communicators two(self, 2);
-    two.start(self.rank);
-    two.start(1 - self.rank);
-    expect_deadlock(two);
-  });
+  expect_deadlock({"no-p2p", 2, Spread::processes, kDefaults}, 2, start_in_opposite_orders);
 }
 
 TEST(DeadlockSweep, OfMoreSequencesThanAKernelRunsSideBySideFails) {
   constexpr int kCount = 60;
-  run_ranks({"no-p2p", 2, Spread::processes, kDefaults}, [](TestRank& self) {
-    const Communicators many(self, kCount);
-    // 28 pairs share a workgroup each, in an order that matches rank 1's only one time in two.
-    if (self.rank == 0) ncclGroupStart();
-    for (int i = 0; i < kCount; ++i) many.start(i);
-    if (self.rank == 0) {
-      EXPECT_NCCL(ncclGroupEnd());
-    }
-    expect_deadlock(many);
-  });
+  expect_deadlock({"no-p2p", 2, Spread::processes, kDefaults}, kCount,
+                  [](const Communicators& many, int rank) {
+                    // 28 pairs share a workgroup each, in an order that matches rank 1's only one
+                    // time in two.
+                    if (rank == 0) ncclGroupStart();
+                    for (int i = 0; i < kCount; ++i) many.start(i);
+                    if (rank == 0) {
+                      EXPECT_NCCL(ncclGroupEnd());
+                    }
+                  });
 }
 
 TEST(DeadlockSweep, AcrossNodesFails) {
   RISER_NEED_NETWORK();
-  run_ranks({"no-p2p", 2, Spread::processes, kDefaults, {0, 1}}, [](TestRank& self) {
-    const Communicators two(self, 2);
-    two.start(self.rank);
-    two.start(1 - self.rank);
-    expect_deadlock(two);
-  });
+  expect_deadlock({"no-p2p", 2, Spread::processes, kDefaults, {0, 1}}, 2, start_in_opposite_orders);
 }
 
 TEST(DeadlockSweep, IsNotClaimedWhileOneRankIsBusy) {
