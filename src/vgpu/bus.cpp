@@ -1,6 +1,7 @@
 #include "vgpu/bus.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace riser::vgpu {
@@ -67,6 +68,12 @@ void Bus::buffer(Queue& hdp, const LineWrite& write) {
   if (reordering_period_ == 0 || !follows_payload || hdp.flags_behind_payload < reordering_period_)
     return;
   hdp.flags_behind_payload = 0;
+  // A reader that still waited for an earlier flag would never see this one come early.
+  if (is_rare) {
+    const auto earlier =
+        std::find_if(hdp.writes.rbegin() + 1, hdp.writes.rend(), std::mem_fn(&LineWrite::is_flag));
+    drain(hdp, hdp.writes.rend() - earlier);
+  }
   overtake(hdp);
   hdp.held_until = std::chrono::steady_clock::now() + kOvertakenFor;
   hdp.held_ticks = is_rare ? kRarelyOvertakenTicks : 0;
