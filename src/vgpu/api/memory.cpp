@@ -63,13 +63,22 @@ Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, st
   constexpr double kStallSeconds = 4;
   const bool stalls = hardware.rig.kind == RigKind::stalling_copies;
   const bool corrupts = hardware.rig.kind == RigKind::corrupt_copies && bytes > kFlagBytes;
+  // An aligned word does not tear, and the CPU may poll it.
+  const bool is_word =
+      bytes == kFlagBytes && reinterpret_cast<std::uintptr_t>(to.bytes) % kFlagBytes == 0;
   return [=, &hardware, &counter, end_of_stall = Deadline(kStallSeconds), stall = Stall(),
           left = bytes]() mutable {
     if (stalls && !end_of_stall.passed()) return Progress::waiting;
     if (stall.holds(hardware.random, 2)) return Progress::moved;
-    const std::size_t piece = std::min(left, bytes - bytes / 2);
+    const std::size_t piece = is_word ? bytes : std::min(left, bytes - bytes / 2);
     left -= piece;
-    std::memcpy(to.bytes + left, from.bytes + left, piece);
+    if (is_word) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, from.bytes, sizeof word);
+      std::atomic_ref(*reinterpret_cast<std::uint64_t*>(to.bytes)).store(word);
+    } else {
+      std::memcpy(to.bytes + left, from.bytes + left, piece);
+    }
     if (corrupts) to.bytes[left + hardware.random.below(piece)] ^= std::byte{1};
     std::atomic_ref(counter) += piece;
     return left == 0 ? Progress::done : Progress::moved;
