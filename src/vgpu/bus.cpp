@@ -125,7 +125,10 @@ void Bus::tick() {
     if (hdp.writes.empty()) continue;
     busy_ = true;
     if (reordering_period_ == kOftenReorders && random_.one_in(2)) overtake(hdp);
-    if (hdp.held_ticks > 0 && --hdp.held_ticks > 0) continue;
+    if (hdp.held_ticks > 0) {
+      --hdp.held_ticks;
+      continue;
+    }
     if (hdp.stall.holds(random_, 2) || std::chrono::steady_clock::now() < hdp.held_until) continue;
     drain(hdp, some_of(hdp));
     if (!hdp.writes.empty()) tear(hdp.writes.front());
