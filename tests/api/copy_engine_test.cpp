@@ -342,12 +342,13 @@ TEST(CopyEngineFaults, AtStartUpLeaveTheCallsToKernelsAndSayWhy) {
 }
 
 /// Rank 0 aborts at the last barrier. The copies of its next call still run, and overwrite what
-/// rank 1 has yet to fetch.
-void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
+/// rank 1 has yet to fetch. Says whether rank 1 got the wrong sum, and not a poisoned one.
+bool abort_ahead_of_a_peer(const char* omitted) {
   const Cluster cluster = copying(
       {"no-p2p", 2, Spread::processes, {{"RISER_TIMEOUT", "0"}, {"RISER_VGPU_OMIT", omitted}}});
   constexpr std::size_t kOneChunk = 100;
   const Rendezvous overwritten;
+  const auto is_wrong = shared_with_children<std::atomic<bool>>();
   run_ranks(cluster, [&](TestRank& self) {
     const ByteSum sum(self, kOneChunk, 1);
     if (self.rank == 1) {
@@ -356,7 +357,8 @@ void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
       overwritten.await();
       downloads.open();
       EXPECT_HIP(hipStreamSynchronize(self.stream));
-      EXPECT_TRUE(sum.holds(peers_result));
+      *is_wrong = sum.holds(51);
+      EXPECT_TRUE(*is_wrong || sum.is_poisoned());
     } else {
       const ByteSum next(self, kOneChunk, 50);
       const RiserVgpuTraffic before = riser_vgpu_copied(0);
@@ -375,11 +377,19 @@ void abort_ahead_of_a_peer(const char* omitted, std::uint8_t peers_result) {
     }
     ncclCommAbort(std::exchange(self.comm, nullptr));
   });
+  return *is_wrong;
 }
 
+/// Rank 1's watchdog may end the call before the wrong sum is made, so one run proves little.
 TEST(CopyEngineFaults, AnAbortEndsItsCallsAndLeavesNoPeerAWrongSum) {
-  abort_ahead_of_a_peer("", 0xff);
-  abort_ahead_of_a_peer("guard@withdraw", 51);
+  const auto ever_gives_a_wrong_sum = [](const char* omitted, int runs) {
+    for (int run = 0; run < runs; ++run) {
+      if (abort_ahead_of_a_peer(omitted)) return true;
+    }
+    return false;
+  };
+  EXPECT_FALSE(ever_gives_a_wrong_sum("", 5));
+  EXPECT_TRUE(ever_gives_a_wrong_sum("guard@withdraw", 50));
 }
 
 }  // namespace
