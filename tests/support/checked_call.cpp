@@ -173,9 +173,12 @@ testing::AssertionResult CheckedCall::has_nothing_wrong() const {
   return testing::AssertionSuccess();
 }
 
+/// The callback owns the future, since it may wake only after the gate has gone.
 Gate::Gate(hipStream_t stream) {
-  EXPECT_HIP(hipLaunchHostFunc(
-      stream, [](void* opened) { static_cast<std::future<void>*>(opened)->wait(); }, &opened_));
+  const auto wait = [](void* opened) {
+    std::unique_ptr<std::future<void>>(static_cast<std::future<void>*>(opened))->wait();
+  };
+  EXPECT_HIP(hipLaunchHostFunc(stream, wait, new std::future(promise_.get_future())));
 }
 
 void select(const TestRank& rank) {

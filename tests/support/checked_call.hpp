@@ -79,7 +79,6 @@ class Gate {
 
  private:
   std::promise<void> promise_;
-  std::future<void> opened_ = promise_.get_future();
 };
 
 void check(const TestRank& self, const Case& spec);
