@@ -62,7 +62,7 @@ std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
     return std::make_unique<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
                                   origin);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::remote) add_departure(error, membership.members);
+    add_departure(error, membership.members);
     throw;
   }
 }
