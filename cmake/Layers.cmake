@@ -9,8 +9,8 @@ set(RISER_LAYERS
   collectives
   src/status
   src/socket
-  src/ras
   src/bootstrap
+  src/ras
   transports
   transports/host
   transports/p2p

@@ -15,6 +15,8 @@
 
 namespace riser {
 
+class Watchdog;
+
 /// What a communicator is being made from. The first four outlive its transports and executor, and
 /// so do the kernels and the journal.
 struct Setup {

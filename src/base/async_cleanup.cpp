@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "base/fork.hpp"
+#include "base/shutdown.hpp"
 #include "base/threads.hpp"
 
 namespace riser {
@@ -23,12 +23,10 @@ struct Cleanups {
   std::atomic<int> count{0};
   std::mutex mutex;
   std::vector<Task> parked;
+  AtExit at_exit{ExitStage::clean_up, [this](Timeout& timeout) {
+                   poll_until(0, [&] { return count == 0 || timeout.passed(); });
+                 }};
 };
-
-void await_cleanups() {
-  for (int tries = 0; process_wide<Cleanups>().count > 0 && tries < 10; ++tries)
-    std::this_thread::sleep_for(kTimeout / 2);
-}
 
 /// Each thread starts with the newest task, and also takes those that found no thread of their own.
 void run_parked_tasks() {
@@ -44,11 +42,7 @@ void run_parked_tasks() {
 
 }  // namespace
 
-ExitDelay::ExitDelay() : count_(process_wide<Cleanups>().count) {
-  // Registered after the HIP runtime was loaded, so it runs before that is torn down.
-  [[maybe_unused]] static const int registered = std::atexit(await_cleanups);
-  ++count_;
-}
+ExitDelay::ExitDelay() : count_(process_wide<Cleanups>().count) { ++count_; }
 
 ExitDelay::~ExitDelay() { --count_; }
 

@@ -12,9 +12,11 @@ const Error& kOutOfMemory = *new Error(ErrorCode::system, "out of host memory");
 
 }  // namespace
 
+std::string cause_of(int error) { return std::generic_category().message(error); }
+
 void fail_with_errno(std::string_view action) {
   const int cause = errno;
-  fail(ErrorCode::system, "cannot {}: {}", action, std::generic_category().message(cause));
+  fail(ErrorCode::system, "cannot {}: {}", action, cause_of(cause));
 }
 
 Error current_error() {

@@ -14,6 +14,9 @@ template <class... Args>
   throw Error(code, formatted<Args...>(pattern, arguments...));
 }
 
+/// The text for an errno.
+std::string cause_of(int error);
+
 /// Reports errno as "cannot <action>: <cause>".
 [[noreturn]] void fail_with_errno(std::string_view action);
 

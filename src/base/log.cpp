@@ -8,11 +8,11 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
-#include <system_error>
 
 #include "base/environment.hpp"
+#include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
-#include "riser/error.hpp"
+#include "base/timeouts.hpp"
 
 namespace riser {
 namespace {
@@ -20,14 +20,18 @@ namespace {
 std::atomic<LogLevel> chosen_level{LogLevel::warn};
 /// A file is never closed, since another thread may be writing to it.
 std::atomic<int> log_file{STDERR_FILENO};
+std::atomic<bool> is_full{false};  ///< At the last warning.
 
 void write_line(LogLevel level, std::string_view message) {
   const std::string line =
       formatted("riser[{}] {} {}\n", getpid(), level == LogLevel::warn ? "WARN" : "INFO", message);
   // Warnings come from threads that must go on, even if nobody reads the pipe.
-  constexpr int kWarningMilliseconds = 250;
   pollfd room{log_file.load(), POLLOUT, 0};
-  if (level == LogLevel::warn && poll(&room, 1, kWarningMilliseconds) == 0) return;
+  if (level == LogLevel::warn) {
+    const bool has_room = poll(&room, 1, is_full ? 0 : timeouts::kWarning * 1000) != 0;
+    is_full = !has_room;
+    if (!has_room) return;
+  }
   while (write(room.fd, line.data(), line.size()) < 0 && errno == EINTR) continue;
 }
 
@@ -72,7 +76,7 @@ void open_file() {
     log_file = file;
     return;
   }
-  const std::string cause = std::generic_category().message(errno);
+  const std::string cause = cause_of(errno);
   write_line(LogLevel::warn,
              formatted("NCCL_DEBUG_FILE is \"{}\", which cannot be written: {}", *pattern, cause));
 }

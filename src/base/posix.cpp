@@ -30,6 +30,11 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
+Descriptor duplicate(const Descriptor& descriptor) {
+  reserve_standard_descriptors();
+  return {fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"};
+}
+
 Mapping::Mapping(std::size_t bytes, int protection, int flags, int fd, std::size_t offset) {
   void* address = mmap(nullptr, bytes, protection, flags, fd, static_cast<off_t>(offset));
   if (address == MAP_FAILED) fail_with_errno(formatted("map {} bytes of host memory", bytes));

@@ -28,6 +28,8 @@ class Descriptor {
   int fd_ = -1;
 };
 
+Descriptor duplicate(const Descriptor& descriptor);
+
 class Mapping {
  public:
   Mapping() = default;

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <system_error>
 
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
@@ -18,8 +17,7 @@ namespace {
 bool is_absent(const std::string& name, std::string_view message) {
   if (struct stat entry{}; name.find('/') != std::string::npos)
     return lstat(name.c_str(), &entry) != 0;
-  return message.starts_with(name + ": ") &&
-         message.ends_with(std::generic_category().message(ENOENT));
+  return message.starts_with(name + ": ") && message.ends_with(cause_of(ENOENT));
 }
 
 }  // namespace

@@ -1,52 +1,49 @@
 #include "bootstrap/bootstrap.hpp"
 
 #include "base/error.hpp"
-#include "bootstrap/connection.hpp"
-#include "ras/watchdog.hpp"
 
 namespace riser {
-namespace {
 
-/// A connection may close a little before the status table says why, and the peer may only be a
-/// relay.
-void await_explanation(Watchdog& watchdog) {
-  for (const Deadline deadline(5); !deadline.passed() && !watchdog.failure();)
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-}
-
-}  // namespace
-
-Bootstrap::Bootstrap(Watchdog& watchdog, JobId id, RankDirectory directory, BootstrapTree tree)
-    : watchdog_(watchdog),
-      rank_(watchdog_.rank()),
+Bootstrap::Bootstrap(int rank, RankStatus& status, AbortHooks hooks, JobId id,
+                     RankDirectory directory, BootstrapTree tree)
+    : rank_(rank),
+      status_(status),
+      hooks_(std::move(hooks)),
       id_(std::move(id)),
       directory_(std::move(directory)),
       tree_(std::move(tree)) {
   tree_.set_abort_check([this] {
-    watchdog_.check_barrier();
+    hooks_.check();
     if (abort_check_) abort_check_();
   });
 }
 
+void Bootstrap::begin_barrier() {
+  hooks_.check();
+  status_.barriers_started = status_.barriers_finished + 1;
+}
+
 void Bootstrap::as_barrier(const std::function<void()>& body) {
-  watchdog_.begin_barrier();
+  begin_barrier();
   try {
     body();
-    return watchdog_.end_barrier();
-  } catch (const HungUp& error) {
-    await_explanation(watchdog_);
-    watchdog_.fail(error);
   } catch (const std::exception&) {
-    watchdog_.fail(current_error());
+    throw hooks_.abort(explained(hooks_.check));
   }
-  throw Error(watchdog_.failure().value());
+  status_.barriers_finished = status_.barriers_started.load();
 }
 
 std::vector<std::string> Bootstrap::all_gather(const std::string& message,
                                                std::function<void()> abort_check) {
   std::vector<std::string> messages;
   abort_check_ = std::move(abort_check);
-  as_barrier([&] { messages = tree_.pass_messages(message); });
+  as_barrier([&] {
+    if (message.size() > kMaxMessageBytes) {
+      fail(ErrorCode::remote, "rank {} has a message of {} bytes, above the limit of {}", rank_,
+           message.size(), kMaxMessageBytes);
+    }
+    messages = tree_.pass_messages(message);
+  });
   abort_check_ = {};
   return messages;
 }
@@ -65,7 +62,7 @@ std::map<int, Descriptor> Bootstrap::exchange(const Descriptor& mine, const std:
 
 std::vector<std::string> Bootstrap::gather_results(const std::function<std::string()>& step) {
   // The step may itself wait for the other ranks, as the path test does.
-  watchdog_.begin_barrier();
+  begin_barrier();
   // The first byte is an error code, or zero.
   std::string outcome;
   try {

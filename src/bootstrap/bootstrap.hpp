@@ -11,20 +11,27 @@
 
 #include "base/posix.hpp"
 #include "bootstrap/job_id.hpp"
+#include "bootstrap/rank_directory.hpp"
 #include "bootstrap/tree.hpp"
-#include "ras/rank_directory.hpp"
 #include "riser/error.hpp"
 
 namespace riser {
 
-class Watchdog;
+/// All that the bootstrap knows of failures.
+struct AbortHooks {
+  /// Throws the rank's failure, which after too long in one barrier is a timeout.
+  AbortCheck check;
+  /// Fails the rank, and returns its first failure.
+  std::function<Error(const Error&)> abort;
+};
 
-/// How ranks talk outside their queues. Every call is collective, and ends when the watchdog finds
-/// a failure or the wait too long.
+/// How ranks talk outside their queues. Every call is collective, and counts as a barrier in the
+/// rank's status.
 class Bootstrap {
  public:
-  /// The watchdog outlives it.
-  Bootstrap(Watchdog& watchdog, JobId id, RankDirectory directory, BootstrapTree tree);
+  /// The status outlives it, and so does what the hooks use.
+  Bootstrap(int rank, RankStatus& status, AbortHooks hooks, JobId id, RankDirectory directory,
+            BootstrapTree tree);
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
 
@@ -49,16 +56,28 @@ class Bootstrap {
   /// cause, so that nobody is left waiting.
   std::vector<std::string> gather_results(const std::function<std::string()>& step);
 
-  /// As gather_results, for a step that has no result.
+  /// The same, for a step whose result is any value that the codec takes.
+  template <class Step>
+  auto gather(const Step& step) {
+    std::vector<decltype(step())> values;
+    for (const std::string& bytes : gather_results([&] { return encode(step()); }))
+      values.push_back(decode<decltype(step())>(bytes));
+    return values;
+  }
+
+  /// The same, for a step that has no result.
   void all_succeed(const std::function<void()>& step);
 
  private:
+  /// Does nothing in a barrier that has begun, except to throw the rank's failure.
+  void begin_barrier();
   /// Runs an exchange as one barrier. If it throws, the ranks are out of step, so this one fails.
   void as_barrier(const std::function<void()>& body);
 
-  Watchdog& watchdog_;
-  std::function<void()> abort_check_;
   int rank_;
+  RankStatus& status_;
+  AbortHooks hooks_;
+  AbortCheck abort_check_;
   JobId id_;
   RankDirectory directory_;
   BootstrapTree tree_;
@@ -87,14 +106,6 @@ struct JoinRequest {
   std::string device = {};
   Origin origin = {};
 };
-
-struct JoinedRank {
-  std::shared_ptr<Watchdog> watchdog;
-  std::unique_ptr<Bootstrap> bootstrap;
-};
-
-/// Returns once all ranks have joined.
-JoinedRank join_job(const JobId& id, const JoinRequest& join_request);
 
 /// Says why a caller cannot join. The ranks that wait then fail with that cause. After a bad
 /// argument or setting they first give the same caller, or rank, two seconds to join after all.

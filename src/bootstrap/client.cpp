@@ -1,24 +1,21 @@
 #include "bootstrap/client.hpp"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/threads.hpp"
-#include "ras/watchdog.hpp"
+#include "socket/unix.hpp"
+#include "status/diagnosis.hpp"
+#include "status/liveness.hpp"
 
 namespace riser {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// A caller that has failed should not wait long to say so.
-constexpr double kJoinErrorSeconds = 1;
-/// A start that is aborted at once has this long to reach the root, which tells the rest.
-constexpr double kAbortedConnectSeconds = 0.5;
-/// A connection may close a little before the status table or the bootstrap root says why.
-constexpr double kExplanationSeconds = 5;
+/// A rank 0 that is late may be so for hours.
+constexpr auto kLongestConnectPause = 20ms;
 
 std::string root_name(const JobId& id, const Origin& origin) {
   return id.has_creator() ? "the process that made the unique id" : origin.first_rank;
@@ -44,107 +41,115 @@ std::string root_name(const JobId& id, const Origin& origin) {
        id.creator, outcome.what());
 }
 
-tcp::Socket connect_over_network(const JobId& id, const AbortCheck& abort_check) {
-  return connect_tcp(with_port(id.addresses, id.port), root_service_id(id), id.join_secret, 0,
-                     abort_check);
-}
-
 }  // namespace
 
-BootstrapClient::BootstrapClient(JobId id, const JoinRequest& join_request)
+BootstrapClient::BootstrapClient(JobId id, const JoinRequest& join_request,
+                                 const RankAddress& address, Attach attach)
     : id_(std::move(id)),
       join_request_(join_request),
+      hello_{.rank = join_request.rank,
+             .size = join_request.size,
+             .caller = join_request.origin.caller,
+             .address = address},
+      attach_(std::move(attach)),
       timeout_(join_request.timeout_seconds),
-      next_warning_(first_warning_seconds(join_request.timeout_seconds)),
+      next_warning_(timeouts::first_warning(join_request.timeout_seconds)),
       awaited_(root_name(id_, join_request.origin)) {
   if (!id_.has_creator() && join_request.rank == 0) host_root();
   connect_to_root();
   awaited_ = root_.peer();
   if (on_root_node_) {
-    join_on_root_node();
+    await_table();
   } else {
-    root_.send(hello().for_network());
+    root_.send(hello_.write(id_, false));
   }
-}
-
-Hello BootstrapClient::hello() const {
-  return Hello::to(id_, join_request_.rank, join_request_.size, join_request_.origin.caller);
 }
 
 void BootstrapClient::host_root() {
   id_.node = this_node();
-  BootstrapRoot& root = hosted_.emplace(id_);
+  BootstrapRoot& root = hosted_.emplace();
+  root.host(id_);
   if (const auto& announce = join_request_.origin.announce_port) {
-    announce(root.listen(0));
-  } else if (id_.port != 0 && !id_.addresses.empty()) {
-    try {
-      root.listen(id_.port, id_.addresses);
-    } catch (const Error& error) {
-      log(LogLevel::warn, "only ranks on the node of rank 0 can join: {}", error.what());
-    }
+    const std::shared_ptr<Listening> port = Listening::at_own_port();
+    root.open_at(id_, port);
+    return announce(port->port());
+  }
+  if (id_.port == 0 || id_.addresses.empty()) return;
+  try {
+    root.open_at(id_, std::make_shared<Listening>(id_.addresses, id_.port));
+  } catch (const Error& error) {
+    log(LogLevel::warn, "only ranks on the node of rank 0 can join: {}", error.what());
   }
 }
 
 void BootstrapClient::connect_to_root() {
-  const AbortCheck abort_check = [this] { keep_waiting(); };
-  const AbortCheck lenient_abort_check = [&, grace = Deadline(kAbortedConnectSeconds)] {
+  const AbortCheck lenient_abort_check = [&, grace = Deadline(timeouts::kAbortedConnect)] {
     if (grace.passed() || !join_request_.origin.aborted.stop_requested()) keep_waiting();
   };
-  for (std::chrono::microseconds pause = 100us;; pause = std::min(2 * pause, 20'000us)) {
-    PrivateDescriptor socket(connect_unix(root_socket(id_), abort_check));
-    on_root_node_ = static_cast<bool>(socket);
-    if (!socket) socket = try_network(lenient_abort_check);
-    if (socket) {
-      root_ = Connection(std::move(socket), root_name(id_, join_request_.origin), abort_check);
-      return;
-    }
+  const auto is_connected = [&] {
+    on_root_node_ = try_this_node(lenient_abort_check);
+    if (on_root_node_ || try_network(lenient_abort_check)) return true;
     lenient_abort_check();
-    std::this_thread::sleep_for(pause);
-  }
+    return false;
+  };
+  poll_until(0, is_connected, kLongestConnectPause);
+  root_.set_abort_check([this] { keep_waiting(); });
 }
 
-/// Empty if rank 0 is to run the bootstrap root, and may yet do so.
-tcp::Socket BootstrapClient::try_network(const AbortCheck& abort_check) {
+bool BootstrapClient::try_this_node(const AbortCheck& abort_check) try {
+  root_ = {Connection(root_of(id_, true), hello_.write(id_, true)),
+           root_name(id_, join_request_.origin), abort_check};
+  root_.await_opening();
+  return true;
+} catch (const tcp::ConnectError& outcome) {
+  if (root_.connection().stage() == Connection::Stage::absent) return false;
+  if (outcome.code() == ErrorCode::system) throw Error(outcome.code(), outcome.what());
+  fail_as_unknown();
+}
+
+bool BootstrapClient::try_network(const AbortCheck& abort_check) {
   const bool made_here = id_.node == this_node();
   if (made_here && id_.has_creator()) fail_as_orphaned(id_);
   if (join_request_.origin.find_port) id_.port = join_request_.origin.find_port();
   if (made_here || id_.port == 0 || id_.addresses.empty()) {
-    if (!id_.has_creator()) return {};
+    if (!id_.has_creator()) return false;
     fail(ErrorCode::invalid_usage,
          "the unique id was made on another node or in another network namespace, by a process "
          "that has no network: see NCCL_SOCKET_IFNAME there, and its log with NCCL_DEBUG=INFO");
   }
   // Rank 0 opens its local socket first, so that tells for certain whether it is on this node.
   const auto require_elsewhere = [&] {
-    if (!id_.has_creator() && is_listening(root_socket(id_))) throw tcp::ConnectError("", true);
+    if (!id_.has_creator() && is_listening(id_.root)) throw tcp::ConnectError("", true);
   };
   try {
-    tcp::Socket socket = connect_over_network(id_, [&] {
-      abort_check();
-      require_elsewhere();
-    });
+    root_ = {Connection(root_of(id_, false)), root_name(id_, join_request_.origin), [&] {
+               abort_check();
+               require_elsewhere();
+             }};
+    root_.await_opening();
     require_elsewhere();
-    return socket;
+    return true;
   } catch (const tcp::ConnectError& outcome) {
     if (id_.has_creator()) fail_to_connect(id_, outcome);
     awaited_ = formatted("{} ({})", root_name(id_, join_request_.origin), outcome.what());
-    return {};
+    return false;
   }
 }
 
-void BootstrapClient::join_on_root_node() try {
-  hello().send(root_);
-  receive_answer(root_, id_);
-  try {
-    attach(SharedStatusTable(root_.receive_descriptor()));
-  } catch (const std::exception&) {
-    send_join_error(current_error());
-    throw;
-  }
+void BootstrapClient::await_table() try {
+  while (!table_) handle_message(root_.receive());
 } catch (const HungUp&) {
+  fail_as_unknown();
+} catch (const std::exception&) {
+  if (!hung_up_) send_join_error(current_error());
+  throw;
+}
+
+/// For a bootstrap root on this node that has refused the id, or hung up.
+void BootstrapClient::fail_as_unknown() const {
   if (id_.has_creator()) {
-    // Tells a bootstrap root that has died from one that has forgotten the id.
-    if (!connect_unix(root_socket(id_), [this] { keep_waiting(); })) fail_as_orphaned(id_);
+    // Tells one that has died from one that has forgotten the id.
+    if (!is_listening(id_.root)) fail_as_orphaned(id_);
     fail(ErrorCode::invalid_usage, "the unique id is stale: it has already started a communicator");
   }
   join_request_.origin.check_parent();
@@ -155,10 +160,9 @@ void BootstrapClient::join_on_root_node() try {
 void BootstrapClient::attach(SharedStatusTable table) {
   if (table->size() != join_request_.size)
     fail(ErrorCode::internal, "the status table has the wrong size");
-  watchdog_ = std::make_shared<Watchdog>(
-      std::move(table), Watchdog::Options{join_request_.rank, join_request_.timeout_seconds,
-                                          join_request_.origin.name, join_request_.device,
-                                          join_request_.origin.aborted});
+  const StatusTable view = *table;
+  hooks_ = attach_(std::move(table));
+  table_ = view;
 }
 
 /// For a rank whose status table, if it has one, does not show the whole job.
@@ -166,7 +170,7 @@ void BootstrapClient::keep_waiting() {
   if (next_warning_.passed()) {
     log(LogLevel::warn, "rank {} is still waiting after {} s in initialisation for {}",
         join_request_.rank, next_warning_.seconds(), awaited_);
-    next_warning_.extend_to(next_warning_seconds(next_warning_.seconds()));
+    next_warning_.extend_to(timeouts::next_warning(next_warning_.seconds()));
   }
   if (join_request_.origin.aborted.stop_requested())
     fail(ErrorCode::remote, "rank {} aborted the communicator", join_request_.rank);
@@ -178,27 +182,30 @@ void BootstrapClient::keep_waiting() {
 }
 
 void BootstrapClient::check() {
-  try {
-    while (!hung_up_ && root_.is_readable()) handle_message(root_.receive());
-  } catch (const HungUp&) {
-    hung_up_ = true;
-  }
+  const Connection& root = root_.connection();
+  const Connection::Stage stage = root.stage();
+  while (std::optional<Message> message = hung_up_ ? std::nullopt : root.take())
+    handle_message(std::move(*message));
+  hung_up_ = hung_up_ || stage != Connection::Stage::open;
   if (!on_root_node_ && !has_last_directory()) keep_waiting();
-  if (watchdog_) watchdog_->check_barrier();
+  if (table_) hooks_.check();
   join_request_.origin.check_parent();
-  if (hung_up_) return explain_hang_up();
-  try {
-    keep_alive_.require(root_.socket());
-  } catch (const Error& error) {
-    fail(ErrorCode::remote, "{}, which is usually rank 0, cannot be reached: {}", root_.peer(),
-         error.what());
+  root.require_sound();
+  if (stage == Connection::Stage::silent) {
+    fail(ErrorCode::remote,
+         "{}, which is usually rank 0, cannot be reached: its node, {}, is down, or the link to it "
+         "is cut",
+         root_.peer(), root.peer().value_or(tcp::Address{}).host());
   }
+  if (hung_up_) explain_hang_up();
 }
 
-void BootstrapClient::handle_message(const std::string& bytes) {
-  MessageReader message(bytes);
+void BootstrapClient::handle_message(Message received) {
+  MessageReader message(received.bytes);
   const auto type = message.take<MessageType>();
-  if (type == MessageType::directory) {
+  if (type == MessageType::table && !table_) {
+    attach(SharedStatusTable(root_.descriptor_of(std::move(received))));
+  } else if (type == MessageType::directory) {
     salt_ = message.take<std::uint64_t>();
     directory_ = RankDirectory::read(message, join_request_.size);
     ++directories_;
@@ -217,7 +224,7 @@ void BootstrapClient::handle_message(const std::string& bytes) {
 void BootstrapClient::explain_hang_up() const {
   std::string missing = awaited_ != root_.peer() ? awaited_ : "all ranks";
   if (on_root_node_) {
-    const StatusTable& table = watchdog_->table();
+    const StatusTable& table = table_.value();
     if (table.refusal().read()) return;
     std::vector<OpId> vacant;
     for (int rank = 0; rank < table.size(); ++rank) {
@@ -231,14 +238,11 @@ void BootstrapClient::explain_hang_up() const {
     fail(ErrorCode::remote, "{} ended before {} had joined", root_.peer(), missing);
 }
 
-pollfd BootstrapClient::watched() const {
-  return {hung_up_ ? -1 : root_.socket().get(), POLLIN, 0};
-}
-
 void BootstrapClient::await_directory() {
   for (check(); !has_directory(); check()) {
-    pollfd wanted = watched();
-    poll(&wanted, 1, kPollMilliseconds);
+    // After a hang-up, only the status table can end the wait.
+    if (root_.connection().wait(Connection::Event::received) && hung_up_)
+      std::this_thread::sleep_for(2ms);
   }
 }
 
@@ -250,32 +254,15 @@ void BootstrapClient::send_contact(const Contact& contact) {
   root_.send(message.bytes());
 }
 
-void BootstrapClient::send_join_error(const Error& error) const try {
-  MessageWriter message;
-  message.put(MessageType::failure);
-  message.put_error(as_seen_by_others(error));
-  root_.send(message.bytes());
-} catch (const HungUp&) {
-  return;  // It has ended, or has a cause already.
+void BootstrapClient::send_join_error(const Error& error) const {
+  root_.connection().send(std::array{failure_message(error)});
 }
 
 void BootstrapClient::give_up() {
-  Error cause = current_error();
-  try {
-    throw;
-  } catch (const HungUp&) {
-    try {
-      for (const Deadline deadline(kExplanationSeconds); !deadline.passed(); check())
-        std::this_thread::sleep_for(5ms);
-    } catch (const std::exception&) {
-      cause = current_error();
-    }
-  } catch (const std::exception&) {
-    cause = current_error();
-  }
-  if (watchdog_) watchdog_->fail(cause);
+  const Error cause = explained([this] { check(); });
+  const Error first = table_ ? hooks_.abort(cause) : cause;
   if (!on_root_node_ && !hung_up_) send_join_error(cause);
-  throw Error(watchdog_ ? watchdog_->failure().value() : cause);
+  throw Error(first);
 }
 
 std::uint64_t calling_thread() {
@@ -284,18 +271,15 @@ std::uint64_t calling_thread() {
 }
 
 void cancel_join(const JobId& id, int rank, std::uint64_t caller, const Error& error) noexcept try {
-  const Hello hello = Hello::to(id, rank, 0, caller).with_join_error(error);
-  const AbortCheck abort_check = [deadline = Deadline(kJoinErrorSeconds)] {
+  const Hello hello{.rank = rank, .caller = caller, .join_error = error};
+  const AbortCheck abort_check = [deadline = Deadline(timeouts::kJoinError)] {
     if (deadline.passed()) fail(ErrorCode::remote, "the bootstrap root is too busy");
   };
   const auto send_join_error = [&] {
-    if (const Descriptor socket = connect_unix(root_socket(id), abort_check)) {
-      send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL);
-    } else if (id.port != 0 && id.node != this_node() && error.code() != ErrorCode::remote) {
-      // A remote error has come from the bootstrap root, or from failing to reach it.
-      Connection(connect_over_network(id, abort_check), "the bootstrap root", abort_check)
-          .send(hello.for_network());
-    }
+    if (send_once(root_of(id, true), hello.write(id, true), abort_check)) return;
+    // A remote error has come from the bootstrap root, or from failing to reach it.
+    if (id.port != 0 && id.node != this_node() && error.code() != ErrorCode::remote)
+      send_once(root_of(id, false), hello.write(id, false), abort_check);
   };
   try {
     send_join_error();

@@ -4,28 +4,31 @@
 #include <memory>
 #include <optional>
 
-#include "base/timeout.hpp"
+#include "base/deadline.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "bootstrap/root.hpp"
 
 namespace riser {
 
+/// Takes a rank's status table, which it keeps from then on, and posts the rank as joining.
+using Attach = std::function<AbortHooks(SharedStatusTable)>;
+
 /// Gets a rank its status table and the rank directory. It lives until all ranks have joined.
 class BootstrapClient {
  public:
   /// On the bootstrap root's node, it returns with the rank attached.
-  BootstrapClient(JobId id, const JoinRequest& join_request);
+  BootstrapClient(JobId id, const JoinRequest& join_request, const RankAddress& address,
+                  Attach attach);
 
   [[nodiscard]] bool is_on_root_node() const { return on_root_node_; }
-  /// Null until the rank is attached.
-  [[nodiscard]] const std::shared_ptr<Watchdog>& watchdog() const { return watchdog_; }
+  // For a rank that is attached.
+  [[nodiscard]] RankStatus& status() const { return table_.value().status(join_request_.rank); }
+  [[nodiscard]] const AbortHooks& hooks() const { return hooks_; }
   /// On another node, whose first rank makes the status table.
   void attach(SharedStatusTable table);
 
   /// Receives from the bootstrap root, and throws if the ranks that are missing can no longer come.
   void check();
-  /// What to sleep on between checks.
-  [[nodiscard]] pollfd watched() const;
 
   [[nodiscard]] bool has_directory() const { return directories_ >= directories_due_; }
   void await_directory();
@@ -46,28 +49,32 @@ class BootstrapClient {
   void host_root();
   /// Connects on this node or over the network, until the bootstrap root answers.
   void connect_to_root();
-  [[nodiscard]] tcp::Socket try_network(const AbortCheck& abort_check);
-  void join_on_root_node();
+  /// These say whether it has. They fail unless rank 0 is to run it, and may yet do so.
+  [[nodiscard]] bool try_this_node(const AbortCheck& abort_check);
+  [[nodiscard]] bool try_network(const AbortCheck& abort_check);
+  void await_table();
+  [[noreturn]] void fail_as_unknown() const;
   void keep_waiting();
-  void handle_message(const std::string& message);
+  void handle_message(Message received);
   void explain_hang_up() const;
   void send_join_error(const Error& error) const;
-  [[nodiscard]] Hello hello() const;
   [[nodiscard]] bool has_last_directory() const {
     return directories_ >= (involves_network() ? 2 : 1);
   }
 
   JobId id_;
   const JoinRequest& join_request_;
+  Hello hello_;
+  Attach attach_;
   Timeout timeout_;
   Timeout next_warning_;
   std::string awaited_;                  ///< For warnings and the timeout.
   std::optional<BootstrapRoot> hosted_;  ///< On rank 0, for an id without a creator.
-  Connection root_;
-  tcp::KeepAlive keep_alive_;
+  BlockingConnection root_;
   bool on_root_node_ = false;
   bool hung_up_ = false;
-  std::shared_ptr<Watchdog> watchdog_;
+  std::optional<StatusTable> table_;
+  AbortHooks hooks_;
   RankDirectory directory_;
   std::uint64_t salt_ = 0;
   int directories_ = 0;

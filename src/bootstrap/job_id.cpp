@@ -14,14 +14,14 @@
 #include "base/log.hpp"
 #include "base/posix.hpp"
 #include "base/standard_descriptors.hpp"
+#include "bootstrap/rank_directory.hpp"
 #include "bootstrap/root.hpp"
-#include "ras/rank_directory.hpp"
 #include "socket/siphash.hpp"
 
 namespace riser {
 namespace {
 
-constexpr std::uint32_t kMagic = 0x3369'7372;  // "rsi3"
+constexpr std::uint32_t kMagic = 0x3469'7372;  // "rsi4"
 constexpr std::size_t kIpv6Bytes = 16;
 constexpr std::size_t kIpv4Bytes = 4;
 constexpr const char* kAddressVariable = "NCCL_COMM_ID";
@@ -30,9 +30,9 @@ struct Encoded {
   std::uint32_t magic;
   std::uint32_t checksum;  ///< Of all, with zero in its own place.
   std::uint64_t node;
-  JobId::Token name;  ///< With a creator, its first word names the bootstrap root.
-  JobId::Token join_secret;
-  std::uint64_t root_secret;
+  JobId::Token name;
+  JobId::Token secret;
+  std::uint64_t root;
   std::uint32_t creator;  ///< Or the serial, where the node is 0.
   std::uint16_t port;
   /// From the lowest bit, one for each address, which is set for IPv6. A set bit ends the list.
@@ -134,19 +134,19 @@ JobId JobId::create() { return BootstrapRoot::adopt(without_creator()); }
 
 JobId JobId::without_creator() {
   const Token name = random_token();
-  return {this_node(), name, name[0], random_token(), random_number()};
+  return {this_node(), name, name[0], random_token()};
 }
 
 JobId JobId::derive(std::string_view key) {
   const Token token{hash_of(formatted("{} {}", geteuid(), key)), geteuid()};
-  return {this_node(), token, token[0], token, token[0]};
+  return {this_node(), token, token[0], token};
 }
 
 JobId JobId::at(std::string_view address, std::string_view variable) {
   const std::vector<tcp::Address> resolved = tcp::resolve(address, variable);
   const std::uint16_t port = resolved.at(0).port;
   const Token token{hash_of(kAddressVariable), port};
-  JobId id{0, token, 0, token, token[0], 0, port, with_port(resolved, 0)};
+  JobId id{0, token, 0, token, 0, port, with_port(resolved, 0)};
   const bool local = std::ranges::all_of(resolved, &tcp::Address::is_loopback);
   // Many nodes give their own name a loopback address, while their peers know it by another.
   if (resolved[0].is_unspecified() || (local && tcp::names_this_node(address))) {
@@ -166,15 +166,14 @@ bool JobId::is_foreign() const {
 
 JobId JobId::child(std::string_view key) const {
   const Token token{hash_of(formatted("{} {}", spell(name), key)), name[1]};
-  return {this_node(), token, token[0], join_secret, root_secret};
+  return {this_node(), token, token[0], secret};
 }
 
 JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
   Encoded encoded{};
   std::memcpy(&encoded, bytes.data(), sizeof encoded);
   bool valid = encoded.magic == kMagic && encoded.checksum == checksum_of(encoded);
-  JobId id{encoded.node,        encoded.name,    encoded.name[0], encoded.join_secret,
-           encoded.root_secret, encoded.creator, encoded.port};
+  JobId id{encoded.node, encoded.name, encoded.root, encoded.secret, encoded.creator, encoded.port};
   std::span<const std::uint8_t> rest = encoded.addresses;
   for (unsigned families = encoded.families; valid && families > 1; families >>= 1) {
     const std::size_t length = families % 2 == 1 ? kIpv6Bytes : kIpv4Bytes;
@@ -197,8 +196,7 @@ JobId JobId::decode(std::span<const std::byte, kEncodedBytes> bytes) {
 }
 
 void JobId::encode(std::span<std::byte, kEncodedBytes> bytes) const {
-  Encoded encoded{kMagic, 0, node, name, join_secret, root_secret, node == 0 ? serial : creator,
-                  port,   0, {}};
+  Encoded encoded{kMagic, 0, node, name, secret, root, node == 0 ? serial : creator, port, 0, {}};
   std::span<std::uint8_t> rest = encoded.addresses;
   std::size_t count = 0;
   for (const tcp::Address& address : addresses) {

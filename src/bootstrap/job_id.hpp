@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "socket/address.hpp"
+#include "socket/handshake.hpp"
 
 namespace riser {
 
@@ -17,11 +17,10 @@ struct JobId {
   static constexpr std::size_t kEncodedBytes = 128;
   using Token = std::array<std::uint64_t, 2>;
 
-  std::uint64_t node;         ///< Where the bootstrap root is, or 0 if that is not known.
-  Token name;                 ///< Names rank 0's socket, so anyone on the node can read it.
-  std::uint64_t root;         ///< Likewise for the bootstrap root's socket.
-  Token join_secret;          ///< A rank shows this to a listener on its own node,
-  std::uint64_t root_secret;  ///< and the listener answers with this.
+  std::uint64_t node;  ///< Where the bootstrap root is, or 0 if that is not known.
+  Token name;
+  std::uint64_t root;  ///< The bootstrap root's Unix name, which anyone on the node can read.
+  Token secret;        ///< Both ends of each connection prove that they hold it.
 
   std::uint32_t creator = 0;  ///< Its process.
   /// Where other nodes reach the bootstrap root, the best address first.
@@ -34,8 +33,8 @@ struct JobId {
   static JobId issue();
   /// As create(), but open to other nodes if this one has a network.
   static JobId create_open();
-  /// For one node. This process admits the ranks, from a thread, so it must live until all have
-  /// joined.
+  /// For one node. This process admits the ranks, from its event loop, so it must live until all
+  /// have joined.
   static JobId create();
   /// Starts nothing: rank 0 admits the ranks, and they wait for it to come.
   static JobId without_creator();
@@ -59,6 +58,14 @@ struct JobId {
 
   friend bool operator==(const JobId&, const JobId&) = default;
 };
+
+/// What a job's ranks connect to.
+enum class ServiceKind : std::uint8_t { root, tree, ras, proxy };
+
+/// `number` tells apart those of one kind, and has 56 bits.
+inline tcp::ServiceId service_of(const JobId& id, ServiceKind kind, std::uint64_t number = 0) {
+  return {id.name, number << 8 | static_cast<std::uint8_t>(kind)};
+}
 
 /// Stands for the running kernel and the calling thread's network namespace. It is never 0.
 std::uint64_t this_node();

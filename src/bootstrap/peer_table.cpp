@@ -2,34 +2,16 @@
 
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/names.hpp"
 #include "hip/card.hpp"
 #include "topology/discovery.hpp"
-#include "topology/json.hpp"
 #include "topology/peer_access.hpp"
 
 namespace riser {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerInfo, process, kernel, pci_address, place, cpus,
-                                   agreed_settings, p2p_disabled, mixes_graphs, processors)
-
 namespace {
-
-template <class T>
-std::vector<T> gather(Bootstrap& bootstrap, const std::function<T()>& make) {
-  const auto encode = [&] {
-    return nlohmann::json(make()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  };
-  std::vector<T> values;
-  for (const std::string& text : bootstrap.gather_results(encode)) {
-    values.push_back(nlohmann::json::parse(text).get<T>());
-  }
-  return values;
-}
 
 PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   PeerInfo self;
@@ -87,7 +69,7 @@ std::string obstacle_to_hidden(const PeerInfo& self, const PeerInfo& peer) {
 }  // namespace
 
 PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
-    : peers_(gather<PeerInfo>(bootstrap, [&] { return describe_self(card, settings); })) {
+    : peers_(bootstrap.gather([&] { return describe_self(card, settings); })) {
   for (std::size_t rank = 1; rank < peers_.size(); ++rank) require_agreement(peers_, rank);
   if (on_cards()) require_own_cards(peers_, bootstrap);
 
@@ -136,17 +118,12 @@ Topology PeerTable::survey(Bootstrap& bootstrap) const {
   };
   Topology topology;
   for (const PeerInfo& peer : peers_) topology.places.push_back(peer.place);
-  topology.p2p_obstacles = gather_lists(bootstrap, [&] {
+  topology.p2p_obstacles = bootstrap.gather([&] {
     std::vector<std::string> obstacles(peers_.size());
     std::ranges::transform(peers_, obstacles.begin(), obstacle_to);
     return obstacles;
   });
   return topology;
-}
-
-std::vector<std::vector<std::string>> gather_lists(
-    Bootstrap& bootstrap, const std::function<std::vector<std::string>()>& make_list) {
-  return gather(bootstrap, make_list);
 }
 
 }  // namespace riser

@@ -22,6 +22,11 @@ struct PeerInfo {
   bool p2p_disabled = false;
   bool mixes_graphs = false;
   int processors = 0;  ///< Of its card.
+
+  static auto fields(auto& self) {
+    return std::tie(self.process, self.kernel, self.pci_address, self.place, self.cpus,
+                    self.agreed_settings, self.p2p_disabled, self.mixes_graphs, self.processors);
+  }
 };
 
 class PeerTable {
@@ -55,9 +60,5 @@ class PeerTable {
   std::vector<int> node_numbers_;  ///< By rank.
   std::vector<std::vector<int>> nodes_;
 };
-
-/// Collective. Each rank gives one list, and gets them all.
-std::vector<std::vector<std::string>> gather_lists(
-    Bootstrap& bootstrap, const std::function<std::vector<std::string>()>& make_list);
 
 }  // namespace riser

@@ -1,64 +1,59 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
-#include <set>
-#include <thread>
 
 #include "bootstrap/root_state.hpp"
+#include "socket/service.hpp"
 
 namespace riser {
 
-/// A thread that hands each job's status table to its ranks. It is there before any rank, so that
-/// one can fail or die at any moment and the rest still learn of it.
+/// A task of the event loop that hands each job's status table to its ranks. It is there before any
+/// rank, so that one can fail or die at any moment and the rest still learn of it.
 class BootstrapRoot {
  public:
   /// Has the bootstrap root of this process, which is started if need be, serve the id that it
   /// returns. Other nodes can connect if the id has addresses, and a port is to be had.
   static JobId adopt(JobId id);
 
-  /// Serves this id, and others that name the same bootstrap root.
-  explicit BootstrapRoot(const JobId& id);
+  BootstrapRoot();
   BootstrapRoot(const BootstrapRoot&) = delete;
   BootstrapRoot& operator=(const BootstrapRoot&) = delete;
   ~BootstrapRoot();
 
-  /// Accepts connections from other nodes too, until no id needs that. Returns the port, which for
-  /// 0 the system picks. A given port is opened only at `addresses`.
-  std::uint16_t listen(std::uint16_t port, std::span<const tcp::Address> addresses = {});
+  /// For rank 0 of an id without a creator: serves it under the Unix name that it has.
+  void host(const JobId& id);
+  /// Lets other nodes join by this port.
+  void open_at(const JobId& id, std::shared_ptr<Listening> port);
 
  private:
-  /// A client on another node that has proved an id's secret, and has yet to send its hello.
-  struct PendingConnection {
-    JobId::Token job;
-    MessageSocket socket;
-    Deadline deadline;
+  struct Job {
+    Job(const JobId& id, std::function<void()> wake)
+        : state(id), service(service_of(id, ServiceKind::root), id.secret, std::move(wake)) {}
+
+    RootState state;
+    Service service;
+    std::deque<Connection> clients;  ///< Those that have yet to send a hello.
+    bool has_failed = false;
   };
 
   void expect(const JobId& id);
-  /// The job that a client asks for, if there is one.
-  RootState* activate(const JobId::Token& name);
-  void serve();
-  void serve_network();
-  void review();
-  void make_room() noexcept;
+  /// Says whether any job is under way.
+  bool serve();
+  static void hear_clients(Job& job);
+  void make_room(const Error& cause);
 
-  std::string socket_name_;
-  UnixListener unix_listener_;
-  std::atomic<bool> ending_{false};
+  std::shared_ptr<ControlPlane> plane_ = ControlPlane::get();
 
-  std::mutex mutex_;  ///< Guards what follows.
-  std::map<JobId::Token, RootState> jobs_;
-  std::set<JobId::Token> active_;    ///< Those that have had a client and not ended,
-  std::deque<JobId::Token> failed_;  ///< and those kept to tell latecomers why.
-  std::optional<tcp::Listener> listener_;
-  std::vector<PendingConnection> pending_;
-  /// Given up when the process has no descriptor left, so that clients can be told that.
+  std::mutex mutex_;  ///< Guards the next three.
+  std::map<JobId::Token, Job> jobs_;
+  std::deque<JobId::Token> failed_;  ///< Those kept to tell latecomers why.
+  /// Given up when the process has no descriptor left, so that a client can be told that.
   PrivateDescriptor spare_;
 
-  std::thread thread_;
+  std::optional<Listening> name_;
+  std::optional<EventLoop::Task> task_;
 };
 
 }  // namespace riser

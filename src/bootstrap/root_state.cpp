@@ -2,89 +2,39 @@
 
 #include "base/error.hpp"
 #include "base/vocabulary.hpp"
-#include "ras/status_sync.hpp"
 #include "status/diagnosis.hpp"
 #include "status/liveness.hpp"
 
 namespace riser {
 namespace {
 
-/// How long the ranks that wait give a caller to put right what it asked for.
-constexpr double kGraceSeconds = 2;
-constexpr double kSendMissingSeconds = 0.25;
-
 Error cannot_join(int rank, const Error& cause) {
   return {cause.code(), formatted("rank {} cannot join: {}", rank, cause.what())};
-}
-
-Error error_from(const Hello& hello) {
-  return cannot_join(hello.rank, {error_code_of(hello.join_error_code), hello.join_error.get()});
 }
 
 Error death_of(int rank) {
   return {ErrorCode::remote, formatted("rank {} died during initialisation", rank)};
 }
 
-void reject(MessageSocket& socket, const Error& cause) {
-  MessageWriter message;
-  message.put(MessageType::failure);
-  message.put_error(cause);
-  socket.receive();  // Closing a socket with unread bytes may lose what it has to send.
-  socket.post(message.bytes());
-  socket.send();
-}
-
 }  // namespace
 
-void RootState::handle_hello(UnixListener::Accepted accepted) {
-  const Hello& hello = accepted.hello;
-  if (!hello.matches(id_) || record_join_error(hello)) return;
-
-  // What is sent here fits an empty socket.
-  Connection connection(std::move(accepted.socket), formatted("rank {}", hello.rank), [] {});
-  try {
-    prepare_to_admit(hello);
-    send_answer(connection, id_, std::nullopt);
-    connection.send_descriptor(table_->file());
-    return admit(hello, MessageSocket(connection.release()), 0);
-  } catch (const HungUp&) {
-    return refuse(death_of(hello.rank));
-  } catch (const std::exception&) {
-    refuse(current_error());
-  }
-  try {
-    if (connection) send_answer(connection, id_, failure_);
-  } catch (const HungUp&) {
-    return;  // Then it needs no answer.
-  }
-}
-
-void RootState::handle_remote_hello(MessageSocket socket, const Hello& hello) {
+void RootState::handle_hello(Connection client, const Hello& hello) {
   if (record_join_error(hello)) return;
   try {
-    prepare_to_admit(hello);
-    if (hello.node == 0 || hello.node == this_node()) {
-      fail(ErrorCode::invalid_usage,
-           "rank {} is on the node that admits the ranks, but did not find its local socket: "
-           "the ranks there need one user, and equal NCCL_COMM_ID and NCCL_SOCKET_IFNAME",
-           hello.rank);
-    }
+    prepare_to_admit(client, hello);
   } catch (const std::exception&) {
     refuse(current_error());
-    return reject(socket, failure_.value());
+    return client.post(failure_message(failure_.value()));
   }
-  add_remote_rank((*table_)->status(hello.rank), hello.process,
-                  tcp::peer_address(socket.socket()).host());
-  involves_network_ = true;
-  admit(hello, std::move(socket), hello.node);
+  admit(std::move(client), hello);
 }
 
-std::optional<Error> RootState::validate(const Hello& hello) const {
+std::optional<Error> RootState::validate(const Hello& hello, bool is_local) const {
   const auto misuse = [](const std::string& text) { return Error(ErrorCode::invalid_usage, text); };
   const int rank = hello.rank;
-  if (hello.version.get() != library_version()) {
+  if (hello.version != library_version()) {
     return misuse(formatted("rank {} uses Riser {}, but the unique id was made by Riser {}", rank,
-                            hello.version.get(), library_version()));
+                            hello.version, library_version()));
   }
   if (hello.foreign_serial != 0 && hello.foreign_serial != id_.serial) {
     return misuse(
@@ -100,33 +50,44 @@ std::optional<Error> RootState::validate(const Hello& hello) const {
   }
   if (admitted_.contains(rank))
     return misuse(formatted("two callers with one unique id both claim to be rank {}", rank));
+  if (!is_local && (hello.node == 0 || hello.node == this_node())) {
+    return misuse(formatted(
+        "rank {} is on the node that admits the ranks, but did not find its local socket: "
+        "the ranks there need one user, and equal NCCL_COMM_ID and NCCL_SOCKET_IFNAME",
+        rank));
+  }
   return std::nullopt;
 }
 
 bool RootState::record_join_error(const Hello& hello) {
-  if (hello.version.get() != library_version() || hello.join_error_code == 0) return false;
+  if (!hello.join_error) return false;
   if (!failure_ && join_errors_.size() < kMaxRanks)
-    join_errors_.push_back({hello, Deadline(kGraceSeconds)});
+    join_errors_.push_back({hello, Deadline(timeouts::kSecondTry)});
   return true;
 }
 
-void RootState::prepare_to_admit(const Hello& hello) {
-  if (const auto error = failure_ ? failure_ : validate(hello)) throw Error(*error);
-  if (table_) return;
-  table_ = SharedStatusTable::create(hello.size);
-  for (JoinError& join_error : join_errors_) join_error.grace = Deadline(kGraceSeconds);
+void RootState::prepare_to_admit(const Connection& client, const Hello& hello) {
+  if (const auto error = failure_ ? failure_ : validate(hello, !client.peer())) throw Error(*error);
+  if (!table_) {
+    table_ = SharedStatusTable::create(hello.size);
+    for (JoinError& join_error : join_errors_) join_error.grace = Deadline(timeouts::kSecondTry);
+  }
+  if (!client.peer()) return client.post(encode(MessageType::table), duplicate(table_->file()));
+  add_remote_rank((*table_)->status(hello.rank), hello.address.process, client.peer()->host());
+  involves_network_ = true;
 }
 
-void RootState::admit(const Hello& hello, MessageSocket socket, std::uint64_t node) {
+void RootState::admit(Connection client, const Hello& hello) {
   std::erase_if(join_errors_, [&](const JoinError& join_error) {
     return join_error.hello.caller == hello.caller || join_error.hello.rank == hello.rank;
   });
-  admitted_.emplace(hello.rank, AdmittedRank{std::move(socket), node, hello.process});
+  const std::uint64_t node = client.peer() ? hello.node : 0;
+  admitted_.emplace(hello.rank, AdmittedRank{std::move(client), node, hello.address});
   if (std::ssize(admitted_) < hello.size) return;
   std::map<std::uint64_t, int> numbers;
   for (const auto& [rank, admitted] : admitted_)
     directory_.add(numbers.try_emplace(admitted.node, numbers.size()).first->second,
-                   admitted.process);
+                   admitted.address);
   send_directory();
 }
 
@@ -135,17 +96,13 @@ void RootState::send_directory() {
   message.put(MessageType::directory);
   message.put(salt_);
   directory_.write(message);
-  for (auto& [rank, admitted] : admitted_) {
-    admitted.socket.post(message.bytes());
-    admitted.socket.send();
-  }
+  for (const auto& [rank, admitted] : admitted_) admitted.connection.post(message.bytes());
 }
 
 std::optional<Error> RootState::receive_from(int rank, AdmittedRank& admitted) try {
-  admitted.socket.send();
-  admitted.socket.receive();
-  while (const std::optional<std::string> bytes = admitted.socket.take()) {
-    MessageReader message(*bytes);
+  const Connection::Stage stage = admitted.connection.stage();
+  while (const std::optional<Message> received = admitted.connection.take()) {
+    MessageReader message(received->bytes);
     const auto type = message.take<MessageType>();
     if (type == MessageType::failure) {
       if (const auto cause = message.take_error()) return cannot_join(rank, *cause);
@@ -156,7 +113,7 @@ std::optional<Error> RootState::receive_from(int rank, AdmittedRank& admitted) t
     admitted.has_contact = true;
     if (++contacts_ == directory_.size()) send_directory();
   }
-  if (admitted.socket.state() == MessageSocket::State::silent) {
+  if (stage == Connection::Stage::silent) {
     fail(ErrorCode::remote, "its node, {}, is down, or the link to it is cut",
          (*table_)->status(rank).address.get());
   }
@@ -164,7 +121,8 @@ std::optional<Error> RootState::receive_from(int rank, AdmittedRank& admitted) t
   // One that has not answered the rank directory shows as frozen.
   if (remote && (directory_.size() == 0 || admitted.has_contact))
     (*table_)->status(rank).heartbeat = node_time();
-  if (!admitted.socket.is_open() && (remote || is_vacant(rank))) return death_of(rank);
+  admitted.connection.require_sound();
+  if (stage != Connection::Stage::open && (remote || is_vacant(rank))) return death_of(rank);
   return std::nullopt;
 } catch (const Error& error) {
   return cannot_join(rank, error);
@@ -183,13 +141,10 @@ bool RootState::review() {
       new_error = std::move(trouble);
   }
   // With the last rank directory on its way, the ranks find troubles themselves.
-  if (is_complete()) {
-    return std::ranges::all_of(admitted_,
-                               [](const auto& entry) { return entry.second.socket.all_sent(); });
-  }
+  if (is_complete()) return true;
 
   for (const JoinError& join_error : join_errors_) {
-    const Error error = error_from(join_error.hello);
+    const Error error = cannot_join(join_error.hello.rank, *join_error.hello.join_error);
     if (!new_error && (error.code() != ErrorCode::invalid_usage || join_error.grace.passed()))
       new_error = error;
   }
@@ -197,7 +152,7 @@ bool RootState::review() {
     close(*known_to_ranks);
   } else if (new_error) {
     refuse(*new_error);
-  } else if (involves_network_ && seconds_since(missing_sent_at_) > kSendMissingSeconds) {
+  } else if (involves_network_ && seconds_since(missing_sent_at_) > timeouts::kSendMissing) {
     send_missing();
   }
   return false;
@@ -217,8 +172,7 @@ void RootState::send_missing() {
   message.put_text(names);
   for (auto& [rank, admitted] : admitted_) {
     if (admitted.node == 0 || std::exchange(admitted.sent_missing, names) == names) continue;
-    admitted.socket.post(message.bytes());
-    admitted.socket.send();
+    admitted.connection.post(message.bytes());
   }
 }
 
@@ -240,16 +194,12 @@ void RootState::refuse(const Error& error) {
 void RootState::close(const Error& cause) {
   if (!failure_) failure_.emplace(cause.code(), cause.what());
   for (auto& [rank, admitted] : admitted_) {
-    if (admitted.node != 0) reject(admitted.socket, *failure_);
+    if (admitted.node != 0) admitted.connection.post(failure_message(*failure_));
   }
   table_.reset();
   admitted_.clear();
   directory_ = {};
   join_errors_ = {};
-}
-
-void RootState::watch(std::vector<pollfd>& watched) const {
-  for (const auto& entry : admitted_) watched.push_back(entry.second.socket.watched());
 }
 
 }  // namespace riser

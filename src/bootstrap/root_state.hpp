@@ -4,9 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "bootstrap/unix_listener.hpp"
-#include "ras/rank_directory.hpp"
-#include "socket/message_socket.hpp"
+#include "bootstrap/hello.hpp"
+#include "socket/connection.hpp"
 
 namespace riser {
 
@@ -20,12 +19,9 @@ class RootState {
  public:
   explicit RootState(JobId id) : id_(std::move(id)) {}
 
-  [[nodiscard]] const JobId& id() const { return id_; }
-
-  /// Hands a holder of the secret the status table, or the reason why the job cannot start.
-  void handle_hello(UnixListener::Accepted accepted);
-  /// For a client on another node, which has proved that it holds the secret.
-  void handle_remote_hello(MessageSocket socket, const Hello& hello);
+  /// Admits a holder of the secret, or tells it why the job cannot start. One of this node gets the
+  /// status table. The connection stays, so that each end learns if the other dies.
+  void handle_hello(Connection client, const Hello& hello);
   /// Receives from the ranks, looks for any that have failed, and says whether its work is done.
   bool review();
   /// Fails the ranks that wait, and all that come later.
@@ -33,9 +29,6 @@ class RootState {
 
   [[nodiscard]] bool is_under_way() const { return table_.has_value(); }
   [[nodiscard]] bool has_failed() const { return failure_.has_value(); }
-  /// Adds the connections to the admitted ranks. They stay, so that each end learns if the other
-  /// dies.
-  void watch(std::vector<pollfd>& watched) const;
 
  private:
   struct JoinError {
@@ -43,19 +36,19 @@ class RootState {
     Deadline grace;
   };
   struct AdmittedRank {
-    MessageSocket socket;
+    Connection connection;
     std::uint64_t node;  ///< 0 for the bootstrap root's.
-    std::uint64_t process;
+    RankAddress address;
     bool has_contact = false;
     std::string sent_missing = {};
   };
 
-  [[nodiscard]] std::optional<Error> validate(const Hello& hello) const;
+  [[nodiscard]] std::optional<Error> validate(const Hello& hello, bool is_local) const;
   /// Says whether the hello was only a join error.
   bool record_join_error(const Hello& hello);
   /// Throws the reason why this client cannot be admitted.
-  void prepare_to_admit(const Hello& hello);
-  void admit(const Hello& hello, MessageSocket socket, std::uint64_t node);
+  void prepare_to_admit(const Connection& client, const Hello& hello);
+  void admit(Connection client, const Hello& hello);
   void send_directory();
 
   /// Returns what the rank's messages mean for the job.

@@ -1,8 +1,6 @@
 #include "bootstrap/tree.hpp"
 
-#include <sstream>
-
-#include "base/format.hpp"
+#include "socket/message.hpp"
 
 namespace riser {
 
@@ -15,18 +13,18 @@ void BootstrapTree::set_abort_check(const AbortCheck& abort_check) {
 
 std::vector<std::string> BootstrapTree::pass_messages(const std::string& message) {
   std::map<int, std::string> from_below{{rank_, message}};
-  for (const auto& [rank, local_peer] : local_peers_) from_below[rank] = local_peer.receive();
+  for (const auto& [rank, local_peer] : local_peers_) from_below[rank] = local_peer.receive().bytes;
   for (const Child& child : children_) {
-    for (const int rank : child.ranks) from_below[rank] = child.connection.receive();
+    for (const int rank : child.ranks) from_below[rank] = child.connection.receive().bytes;
   }
   std::vector<std::string> messages;
   messages.reserve(size_);
   for (auto& entry : from_below) messages.push_back(std::move(entry.second));
 
-  if (const Connection& above = leader_ ? leader_ : parent_) {
+  if (const BlockingConnection& above = leader_ ? leader_ : parent_) {
     above.send_all(messages);
     messages.resize(size_);
-    for (std::string& gathered : messages) gathered = above.receive();
+    for (std::string& gathered : messages) gathered = above.receive().bytes;
   }
   for (const Child& child : children_) child.connection.send_all(messages);
   for (const auto& entry : local_peers_) entry.second.send_all(messages);
@@ -37,26 +35,20 @@ std::map<int, Descriptor> BootstrapTree::pass_descriptors(const Descriptor& mine
                                                           const std::set<int>& wanted) {
   std::map<int, Descriptor> descriptors;
   if (leader_) {
-    std::string request;
-    for (const int owner : wanted) request += formatted("{} ", owner);
-    leader_.send(request);
-    static_cast<void>(leader_.receive());
-    leader_.send_descriptor(mine);
-    for (const int owner : wanted) descriptors[owner] = leader_.receive_descriptor();
+    leader_.send(encode(std::vector(wanted.begin(), wanted.end())), duplicate(mine));
+    for (const int owner : wanted) descriptors[owner] = leader_.descriptor_of(leader_.receive());
     return descriptors;
   }
   descriptors[rank_] = duplicate(mine);
-  // Only so many descriptors may be on their way. So a rank sends its own when it is asked, and
-  // none waits in a socket that the leader is not reading.
   std::map<int, std::string> requests;
-  for (const auto& [rank, local_peer] : local_peers_) requests[rank] = local_peer.receive();
   for (const auto& [rank, local_peer] : local_peers_) {
-    local_peer.send("");
-    descriptors[rank] = local_peer.receive_descriptor();
+    Message request = local_peer.receive();
+    requests[rank] = request.bytes;
+    descriptors[rank] = local_peer.descriptor_of(std::move(request));
   }
   for (const auto& [rank, local_peer] : local_peers_) {
-    std::istringstream request(requests[rank]);
-    for (int owner = 0; request >> owner;) local_peer.send_descriptor(descriptors.at(owner));
+    for (const int owner : decode<std::vector<int>>(requests[rank]))
+      local_peer.send("", duplicate(descriptors.at(owner)));
   }
   std::erase_if(descriptors, [&](const auto& entry) { return !wanted.contains(entry.first); });
   return descriptors;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bootstrap/connection.hpp"
+#include "bootstrap/blocking_connection.hpp"
 
 namespace riser {
 
@@ -17,14 +17,14 @@ class BootstrapTree {
   BootstrapTree(int rank, int size) : rank_(rank), size_(size) {}
 
   /// For a rank that is not a leader.
-  void set_leader(Connection leader) { leader_ = std::move(leader); }
-  void add_local_peer(int rank, Connection local_peer) {
+  void set_leader(BlockingConnection leader) { leader_ = std::move(leader); }
+  void add_local_peer(int rank, BlockingConnection local_peer) {
     local_peers_[rank] = std::move(local_peer);
   }
   /// To the leader of the parent node.
-  void set_parent(Connection parent) { parent_ = std::move(parent); }
+  void set_parent(BlockingConnection parent) { parent_ = std::move(parent); }
   /// To the leader of a child node, which relays for these ranks, in rising order.
-  void add_child(std::vector<int> ranks, Connection child) {
+  void add_child(std::vector<int> ranks, BlockingConnection child) {
     children_.push_back({std::move(ranks), std::move(child)});
   }
   void set_abort_check(const AbortCheck& abort_check);
@@ -36,14 +36,14 @@ class BootstrapTree {
  private:
   struct Child {
     std::vector<int> ranks;
-    Connection connection;
+    BlockingConnection connection;
   };
 
   int rank_;
   int size_;
-  Connection leader_;
-  Connection parent_;
-  std::map<int, Connection> local_peers_;
+  BlockingConnection leader_;
+  BlockingConnection parent_;
+  std::map<int, BlockingConnection> local_peers_;
   std::vector<Child> children_;
 };
 

@@ -11,20 +11,12 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/vocabulary.hpp"
+#include "topology/system_files.hpp"
 
 namespace riser::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Empty for a folder that has gone or is not ours, since processes come and go.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error))
-    entries.push_back(at->path());
-  return entries;
-}
 
 std::vector<fs::path> process_folders(const std::vector<int>& processes) {
   std::vector<fs::path> folders;

@@ -30,6 +30,20 @@ ccnuma::Geometry uniform_geometry(const PeerTable& peer_table) {
   return peer_table.nodes().size() == 1 ? kHostGeometry : kNetworkHostGeometry;
 }
 
+/// A rank reads two queues for each peer. They share so many bytes, which with the ring's queue,
+/// the credits and the journal keeps a rank within 4 MiB.
+constexpr std::size_t kPairQueueBytes = 3 << 20;
+
+ccnuma::Geometry pair_geometry(const PeerTable& peer_table, int ranks) {
+  ccnuma::Geometry geometry = uniform_geometry(peer_table);
+  if (peer_table.on_cards() || peer_table.nodes().size() > 1 || ranks <= kMaxDirectRanks)
+    return geometry;
+  const std::size_t lines =
+      kPairQueueBytes / (2 * (ranks - 1)) / geometry.slots / ccnuma::kLineBytes;
+  geometry.slot_bytes = (lines - 1) * ccnuma::kLineBytes;
+  return geometry;
+}
+
 ccnuma::Geometry card_geometry(std::uint32_t channels, std::uint64_t slot_bytes) {
   return {channels, kCardSlots, static_cast<std::uint32_t>(round_up(slot_bytes, kSlotAlignment))};
 }
@@ -40,6 +54,7 @@ ChannelLayout::ChannelLayout(const PeerTable& peer_table, const Settings& settin
                              const Ring& ring)
     : ring_(ring),
       uniform_(uniform_geometry(peer_table)),
+      pair_(pair_geometry(peer_table, ring.size())),
       are_uniform_(!peer_table.on_cards() || peer_table.nodes().size() > 1),
       on_cards_(peer_table.on_cards()),
       // A workgroup for each processor, so that every channel has one to itself.
@@ -72,7 +87,9 @@ ccnuma::QueueSpec ChannelLayout::spec_of(const QueueId& queue) const {
   for (const TransportKind home : {TransportKind::p2p, TransportKind::host}) {
     std::vector<ccnuma::Geometry>& geometries = spec.geometries[home];
     if (are_uniform_) {
-      geometries = {uniform_};
+      const bool is_of_ring =
+          queue.traffic == Traffic::collective && queue.reader == ring_.next(queue.writer);
+      geometries = {is_of_ring ? uniform_ : pair_};
     } else if (queue.traffic == Traffic::point_to_point) {
       // A card's table has a place for every Simple channel.
       geometries = {point_to_point(),
@@ -90,8 +107,9 @@ ccnuma::QueueSpec ChannelLayout::spec_of(const QueueId& queue) const {
 }
 
 ChunkLimits ChannelLayout::limits_for(const Use& use) const {
-  ChunkLimits limits =
-      on_cards_ ? card_limits_for(use) : ChunkLimits{1, uniform_.slot_bytes, uniform_.slot_bytes};
+  const bool is_of_ring = use.algorithm == Algorithm::ring && !is_message(use.collective);
+  const std::uint32_t host_bytes = (is_of_ring ? uniform_ : pair_).slot_bytes;
+  ChunkLimits limits = on_cards_ ? card_limits_for(use) : ChunkLimits{1, host_bytes, host_bytes};
   limits.max_channels = std::min(limits.max_channels, most_channels_);
   return limits;
 }

@@ -14,8 +14,10 @@ class ChannelLayout {
  public:
   ChannelLayout(const PeerTable& peer_table, const Settings& settings, const Ring& ring);
 
-  /// Of any queue between nodes, or between host ranks.
+  /// Of any queue between nodes, and of those along a ring of host ranks.
   [[nodiscard]] ccnuma::Geometry uniform() const { return uniform_; }
+  /// Of the other queues between host ranks. It is the same unless one node has many ranks.
+  [[nodiscard]] ccnuma::Geometry pair() const { return pair_; }
 
   /// For a queue within a node.
   [[nodiscard]] ccnuma::QueueSpec spec_of(const QueueId& queue) const;
@@ -39,6 +41,7 @@ class ChannelLayout {
 
   Ring ring_;
   ccnuma::Geometry uniform_;
+  ccnuma::Geometry pair_;
   bool are_uniform_;
   bool on_cards_;
   std::uint32_t ll_channels_;

@@ -9,7 +9,7 @@
 #include "base/fork.hpp"
 #include "base/settings.hpp"
 #include "base/shared_words.hpp"
-#include "bootstrap/bootstrap.hpp"
+#include "comm/join.hpp"
 #include "comm/planner.hpp"
 #include "comm/snapshot_memory.hpp"
 #include "exec/executor.hpp"
@@ -59,6 +59,10 @@ class Comm : public std::enable_shared_from_this<Comm> {
   [[nodiscard]] Executor& executor() const { return *parts_->executor; }
   [[nodiscard]] SnapshotMemory& snapshot_memory() const { return parts_->snapshot_memory; }
   [[nodiscard]] std::size_t vram_bytes() const;
+  /// A host rank's Send of up to so many bytes is one chunk.
+  [[nodiscard]] std::uint32_t message_chunk_bytes() const {
+    return parts_->planner->layout().pair().slot_bytes;
+  }
 
   /// Counts from 1, for each purpose.
   [[nodiscard]] std::uint32_t next_child_number(const std::string& purpose) {

@@ -28,6 +28,7 @@ class Planner {
           const Transports& transports, Connections connections);
 
   [[nodiscard]] const AlgorithmSelector& selector() const { return selector_; }
+  [[nodiscard]] const ChannelLayout& layout() const { return layout_; }
   [[nodiscard]] const Program& program() const { return program_; }
 
   /// The job lasts until the next one is asked for.

@@ -76,14 +76,7 @@ Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
     return describe_card(Discovery::here(), peer_table[bootstrap.rank()].pci_address,
                          hip::architecture(hip::current_card()), cards_are_virtual(), readers);
   };
-  Hardware hardware;
-  for (const auto& fields : gather_lists(bootstrap, [&] {
-         const RankHardware self = describe_self();
-         return std::vector{self.name, self.facts};
-       })) {
-    hardware.push_back({fields.at(0), fields.at(1)});
-  }
-  return hardware;
+  return bootstrap.gather(describe_self);
 }
 
 Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p_pairs) {

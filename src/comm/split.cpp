@@ -1,7 +1,6 @@
 #include "comm/split.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "ras/watchdog.hpp"
@@ -21,13 +20,12 @@ class Refusals {
   }
 
   [[nodiscard]] std::optional<Error> of(int member) const {
-    constexpr double kGraceSeconds = 2;
-    constexpr double kRecentSeconds = 60;
     const RankStatus& status = table_.status(member);
     if (expects_retry_ || status.child != RankStatus::kDeclined) return std::nullopt;
     const double waited = seconds_since(since_);
     const double age = seconds_since(status.child_failure.time());
-    if (std::min(waited, age) < kGraceSeconds || age > waited + kRecentSeconds) return std::nullopt;
+    if (std::min(waited, age) < timeouts::kSecondTry || age > waited + timeouts::kRecentRefusal)
+      return std::nullopt;
     return status.child_failure.read();
   }
 
@@ -104,11 +102,9 @@ class Members {
 
   /// For an error that came from another rank of the child, and has the child's numbers.
   [[nodiscard]] Error cause_of(const Error& remote_error) const {
-    constexpr double kExplanationSeconds = 1;
-    for (const Deadline deadline(kExplanationSeconds); !deadline.passed();
-         std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
-      if (const auto cause = obstacle()) return *cause;
-    }
+    std::optional<Error> cause;
+    if (poll_until(timeouts::kExplanation, [&] { return (cause = obstacle()).has_value(); }))
+      return *cause;
     return {remote_error.code(), formatted("in the new communicator: {}", remote_error.what())};
   }
 
@@ -119,8 +115,8 @@ class Members {
   Parent need_;
 };
 
-/// The first rank of a child that spans nodes admits the others at a port of its own, which they
-/// learn from its entry in the parent's status table.
+/// The first rank of a child that spans nodes admits the others at its process's port. They learn
+/// from its entry in the parent's status table when it is ready, and where.
 void set_up_root_address(const Comm& parent, const std::vector<int>& members, JobId& id,
                          Origin& origin) {
   const int home = parent.bootstrap().node_of(members[0]);
@@ -192,15 +188,14 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
     }
   };
   const std::vector<std::string> requests =
-      parent.bootstrap().all_gather(color ? formatted("{} {}", *color, key) : "", abort_check);
+      parent.bootstrap().all_gather(color ? encode(*color, key) : "", abort_check);
   if (!color) return nullptr;
 
   std::multimap<int, int> by_key;
   for (int rank = 0; rank < parent.size(); ++rank) {
-    int their_color = 0;
-    int their_key = 0;
-    if (std::istringstream(requests[rank]) >> their_color >> their_key && their_color == *color)
-      by_key.emplace(their_key, rank);
+    MessageReader request(requests[rank]);
+    if (!request.at_end() && request.take<int>() == *color)
+      by_key.emplace(request.take<int>(), rank);
   }
   std::vector<int> members;
   for (const auto& entry : by_key) members.push_back(entry.second);

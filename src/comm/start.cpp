@@ -25,9 +25,9 @@ std::vector<ccnuma::QueueSpec> specs_of(std::span<const QueueId> queues,
 std::uint64_t agree_on_random_number(Bootstrap& bootstrap, const std::function<void()>& step) {
   const auto draw = [&] {
     step();
-    return std::to_string(random_number());
+    return random_number();
   };
-  return std::stoull(bootstrap.gather_results(draw).front());
+  return bootstrap.gather(draw).front();
 }
 
 /// As in "oneshot (LL) from 1 B, twoshot from 65536 B".

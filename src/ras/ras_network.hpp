@@ -3,9 +3,10 @@
 #include <list>
 #include <map>
 
+#include "bootstrap/job_id.hpp"
 #include "ras/reconnect.hpp"
 #include "ras/status_sync.hpp"
-#include "socket/message_socket.hpp"
+#include "socket/service.hpp"
 
 namespace riser {
 
@@ -17,26 +18,22 @@ namespace riser {
 /// before it.
 class RasNetwork {
  public:
-  /// Opens the listener and the descriptor for wake().
-  RasNetwork(const StatusTable& table, int rank);
+  /// Other nodes can connect from now on. `wake` asks for a call of serve().
+  RasNetwork(const StatusTable& table, int rank, JobId id, std::function<void()> wake);
   RasNetwork(const RasNetwork&) = delete;
   RasNetwork& operator=(const RasNetwork&) = delete;
 
-  [[nodiscard]] std::uint16_t port() const { return listener_.port(); }
-
   /// Adds the other nodes' ranks to the status table. Call it before the members below.
-  void start(RankDirectory directory, const tcp::Secret& job, const tcp::Secret& secret);
+  void start(RankDirectory directory);
 
-  /// Passes on what is new here, and then serves for so long, or until a rank's lifecycle changes
-  /// or it is woken.
-  void serve(double seconds);
-  /// Any thread may call it.
-  void wake();
+  /// Takes in what has come, and posts what is new here. Says whether a rank's lifecycle has
+  /// changed. Call it at each tick, and when woken.
+  bool serve();
 
-  /// For a rank whose status says that it has gone. The last of a node waits, for a short while,
-  /// until a rank that stays has all that this status table knows, so that nobody takes it for
-  /// killed.
-  void leave() noexcept;
+  /// In place of serve(), for a rank whose status says that it has gone. Says whether it is done.
+  /// The last of a node waits, for a short while, until a rank that stays has all that this status
+  /// table knows, so that nobody takes it for killed.
+  bool leave() noexcept;
 
  private:
   struct Link {
@@ -44,12 +41,13 @@ class RasNetwork {
 
     int peer;
     bool outgoing;
-    MessageSocket socket;
+    Connection connection;
     StatusSync sync;
     std::uint64_t wanted = node_time();
     std::uint64_t head_start_since = wanted;  ///< Its opening, or else the goodbye.
     Goodbye goodbye = Goodbye::none;
     bool owes_ack = false;
+    Connection::Stage stage = Connection::Stage::open;  ///< As of before it was last read.
   };
   enum class LinkHealth : std::uint8_t { failing, pending, healthy };
   struct Wanted {
@@ -57,13 +55,8 @@ class RasNetwork {
     bool in_this_round = false;
   };
 
-  /// Says whether a rank's lifecycle has changed.
-  bool do_round();
-  /// Says whether it was woken.
-  bool sleep(double seconds);
-
   void accept_connections();
-  Link& add_link(int peer, bool outgoing, tcp::Socket socket);
+  Link& add_link(int peer, bool outgoing, Connection connection);
   bool read(Link& link);
   void write(Link& link, StatusSync::Scope scope);
   [[nodiscard]] StatusSync::Scope due_scope();
@@ -87,17 +80,15 @@ class RasNetwork {
   /// The rank that makes this node's connections, if any can.
   [[nodiscard]] std::optional<int> leader() const;
   [[nodiscard]] bool has_no_live_peer() const;
-  [[nodiscard]] tcp::ServiceId service_id_of(int rank) const;
 
   const StatusTable& table_;
   int rank_;
-  tcp::Listener listener_;
-  PrivateDescriptor wake_fd_;
+  JobId id_;
+  std::function<void()> wake_;
+  Service service_;
 
   RankDirectory directory_;
   int node_ = 0;
-  tcp::Secret job_{};
-  tcp::Secret secret_{};
 
   std::list<Link> links_;
   std::map<int, Wanted> reconnects_;    ///< By rank.
@@ -107,6 +98,7 @@ class RasNetwork {
   std::uint64_t relayed_ = 0;
   std::uint64_t sent_all_ = 0;
   bool leaving_ = false;
+  Deadline goodbye_{0};
   bool has_ack_ = false;
 };
 

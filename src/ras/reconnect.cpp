@@ -5,38 +5,36 @@
 #include "status/status_table.hpp"
 
 namespace riser {
-namespace {
 
-constexpr double kTimeoutSeconds = 6;
-constexpr double kRetrySeconds = 0.5;
+Reconnect::Reconnect(Target target, std::function<void()> wake, double silent_seconds)
+    : target_(std::move(target)),
+      wake_(std::move(wake)),
+      started_(node_time()),
+      silent_seconds_(silent_seconds) {}
 
-}  // namespace
-
-Reconnect::Reconnect(Target target, double silent_seconds)
-    : target_(std::move(target)), started_(node_time()), silent_seconds_(silent_seconds) {}
-
-tcp::Socket Reconnect::poll(const std::optional<tcp::Address>& proven) {
-  if (!connecting_ && last_try_ != 0 && seconds_since(last_try_) < kRetrySeconds) return {};
+Connection Reconnect::poll(const std::optional<tcp::Address>& proven) {
+  if (!connecting_ && last_try_ != 0 && seconds_since(last_try_) < timeouts::kReconnectPause)
+    return {};
   try {
     if (!connecting_) start_connect(proven);
-    return connecting_->poll();
+    return connecting_.has_opened() ? std::move(connecting_) : Connection();
   } catch (const tcp::ConnectError& outcome) {
     record(outcome);
   } catch (const Error&) {
     started_ = node_time();  // This process has no socket to spare, which says nothing of others.
   }
-  connecting_.reset();
+  connecting_ = {};
   return {};
 }
 
 void Reconnect::start_connect(const std::optional<tcp::Address>& proven) {
   last_try_ = node_time();
-  std::vector<tcp::Address> addresses = target_.addresses;
+  Target target = target_;
+  std::vector<tcp::Address>& addresses = target.addresses;
   if (proven && silent_seconds_ == 0 &&
       std::ranges::count(addresses, proven->ip, &tcp::Address::ip) != 0)
     std::erase_if(addresses, [&](const tcp::Address& other) { return other.ip != proven->ip; });
-  connecting_.emplace(addresses, target_.service, target_.secret, target_.client, kTimeoutSeconds);
-  connecting_->wait_for_unresponsive();
+  connecting_ = Connection(std::move(target), {}, wake_, timeouts::kReconnect);
 }
 
 void Reconnect::record(const tcp::ConnectError& outcome) {
@@ -45,16 +43,13 @@ void Reconnect::record(const tcp::ConnectError& outcome) {
   } else if (!refused_since_) {
     refused_since_ = node_time();
   }
-  const double waited = std::max(kRetrySeconds, seconds_since(last_try_));
+  const double waited = std::max(timeouts::kReconnectPause, seconds_since(last_try_));
   silent_seconds_ = outcome.refused ? 0 : silent_seconds_ + waited;
 }
 
-void Reconnect::watch(std::vector<pollfd>& watched) const {
-  if (connecting_) connecting_->watch(watched);
-}
-
 bool Reconnect::has_head_start() const {
-  return !refused_since_ && silent_seconds_ == 0 && seconds_since(started_) < kHeadStartSeconds;
+  return !refused_since_ && silent_seconds_ == 0 &&
+         seconds_since(started_) < timeouts::kRankHeadStart;
 }
 
 std::optional<double> Reconnect::refused_seconds() const {
@@ -63,7 +58,8 @@ std::optional<double> Reconnect::refused_seconds() const {
 
 bool Reconnect::has_timed_out() const {
   // A link may be silent only because its retransmissions are rare by now, so try a new one first.
-  return silent_seconds_ >= kTimeoutSeconds && seconds_since(started_) > kRetrySeconds;
+  return silent_seconds_ >= timeouts::kReconnect &&
+         seconds_since(started_) > timeouts::kReconnectPause;
 }
 
 }  // namespace riser

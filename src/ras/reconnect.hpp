@@ -4,27 +4,19 @@
 #include <optional>
 #include <vector>
 
-#include "socket/connect.hpp"
+#include "socket/connection.hpp"
 
 namespace riser {
 
 /// Tries to connect to a rank on another node again and again, and keeps what that shows of it.
 class Reconnect {
  public:
-  struct Target {
-    std::vector<tcp::Address> addresses;
-    tcp::ServiceId service;
-    tcp::Secret secret;
-    std::uint64_t client;
-  };
-
   /// `silent_seconds` says for how long the node is already known not to have answered.
-  explicit Reconnect(Target target, double silent_seconds = 0);
+  Reconnect(Target target, std::function<void()> wake, double silent_seconds);
 
   /// Empty until the rank answers. `proven` is an address of its node that has answered before.
   /// With that one alone a refusal is known at once, where others might stay silent.
-  [[nodiscard]] tcp::Socket poll(const std::optional<tcp::Address>& proven);
-  void watch(std::vector<pollfd>& watched) const;
+  [[nodiscard]] Connection poll(const std::optional<tcp::Address>& proven);
 
   /// Whether it is too early to turn to another rank.
   [[nodiscard]] bool has_head_start() const;
@@ -33,15 +25,13 @@ class Reconnect {
   /// Whether the node has not answered for so long that it is down or cut off.
   [[nodiscard]] bool has_timed_out() const;
 
-  /// How long a rank has to answer before the next one is tried as well.
-  static constexpr double kHeadStartSeconds = 0.3;
-
  private:
   void start_connect(const std::optional<tcp::Address>& proven);
   void record(const tcp::ConnectError& outcome);
 
   Target target_;
-  std::optional<tcp::AsyncConnect> connecting_;
+  std::function<void()> wake_;
+  Connection connecting_;
   std::uint64_t started_;
   std::uint64_t last_try_ = 0;
   std::optional<std::uint64_t> refused_since_;

@@ -9,11 +9,6 @@
 
 namespace riser {
 
-/// How long a wait goes unmentioned.
-double first_warning_seconds(double timeout_seconds);
-/// After a warning, when the next is due.
-double next_warning_seconds(double waited_seconds);
-
 /// Times one rank's open calls, warns of those that last, and finds those that can never end.
 class Stalls {
  public:
@@ -22,6 +17,7 @@ class Stalls {
 
   /// `now` is the rank's running time. Returns an error for a deadlock.
   std::optional<Error> review(double now, const Backlog& backlog);
+  [[nodiscard]] bool has_open_calls() const { return !stalls_.empty(); }
   /// For a rank whose calls are over.
   void withdraw() noexcept { prover_.withdraw(); }
 

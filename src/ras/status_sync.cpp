@@ -9,14 +9,6 @@ namespace {
 /// After the rank, its remote_heartbeat and any wait distance, a message has any number of parts.
 enum class Part : std::uint8_t { calls, status };
 
-/// Zero stands for unwritten, since a counter may start anywhere.
-template <class Atomic>
-void raise_count(Atomic&& counter, std::uint64_t value) {
-  for (std::uint64_t seen = counter; value != seen && (seen == 0 || at_least(value, seen));) {
-    if (counter.compare_exchange_weak(seen, value)) return;
-  }
-}
-
 /// What a rank's own node says outranks what another has presumed.
 int weight_of(Presence presence) {
   switch (presence) {
@@ -50,16 +42,6 @@ void keep_signature(SequenceLog& log, const ccnuma::Tag& tag) {
 }
 
 }  // namespace
-
-void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address) {
-  if (status.state.load().presence != Presence::vacant) return;
-  status.process.pid = process;
-  status.address.set(address);
-  status.remote = 1;
-  status.heartbeat = node_time();
-  raise_count(status.barriers_started, 1);
-  advance_state(status, {Presence::joining, 0});
-}
 
 StatusSync::StatusSync(const StatusTable& table, const RankDirectory& directory, int own_node,
                        int other_node)

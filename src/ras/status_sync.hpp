@@ -7,12 +7,9 @@
 #include <map>
 #include <vector>
 
-#include "ras/rank_directory.hpp"
+#include "bootstrap/rank_directory.hpp"
 
 namespace riser {
-
-/// Adds a rank of another node as joining, unless the status table knows of it already.
-void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address);
 
 /// One end of a connection between status tables. It remembers what the other end is known to have.
 ///

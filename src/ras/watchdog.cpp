@@ -3,26 +3,20 @@
 #include "base/error.hpp"
 #include "base/last_error.hpp"
 #include "base/log.hpp"
+#include "base/shared_instance.hpp"
 #include "base/shared_words.hpp"
-#include "base/threads.hpp"
-#include "ras/exit_hook.hpp"
 #include "ras/ras_network.hpp"
 #include "status/finding.hpp"
 
 namespace riser {
 namespace {
 
-constexpr std::chrono::duration<double> kTick(0.05);
-constexpr double kQuietSeconds = 0.2;
-/// How long the status table has to explain a broken connection, and how long if a caller waits.
-constexpr double kExplanationSeconds = 1;
-constexpr std::chrono::duration<double> kExplanationWait(0.6);
-/// A caller may end its process as soon as it has an error, or has left.
-constexpr std::chrono::duration<double> kSendFailureWait(0.1);
-constexpr double kLeavingSeconds = 0.4;
-/// A node that has vanished may have ended well, by _exit(). Calls get this long to end on what
-/// it has sent.
-constexpr double kLastMessagesSeconds = 1;
+using Seconds = std::chrono::duration<double>;
+
+/// The more tasks a process has, the more ticks its idle watchdogs skip. A rank's clock must still
+/// advance five times a second.
+constexpr std::size_t kTasksPerSkippedTick = 64;
+constexpr std::size_t kMostSkippedTicks = 2;
 
 void set_stopped(std::uint64_t& word) {
   std::uint64_t running = 0;
@@ -60,32 +54,48 @@ Watchdog::Watchdog(SharedStatusTable table, Options options)
   status().device.set(options_.device);
   status().heartbeat = node_time();
   status().barriers_started = 1;
-  thread_ = start_thread("riser-watchdog", [this] { watch(); });
-  {
-    std::unique_lock lock(mutex_);
-    wakeup_.wait(lock, [&] { return status().state.load().presence != Presence::vacant; });
-  }
+  task_.emplace(plane_->loop(), [this](std::vector<pollfd>&) { return watch(); });
+  status().state = {Presence::joining, 0};
   on_abort_.emplace(options_.aborted, [this] { abort(); });
 }
 
 Watchdog::~Watchdog() {
   on_abort_.reset();
-  depart({Presence::left, 0});
-  if (thread_.joinable()) thread_.join();
-  forget_at_exit(*this);
+  {
+    Lock lock(mutex_);
+    depart({Presence::left, 0});
+    await_goodbye(lock, timeouts::kExplanation + timeouts::kExitGoodbye);
+  }
+  at_exit_.clear();
+  task_.reset();
 }
 
 void Watchdog::attach_ras_network(std::unique_ptr<RasNetwork> ras_network) {
-  depart_at_exit(*this);
+  at_exit_.emplace_back(ExitStage::depart, [this](Timeout& timeout) {
+    if (const Lock lock = lock_within(timeout.seconds()))
+      depart({Presence::exited, static_cast<std::uint8_t>(AtExit::status())});
+  });
+  at_exit_.emplace_back(ExitStage::goodbye, [this](Timeout& timeout) {
+    Lock lock = lock_within(timeouts::kLeaving);
+    while (lock && leaving_ && ras_network_ && !timeout.passed())
+      await_goodbye(lock, timeouts::kTick);
+  });
   const std::scoped_lock lock(mutex_);
   ras_network_ = std::move(ras_network);
-  wakeup_.notify_all();
+  task_->wake();
+}
+
+void Watchdog::watch_processes() {
+  const std::scoped_lock lock(mutex_);
+  for (int peer = 0; peer < table().size(); ++peer) {
+    const RankStatus& other = table().status(peer);
+    if (other.state.load().presence != Presence::vacant && other.remote == 0) exit_reader_of(peer);
+  }
 }
 
 void Watchdog::announce_child() {
   ++status().child_changes;
-  const std::scoped_lock lock(mutex_);
-  if (ras_network_) ras_network_->wake();
+  task_->wake();
 }
 
 void Watchdog::start_running(Executor executor) {
@@ -102,7 +112,7 @@ std::optional<Error> Watchdog::failure() {
     const Error stopped(ErrorCode::remote, formatted("rank {} was stopped", rank()));
     set_failure({stopped, stopped});
   }
-  wakeup_.wait_for(lock, kSendFailureWait,
+  wakeup_.wait_for(lock, Seconds(timeouts::kSendFailure),
                    [&] { return !ras_network_ || failure_sent_ || leaving_; });
   return copy_of(*failure_);
 }
@@ -110,6 +120,7 @@ std::optional<Error> Watchdog::failure() {
 void Watchdog::report_link_failure(int peer, const Error& error) {
   const std::scoped_lock lock(link_failure_mutex_);
   if (!link_failure_) link_failure_.emplace(peer, copy_of(error), node_time());
+  has_link_failure_ = true;
 }
 
 Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
@@ -125,6 +136,7 @@ Watchdog::StopWord Watchdog::stop_on_failure(std::uint64_t& word) {
 Watchdog::Subscription Watchdog::at_each_tick(std::function<void()> tick) {
   std::unique_lock lock(mutex_);
   const auto place = subscribers_.insert(subscribers_.end(), std::move(tick));
+  idle_digest_.reset();
   lock.unlock();
   return {nullptr, [this, place](void*) {
             const std::scoped_lock again(mutex_);
@@ -156,6 +168,7 @@ void Watchdog::abort() {
   status().failure.post(
       {ErrorCode::remote,
        formatted("rank {} (process {}) aborted the communicator", rank(), status().process.pid)});
+  ++status().revision;
   stop_calls(aborted_error(rank()));
 }
 
@@ -170,31 +183,26 @@ std::optional<Error> Watchdog::check_now() {
 void Watchdog::check_for_failure(std::unique_lock<std::mutex>& lock) {
   if (const auto diagnosis = failure_ ? std::nullopt : diagnose()) set_failure(*diagnosis);
   const std::optional<LinkFailure> broken = failure_ ? std::nullopt : link_failure();
-  if (broken && !wakeup_.wait_for(lock, kExplanationWait, [&] { return failure_.has_value(); }))
+  if (broken && !wakeup_.wait_for(lock, Seconds(timeouts::kExplanationWait),
+                                  [&] { return failure_.has_value(); }))
     set_failure(diagnose().value_or(explain(*broken)));
 }
 
-bool Watchdog::is_stuck() {
-  for (const Deadline deadline(kLeavingSeconds); !deadline.passed();
-       std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-    if (std::unique_lock(mutex_, std::try_to_lock)) return false;
-  }
-  return true;
+Watchdog::Lock Watchdog::lock_within(double seconds) {
+  Lock lock(mutex_, std::defer_lock);
+  poll_until(seconds, [&] { return lock.try_lock(); });
+  return lock;
 }
 
 void Watchdog::leave() noexcept {
+  Lock lock(mutex_);
   depart({Presence::left, 0});
-  await_goodbye(kLeavingSeconds);
-  // A program may exit without destroying its communicator, and should leave no thread behind.
-  std::unique_lock lock(mutex_);
-  std::thread ending = ras_network_ ? std::thread() : std::move(thread_);
-  lock.unlock();
-  if (ending.joinable()) ending.join();
+  await_goodbye(lock, timeouts::kLeaving);
 }
 
 void Watchdog::depart(RankState state) noexcept {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(leaving_, true)) return;
+  if (leaving_) return;
+  leaving_.emplace(timeouts::kExplanation);
   try {
     stop_calls({ErrorCode::invalid_usage,
                 formatted("the communicator of rank {} was finalised or destroyed", rank())});
@@ -205,91 +213,62 @@ void Watchdog::depart(RankState state) noexcept {
   status().heartbeat = node_time();
   status().state = state;
   if (!ras_network_) exit_readers_.clear();
+  task_->wake();
   wakeup_.notify_all();
 }
 
-void Watchdog::await_goodbye(double seconds) noexcept {
-  std::unique_lock lock(mutex_);
-  wakeup_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return !ras_network_; });
-}
-
-void Watchdog::begin_barrier() {
-  if (const auto error = failure()) throw Error(*error);
-  status().barriers_started = status().barriers_finished + 1;
+void Watchdog::await_goodbye(Lock& lock, double seconds) noexcept {
+  wakeup_.wait_for(lock, Seconds(seconds), [&] { return !ras_network_; });
 }
 
 void Watchdog::check_barrier() {
-  if (!barrier_timeout_) barrier_timeout_.emplace(options_.timeout_seconds);
-  if (barrier_timeout_->passed()) {
+  const std::uint64_t number = status().barriers_started;
+  if (std::exchange(timed_barrier_, number) != number)
+    barrier_timeout_ = Timeout(options_.timeout_seconds);
+  if (number != status().barriers_finished && barrier_timeout_.passed()) {
     const std::scoped_lock lock(mutex_);
-    const OpId barrier{rank(), std::nullopt, status().barriers_started};
-    set_failure(diagnose().value_or(time_out(barrier)));
+    set_failure(diagnose().value_or(time_out({rank(), std::nullopt, number})));
   }
   if (const auto error = failure()) throw Error(*error);
 }
 
-void Watchdog::end_barrier() {
-  barrier_timeout_.reset();
-  if (status().barriers_finished == 0) {
-    // All are attached now, and none can finish initialising before this is done.
-    const std::scoped_lock lock(mutex_);
-    for (int peer = 0; peer < table().size(); ++peer) {
-      if (table().status(peer).remote == 0) exit_reader_of(peer);
-    }
-  }
-  status().barriers_finished = status().barriers_started.load();
-}
+EventLoop::Clock::time_point Watchdog::watch() {
+  const EventLoop& loop = plane_->loop();
+  const Lock lock = lock_within(timeouts::kBusyWatchdog);
+  if (!lock || status().state.load().presence == Presence::vacant)
+    return loop.next_multiple(timeouts::kTick);
+  if (leaving_) return stop_ras_network() ? EventLoop::kNever : loop.next_multiple(timeouts::kTick);
 
-void Watchdog::watch() {
-  const LivenessFutex liveness_futex(status());
-  std::unique_lock lock(mutex_);
-  status().state = {Presence::joining, 0};
-  wakeup_.notify_all();
-  while (!leaving_) {
-    bool waited = false;
-    try {
-      tick();
-      waited = serve_ras_network(lock);
-    } catch (const std::exception&) {
-      if (!lock) lock.lock();  // The next tick finds the same.
-    }
-    if (!waited) wakeup_.wait_for(lock, kTick);
+  if (EventLoop::Clock::now() >= next_tick_) {
+    tick();
+    const std::size_t skipped =
+        idle_digest_ ? std::min(loop.task_count() / kTasksPerSkippedTick, kMostSkippedTicks) : 0;
+    next_tick_ = loop.next_multiple(static_cast<double>(1 + skipped) * timeouts::kTick);
   }
-  if (ras_network_) stop_ras_network(lock);
-}
-
-bool Watchdog::serve_ras_network(std::unique_lock<std::mutex>& lock) {
-  if (!ras_network_) return false;
-  RasNetwork& ras_network = *ras_network_;
-  const bool urgent = failure_ && !failure_sent_;
-  lock.unlock();
-  ras_network.serve(urgent ? 0 : kTick.count());
-  lock.lock();
-  if (urgent) {
+  if (!ras_network_) return next_tick_;
+  const bool is_urgent = failure_ && !failure_sent_;
+  if (ras_network_->serve()) tick();
+  if (is_urgent) {
+    plane_->flush();
     failure_sent_ = true;
     wakeup_.notify_all();
   }
-  return true;
+  return next_tick_;
 }
 
-void Watchdog::stop_ras_network(std::unique_lock<std::mutex>& lock) {
-  try {
-    // This may be the last rank that can tell other nodes how a neighbour has just ended.
-    for (const Deadline deadline(kExplanationSeconds);
-         has_unexplained_death(table()) && !deadline.passed();
-         wakeup_.wait_for(lock, std::chrono::milliseconds(5))) {
-      record_deaths();
-    }
-  } catch (const std::exception&) {
-    exit_readers_.clear();  // They then take it for killed.
+bool Watchdog::stop_ras_network() {
+  if (!ras_network_) return true;
+  // This may be the last rank that can tell other nodes how a neighbour has just ended.
+  if (!leaving_->passed()) {
+    record_deaths();
+    if (has_unexplained_death(table())) return false;
   }
+  if (!ras_network_->leave()) return false;
   exit_readers_.clear();
-  RasNetwork& ras_network = *ras_network_;
-  lock.unlock();
-  ras_network.leave();
-  lock.lock();
   ras_network_.reset();
+  plane_->flush();
   wakeup_.notify_all();
+  return true;
 }
 
 void Watchdog::tick() {
@@ -297,25 +276,64 @@ void Watchdog::tick() {
   publish(journal_.clock, to_ticks(now, device::detail::kRankTicksPerSecond));
   status().heartbeat = node_time();
   record_deaths();  // Even after a failure, for the survivors that shrink.
-  if (failure_) return;
-  if (!vanishing_ && has_vanished_rank(table())) vanishing_.emplace(kLastMessagesSeconds);
-  if (vanishing_ && !vanishing_->passed()) return;
-  if (const auto diagnosis = diagnose()) return set_failure(*diagnosis);
-  if (const auto broken = link_failure();
-      broken && seconds_since(broken->time) > kExplanationSeconds)
-    return set_failure(explain(*broken));
-  if (const auto deadlock =
-          stalls_.review(now, executor_.backlog ? executor_.backlog() : Backlog{}))
-    return set_failure({*deadlock, *deadlock});
+  if (failure_) {
+    idle_digest_ = 0;
+    return;
+  }
+  const Backlog backlog = executor_.backlog ? executor_.backlog() : Backlog{};
+  // It is taken first, so that a change during the review is not lost.
+  const std::uint64_t seen = digest(backlog);
+  if (idle_digest_ == seen) return;
+  idle_digest_.reset();
+  if (!review(now, backlog)) idle_digest_ = seen;
+}
+
+/// The calls of this node's other ranks are left out. Of two that disagree, the later finds that.
+std::uint64_t Watchdog::digest(const Backlog& backlog) const {
+  std::uint64_t sum = 0;
+  const auto add = [&](std::uint64_t word) { sum = (sum + word) * 0x9e37'79b9'7f4a'7c15; };
+  add(observe(journal_.stop));
+  add(backlog.has_unstarted ? 1 : 0);
+  add(has_link_failure_ ? 1 : 0);
+  add(status().barriers_started);
+  for (std::uint32_t index = 0; index < OpSequence::count(table().size()); ++index)
+    add(observe(journal_.log({index})->started));
+  for (int peer = 0; peer < table().size(); ++peer) {
+    const RankStatus& other = table().status(peer);
+    add(std::bit_cast<std::uint16_t>(other.state.load()));
+    add(other.revision);
+  }
+  return sum;
+}
+
+bool Watchdog::review(double now, const Backlog& backlog) {
+  // A card's signature may land after its count, so a call that is open now needs another review.
+  const bool has_open_calls = !open_ops(table(), rank()).empty();
+  if (!vanishing_ && has_vanished_rank(table())) vanishing_.emplace(timeouts::kLastMessages);
+  if (vanishing_ && !vanishing_->passed()) return true;
+  std::optional<Diagnosis> diagnosis = diagnose();
+  const std::optional<LinkFailure> broken = diagnosis ? std::nullopt : link_failure();
+  if (broken && seconds_since(broken->time) > timeouts::kExplanation) diagnosis = explain(*broken);
+  if (const auto deadlock = diagnosis ? std::nullopt : stalls_.review(now, backlog))
+    diagnosis = {*deadlock, *deadlock};
+  if (diagnosis) {
+    set_failure(*diagnosis);
+    return false;
+  }
   for (const auto& subscriber : subscribers_) subscriber();
+  return has_open_calls || stalls_.has_open_calls() || backlog.has_unstarted || broken ||
+         !subscribers_.empty();
 }
 
 ExitStatusReader& Watchdog::exit_reader_of(int peer) {
-  return exit_readers_.try_emplace(peer, table().status(peer).process, status().process)
-      .first->second;
+  std::shared_ptr<ExitStatusReader>& reader = exit_readers_[peer];
+  const ProcessId& process = table().status(peer).process;
+  if (!reader) reader = shared_instance<ExitStatusReader>(process, process, status().process);
+  return *reader;
 }
 
 void Watchdog::record_deaths() {
+  const std::uint64_t quiet_since = node_time() - to_ticks(timeouts::kQuiet, 1e9);
   for (int peer = 0; peer < table().size(); ++peer) {
     RankStatus& other = table().status(peer);
     RankState alive = other.state;
@@ -323,7 +341,7 @@ void Watchdog::record_deaths() {
     std::optional<RankState> ended;
     if (died_unexplained(other)) {
       ended = exit_reader_of(peer).read();
-    } else if (seconds_since(other.heartbeat) > kQuietSeconds) {
+    } else if (other.heartbeat < quiet_since) {
       ended = exit_reader_of(peer).read_if_dumping();
     }
     if (ended) other.state.compare_exchange_strong(alive, *ended);
@@ -385,6 +403,7 @@ void Watchdog::set_failure(const Diagnosis& diagnosis) {
   if (failure_) return;
   status().mismatched_call = diagnosis.mismatched_call;
   status().failure.post(diagnosis.for_peers);
+  ++status().revision;
   // No call may ever return a running rank's error. A joining one's always does.
   if (executor_.fault) announce_error(with_name(diagnosis.own.what()));
   stop_calls(diagnosis.own);
@@ -395,7 +414,7 @@ void Watchdog::stop_calls(const Error& error) {
   set_stopped(journal_.stop);
   stalls_.withdraw();
   for (std::uint64_t* word : stop_words_) set_stopped(*word);
-  if (ras_network_) ras_network_->wake();
+  if (ras_network_) task_->wake();
   wakeup_.notify_all();
 }
 

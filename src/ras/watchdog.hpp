@@ -9,12 +9,12 @@
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "base/deadline.hpp"
-#include "base/timeout.hpp"
+#include "base/shutdown.hpp"
 #include "ras/stalls.hpp"
+#include "socket/control_plane.hpp"
 #include "status/diagnosis.hpp"
 #include "status/liveness.hpp"
 
@@ -22,8 +22,8 @@ namespace riser {
 
 class RasNetwork;
 
-/// Keeps one rank's status up to date, watches the others from a thread, and holds the first error
-/// that broke the rank. Any thread may call it, but only one at a time holds a barrier.
+/// Keeps one rank's status up to date, watches the others from the event loop, and holds the first
+/// error that broke the rank. Any thread may call it, but only one at a time holds a barrier.
 class Watchdog {
  public:
   struct Options {
@@ -58,8 +58,11 @@ class Watchdog {
   [[nodiscard]] RankStatus& status() const { return table_->status(rank()); }
   [[nodiscard]] Journal& journal() const { return journal_; }
 
-  /// For a job on several nodes. The watchdog's thread runs the RAS network from now on.
+  /// For a job on several nodes: what its RAS network is made with, and then given to.
+  [[nodiscard]] std::function<void()> waker() const { return task_->waker(); }
   void attach_ras_network(std::unique_ptr<RasNetwork> ras_network);
+  /// Once this node's ranks are attached, so that it can tell later how each process has ended.
+  void watch_processes();
   /// After a change to the status's child fields, which other nodes should get at once.
   void announce_child();
 
@@ -82,19 +85,11 @@ class Watchdog {
   /// For a rank whose calls are over. It also ends the watching, which on the last rank of a
   /// node may go on a little longer.
   void leave() noexcept;
-  /// The two halves of leaving, for a process that exits with several ranks.
-  void depart(RankState state) noexcept;
-  void await_goodbye(double seconds) noexcept;
-  /// Whether those would wait for ever, as when a signal handler exits from inside another member.
-  [[nodiscard]] bool is_stuck();
   /// Looks for a failure now, and not at the next tick.
   [[nodiscard]] std::optional<Error> check_now();
 
-  /// Does nothing in a barrier that has begun, except to throw the rank's failure.
-  void begin_barrier();
-  /// For a barrier that has to wait: throws the failure, which after too long is a timeout.
+  /// Throws the failure, which after too long in one barrier is a timeout.
   void check_barrier();
-  void end_barrier();
 
  private:
   struct LinkFailure {
@@ -103,11 +98,22 @@ class Watchdog {
     std::uint64_t time;
   };
 
-  void watch();
-  /// Takes the place of the sleep between two ticks, if there is a RAS network.
-  bool serve_ras_network(std::unique_lock<std::mutex>& lock);
-  void stop_ras_network(std::unique_lock<std::mutex>& lock);
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// Empty if it takes longer. A signal handler may call exit() on a thread that holds it.
+  [[nodiscard]] Lock lock_within(double seconds);
+  void depart(RankState state) noexcept;
+  void await_goodbye(Lock& lock, double seconds) noexcept;
+
+  /// The task's step.
+  EventLoop::Clock::time_point watch();
+  /// Says whether it is done.
+  bool stop_ras_network();
   void tick();
+  /// Changes with whatever could fail a rank that has no open call.
+  [[nodiscard]] std::uint64_t digest(const Backlog& backlog) const;
+  /// Says whether there is anything left to watch closely.
+  bool review(double now, const Backlog& backlog);
   /// Fails the rank if the status table shows a cause, or after a short wait if a link has failed.
   void check_for_failure(std::unique_lock<std::mutex>& lock);
   void record_deaths();
@@ -124,10 +130,14 @@ class Watchdog {
   SharedStatusTable table_;
   Options options_;
   Journal& journal_;
-  std::optional<Timeout> barrier_timeout_;
+  std::shared_ptr<ControlPlane> plane_ = ControlPlane::get();
+  LivenessFutex liveness_futex_{status()};
+  std::uint64_t timed_barrier_ = 0;
+  Timeout barrier_timeout_{0};
 
   std::mutex link_failure_mutex_;  ///< The other may be held while a warning is written.
   std::optional<LinkFailure> link_failure_;
+  std::atomic<bool> has_link_failure_{false};
 
   std::mutex mutex_;  ///< Guards what follows.
   std::condition_variable wakeup_;
@@ -136,15 +146,18 @@ class Watchdog {
   RunningTime running_time_;
   std::list<std::function<void()>> subscribers_;
   std::vector<std::uint64_t*> stop_words_;
-  std::map<int, ExitStatusReader> exit_readers_;
+  std::map<int, std::shared_ptr<ExitStatusReader>> exit_readers_;
   Stalls stalls_;
   std::optional<Deadline> vanishing_;
+  EventLoop::Clock::time_point next_tick_{};
+  std::optional<std::uint64_t> idle_digest_;  ///< As of a review that left nothing to watch.
 
-  std::unique_ptr<RasNetwork> ras_network_;  ///< Only the thread uses it, but to wake it.
-  bool failure_sent_ = false;                ///< To the other nodes.
-  bool leaving_ = false;
+  std::unique_ptr<RasNetwork> ras_network_;
+  bool failure_sent_ = false;        ///< To the other nodes.
+  std::optional<Deadline> leaving_;  ///< For explaining deaths, once the rank has left.
 
-  std::thread thread_;
+  std::optional<EventLoop::Task> task_;
+  std::list<AtExit> at_exit_;
   std::optional<std::stop_callback<std::function<void()>>> on_abort_;
 };
 

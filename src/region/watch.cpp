@@ -67,9 +67,9 @@ void RegionWatch::warn_of_waits() {
   const RegionStatus wait = for_peer.word != 0 ? for_peer : on_own_card;
   if (wait.word == 0) return;
   const double waited = static_cast<double>(wait.number()) / device::detail::kRankTicksPerSecond;
-  const double first = first_warning_seconds(comm_.timeout_seconds());
+  const double first = timeouts::first_warning(comm_.timeout_seconds());
   if (waited < first) warned_seconds_ = 0;
-  if (waited < std::max(first, next_warning_seconds(warned_seconds_))) return;
+  if (waited < std::max(first, timeouts::next_warning(warned_seconds_))) return;
   warned_seconds_ = waited;
   watchdog_.warn(formatted(
       "rank {} is still waiting after {:.1f} s in a region, {}", comm_.rank(), waited,

@@ -1,4 +1,5 @@
 riser_component(socket
-  SOURCES address.cpp connect.cpp handshake.cpp interfaces.cpp listener.cpp message_socket.cpp
-          siphash.cpp socket.cpp
+  SOURCES acceptor.cpp address.cpp connect.cpp connection.cpp control_plane.cpp dialer.cpp
+          handshake.cpp interfaces.cpp listener.cpp message_socket.cpp multiplexer.cpp service.cpp
+          siphash.cpp socket.cpp unix.cpp
   USES riser_status)

@@ -11,11 +11,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr Seconds kHeadStart{0.1};
-/// An address that has taken the connection is most likely the right one, and only busy.
-constexpr Seconds kHeadStartOnceConnected{0.5};
-/// All addresses are under way within this time, however many they are.
-constexpr Seconds kAllHeadStarts{3};
 /// A crowded listener drops clients that are slow to send their hello, and lost packets can make a
 /// neighbour seem absent.
 constexpr int kMostHangUps = 3;
@@ -89,9 +84,10 @@ AsyncConnect::~AsyncConnect() = default;
 bool AsyncConnect::next_is_due() const {
   if (started_ == 0 || attempts_[started_ - 1].ended()) return true;
   const Attempt& latest = attempts_[started_ - 1];
-  const Seconds lead =
-      latest.stage == Attempt::Stage::connected ? kHeadStartOnceConnected : kHeadStart;
-  return Clock::now() - latest.start >= std::min(lead, kAllHeadStarts / attempts_.size());
+  const double lead = latest.stage == Attempt::Stage::connected ? timeouts::kHeadStartOnceConnected
+                                                                : timeouts::kHeadStart;
+  return Seconds(Clock::now() - latest.start).count() >=
+         std::min(lead, timeouts::kAllHeadStarts / static_cast<double>(attempts_.size()));
 }
 
 void AsyncConnect::connect(Attempt& attempt) const {

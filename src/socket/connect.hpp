@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/deadline.hpp"
+#include "base/timeouts.hpp"
 #include "riser/error.hpp"
 #include "socket/address.hpp"
 #include "socket/handshake.hpp"
@@ -70,8 +71,9 @@ class Listener {
 /// No address answered with the secret. The text says what each did.
 class ConnectError : public Error {
  public:
-  ConnectError(const std::string& text, bool node_answered, bool process_silent = false)
-      : Error(ErrorCode::remote, text), refused(node_answered), unresponsive(process_silent) {}
+  ConnectError(const std::string& text, bool node_answered, bool process_silent = false,
+               ErrorCode code = ErrorCode::remote)
+      : Error(code, text), refused(node_answered), unresponsive(process_silent) {}
 
   /// Every address answered, but as somebody else or with nobody listening. Otherwise some were
   /// silent or out of reach.
@@ -81,15 +83,12 @@ class ConnectError : public Error {
 };
 
 /// Tries a peer's addresses side by side, each with a short head start on the next, and those on
-/// one of this node's subnets first.
+/// one of this node's subnets first. Call poll() at each tick, and when a socket is ready.
 class AsyncConnect {
  public:
-  /// How often poll() wants to be called, besides when a socket is ready.
-  static constexpr int kPollMilliseconds = 50;
-
   /// A timeout of 0 has no end.
   AsyncConnect(std::span<const Address> addresses, const ServiceId& service, const Secret& secret,
-               std::uint64_t client, double timeout_seconds = 8);
+               std::uint64_t client, double timeout_seconds = timeouts::kConnect);
   AsyncConnect(AsyncConnect&&) noexcept;
   AsyncConnect& operator=(AsyncConnect&&) noexcept;
   ~AsyncConnect();

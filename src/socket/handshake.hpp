@@ -26,8 +26,8 @@ struct ServiceId {
 
 namespace handshake {
 
-/// Covers these messages and the wire's frames.
-inline constexpr std::uint8_t kVersion = 1;
+/// Covers these messages, and the frames of wires and multiplexers.
+inline constexpr std::uint8_t kVersion = 2;
 
 enum class Kind : std::uint8_t { hello, answer, refusal, proof };
 

@@ -12,7 +12,6 @@ namespace {
 
 /// Of those that have not shown an authentic hello. A real client that is dropped connects again.
 constexpr std::ptrdiff_t kMostAwaitingHello = 128;
-constexpr double kHelloSeconds = 10;
 constexpr int kMostAcceptsAtOnce = 256;
 /// A port that the system picks for one address may be taken at another.
 constexpr int kMostPortsTried = 64;
@@ -32,7 +31,7 @@ std::vector<Address> usual_addresses() {
 
 struct Listener::PendingConnection {
   Socket socket;
-  Deadline hello_deadline{kHelloSeconds};
+  Deadline hello_deadline{timeouts::kHello};
   handshake::Incoming<handshake::Hello> hello{};
   /// Set once it has been answered. It may then count on the connection, and so is never dropped.
   std::optional<handshake::Proof> expected{};

@@ -1,9 +1,10 @@
-// Plain values and texts, one after the other, as ranks on different nodes send them.
+// The codec of all that ranks tell each other outside their queues: values, one after the other.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 #include "base/error.hpp"
@@ -14,19 +15,34 @@ namespace riser {
 template <class T>
 concept WithoutPadding = std::has_unique_object_representations_v<T>;
 
+/// A structure that lists its members as `static auto fields(auto& self) { return std::tie(...);
+/// }`.
+template <class T>
+concept WithFields = requires(T& value) { T::fields(value); };
+
+/// It takes numbers, values without padding, strings, vectors, maps, and structures WithFields.
 class MessageWriter {
  public:
-  template <WithoutPadding T>
+  template <class T>
   void put(const T& value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    if constexpr (WithFields<T>) {
+      std::apply([this](const auto&... field) { (put(field), ...); }, T::fields(value));
+    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+      put(static_cast<std::uint32_t>(std::string_view(value).size()));
+      bytes_.append(value);
+    } else if constexpr (WithoutPadding<T> || std::is_floating_point_v<T>) {
+      bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (requires { value.second; }) {
+      put(value.first);
+      put(value.second);
+    } else {
+      put(static_cast<std::uint32_t>(value.size()));
+      for (const auto& element : value) put(element);
+    }
   }
 
   /// Only as much as a SharedError holds.
-  void put_text(std::string_view text) {
-    text = text.substr(0, SharedError::kTextBytes);
-    put(static_cast<std::uint16_t>(text.size()));
-    bytes_.append(text);
-  }
+  void put_text(std::string_view text) { put(text.substr(0, SharedError::kTextBytes)); }
 
   void put_error(const std::optional<Error>& error) {
     put(static_cast<std::uint8_t>(error ? static_cast<int>(error->code()) : 0));
@@ -44,10 +60,27 @@ class MessageReader {
  public:
   explicit MessageReader(std::string_view message) : rest_(message) {}
 
-  template <WithoutPadding T>
+  template <class T>
   T take() {
     T value{};
-    take_bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+    if constexpr (WithFields<T>) {
+      std::apply([this]<class... Field>(Field&... field) { ((field = take<Field>()), ...); },
+                 T::fields(value));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = take_bytes(take<std::uint32_t>());
+    } else if constexpr (std::is_same_v<T, bool>) {
+      value = take<std::uint8_t>() != 0;
+    } else if constexpr (WithoutPadding<T> || std::is_floating_point_v<T>) {
+      take_bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+    } else if constexpr (requires { typename T::mapped_type; }) {
+      for (auto count = take<std::uint32_t>(); count > 0; --count) {
+        auto& mapped = value[take<typename T::key_type>()];
+        mapped = take<typename T::mapped_type>();
+      }
+    } else {
+      for (auto count = take<std::uint32_t>(); count > 0; --count)
+        value.push_back(take<typename T::value_type>());
+    }
     return value;
   }
 
@@ -58,7 +91,7 @@ class MessageReader {
     return number;
   }
 
-  std::string take_text() { return printable(take_bytes(take<std::uint16_t>())); }
+  std::string take_text() { return printable(take<std::string>()); }
 
   std::optional<Error> take_error() {
     const auto code = take<std::uint8_t>();
@@ -66,6 +99,7 @@ class MessageReader {
     return Error(error_code_of(code), take_text());
   }
 
+  [[nodiscard]] std::string_view rest() const { return rest_; }
   [[nodiscard]] bool at_end() const { return rest_.empty(); }
 
   [[noreturn]] static void refuse() {
@@ -82,5 +116,21 @@ class MessageReader {
 
   std::string_view rest_;
 };
+
+template <class... Values>
+std::string encode(const Values&... values) {
+  MessageWriter message;
+  (message.put(values), ...);
+  return message.bytes();
+}
+
+/// Throws unless the bytes are one T, and no more.
+template <class T>
+T decode(std::string_view bytes) {
+  MessageReader message(bytes);
+  T value = message.take<T>();
+  if (!message.at_end()) MessageReader::refuse();
+  return value;
+}
 
 }  // namespace riser

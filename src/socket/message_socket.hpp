@@ -1,23 +1,37 @@
+// The control plane's framing.
 #pragma once
 
 #include <poll.h>
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "base/deadline.hpp"
 #include "socket/socket.hpp"
 
 namespace riser {
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 20;
 
-/// Appends a message as it goes over a socket: its length in 64 bits, and then its bytes.
-void append_framed(std::string& stream, std::string_view message);
+struct Message {
+  enum class Attachment : std::uint32_t {
+    none,
+    descriptor,
+    not_sent,      ///< This user has too many descriptors on their way.
+    not_received,  ///< This process has too many open.
+  };
 
-/// Whole messages over a stream socket, for a thread that must never wait for one peer.
+  std::string bytes;
+  Attachment attachment = Attachment::none;
+  Descriptor descriptor = {};
+};
+
+/// Whole messages over a stream socket, for a thread that must never wait for one peer. Over a Unix
+/// socket, each may bring a descriptor.
 class MessageSocket {
  public:
   enum class State : std::uint8_t {
@@ -32,28 +46,53 @@ class MessageSocket {
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool is_open() const { return state_ == State::open; }
 
-  void post(std::string_view message) { append_framed(send_queue_, message); }
+  /// Returns the number that has_sent() knows the message by.
+  std::uint64_t post(std::string_view message, Descriptor descriptor = {});
   /// Hands the kernel as much of what was posted as it takes.
   void send();
+  [[nodiscard]] bool has_sent(std::uint64_t number) const { return sent_ >= number; }
   [[nodiscard]] bool all_sent() const { return send_queue_.empty(); }
+  /// Whether the last send() left anything.
+  [[nodiscard]] bool is_congested() const { return is_congested_; }
+  /// Whether send() has to be tried again although the socket has room.
+  [[nodiscard]] bool is_held_back() const { return in_flight_timeout_.has_value(); }
 
   /// Reads what has arrived. It can still be taken once the other end has gone.
   void receive();
-  [[nodiscard]] std::optional<std::string> take();
+  [[nodiscard]] std::optional<Message> take();
 
   /// What to sleep on.
   [[nodiscard]] pollfd watched() const;
 
  private:
+  struct Header {
+    std::uint32_t bytes;
+    Message::Attachment attachment;
+  };
+  struct Outgoing {
+    std::uint64_t position;  ///< Of its header, among all bytes posted.
+    Descriptor descriptor;
+  };
+
+  /// Says whether to go on.
+  bool send_some();
+  void give_up_descriptor();
   void end(State state);
 
   PrivateDescriptor socket_;
   tcp::KeepAlive keep_alive_;
   State state_ = State::open;
+
   std::string send_queue_;
-  std::size_t sent_bytes_ = 0;
+  std::uint64_t queue_start_ = 0;  ///< Positions among all bytes posted.
+  std::uint64_t sent_ = 0;
+  std::deque<Outgoing> outgoing_;
+  std::optional<Timeout> in_flight_timeout_;
+  bool is_congested_ = false;
+
   std::string received_;
   std::size_t taken_bytes_ = 0;
+  std::deque<Descriptor> incoming_;  ///< An empty one for each that the kernel had to drop.
 };
 
 }  // namespace riser

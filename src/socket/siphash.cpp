@@ -1,5 +1,8 @@
 #include "socket/siphash.hpp"
 
+#include <endian.h>
+
+#include <algorithm>
 #include <bit>
 
 namespace riser::tcp {
@@ -30,9 +33,8 @@ void absorb(State& v, std::uint64_t word) {
 
 std::uint64_t little_endian(std::span<const std::byte> bytes) {
   std::uint64_t word = 0;
-  for (std::size_t i = 0; i < bytes.size(); ++i)
-    word |= std::to_integer<std::uint64_t>(bytes[i]) << (8 * i);
-  return word;
+  std::ranges::copy(bytes, reinterpret_cast<std::byte*>(&word));
+  return le64toh(word);
 }
 
 }  // namespace

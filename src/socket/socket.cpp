@@ -1,22 +1,23 @@
 #include "socket/socket.hpp"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <ctime>
-#include <system_error>
 
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
+#include "base/timeouts.hpp"
 
 namespace riser::tcp {
 namespace {
 
 constexpr std::int64_t kLookEveryMs = 200;
-constexpr std::int64_t kLongestSilenceMs = 6500;
 /// The kernel gives up by itself after 9 s. It counts only the answers to its own probes, and so
 /// would be quicker than a KeepAlive to mistake packet loss for a cut.
 constexpr int kProbes = 8;
@@ -43,6 +44,12 @@ Address address_by(int (*ask)(int, sockaddr*, socklen_t*), const Socket& socket)
   SystemAddress answer;
   if (ask(socket.get(), answer.get(), &answer.length) != 0) return {};
   return address_from(answer.get()).value_or(Address{});
+}
+
+/// Where the kernel cannot say, waiting would not help.
+bool counts_none(const Socket& socket, unsigned long request) {
+  int bytes = 0;
+  return ioctl(socket.get(), request, &bytes) != 0 || bytes == 0;
 }
 
 /// The coarse clock is a word in memory, and so cheap enough for a loop that spins.
@@ -117,7 +124,9 @@ Address own_address(const Socket& socket) { return address_by(getsockname, socke
 
 Address peer_address(const Socket& socket) { return address_by(getpeername, socket); }
 
-std::string cause_of(int error) { return std::generic_category().message(error); }
+bool is_transmitted(const Socket& socket) { return counts_none(socket, SIOCOUTQNSD); }
+
+bool is_delivered(const Socket& socket) { return counts_none(socket, SIOCOUTQ); }
 
 void KeepAlive::require(const Socket& socket) {
   const std::int64_t now = coarse_ms();
@@ -133,7 +142,7 @@ void KeepAlive::require(const Socket& socket) {
     return;
   const bool received = std::exchange(segments_, info.tcpi_segs_in) != info.tcpi_segs_in;
   silent_ms_ = received ? 0 : silent_ms_ + waited;
-  if (silent_ms_ >= kLongestSilenceMs) {
+  if (static_cast<double>(silent_ms_) >= 1000 * timeouts::kSilence) {
     fail(ErrorCode::remote, "nothing has come from {} for 7 s: that node or the link is down",
          peer_address(socket).host());
   }

@@ -38,8 +38,10 @@ std::optional<Address> address_from(const sockaddr* address);
 Address own_address(const Socket& socket);
 Address peer_address(const Socket& socket);
 
-/// The text for an errno.
-std::string cause_of(int error);
+/// Whether the kernel has put every byte that it was given on the network.
+bool is_transmitted(const Socket& socket);
+/// Whether the other node has acknowledged them all.
+bool is_delivered(const Socket& socket);
 
 /// Watches one socket, whose owner keeps reading it. Both kernels send a probe each second that
 /// they have nothing else to send, so a healthy path is never silent for long.

@@ -6,17 +6,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <condition_variable>
 #include <fstream>
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/shared_instance.hpp"
 #include "base/standard_descriptors.hpp"
+#include "base/threads.hpp"
+#include "base/timeouts.hpp"
 
 namespace riser {
 namespace {
-
-/// How long a dying process may take to show its exit status.
-constexpr double kExitStatusSeconds = 0.3;
 
 /// The first version of pidfd_info, from Linux 6.13. The exit status is there from 6.15.
 struct PidfdInfo {
@@ -61,19 +62,75 @@ RankState state_after(int wait_status) {
 
 }  // namespace
 
-LivenessFutex::LivenessFutex(RankStatus& status) {
-  // The C library's own list is empty on a thread that takes no robust mutex.
-  std::size_t bytes = 0;
-  syscall(SYS_get_robust_list, 0, &previous_, &bytes);
-  entry_.next = &list_.list;
-  list_.list.next = &entry_;
-  list_.futex_offset = static_cast<long>(reinterpret_cast<std::uintptr_t>(&status.liveness_futex) -
-                                         reinterpret_cast<std::uintptr_t>(&entry_));
-  status.liveness_futex = static_cast<std::uint32_t>(gettid());
-  syscall(SYS_set_robust_list, &list_, sizeof list_);
+/// A thread that only sleeps. The kernel reads its list when it dies, so others may edit that.
+class LivenessFutex::Holder {
+ public:
+  Holder() : thread_(start_thread("riser-liveness", [this] { hold(); })) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return thread_id_ != 0; });
+  }
+  Holder(const Holder&) = delete;
+  Holder& operator=(const Holder&) = delete;
+
+  ~Holder() {
+    {
+      const std::scoped_lock lock(mutex_);
+      ending_ = true;
+    }
+    changed_.notify_all();
+    thread_.join();
+  }
+
+  /// Fails to if the kernel would stop before it came to one more.
+  bool try_to_add(RankStatus& status) {
+    const std::scoped_lock lock(mutex_);
+    if (entries_.size() > ROBUST_LIST_LIMIT) return false;
+    robust_list* last = entries_.back();
+    entries_.push_back(&status.liveness_entry);
+    status.liveness_futex = thread_id_;
+    status.liveness_entry.next = &list_.list;
+    std::atomic_ref(last->next) = &status.liveness_entry;
+    return true;
+  }
+
+  void remove(RankStatus& status) {
+    const std::scoped_lock lock(mutex_);
+    const auto next = entries_.erase(std::ranges::find(entries_, &status.liveness_entry));
+    std::atomic_ref(next[-1]->next) = next != entries_.end() ? *next : &list_.list;
+  }
+
+ private:
+  void hold() {
+    // The C library's own list is empty on a thread that takes no robust mutex.
+    robust_list_head* previous = nullptr;
+    std::size_t bytes = 0;
+    syscall(SYS_get_robust_list, 0, &previous, &bytes);
+    syscall(SYS_set_robust_list, &list_, sizeof list_);
+    std::unique_lock lock(mutex_);
+    thread_id_ = static_cast<std::uint32_t>(gettid());
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return ending_; });
+    syscall(SYS_set_robust_list, previous, sizeof list_);
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  robust_list_head list_{{&list_.list},
+                         static_cast<long>(offsetof(RankStatus, liveness_futex)) -
+                             static_cast<long>(offsetof(RankStatus, liveness_entry)),
+                         nullptr};
+  std::vector<robust_list*> entries_{&list_.list};  ///< The head, and then the list in order.
+  std::uint32_t thread_id_ = 0;
+  bool ending_ = false;
+  std::thread thread_;
+};
+
+LivenessFutex::LivenessFutex(RankStatus& status) : status_(status) {
+  for (int number = 0; !holder_ || !holder_->try_to_add(status); ++number)
+    holder_ = shared_instance<Holder>(number);
 }
 
-LivenessFutex::~LivenessFutex() { syscall(SYS_set_robust_list, previous_, sizeof list_); }
+LivenessFutex::~LivenessFutex() { holder_->remove(status_); }
 
 bool died_unexplained(const RankStatus& status) {
   return (status.liveness_futex & FUTEX_OWNER_DIED) != 0 && status.state.load().is_active();
@@ -96,20 +153,33 @@ ExitStatusReader::ExitStatusReader(const ProcessId& subject, const ProcessId& se
   if (result >= 0) handle_ = PrivateDescriptor({result, "open a process"});
 }
 
-std::optional<RankState> ExitStatusReader::read_if_dumping() const {
-  if (!visible_) return std::nullopt;
+std::optional<RankState> ExitStatusReader::read_if_dumping() {
+  const std::scoped_lock lock(mutex_);
+  // Every communicator that has the process asks.
+  if (ended_ || !visible_ || seconds_since(last_look_for_dump_) < timeouts::kTick / 2)
+    return ended_;
+  last_look_for_dump_ = node_time();
   reserve_standard_descriptors();
   std::ifstream status(formatted("/proc/{}/status", subject_.pid));
   bool dumping = false;
   for (std::string line; !dumping && std::getline(status, line);)
     dumping = line == "CoreDumping:\t1";
   const auto facts = dumping ? read_facts(std::to_string(subject_.pid)) : std::nullopt;
-  if (!facts || !WIFSIGNALED(facts->wait_status)) return std::nullopt;
-  return state_after(facts->wait_status);
+  if (facts && facts->start_time == subject_.start_time && WIFSIGNALED(facts->wait_status))
+    ended_ = state_after(facts->wait_status);
+  return ended_;
+}
+
+std::optional<RankState> ExitStatusReader::read() {
+  const std::scoped_lock lock(mutex_);
+  const std::optional<RankState> state = ended_ ? ended_ : find_state();
+  // A process that is only lost may have called exec, and start ranks again.
+  if (state && state->presence != Presence::lost) ended_ = state;
+  return state;
 }
 
 /// The status is in /proc until the parent reaps the process, and with the handle after that.
-std::optional<RankState> ExitStatusReader::read() {
+std::optional<RankState> ExitStatusReader::find_state() {
   constexpr RankState kLost{Presence::lost, 0};
   if (!visible_) return kLost;
   const auto facts = read_facts(std::to_string(subject_.pid));
@@ -123,7 +193,7 @@ std::optional<RankState> ExitStatusReader::read() {
     return state_after(info.wait_status);
 
   if (!first_asked_) first_asked_ = node_time();
-  if (seconds_since(*first_asked_) > kExitStatusSeconds) return kLost;
+  if (seconds_since(*first_asked_) > timeouts::kExitStatus) return kLost;
   return std::nullopt;
 }
 

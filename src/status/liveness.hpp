@@ -1,16 +1,17 @@
 // How ranks learn that a process has ended, and how it ended.
 #pragma once
 
-#include <linux/futex.h>
-
+#include <memory>
+#include <mutex>
 #include <optional>
 
 #include "status/status_table.hpp"
 
 namespace riser {
 
-/// Holds a rank's liveness futex on this thread. It is a robust futex: the kernel marks it the
-/// moment that the thread dies, however that happens, and forked children have no part in it.
+/// Holds a rank's liveness futex, on a thread that the ranks of a process share. It is a robust
+/// futex: the kernel marks it the moment that the thread dies, however that happens, and forked
+/// children have no part in it.
 class LivenessFutex {
  public:
   explicit LivenessFutex(RankStatus& status);
@@ -19,9 +20,10 @@ class LivenessFutex {
   ~LivenessFutex();
 
  private:
-  robust_list_head list_{};
-  robust_list entry_{};
-  robust_list_head* previous_ = nullptr;
+  class Holder;
+
+  RankStatus& status_;
+  std::shared_ptr<Holder> holder_;
 };
 
 /// Whether the rank has died, and nobody has yet said how.
@@ -29,7 +31,7 @@ bool died_unexplained(const RankStatus& status);
 
 ProcessId this_process();
 
-/// Made while a process lives, so as to learn later how it ended.
+/// Made while a process lives, so as to learn later how it ended. Any thread may call it.
 class ExitStatusReader {
  public:
   ExitStatusReader(const ProcessId& subject, const ProcessId& self);
@@ -38,13 +40,19 @@ class ExitStatusReader {
   std::optional<RankState> read();
   /// For a process that has gone quiet: killed, if it is writing a core dump. Its threads, and so
   /// its liveness futex, last until that is done.
-  [[nodiscard]] std::optional<RankState> read_if_dumping() const;
+  [[nodiscard]] std::optional<RankState> read_if_dumping();
 
  private:
+  [[nodiscard]] std::optional<RankState> find_state();
+
   ProcessId subject_;
   bool visible_;
   PrivateDescriptor handle_;
+
+  std::mutex mutex_;  ///< Guards what follows.
+  std::optional<RankState> ended_;
   std::optional<std::uint64_t> first_asked_;
+  std::uint64_t last_look_for_dump_ = 0;
 };
 
 }  // namespace riser

@@ -2,15 +2,10 @@
 
 #include "base/format.hpp"
 #include "base/shared_words.hpp"
+#include "base/timeouts.hpp"
 #include "status/finding.hpp"
 
 namespace riser {
-namespace {
-
-/// Twenty heartbeats.
-constexpr double kFrozenSeconds = 1;
-
-}  // namespace
 
 std::uint64_t started_count(const StatusTable& table, int rank,
                             std::optional<OpSequence> sequence) {
@@ -94,7 +89,7 @@ std::string describe(const StatusTable& table, const OpId& op) {
 }
 
 bool is_frozen(const RankStatus& status) {
-  return status.state.load().is_active() && seconds_since(status.heartbeat) > kFrozenSeconds;
+  return status.state.load().is_active() && seconds_since(status.heartbeat) > timeouts::kFrozen;
 }
 
 bool is_out(const RankStatus& status) {

@@ -15,7 +15,7 @@ namespace riser {
 namespace {
 
 /// Changes with the layout, the journal's included.
-constexpr std::uint64_t kMagic = 0x3464'7262'7273'6972;  // "risrbrd4"
+constexpr std::uint64_t kMagic = 0x3564'7262'7273'6972;  // "risrbrd5"
 
 struct alignas(alignof(RankStatus)) Header {
   std::uint64_t magic;
@@ -111,6 +111,17 @@ WaitDistance SharedWaitDistance::load() const {
   Words words{};
   std::ranges::copy(words_, words.begin());
   return std::bit_cast<WaitDistance>(words);
+}
+
+void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address) {
+  RankState vacant = status.state;
+  if (vacant.presence != Presence::vacant) return;
+  status.process.pid = process;
+  status.address.set(address);
+  status.remote = 1;
+  status.heartbeat = node_time();
+  raise_count(status.barriers_started, 1);
+  status.state.compare_exchange_strong(vacant, {Presence::joining, 0});
 }
 
 std::size_t StatusTable::bytes(int ranks) { return journal_offset(ranks, ranks); }

@@ -1,6 +1,8 @@
 // The memory in which the ranks of a job tell each other, and `riser status`, how they fare.
 #pragma once
 
+#include <linux/futex.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -95,7 +97,7 @@ struct ProcessId {
   std::uint64_t pid_namespace;  ///< Zero if unknown,
   std::uint64_t start_time;     ///< and so is this.
 
-  friend bool operator==(const ProcessId&, const ProcessId&) = default;
+  friend auto operator<=>(const ProcessId&, const ProcessId&) = default;
 };
 
 /// How far a waiting rank is from any that can go on. deadlock.hpp explains it.
@@ -121,19 +123,21 @@ class SharedWaitDistance {
 /// One rank's entry. Only that rank writes it, except that whoever finds it dead says so. That of a
 /// rank on another node is a copy, which the RAS network writes.
 struct alignas(64) RankStatus {
-  std::atomic<RankState> state;  ///< Leaves `vacant` after the next four are written.
+  // What an idle watchdog reads of each peer shares a cache line.
+  std::atomic<RankState> state;  ///< Leaves `vacant` after the futex, process and names are set.
   std::atomic<std::uint32_t> liveness_futex;
+  std::atomic<std::uint64_t> heartbeat;
+  std::atomic<std::uint64_t> revision;  ///< Grows when a failure or a remote update is written.
+  std::atomic<std::uint32_t> remote;    ///< Whether it is on another node.
+  robust_list liveness_entry;           ///< Means something only to the rank's own process.
   ProcessId process;
   Text<64> name;  ///< Of the communicator.
   Text<16> device;
-  std::atomic<std::uint64_t> heartbeat;
-  SharedWaitDistance wait_distance;  ///< As of that heartbeat.
+  SharedWaitDistance wait_distance;  ///< As of the heartbeat.
 
   // Only for a rank on another node.
-  std::atomic<std::uint32_t> remote;
   Text<48> address;
   std::atomic<std::uint64_t> remote_heartbeat;  ///< Its heartbeat, on that node's clock.
-  std::atomic<std::uint64_t> revision;          ///< Grows when its status or journal has changed.
   /// A bit for each op sequence that it has used. Merely reading the others would give them memory.
   std::array<std::atomic<std::uint64_t>, OpSequence::count(kMaxRanks) / 64 + 1> sequences;
 
@@ -154,6 +158,18 @@ struct alignas(64) RankStatus {
   std::atomic<std::uint64_t> child_port;
   std::atomic<std::uint32_t> child_changes;  ///< Grows after a change to any of the three.
 };
+
+/// Zero stands for unwritten, since a counter may start anywhere.
+template <class Atomic>
+void raise_count(Atomic&& counter, std::uint64_t value) {
+  for (std::uint64_t seen = counter;
+       value != seen && (seen == 0 || ccnuma::reached(value, seen));) {
+    if (counter.compare_exchange_weak(seen, value)) return;
+  }
+}
+
+/// Adds a rank of another node as joining, unless the status table knows of it already.
+void add_remote_rank(RankStatus& status, std::uint32_t process, std::string_view address);
 
 /// A view of a status table: a header, a status for each rank, and then each rank's journal on
 /// pages of its own. Whatever the bytes hold, reading through it is safe.

@@ -17,6 +17,8 @@ struct RankHardware {
   std::string name;  ///< A card's address, or "host".
   std::string facts;
 
+  static auto fields(auto& self) { return std::tie(self.name, self.facts); }
+
   friend auto operator<=>(const RankHardware&, const RankHardware&) = default;
 };
 

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "topology/json.hpp"
 #include "topology/stored.hpp"
 
 namespace riser {
@@ -27,8 +26,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KfdNode, index, cores, simds, pci, vendor, de
                                    firmware, render_minor, hive, links)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, parts, numa_nodes, cpu_vendor, cpu_family, cpu_model,
                                    host_bridge_device, kfd, seen_obstacles)
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Level, name, kind, gbs)
 
 namespace {
 
@@ -58,14 +55,6 @@ void require_a_tree(const Machine& machine, const std::string& name) {
 }
 
 }  // namespace
-
-void to_json(nlohmann::json& json, const Place& place) {
-  json = {{"path", place.path}, {"socket", place.socket}, {"numa", place.numa}, {"nic", place.nic}};
-}
-
-void from_json(const nlohmann::json& json, Place& place) {
-  place = {json.at("path"), json.at("socket"), json.at("numa"), json.at("nic")};
-}
 
 std::string report_of(const Machine& machine, const nlohmann::json& more) {
   nlohmann::json members = more;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/settings.hpp"
@@ -36,6 +37,8 @@ struct Level {
   /// What the link above it carries each way at best, in GB/s, or 0 if that is unknown.
   double gbs = 0;
 
+  static auto fields(auto& self) { return std::tie(self.name, self.kind, self.gbs); }
+
   bool operator==(const Level& other) const { return name == other.name; }
   auto operator<=>(const Level& other) const { return name <=> other.name; }
 };
@@ -49,6 +52,8 @@ struct Place {
   int numa = kUnknown;
   /// The nearest network adapter's PCI address, or empty.
   std::string nic;
+
+  static auto fields(auto& self) { return std::tie(self.path, self.socket, self.numa, self.nic); }
 };
 
 /// A plain value, from which every rank works out the same route.

@@ -7,7 +7,9 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "bootstrap/unix_listener.hpp"
+#include "bootstrap/hello.hpp"
+#include "comm/join.hpp"
+#include "socket/unix.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 
@@ -23,12 +25,15 @@ std::shared_ptr<Bootstrap> join(const JobId& id, int rank, int size, double time
   return {joined, joined->bootstrap.get()};
 }
 
-Connection connect_to(const std::string& socket) {
+/// Sends the hello, and returns the connection with the answer.
+std::pair<BlockingConnection, Message> greet_root(const JobId& id, const std::string& hello) {
   const AbortCheck abort_check = [deadline = Deadline(kTimeout)] {
     if (deadline.passed()) fail(ErrorCode::internal, "no answer");
   };
-  return {PrivateDescriptor(connect_unix_with_retry(socket, abort_check)), "the listener",
-          abort_check};
+  BlockingConnection root(Connection(root_of(id, true), hello), "the root", abort_check);
+  root.await_opening();
+  Message answer = root.receive();
+  return {std::move(root), std::move(answer)};
 }
 
 TEST(Bootstrap, GathersMessagesAndPassesDescriptors) {
@@ -80,9 +85,9 @@ TEST(Bootstrap, NamesTheRankThatLeftAndNotTheRelay) {
 TEST(Bootstrap, RefusesAMessageAboveTheLimit) {
   with_id([](const JobId& id) {
     on_threads(2, [&](int rank) {
-      const std::string message(rank * (Connection::kMaxMessageBytes + 1), 'x');
+      const std::string message(rank * (kMaxMessageBytes + 1), 'x');
       EXPECT_THAT([&] { join(id, rank, 2)->all_gather(message); },
-                  FailsWith(ErrorCode::remote, "rank 1 sent a message of 1048577 bytes"));
+                  FailsWith(ErrorCode::remote, "rank 1 has a message of 1048577 bytes"));
     });
   });
 }
@@ -99,72 +104,53 @@ TEST(Bootstrap, NamesTheRanksThatNeverCame) {
 
 TEST(Bootstrap, RefusesAnotherVersionOnAllRanks) {
   with_id([](const JobId& id) {
-    Hello hello = Hello::to(id, 1, 2, 0);
-    hello.version.set("0.0.7");
-    const Connection connection = connect_to(root_socket(id));
-    connection.send_raw(std::as_bytes(std::span(&hello, 1)).first(offsetof(Hello, size)));
-    const auto refused = FailsWith(ErrorCode::invalid_usage, "rank 1 uses Riser 0.0.7, but");
-    EXPECT_THAT([&] { receive_answer(connection, id); }, refused);
-    EXPECT_THAT([&] { join(id, 0, 2); }, refused);
+    const std::string cause = "rank 1 uses Riser 0.0.7, but";
+    EXPECT_THAT(greet_root(id, encode("0.0.7", 1)).second.bytes, testing::HasSubstr(cause));
+    EXPECT_THAT([&] { join(id, 0, 2); }, FailsWith(ErrorCode::invalid_usage, cause));
   });
 }
 
 TEST(Bootstrap, FailsAllWhenARankDiesBeforeItIsAttached) {
   with_id([](const JobId& id) {
-    {
-      const Connection connection = connect_to(root_socket(id));
-      Hello::to(id, 1, 3, 0).send(connection);
-      receive_answer(connection, id);
-    }
+    EXPECT_TRUE(greet_root(id, Hello{.rank = 1, .size = 3}.write(id, true)).second.descriptor);
     EXPECT_THAT([&] { join(id, 0, 3); }, FailsWith(ErrorCode::remote, "rank 1 died"));
   });
 }
 
-void pester(const std::string& socket, const JobId& id, std::vector<Connection>& silent) {
-  const auto expect_dropped = [&](std::span<const std::byte> bytes) {
-    const Connection connection = connect_to(socket);
-    connection.send_raw(bytes);
-    EXPECT_THROW(static_cast<void>(connection.receive_descriptor()), HungUp);
-  };
-  std::vector<std::byte> garbage(4096);
-  std::mt19937 random(1);
-  for (std::byte& byte : garbage) byte = static_cast<std::byte>(random());
-  const std::uint64_t huge_length = UINT64_MAX;
-  Hello guess = Hello::to(id, 1, 2, 0);
-  ++guess.secret[1];
-  const Hello false_join_error = guess.with_join_error({ErrorCode::system, "no"});
-
-  for (int i = 0; i < 300; ++i) silent.push_back(connect_to(socket));
-  expect_dropped(garbage);
-  expect_dropped(std::as_bytes(std::span(&huge_length, 1)));
-  expect_dropped(std::as_bytes(std::span(&guess, 1)));
-  expect_dropped(std::as_bytes(std::span(&false_join_error, 1)));
-  connect_to(socket);  // And hangs up.
-  // Closing the dropped ones keeps this process within the usual limit on descriptors.
-  std::erase_if(silent, [](const Connection& connection) { return connection.is_readable(); });
-  EXPECT_LE(silent.size(), 256);
-  silent.resize(8);
+bool is_dropped(MessageSocket& socket) {
+  socket.receive();
+  return !socket.is_open();
 }
 
-TEST(Bootstrap, DropsUnauthenticatedConnectionsOnBothSocketsAndGoesOn) {
+void pester(const JobId& id, std::vector<MessageSocket>& silent) {
+  const auto connect = [&] { return MessageSocket(connect_unix(id.root).value()); };
+  std::string garbage(4096, '\0');
+  std::mt19937 random(1);
+  for (char& letter : garbage) letter = static_cast<char>(random());
+  for (int i = 0; i < 300; ++i) silent.push_back(connect());
+  for (const std::string& bytes : {garbage, encode(UINT64_MAX), encode(std::uint64_t{0})}) {
+    MessageSocket socket = connect();
+    ASSERT_EQ(send(socket.socket().get(), bytes.data(), bytes.size(), 0), bytes.size());
+    EXPECT_TRUE(eventually([&] { return is_dropped(socket); }));
+  }
+  JobId guess = id;
+  ++guess.secret[1];
+  EXPECT_THROW(greet_root(guess, Hello{.rank = 1, .size = 2}.write(id, true)), tcp::ConnectError);
+  cancel_join(guess, 1, 0, {ErrorCode::system, "no"});
+  connect();  // And hangs up.
+  // Closing the dropped ones keeps this process within the usual limit on descriptors.
+  std::erase_if(silent, is_dropped);
+  EXPECT_LE(silent.size(), 256);
+  silent.erase(silent.begin() + 8, silent.end());
+}
+
+TEST(Bootstrap, DropsUnauthenticatedConnectionsAndGoesOn) {
   with_id([](const JobId& id) {
     on_threads(2, [&](int rank) {
-      std::array<std::vector<Connection>, 2> silent;
-      if (rank == 1) {
-        pester(root_socket(id), id, silent[0]);
-        pester(leader_socket(id), id, silent[1]);
-      }
+      std::vector<MessageSocket> silent;
+      if (rank == 1) pester(id, silent);
       EXPECT_THAT(join(id, rank, 2)->all_gather("in"), ElementsAre("in", "in"));
     });
-  });
-}
-
-TEST(Bootstrap, DistrustsAListenerWithoutTheSecret) {
-  with_id([](const JobId& id) {
-    JobId other = id;
-    ++other.root_secret;
-    EXPECT_THAT([&] { join(other, 0, 1); },
-                FailsWith(ErrorCode::remote, "does not hold the unique id"));
   });
 }
 

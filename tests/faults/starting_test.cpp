@@ -256,7 +256,8 @@ struct Holdings {
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
       std::string name;
       std::ifstream(task.path() / "comm") >> name;
-      threads += name == "riser-watchdog" || name == "riser-async" || name == "riser-clean-up";
+      threads += name == "riser-control" || name == "riser-liveness" || name == "riser-async" ||
+                 name == "riser-clean-up";
     }
     std::size_t free = 0;
     if (on_card) {

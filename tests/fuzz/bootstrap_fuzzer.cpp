@@ -1,12 +1,14 @@
-// Fuzzes: src/bootstrap/connection.cpp src/bootstrap/root_state.cpp src/bootstrap/hello.cpp
-// Fuzzes: src/bootstrap/job_id.cpp src/socket/message_socket.cpp src/ras/rank_directory.cpp
+// Fuzzes: src/bootstrap/root_state.cpp src/bootstrap/hello.cpp src/bootstrap/job_id.cpp
+// Fuzzes: src/bootstrap/rank_directory.cpp src/socket/message_socket.cpp src/socket/multiplexer.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 
 #include <cstdlib>
 #include <cstring>
 
+#include "bootstrap/peer_table.hpp"
 #include "bootstrap/root_state.hpp"
+#include "socket/service.hpp"
 
 namespace riser {
 namespace {
@@ -30,65 +32,64 @@ void read_id(FuzzedDataProvider& input) {
   if (id != kId) std::abort();
 }
 
-void read_messages(FuzzedDataProvider& input) {
-  std::string bytes = input.ConsumeRandomLengthString();
-  if (input.ConsumeBool()) {
-    bytes = proof_of(kId) + bytes;
-    const std::uint64_t length = bytes.size();
-    bytes.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
-  }
-  bytes += input.ConsumeRemainingBytesAsString();
-  auto [socket, other_end] = arrived(bytes.data(), bytes.size());
-  shutdown(other_end.get(), SHUT_WR);
-  const Connection connection(std::move(socket), "the fuzzer", [] { std::abort(); });
-  receive_answer(connection, kId);
-  static_cast<void>(connection.receive());
-  static_cast<void>(connection.receive_descriptor());
-  std::abort();
+/// Either end of a socket, after a valid opening or without one.
+void read_frames(FuzzedDataProvider& input) {
+  const bool accepts = input.ConsumeBool();
+  auto [socket, other_end] = arrived("", 0);
+  MessageSocket peer{PrivateDescriptor(std::move(other_end))};
+  const Multiplexer::Admit admit = [](const Multiplexer::Shared&) { return kId.secret; };
+  Multiplexer multiplexer(std::move(socket), true, accepts ? admit : nullptr);
+  const auto client = std::make_shared<ConnectionState>();
+  client->target = root_of(kId, true);
+  if (!accepts) multiplexer.open(client);
+  if (input.ConsumeBool()) peer.post(Multiplexer::opening({}, ""));
+  while (input.ConsumeBool()) peer.post(input.ConsumeRandomLengthString());
+  peer.send();
+  const std::string rest = input.ConsumeRemainingBytesAsString();
+  send(peer.socket().get(), rest.data(), rest.size(), 0);
+  static_cast<void>(multiplexer.receive());
+  if (client->stage == ConnectionState::Stage::open) std::abort();  // Nobody has answered it.
 }
 
-/// Each starts as a valid hello, so that most get past the secret.
+/// Clients of this node or of another, which say hello properly or nearly so, and then anything.
 void read_hellos(FuzzedDataProvider& input) {
+  static auto& service = *new Service(service_of(kId, ServiceKind::root), kId.secret);
+  static const auto& targets = *new std::array<Target, 2>([] {
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);  // NOLINT(concurrency-mt-unsafe): nothing reads it now.
+    service.open_at(Listening::at_own_port());
+    Target local = root_of(kId, true);
+    local.listener = service.listener();
+    Target remote = local;
+    remote.addresses = tcp::resolve(formatted("127.0.0.1:{}", service.port()), "the fuzzer");
+    return std::array{local, remote};
+  }());
   RootState root_state(kId);
-  std::vector<Descriptor> clients;
+  std::vector<Connection> clients;
   for (int turn = 0; turn < 6 && input.remaining_bytes() > 0; ++turn) {
-    const int rank = input.ConsumeIntegralInRange(-1, 4);
-    Hello sent = Hello::to(kId, rank, input.ConsumeIntegralInRange(-1, 4), turn);
-    const auto start = input.ConsumeIntegralInRange<std::size_t>(0, sizeof sent);
-    const std::string patch = input.ConsumeRandomLengthString(sizeof sent - start);
-    patch.copy(reinterpret_cast<char*>(&sent) + start, patch.size());
-    if (sent.size > 8 && sent.size <= 256) return;  // Valid, but its table is slow to make.
-
-    auto [socket, client] = arrived(&sent, input.ConsumeBool() ? start : sizeof sent);
-    const std::optional<Hello> hello = Hello::read(*socket);
+    std::string sent = Hello{.rank = input.ConsumeIntegralInRange(-1, 4),
+                             .size = input.ConsumeIntegralInRange(-1, 4)}
+                           .write(kId, true);
+    const auto start = input.ConsumeIntegralInRange<std::size_t>(0, sent.size());
+    const std::string patch = input.ConsumeRandomLengthString();
+    sent.replace(start, input.ConsumeBool() ? patch.size() : sent.size(), patch);
+    std::optional<Hello> hello = Hello::read(sent);
     if (!hello) continue;
-    root_state.handle_hello({std::move(socket), *hello});
-    char answer = 0;
-    if (!hello->matches(kId) && recv(client.get(), &answer, 1, 0) > 0) std::abort();
+    if (hello->size > 8 && hello->size <= 256) return;  // Valid, but its table is slow to make.
+    hello->node = input.ConsumeIntegralInRange(0, 2);
+
+    // The first message is there by the time that the connection is.
+    Connection client(targets.at(input.ConsumeBool()), input.ConsumeRandomLengthString());
+    Connection accepted;
+    while (!(accepted = service.accept())) service.wait();
+    root_state.handle_hello(std::move(accepted), *hello);
     if (input.ConsumeBool()) clients.push_back(std::move(client));
-    if (root_state.review()) std::abort();  // No rank has attached.
+    if (root_state.review()) return;
   }
 }
 
-/// Two clients on other nodes, which say hello properly or nearly so, and then say anything.
-void read_remote_clients(FuzzedDataProvider& input) {
-  RootState root_state(kId);
-  std::vector<Descriptor> clients;
-  for (int rank = 0; rank < 2; ++rank) {
-    Hello hello = Hello::to(kId, rank, 2, rank);
-    hello.node = input.ConsumeIntegralInRange(0, 2);
-    std::string bytes(reinterpret_cast<const char*>(&hello), sizeof hello);
-    if (input.ConsumeBool())
-      bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
-    std::string stream;
-    append_framed(stream, input.ConsumeRandomLengthString());
-    stream += input.ConsumeRandomLengthString();
-    auto [socket, client] = arrived(stream.data(), stream.size());
-    clients.push_back(std::move(client));
-    if (const auto parsed = Hello::parse(bytes))
-      root_state.handle_remote_hello(MessageSocket(std::move(socket)), *parsed);
-  }
-  root_state.review();
+void read_peer_info(FuzzedDataProvider& input) {
+  const std::string again = encode(decode<PeerInfo>(input.ConsumeRemainingBytesAsString()));
+  if (encode(decode<PeerInfo>(again)) != again) std::abort();
 }
 
 void read_directory(FuzzedDataProvider& input) {
@@ -106,8 +107,8 @@ void read_directory(FuzzedDataProvider& input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
   FuzzedDataProvider input(data, size);
-  input.PickValueInArray({riser::read_id, riser::read_messages, riser::read_hellos,
-                          riser::read_remote_clients, riser::read_directory})(input);
+  input.PickValueInArray({riser::read_id, riser::read_frames, riser::read_hellos,
+                          riser::read_peer_info, riser::read_directory})(input);
   return 0;
 } catch (const riser::Error&) {
   return 0;

@@ -44,7 +44,7 @@ void change(FuzzedDataProvider& input, const StatusTable& table) {
 /// back.
 void hear_messages(FuzzedDataProvider& input, const StatusTable& table) {
   RankDirectory directory;
-  for (int rank = 0; rank < table.size(); ++rank) directory.add(rank, 1);
+  for (int rank = 0; rank < table.size(); ++rank) directory.add(rank, {});
   const int last = table.size() - 1;
   std::vector<std::string> messages{input.ConsumeRandomLengthString()};
   StatusSync(table, directory, last, 0)

@@ -23,7 +23,7 @@ class StatusSyncing : public testing::Test {
   };
 
   StatusSyncing() {
-    for (int rank = 0; rank < kNodes; ++rank) directory_.add(rank, 100 + rank);
+    for (int rank = 0; rank < kNodes; ++rank) directory_.add(rank, {});
     for (int own = 0; own < kNodes; ++own) {
       tables_.push_back(SharedStatusTable::create(kNodes));
       table(own).status(own).state = {Presence::running, 0};

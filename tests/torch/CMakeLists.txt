@@ -18,5 +18,3 @@ foreach(subject IN ITEMS backend chaos collectives integrity training)
   set_tests_properties(torch-${subject} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 900 LABELS sweep)
 endforeach()
-# It kills ranks at random moments, and a survivor then sometimes hangs, for a cause not yet found.
-set_tests_properties(torch-chaos PROPERTIES LABELS full)

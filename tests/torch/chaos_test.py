@@ -1,5 +1,6 @@
 """Kills or ends a rank at a random moment while new groups are made. Each round has a seed."""
 
+import fcntl
 import os
 import random
 import signal
@@ -14,7 +15,10 @@ FIRST_SEED = int(os.environ.get("RISER_CHAOS_SEED", "1"))
 ROUNDS = int(os.environ.get("RISER_CHAOS_ROUNDS", "8"))
 
 
-def _strike(kills):
+def _strike(kills, store):
+    # A process that ends while it writes to a FileStore tears it, and PyTorch then hangs in any
+    # reader, whatever the backend. Writers hold this lock.
+    fcntl.flock(os.open(store, os.O_RDONLY), fcntl.LOCK_EX)
     if kills:
         os.kill(os.getpid(), signal.SIGKILL)
     os._exit(0)
@@ -37,7 +41,7 @@ def _play(test, seed):
         if test.rank == victim:
             for rank in set(range(size)) - {victim}:
                 test.hear(f"joined {rank}")
-            threading.Timer(moment, _strike, [kills]).start()
+            threading.Timer(moment, _strike, [kills, test.store.path]).start()
         else:
             test.tell(f"joined {test.rank}")
         cause = rf"rank {victim} (died|\(process \d+\)[^;]* {'killed' if kills else 'exited'})"

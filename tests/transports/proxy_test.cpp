@@ -93,7 +93,7 @@ class Proxies : public testing::Test {
       const auto pages = std::make_shared<Mapping>(Mapping::anonymous(bytes));
       return Block{{{pages->data(), bytes}, pages->data()}, pages};
     };
-    return {.identity = {{1, 2}, {3, 4}, rank},
+    return {.identity = {{1, {1, 2}, 0, {3, 4}}, rank},
             .geometry = kGeometry,
             .least_credits = 1,
             .rdma = {nullptr, "it is a test"},

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/timeout.hpp"
+#include "base/deadline.hpp"
 
 namespace riser::ccnuma {
 

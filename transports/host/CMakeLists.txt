@@ -1,3 +1,3 @@
 riser_component(transport_host
   SOURCES heap.cpp heap_view.cpp host_transport.cpp host_window.cpp sharing.cpp
-  USES riser_bootstrap riser_kernel_module)
+  USES riser_ras riser_kernel_module)

@@ -11,7 +11,6 @@
 #include <array>
 #include <cerrno>
 #include <fstream>
-#include <system_error>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -31,8 +30,7 @@ void prefer_node(const Descriptor& file, std::size_t bytes, int node) {
   // The kernel reads one bit fewer than it is told.
   if (syscall(SYS_mbind, mapping.data(), bytes, MPOL_PREFERRED, mask.data(),
               mask.size() * kWordBits + 1, 0) != 0) {
-    log(LogLevel::info, "cannot put a host window on NUMA node {}: {}", node,
-        std::generic_category().message(errno));
+    log(LogLevel::info, "cannot put a host window on NUMA node {}: {}", node, cause_of(errno));
   }
 }
 

@@ -3,51 +3,41 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 
 namespace riser::net {
-namespace {
 
-/// Sets a rank's proxy apart from whatever else answers for the job.
-constexpr std::uint64_t kFirstService = 0x7072'6f78'0000'0000;
-constexpr double kGraceSeconds = 0.5;
-
-}  // namespace
+Connector::Connector(Identity identity, std::function<void()> wake)
+    : identity_(std::move(identity)),
+      service_(service_of(identity_.job, ServiceKind::proxy, identity_.rank), identity_.job.secret,
+               std::move(wake), Service::Takes::sockets) {
+  service_.open_at(Listening::at_own_port());
+}
 
 void Connector::set_addresses(std::vector<std::vector<tcp::Address>> addresses) {
   addresses_ = std::move(addresses);
-}
-
-tcp::ServiceId Connector::service_id_of(int rank) const {
-  return {identity_.job, kFirstService + rank};
 }
 
 void Connector::connect(int peer) {
   if (!finished_.contains(peer)) attempts_[peer].wanted = true;
 }
 
-void Connector::accept_connections() try {
-  const auto secret_of = [&](const tcp::ServiceId& service) {
-    return service == service_id_of(identity_.rank) ? std::optional(identity_.secret)
-                                                    : std::nullopt;
-  };
-  for (tcp::Listener::Accepted& accepted : listener_.poll(secret_of)) {
+void Connector::accept_connections() {
+  for (tcp::Listener::Accepted& accepted : service_.accept_sockets()) {
     const auto peer = static_cast<int>(accepted.client);
     if (accepted.client >= addresses_.size() || peer == identity_.rank || finished_.contains(peer))
       continue;
     attempts_[peer].candidates.push_back(
         std::make_unique<tcp::TcpWire>(std::move(accepted.socket)));
   }
-  obstacle_.reset();
-} catch (const Error& error) {
-  if (!obstacle_) log(LogLevel::warn, "rank {} {}", identity_.rank, error.what());
-  obstacle_.emplace(error.code(), error.what());
+  if (const std::optional<Shortage> shortage = service_.take_shortage())
+    obstacle_.emplace(shortage->cause.code(), shortage->cause.what());
 }
 
 void Connector::try_connect(int peer, Attempt& attempt) try {
   if (!attempt.connecting && attempt.wanted && !attempt.failure && attempt.candidates.empty()) {
-    attempt.connecting.emplace(addresses_[peer], service_id_of(peer), identity_.secret,
-                               identity_.rank);
+    attempt.connecting.emplace(addresses_[peer],
+                               service_of(identity_.job, ServiceKind::proxy, peer),
+                               identity_.job.secret, identity_.rank);
     attempt.connecting->wait_for_unresponsive();  // As a collective waits for a frozen rank.
   }
   if (tcp::Socket socket = attempt.connecting ? attempt.connecting->poll() : tcp::Socket()) {
@@ -58,7 +48,7 @@ void Connector::try_connect(int peer, Attempt& attempt) try {
   attempt.connecting.reset();
   attempt.failure.emplace(error.code(), formatted("rank {} cannot connect to rank {}: {}",
                                                   identity_.rank, peer, error.what()));
-  attempt.grace = Deadline(kGraceSeconds);
+  attempt.grace = Deadline(timeouts::kConnectBack);
 }
 
 std::unique_ptr<tcp::TcpWire> Connector::choose(int peer, Attempt& attempt) const {
@@ -104,7 +94,6 @@ std::vector<Connector::Outcome> Connector::poll() {
 }
 
 void Connector::watch(std::vector<pollfd>& watched) {
-  if (!obstacle_) listener_.watch(watched);
   for (auto& [peer, attempt] : attempts_) {
     if (attempt.connecting) attempt.connecting->watch(watched);
     for (const auto& wire : attempt.candidates) watched.push_back(wire->prepare_sleep());

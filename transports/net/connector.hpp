@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "base/deadline.hpp"
+#include "bootstrap/job_id.hpp"
+#include "socket/service.hpp"
 #include "transports/net/tcp/tcp_wire.hpp"
 
 namespace riser::net {
@@ -17,8 +19,7 @@ namespace riser::net {
 class Connector {
  public:
   struct Identity {
-    std::array<std::uint64_t, 2> job;
-    tcp::Secret secret;
+    JobId job;
     int rank;
   };
 
@@ -29,19 +30,20 @@ class Connector {
     std::optional<Error> error;
   };
 
-  explicit Connector(const Identity& identity) : identity_(identity) {}
+  /// `wake` asks for a call of poll().
+  Connector(Identity identity, std::function<void()> wake);
 
-  [[nodiscard]] std::uint16_t port() const { return listener_.port(); }
+  [[nodiscard]] std::uint16_t port() const { return service_.port(); }
   /// By rank. They must be known before the first poll().
   void set_addresses(std::vector<std::vector<tcp::Address>> addresses);
 
   /// Each peer has one outcome at most, however often it is asked for.
   void connect(int peer);
   [[nodiscard]] std::vector<Outcome> poll();
-  /// Why the last poll() could not accept a connection, such as a lack of descriptors.
+  /// Why the process once could not accept a connection, such as a lack of descriptors.
   [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
   /// Whether poll() needs calling soon even if no socket is ready.
-  [[nodiscard]] bool busy() const { return !attempts_.empty() || obstacle_; }
+  [[nodiscard]] bool busy() const { return !attempts_.empty(); }
   void watch(std::vector<pollfd>& watched);
 
  private:
@@ -54,13 +56,12 @@ class Connector {
     Deadline grace{0};
   };
 
-  [[nodiscard]] tcp::ServiceId service_id_of(int rank) const;
   void accept_connections();
   void try_connect(int peer, Attempt& attempt);
   [[nodiscard]] std::unique_ptr<tcp::TcpWire> choose(int peer, Attempt& attempt) const;
 
   Identity identity_;
-  tcp::Listener listener_;
+  Service service_;
   std::vector<std::vector<tcp::Address>> addresses_;
   std::map<int, Attempt> attempts_;
   std::set<int> finished_;

@@ -1,6 +1,7 @@
 #include "transports/net/negotiation.hpp"
 
 #include "base/error.hpp"
+#include "socket/message.hpp"
 
 namespace riser::net {
 
@@ -21,7 +22,7 @@ Negotiation::Negotiation(int rank, const Rdma& rdma, tcp::TcpWire& control)
 }
 
 void Negotiation::post(ControlType type, std::string_view text) {
-  control_.post(static_cast<char>(type) + std::string(text));
+  control_.post(encode(type).append(text));
 }
 
 void Negotiation::refuse(std::string_view cause) {

@@ -1,7 +1,6 @@
 #include "transports/net/net_transport.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -51,18 +50,6 @@ std::vector<int> cpus_near(std::optional<int> numa_node, std::vector<int> cpus) 
   return cpus;
 }
 
-std::string pack(std::vector<tcp::Address> addresses, std::uint16_t port) {
-  for (tcp::Address& address : addresses) address.port = port;
-  return {reinterpret_cast<const char*>(addresses.data()), std::span(addresses).size_bytes()};
-}
-
-std::vector<tcp::Address> unpack(const std::string& bytes) {
-  std::vector<tcp::Address> addresses(bytes.size() / sizeof(tcp::Address));
-  std::ranges::copy(std::as_bytes(std::span(bytes)).first(std::span(addresses).size_bytes()),
-                    std::as_writable_bytes(std::span(addresses)).begin());
-  return addresses;
-}
-
 }  // namespace
 
 void NetTransport::setup(const Setup& setup) {
@@ -78,17 +65,15 @@ void NetTransport::setup(const Setup& setup) {
 void NetTransport::connect(const Setup& setup, const ccnuma::Placement& /*placement*/,
                            std::span<const QueueId> eager, Connections& connections) {
   if (peers_.empty()) return;
-  const std::vector<std::string> offers = setup.bootstrap.gather_results([&] {
+  auto addresses = setup.bootstrap.gather([&] {
     const std::size_t bytes = setup.bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
     proxy_ = std::make_unique<net::Proxy>(
         proxy_options(setup, eager.size(), connections.windows[rank_].base[TransportKind::host]));
     for (const QueueId& queue : eager) open(queue);
-    return pack(tcp::local_addresses(setup.topology.places[rank_].nic), proxy_->port());
+    return with_port(tcp::local_addresses(setup.topology.places[rank_].nic), proxy_->port());
   });
   setup.bootstrap.all_succeed([&] {
-    std::vector<std::vector<tcp::Address>> addresses(offers.size());
-    std::ranges::transform(offers, addresses.begin(), unpack);
     proxy_->start(std::move(addresses), [&] { setup.watchdog->check_barrier(); });
     add_ends(connections);
   });
@@ -97,10 +82,9 @@ void NetTransport::connect(const Setup& setup, const ccnuma::Placement& /*placem
 net::Proxy::Options NetTransport::proxy_options(const Setup& setup, std::size_t eager_queues,
                                                 std::byte* own_window) const {
   const std::optional<int> numa_node = setup.numa_node();
-  const JobId& id = setup.bootstrap.id();
   Watchdog& watchdog = *setup.watchdog;
   return {
-      .identity = {id.name, id.join_secret, rank_},
+      .identity = {setup.bootstrap.id(), rank_},
       .geometry = geometry_,
       // What is held back must leave the plans their slots.
       .least_credits = std::max<std::uint32_t>(1, geometry_.slots - kMinQueueSlots),
@@ -116,7 +100,8 @@ net::Proxy::Options NetTransport::proxy_options(const Setup& setup, std::size_t 
                                     peers_.size() * kQueuesPerPeer),
       .on_failure = [&watchdog](int peer,
                                 const Error& error) { watchdog.report_link_failure(peer, error); },
-      .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; }};
+      .is_stopped = [&journal = watchdog.journal()] { return observe(journal.stop) != 0; },
+      .card = card_};
 }
 
 std::vector<QueueId> NetTransport::all_queues() const {

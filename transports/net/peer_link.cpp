@@ -1,11 +1,11 @@
 #include "transports/net/peer_link.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/names.hpp"
+#include "socket/message.hpp"
 
 namespace riser::net {
 namespace {
@@ -31,15 +31,11 @@ struct BufferSetup {
   std::uint32_t by_verbs;
   Area area;
 
-  [[nodiscard]] std::string control_message(ControlType type) const {
-    return static_cast<char>(type) + std::string(reinterpret_cast<const char*>(this), sizeof *this);
-  }
+  [[nodiscard]] std::string control_message(ControlType type) const { return encode(type, *this); }
 
   static BufferSetup read(std::string_view text) {
-    BufferSetup setup{};
-    if (text.size() == sizeof setup) std::memcpy(&setup, text.data(), sizeof setup);
-    if (text.size() != sizeof setup || setup.queue >= kQueuesEachWay)
-      fail(ErrorCode::remote, "it sent a malformed control message");
+    const auto setup = decode<BufferSetup>(text);
+    if (setup.queue >= kQueuesEachWay) MessageReader::refuse();
     return setup;
   }
 

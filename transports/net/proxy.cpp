@@ -1,17 +1,14 @@
 #include "transports/net/proxy.hpp"
 
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <set>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/threads.hpp"
+#include "base/shared_instance.hpp"
 
 namespace riser::net {
 namespace {
@@ -39,41 +36,6 @@ constexpr std::size_t kCardGrowth = 8;
 /// Beyond this many sockets, one poll is cheaper than a read from each.
 constexpr std::size_t kFewSockets = 2;
 constexpr std::uint32_t kPumpsPerFullLook = 256;
-constexpr double kExitSeconds = 5;
-constexpr double kCloseSeconds = 0.3;
-
-/// Packets that need sending again would be lost with the process, if its sockets are reset.
-class ExitDrain {
- public:
-  static void add(Proxy* proxy) {
-    [[maybe_unused]] static const int registered = std::atexit(run);
-    auto& self = process_wide<ExitDrain>();
-    const std::scoped_lock lock(self.mutex_);
-    self.proxies_.insert(proxy);
-  }
-
-  static void remove(Proxy* proxy) {
-    auto& self = process_wide<ExitDrain>();
-    const std::scoped_lock lock(self.mutex_);
-    self.proxies_.erase(proxy);
-  }
-
- private:
-  static void run() noexcept try {
-    auto& self = process_wide<ExitDrain>();
-    const std::scoped_lock lock(self.mutex_);
-    Timeout timeout(kExitSeconds);
-    for (Proxy* proxy : self.proxies_) {
-      if (const auto peer = proxy->drain(timeout))
-        log(LogLevel::warn, "this process exits before rank {} has taken its messages", *peer);
-    }
-  } catch (const std::exception&) {
-    return;  // The ranks that lack a message will say so.
-  }
-
-  std::mutex mutex_;
-  std::set<Proxy*> proxies_;
-};
 
 void keep_thread_on(const std::vector<int>& cpus) {
   cpu_set_t set;
@@ -82,9 +44,13 @@ void keep_thread_on(const std::vector<int>& cpus) {
   if (!cpus.empty()) sched_setaffinity(0, sizeof set, &set);
 }
 
-void sleep_on(std::vector<pollfd>& watched, std::chrono::nanoseconds limit) {
-  const timespec timeout{0, limit.count()};
-  ppoll(watched.data(), watched.size(), &timeout, nullptr);
+std::shared_ptr<EventLoop> loop_for(const Proxy::Options& options) {
+  // A thread stays in its network namespace, as a control plane does.
+  const std::tuple key(ControlPlane::get()->name(), options.card, options.cpus);
+  return shared_instance<EventLoop>(key, "riser-proxy", [cpus = options.cpus] {
+    keep_thread_on(cpus);
+    prctl(PR_SET_TIMERSLACK, 1000);
+  });
 }
 
 }  // namespace
@@ -93,29 +59,23 @@ Proxy::Proxy(Options options)
     : options_(std::move(options)),
       context_{options_.identity.rank, options_.geometry, options_.rdma, options_.needs_verbs,
                [this] { return spare_net_buffer(); }},
-      wake_fd_(Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")),
+      loop_(loop_for(options_)),
+      task_(std::in_place, *loop_, [this](std::vector<pollfd>& watched) { return serve(watched); }),
       pool_(options_.geometry),
-      connector_(options_.identity) {
+      connector_(options_.identity, task_->waker()) {
   if (options_.first_net_buffers != 0)
     pool_.add(options_.allocate(options_.first_net_buffers * Pool::stride(options_.geometry)));
 }
 
 Proxy::~Proxy() {
-  ExitDrain::remove(this);
+  at_exit_.reset();
   try {
-    if (Timeout timeout(kCloseSeconds); started_) drain(timeout);
+    if (Timeout timeout(timeouts::kClose); started_) drain(timeout);
   } catch (const std::exception&) {
     log(LogLevel::warn, "rank {} may have lost its last messages", context_.rank);
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    ending_ = true;
-  }
-  wake();
-  if (thread_.joinable()) thread_.join();
+  task_.reset();
 }
-
-void Proxy::wake() const { eventfd_write(wake_fd_.get(), 1); }
 
 std::optional<Memory> Proxy::spare_net_buffer() {
   if (auto memory = pool_.take(); memory || !options_.doorbell) return memory;
@@ -130,7 +90,7 @@ std::byte* Proxy::open(int peer, Direction direction, std::size_t queue) {
     if (const auto& net_buffer = link.net_buffer(direction, queue)) {
       connector_.connect(peer);
       last_service_ = {};
-      wake();
+      task_->wake();
       return net_buffer->address;
     }
     if (const auto spare = spare_net_buffer()) {
@@ -148,9 +108,13 @@ std::byte* Proxy::open(int peer, Direction direction, std::size_t queue) {
 void Proxy::start(std::vector<std::vector<tcp::Address>> addresses,
                   const std::function<void()>& abort_check) {
   connector_.set_addresses(std::move(addresses));
-  thread_ = start_thread("riser-proxy", [this] { run(); });
-  ExitDrain::add(this);
-  for (;; std::this_thread::sleep_for(1ms)) {
+  is_serving_ = true;
+  task_->wake();
+  at_exit_.emplace(ExitStage::drain, [this](Timeout& timeout) {
+    if (const auto peer = drain(timeout))
+      log(LogLevel::warn, "this process exits before rank {} has taken its messages", *peer);
+  });
+  poll_until(0, [&] {
     abort_check();
     const std::scoped_lock lock(mutex_);
     if (failure_at_start_) throw Error(failure_at_start_->code(), failure_at_start_->what());
@@ -160,18 +124,18 @@ void Proxy::start(std::vector<std::vector<tcp::Address>> addresses,
         fail(ErrorCode::remote, "rank {} closed its connection during initialisation", peer);
     }
     started_ = std::ranges::all_of(links_, [](const auto& each) { return each.second.is_open(); });
-    if (started_) return;
-  }
+    return started_;
+  });
 }
 
 void Proxy::expect_work() {
   expects_work_ = true;
-  if (sleeping_ && sleeping_.exchange(false)) wake();
+  if (sleeping_ && sleeping_.exchange(false)) task_->wake();
 }
 
 std::optional<int> Proxy::drain(Timeout& timeout) {
   std::optional<int> late;
-  for (const Deadline moment(kCloseSeconds);; std::this_thread::sleep_for(200us)) {
+  for (const Deadline moment(timeouts::kClose);; std::this_thread::sleep_for(200us)) {
     // A signal handler may call exit() on a thread that holds the lock.
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       serve_everything();
@@ -228,7 +192,7 @@ bool Proxy::receive_all(bool on_every_socket) {
     polled_sockets_.clear();
     for (const auto& [peer, link] : polled_links_)
       polled_sockets_.push_back(link->socket().value_or(pollfd{-1, 0, 0}));
-    sleep_on(polled_sockets_, {});
+    poll(polled_sockets_.data(), polled_sockets_.size(), 0);
   }
   for (std::size_t i = 0; i < polled_links_.size(); ++i) {
     if (polls_first && polled_sockets_[i].revents == 0) continue;
@@ -282,30 +246,18 @@ void Proxy::hand_over() {
     const std::scoped_lock lock(mutex_);
     rank_pumped_ = false;
   }
-  wake();
+  task_->wake();
 }
 
-void Proxy::run() {
-  keep_thread_on(options_.cpus);
-  prctl(PR_SET_TIMERSLACK, 1000);
-  std::vector<pollfd> watched;
-  for (;;) {
-    Clock::duration sleep = kShortSleep;
-    watched.assign({{wake_fd_.get(), POLLIN, 0}});
-    try {
-      const std::scoped_lock lock(mutex_);
-      if (ending_) return;
-      sleep = options_.doorbell ? serve_host_rank(watched) : serve_card(watched);
-    } catch (const std::exception&) {
-      watched.resize(1);  // Memory or descriptors have run out, for now.
-    }
-    if (sleep == Clock::duration::zero()) {
-      sched_yield();
-      continue;
-    }
-    sleep_on(watched, sleep);
-    if (eventfd_t count = 0; watched.front().revents != 0) eventfd_read(wake_fd_.get(), &count);
-  }
+Proxy::Clock::time_point Proxy::serve(std::vector<pollfd>& watched) {
+  if (!is_serving_) return EventLoop::kNever;
+  watched.clear();
+  const std::scoped_lock lock(mutex_);
+  const Clock::duration sleep = options_.doorbell ? serve_host_rank(watched) : serve_card(watched);
+  // Idle proxies wake together.
+  if (sleep >= kShortSleep)
+    return loop_->next_multiple(std::chrono::duration<double>(sleep).count());
+  return Clock::now() + sleep;
 }
 
 void Proxy::watch_links(std::vector<pollfd>& watched) {

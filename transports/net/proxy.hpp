@@ -7,10 +7,11 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <thread>
 #include <vector>
 
-#include "base/timeout.hpp"
+#include "base/deadline.hpp"
+#include "base/event_loop.hpp"
+#include "base/shutdown.hpp"
 #include "transports/ccnuma/doorbell.hpp"
 #include "transports/ccnuma/progress_hook.hpp"
 #include "transports/net/connector.hpp"
@@ -18,8 +19,9 @@
 
 namespace riser::net {
 
-/// Carries one rank's queues to the ranks of other nodes. It knows no collective, and its thread
-/// makes no HIP call. Any thread may call it.
+/// Carries one rank's queues to the ranks of other nodes. It knows no collective. The proxies of a
+/// process's ranks on one card, or on the host, share a thread, which makes no HIP call. Any thread
+/// may call it.
 class Proxy final : public ccnuma::ProgressHook {
  public:
   struct Options {
@@ -39,6 +41,7 @@ class Proxy final : public ccnuma::ProgressHook {
     /// Is called for each link that fails after start(). It must not block.
     std::function<void(int peer, const Error&)> on_failure;
     std::function<bool()> is_stopped;
+    std::optional<int> card = {};
   };
 
   explicit Proxy(Options options);
@@ -80,15 +83,17 @@ class Proxy final : public ccnuma::ProgressHook {
   bool receive_all(bool on_every_socket);
   bool serve_everything();
 
-  void run();
+  /// The task's step.
+  Clock::time_point serve(std::vector<pollfd>& watched);
   Clock::duration serve_host_rank(std::vector<pollfd>& watched);
   Clock::duration serve_card(std::vector<pollfd>& watched);
   void watch_links(std::vector<pollfd>& watched);
-  void wake() const;
 
   Options options_;
   PeerLink::Context context_;
-  PrivateDescriptor wake_fd_;
+  std::shared_ptr<EventLoop> loop_;
+  std::atomic<bool> is_serving_{false};
+  std::optional<EventLoop::Task> task_;
   std::atomic<bool> expects_work_{false};
   std::atomic<bool> sleeping_{false};
 
@@ -98,7 +103,6 @@ class Proxy final : public ccnuma::ProgressHook {
   std::map<int, PeerLink> links_;
   std::optional<Error> failure_at_start_;
   bool started_ = false;
-  bool ending_ = false;
   bool rank_pumped_ = false;  ///< The rank has pumped since the thread last looked.
   std::set<int> awaited_flushes_;
   std::uint32_t pumps_ = 0;
@@ -107,7 +111,7 @@ class Proxy final : public ccnuma::ProgressHook {
   std::vector<std::pair<int, PeerLink*>> polled_links_;
   std::vector<pollfd> polled_sockets_;
 
-  std::thread thread_;
+  std::optional<AtExit> at_exit_;
 };
 
 }  // namespace riser::net

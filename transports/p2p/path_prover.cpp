@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
 #include "base/threads.hpp"
-#include "base/timeout.hpp"
 #include "hip/card.hpp"
 #include "ras/watchdog.hpp"
 #include "transports/host/sharing.hpp"

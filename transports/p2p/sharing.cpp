@@ -20,7 +20,7 @@ SharedVram share_vram_windows(Bootstrap& bootstrap, const PeerTable& peer_table,
       return PeerWindow::failure_ticket(error.what());
     }
   });
-  shared.failures = gather_lists(bootstrap, [&] {
+  shared.failures = bootstrap.gather([&] {
     for (const int owner : owners) {
       try {
         if (owner != rank)

@@ -1,20 +1,13 @@
 #include "api/torch/members.hpp"
 
-#include <thread>
-
 #include "base/deadline.hpp"
 #include "base/error.hpp"
+#include "base/timeouts.hpp"
 #include "status/diagnosis.hpp"
 #include "status/liveness.hpp"
 
 namespace riser::pytorch {
 namespace {
-
-/// A program may abort a broken group in order to go on with a new one.
-constexpr double kAbortGraceSeconds = 1;
-
-/// A watchdog needs a tick, or sometimes a second, to find out how a process has ended.
-constexpr double kExitStatusSeconds = 1.5;
 
 /// Any other failure may be the result of a death, which the survivors' new group should outlive.
 bool has_aborted(const StatusTable& table, int rank) {
@@ -31,12 +24,10 @@ void require_members_alive(const StatusTable& world, int rank, std::span<const i
                            double waited_seconds) {
   // The first to go may be why others went.
   std::optional<int> first;
-  const Deadline deadline(kExitStatusSeconds);
   for (const int member : members) {
     if (member < 0 || member >= world.size()) return;
     const RankStatus& status = world.status(member);
-    while (died_unexplained(status) && !deadline.passed())
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    poll_until(timeouts::kExitStatusPosted, [&] { return !died_unexplained(status); });
     if (status.state.load().is_active()) continue;
     if (!first || status.heartbeat < world.status(*first).heartbeat) first = member;
   }
@@ -45,10 +36,11 @@ void require_members_alive(const StatusTable& world, int rank, std::span<const i
     fail(ErrorCode::remote, "rank {} (process {}) of the default group {}", *first,
          status.process.pid, describe_departure(status.state));
   }
-  if (waited_seconds < kAbortGraceSeconds || has_aborted(world, rank)) return;
+  if (waited_seconds < timeouts::kAbortGrace || has_aborted(world, rank)) return;
   for (const int member : members) {
     const RankStatus& status = world.status(member);
-    if (has_aborted(world, member) && seconds_since(status.failure.time()) > kAbortGraceSeconds) {
+    if (has_aborted(world, member) &&
+        seconds_since(status.failure.time()) > timeouts::kAbortGrace) {
       fail(ErrorCode::remote, "rank {} (process {}) has aborted the default group", member,
            status.process.pid);
     }

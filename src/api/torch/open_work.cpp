@@ -1,7 +1,6 @@
 #include "api/torch/open_work.hpp"
 
 #include "base/error.hpp"
-#include "exec/host/host_executor.hpp"
 
 namespace riser::pytorch {
 namespace {
@@ -32,9 +31,9 @@ void OpenWork::add(const Operation& operation) {
   for (const Receive& open : receives_) {
     const bool follows = !message.sends && message.peer != kAnyRank && message.peer == open.peer &&
                          message.tag == open.tag;
-    // A message of one chunk lands whole. PyTorch's pipelines greet both neighbours so.
+    // PyTorch's pipelines greet both neighbours so.
     const bool replaces = !message.sends && message.data == open.data &&
-                          message.bytes == open.bytes && message.bytes <= kHostGeometry.slot_bytes;
+                          message.bytes == open.bytes && message.bytes <= chunk_bytes_;
     if (!follows && !replaces) require_apart(mine, open.footprint, "receive");
   }
   for (const Entry& open : collectives_) require_apart(mine, open, "collective");

@@ -12,6 +12,9 @@ namespace riser::pytorch {
 /// the Runner copies one whose tensor is about to change.
 class OpenWork {
  public:
+  /// A message of up to `chunk_bytes` lands whole.
+  explicit OpenWork(std::uint64_t chunk_bytes) : chunk_bytes_(chunk_bytes) {}
+
   /// Fails if the operation would run beside another, and one changes memory that the other uses.
   /// Waiting for the other instead could deadlock.
   void add(const Operation& operation);
@@ -27,6 +30,7 @@ class OpenWork {
     std::uint64_t bytes;
   };
 
+  std::uint64_t chunk_bytes_;
   std::deque<Entry> collectives_;
   std::vector<Receive> receives_;
 };

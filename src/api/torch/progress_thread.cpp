@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 constexpr double kDrainSeconds = 1;
 constexpr auto kPollingTime = 500us;
 constexpr auto kWaitInterval = 2ms;
+constexpr auto kLongestIdle = 1s;
 
 struct Registry {
   std::mutex mutex;
@@ -153,19 +154,18 @@ ProgressThread::ProgressThread(const Membership& membership, const std::stop_tok
     : generation_(fork_generation()),
       comm_(join_on_host(membership, aborted)),
       runner_(std::make_unique<Runner>(*comm_)),
-      thread_(start_thread("riser-torch", [this] { serve(); })) {}
+      open_work_(comm_->message_chunk_bytes()) {}
 
 ProgressThread::~ProgressThread() { close(); }
 
 void ProgressThread::submit(Operation operation, bool will_drive) {
   require_own_process();
-  Lock lock(mutex_);
+  const Lock lock(mutex_);
   if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
+  if (!driving_ && !will_drive) wake_own_thread();
   open_work_.add(operation);
   inbox_.push_back(std::move(operation));
-  if (driving_) return runner_->executor().doorbell().ring();
-  lock.unlock();
-  if (!will_drive) driver_is_free_.notify_all();
+  if (driving_) runner_->executor().doorbell().ring();
 }
 
 void ProgressThread::drive(const std::atomic<bool>& ended) {
@@ -190,7 +190,7 @@ void ProgressThread::close() {
     closed_ = true;
     lock.unlock();
     driver_is_free_.notify_all();
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
 
     lock.lock();
     driver_is_free_.wait(lock, [&] { return !driving_; });
@@ -233,12 +233,20 @@ bool ProgressThread::holds_up_a_peer() {
   return false;
 }
 
+void ProgressThread::wake_own_thread() {
+  if (is_serving_) return driver_is_free_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  thread_ = start_thread("riser-torch", [this] { serve(); });
+  is_serving_ = true;
+}
+
 void ProgressThread::serve() {
-  for (Lock lock(mutex_);;) {
-    driver_is_free_.wait(lock, [&] { return closed_ || (!driving_ && has_work()); });
-    if (closed_) return;
+  const DefaultFloatMode mode;
+  const auto is_wanted = [&] { return closed_ || (!driving_ && has_work()); };
+  Lock lock(mutex_);
+  while (driver_is_free_.wait_for(lock, kLongestIdle, is_wanted) && !closed_)
     run_as_driver(lock, [&] { return closed_.load(); });
-  }
+  is_serving_ = false;
 }
 
 void ProgressThread::run_as_driver(Lock& lock, const Enough& enough) {
@@ -255,7 +263,8 @@ void ProgressThread::run_as_driver(Lock& lock, const Enough& enough) {
   driving_ = driving_here = false;
   unfinished_ = !runner_->idle();
   if (!unfinished_) owes_peers_ = has_collectives_ = false;
-  if (closed_ || has_work()) driver_is_free_.notify_all();
+  if (closed_) return driver_is_free_.notify_all();
+  if (has_work()) wake_own_thread();
 }
 
 void ProgressThread::drive_until(const Enough& enough) {

@@ -21,7 +21,7 @@ class Runner;
 /// A host rank whose operations go on while their callers do other things. Any thread may use it.
 ///
 /// Threads take turns to drive the rank. Its own does so when nobody waits, and a caller that waits
-/// does so itself, which spares it two changes of thread.
+/// does so itself, which spares it two changes of thread. An idle rank gives its thread up.
 class ProgressThread {
  public:
   struct Membership {
@@ -72,6 +72,8 @@ class ProgressThread {
   [[nodiscard]] bool is_busy();
   [[nodiscard]] bool owes_peers() const { return owes_peers_; }
   [[nodiscard]] bool holds_up_a_peer();
+  /// With the lock held.
+  void wake_own_thread();
   void serve();
   void run_as_driver(Lock& lock, const Enough& enough);
   void drive_until(const Enough& enough);
@@ -93,7 +95,7 @@ class ProgressThread {
   std::vector<Operation> inbox_;
   bool driving_ = false;
   bool unfinished_ = false;  ///< The last driver left operations in the runner.
-
+  bool is_serving_ = false;
   std::thread thread_;
 };
 

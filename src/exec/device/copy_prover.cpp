@@ -2,9 +2,9 @@
 
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
-#include "base/timeout.hpp"
 #include "ras/watchdog.hpp"
 
 namespace riser {

@@ -17,9 +17,19 @@ Ticket DeviceExecutor::submit(const Job& job, hip::Stream stream) {
 }
 
 void DeviceExecutor::submit_group(std::span<const Submission> group) {
-  const ByCard all = by_card(group);
+  // Most groups are one kernel, and sorting them would be a tenth of their time.
+  const Submission& front = group.front();
+  const auto is_on_first_card = [&](const Submission& each) {
+    return of(each).card_ == of(front).card_;
+  };
+  const bool is_one_kernel = group.back().stage == 0 &&
+                             std::ranges::all_of(group, is_on_first_card) &&
+                             (group.size() > 1 || !of(front).has_copies_for(front.job));
+  const ByCard all = is_one_kernel ? ByCard() : by_card(group);
+  if (is_one_kernel) require_one_launch(group);
   for (const auto& entry : all) require_one_launch(entry.second);
   try {
+    if (is_one_kernel) return launch(group);
     if (group.back().stage == 0) return launch_stage(all);
     for (auto first = group.begin(); first != group.end();) {
       const auto end = std::ranges::upper_bound(group, first->stage, {}, &Submission::stage);

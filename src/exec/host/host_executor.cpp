@@ -70,9 +70,10 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
   std::vector<HostEnd> ends;
   for (const ccnuma::QueueEnd& end : program_.ends()) {
     ccnuma::SpareBuffers* spares = spares_ && !is_network(end.transport) ? &*spares_ : nullptr;
-    ends.push_back({{end.channels.front(), options_.geometry, spares},
-                    {},
-                    static_cast<std::uint32_t>(ends.size())});
+    ccnuma::Geometry geometry = options_.geometry;
+    geometry.slot_bytes = end.channels.front().slot_bytes;
+    ends.push_back(
+        {{end.channels.front(), geometry, spares}, {}, static_cast<std::uint32_t>(ends.size())});
     if (is_network(end.transport)) continue;
     for (const int peer : end.peers)
       ends.back().peers.emplace_back(windows[peer].base[TransportKind::host]);

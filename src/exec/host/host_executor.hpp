@@ -32,7 +32,7 @@ class HostExecutor final : public Executor {
     Journal* journal;
     double timeout_seconds;
     bool crowded;  ///< There are more ranks than cores, so spinning would hold up a peer.
-    ccnuma::Geometry geometry;
+    ccnuma::Geometry geometry;            ///< A queue may have smaller slots.
     ccnuma::ProgressHook* progress_hook;  ///< Null with one node.
     std::byte* spare_room;                ///< For SpareBuffers. Null in a node too large for them.
     std::map<int, HeapView>* heaps;       ///< For Loans. Empty in such a node.

@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "base/timeout.hpp"
+#include "base/deadline.hpp"
 #include "exec/host/host_executor.hpp"
 
 namespace riser {

@@ -1,8 +1,9 @@
-// Prints how soon faults are reported, and what waiting costs: see docs/faults.md.
+// Prints how soon faults are reported, and what waiting and many communicators cost: see
+// docs/faults.md.
 #include <algorithm>
 #include <cstdio>
 
-#include "tests/faults/support.hpp"
+#include "tests/faults/footprint.hpp"
 
 namespace riser::test {
 namespace {
@@ -123,6 +124,42 @@ TEST(Benchmark, Idling) {
     if (!self.on_card) check(self, kAllReduce);
     return 100 * (cpu_seconds() - cpu) / (now_seconds() - start);
   });
+}
+
+void report_footprint(const Cluster& cluster, const std::vector<std::size_t>& counts) {
+  run_ranks(cluster, [&](TestRank& self) {
+    limit_descriptors_as_usual();
+    std::vector all{self};
+    for (const std::size_t count : counts) {
+      split_until(count, all);
+      std::this_thread::sleep_for(500ms);
+      const double cpu = cpu_seconds();
+      const double start = now_seconds();
+      std::this_thread::sleep_for(3s);
+      const double share = 100 * (cpu_seconds() - cpu) / (now_seconds() - start);
+      if (self.rank != 0) continue;
+      std::printf(
+          "%3zu communicators of 8 on %s: %td threads, %3zu descriptors, %.2f%% of a core\n", count,
+          cluster.nodes.empty() ? "one node" : "two nodes", thread_count(), open_files().size(),
+          share);
+      static_cast<void>(std::fflush(stdout));
+    }
+    destroy_children(all);
+  });
+}
+
+TEST(Benchmark, ManyCommunicators) {
+  report_footprint({kHostRanks, 8, Spread::processes}, {1, 100, 500});
+  if (!Network::obstacle())
+    report_footprint({kHostRanks, 8, Spread::processes, {}, {0, 0, 0, 0, 1, 1, 1, 1}}, {1, 100});
+}
+
+TEST(Benchmark, SharedMemory) {
+  for (const int ranks : {8, 16, 64}) {
+    std::printf("%2d ranks after all-to-alls: %.2f MiB of shared memory each\n", ranks,
+                shared_mib_of_a_rank(ranks, 70'000));
+    static_cast<void>(std::fflush(stdout));
+  }
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "transports/net/tcp/tcp_wire.hpp"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -33,12 +31,6 @@ std::uint64_t address_of(std::span<std::byte> memory) {
 
 bool fits(std::uint64_t offset, std::uint64_t bytes, std::uint64_t room) {
   return offset <= room && bytes <= room - offset;
-}
-
-/// Where the kernel cannot say, waiting would not help.
-bool counts_none(const Socket& socket, unsigned long request) {
-  int bytes = 0;
-  return ioctl(socket.get(), request, &bytes) != 0 || bytes == 0;
 }
 
 [[noreturn]] void report(int error, const std::string& path) {
@@ -182,9 +174,9 @@ std::optional<std::string> TcpWire::take_control_message() {
 
 bool TcpWire::flushed() const { return send_queue_.empty(); }
 
-bool TcpWire::transmitted() const { return flushed() && counts_none(socket_, SIOCOUTQNSD); }
+bool TcpWire::transmitted() const { return flushed() && is_transmitted(socket_); }
 
-bool TcpWire::delivered() const { return flushed() && counts_none(socket_, SIOCOUTQ); }
+bool TcpWire::delivered() const { return flushed() && is_delivered(socket_); }
 
 pollfd TcpWire::prepare_sleep() {
   return {socket_.get(), static_cast<short>(flushed() ? POLLIN : POLLIN | POLLOUT), 0};

@@ -1,6 +1,6 @@
 riser_component(transport_verbs
   SOURCES absent.cpp connect_request.cpp request_queue.cpp options.cpp ports.cpp
-  USES riser_base)
+  USES riser_status)
 
 # Only the headers are needed: the library is bound at run time.
 find_path(RISER_VERBS_INCLUDE_DIR infiniband/verbs.h DOC "The headers of libibverbs")

@@ -25,6 +25,8 @@ struct ConnectRequest {
   } head;
   std::vector<Gid> gids;
 
+  static auto fields(auto& self) { return std::tie(self.head, self.gids); }
+
   [[nodiscard]] std::string encode() const;
   /// Throws unless encode() could have written `bytes`.
   static ConnectRequest decode(std::string_view bytes);

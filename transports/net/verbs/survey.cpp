@@ -118,7 +118,7 @@ std::optional<Obstacle> add_device(ibv_device* device, const PortFilter& filter,
   Context context(ibv().open_device(device));
   ibv_device_attr attributes{};
   if (!context || ibv().query_device(context.get(), &attributes) != 0) {
-    const std::string cause = std::generic_category().message(errno);
+    const std::string cause = cause_of(errno);
     return Obstacle{
         formatted("cannot be opened through /dev/infiniband/{} ({})", device->dev_name, cause),
         true};

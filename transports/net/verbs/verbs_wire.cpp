@@ -8,7 +8,6 @@
 #include <bit>
 #include <cerrno>
 #include <optional>
-#include <system_error>
 #include <utility>
 
 #include "base/error.hpp"
@@ -129,7 +128,7 @@ void Connection::modify(ibv_qp_attr attributes, int mask, std::string_view actio
   if (cause == ETIMEDOUT) cause = attempt();
   if (cause != 0) {
     fail(ErrorCode::system, "cannot {} on {}: {}", action, adapter_->port().name(),
-         std::generic_category().message(cause));
+         cause_of(cause));
   }
 }
 
@@ -325,9 +324,8 @@ pollfd Connection::prepare_sleep() {
 
 void Connection::check(int result, std::string_view action) {
   if (result == 0 || failure_) return;
-  failure_.emplace(ErrorCode::system,
-                   formatted("cannot {} on {}: {}", action, adapter_->port().name(),
-                             std::generic_category().message(result)));
+  failure_.emplace(ErrorCode::system, formatted("cannot {} on {}: {}", action,
+                                                adapter_->port().name(), cause_of(result)));
 }
 
 void Connection::note_failure(ibv_wc_status status) {

@@ -4,18 +4,28 @@
 #include <cstdint>
 #include <vector>
 
-#include "socket/address.hpp"
 #include "socket/message.hpp"
+#include "socket/multiplexer.hpp"
 
 namespace riser {
 
-/// How to connect to a rank from another node. Only a node's first rank gives the last two, but any
-/// rank that listens on only some interfaces gives its addresses.
+/// Where a rank's own node finds it.
+struct RankAddress {
+  std::uint32_t process = 0;
+  std::uint64_t listener = 0;      ///< Its control plane's Unix name.
+  std::uint64_t tree_service = 0;  ///< Random, since two callers may claim one rank.
+
+  static auto fields(auto& self) {
+    return std::tie(self.process, self.listener, self.tree_service);
+  }
+};
+
+/// Where other nodes find it. Only a node's leader gives its addresses, and any rank that listens
+/// on only some interfaces.
 struct Contact {
   static constexpr std::size_t kMaxAddresses = 12;
 
-  std::uint16_t ras_network_port = 0;
-  std::uint16_t tree_port = 0;
+  std::uint16_t port = 0;
   std::vector<tcp::Address> addresses = {};
 
   void write(MessageWriter& message) const;
@@ -30,14 +40,14 @@ std::vector<tcp::Address> with_port(std::vector<tcp::Address> addresses, std::ui
 class RankDirectory {
  public:
   /// Adds the next rank. Nodes are numbered 0, 1, ... in order of their lowest ranks.
-  void add(int node, std::uint32_t process);
+  void add(int node, const RankAddress& address);
   void set_contact(int rank, Contact contact) { members_.at(rank).contact = std::move(contact); }
 
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int node_count() const { return static_cast<int>(nodes_.size()); }
   [[nodiscard]] int node_of(int rank) const { return members_.at(rank).node; }
   [[nodiscard]] const std::vector<int>& ranks_on(int node) const { return nodes_.at(node); }
-  [[nodiscard]] std::uint32_t process_of(int rank) const { return members_.at(rank).process; }
+  [[nodiscard]] const RankAddress& address_of(int rank) const { return members_.at(rank).address; }
   [[nodiscard]] const Contact& contact_of(int rank) const { return members_.at(rank).contact; }
   [[nodiscard]] const std::vector<tcp::Address>& addresses_of(int node) const {
     return contact_of(ranks_on(node).front()).addresses;
@@ -47,13 +57,17 @@ class RankDirectory {
     return own.empty() ? addresses_of(node_of(rank)) : own;
   }
 
+  /// How one rank connects to a service of another.
+  [[nodiscard]] Target target(int from, int to, const tcp::ServiceId& service,
+                              const tcp::Secret& secret) const;
+
   void write(MessageWriter& message) const;
   static RankDirectory read(MessageReader& message, int size);
 
  private:
   struct Member {
     int node;
-    std::uint32_t process;
+    RankAddress address;
     Contact contact;
   };
 
