@@ -254,7 +254,9 @@ void BootstrapClient::send_contact(const Contact& contact) {
   root_.send(message.bytes());
 }
 
-void BootstrapClient::send_join_error(const Error& error) const {
+void BootstrapClient::send_join_error(const Error& error) {
+  // A root of its own ends with this call, perhaps before it has read a message.
+  if (hosted_) return hosted_->refuse(id_, cannot_join(0, as_seen_by_others(error)));
   root_.connection().send(std::array{failure_message(error)});
 }
 

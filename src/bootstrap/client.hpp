@@ -57,7 +57,7 @@ class BootstrapClient {
   void keep_waiting();
   void handle_message(Message received);
   void explain_hang_up() const;
-  void send_join_error(const Error& error) const;
+  void send_join_error(const Error& error);
   [[nodiscard]] bool has_last_directory() const {
     return directories_ >= (involves_network() ? 2 : 1);
   }

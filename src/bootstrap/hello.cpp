@@ -17,6 +17,10 @@ Error as_seen_by_others(const Error& error) {
   return {misuse ? ErrorCode::invalid_usage : error.code(), error.what()};
 }
 
+Error cannot_join(int rank, const Error& cause) {
+  return {cause.code(), formatted("rank {} cannot join: {}", rank, cause.what())};
+}
+
 Target root_of(const JobId& id, bool is_local) {
   return {id.root, is_local ? std::vector<tcp::Address>() : with_port(id.addresses, id.port),
           service_of(id, ServiceKind::root), id.secret};

@@ -15,6 +15,8 @@ std::string library_version();
 /// How a rank's error reads on the others, whose arguments were right.
 Error as_seen_by_others(const Error& error);
 
+Error cannot_join(int rank, const Error& cause);
+
 /// The bootstrap root of an id, as its own node reaches it, or else as others do.
 Target root_of(const JobId& id, bool is_local);
 

@@ -31,6 +31,7 @@ BlockingConnection Joiner::connect_to(int peer) try {
   BlockingConnection connection(Connection(directory().target(rank_, peer, service, id_.secret)),
                                 formatted("rank {}", peer), abort_check_);
   connection.await_opening();
+  connection.connection().outlast_silence();
   return connection;
 } catch (const tcp::ConnectError& outcome) {
   const std::string text = formatted(
@@ -46,6 +47,7 @@ std::map<int, BlockingConnection> Joiner::accept(const std::vector<int>& peers) 
     if (Connection connection = service_.accept()) {
       const auto peer = static_cast<int>(connection.client());
       if (std::ranges::count(peers, peer) == 0) continue;
+      connection.outlast_silence();
       accepted.try_emplace(peer, std::move(connection), formatted("rank {}", peer), abort_check_);
     } else if (const std::optional<Shortage> shortage = service_.take_shortage()) {
       throw Error(shortage->cause);

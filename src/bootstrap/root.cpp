@@ -54,6 +54,7 @@ BootstrapRoot::~BootstrapRoot() {
   name_.reset();
   try {
     serve();  // Passes on why rank 0, whose call this is, has failed.
+    plane_->flush();
   } catch (const std::exception&) {
     return;  // The ranks then find that it has hung up.
   }
@@ -77,6 +78,11 @@ void BootstrapRoot::open_at(const JobId& id, std::shared_ptr<Listening> port) {
   const std::scoped_lock lock(mutex_);
   if (const auto job = jobs_.find(id.name); job != jobs_.end())
     job->second.service.open_at(std::move(port));
+}
+
+void BootstrapRoot::refuse(const JobId& id, const Error& cause) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto job = jobs_.find(id.name); job != jobs_.end()) job->second.state.refuse(cause);
 }
 
 bool BootstrapRoot::serve() {

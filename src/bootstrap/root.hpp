@@ -26,6 +26,8 @@ class BootstrapRoot {
   void host(const JobId& id);
   /// Lets other nodes join by this port.
   void open_at(const JobId& id, std::shared_ptr<Listening> port);
+  /// Fails the ranks that wait.
+  void refuse(const JobId& id, const Error& cause);
 
  private:
   struct Job {

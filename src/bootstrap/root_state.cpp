@@ -8,10 +8,6 @@
 namespace riser {
 namespace {
 
-Error cannot_join(int rank, const Error& cause) {
-  return {cause.code(), formatted("rank {} cannot join: {}", rank, cause.what())};
-}
-
 Error death_of(int rank) {
   return {ErrorCode::remote, formatted("rank {} died during initialisation", rank)};
 }

@@ -76,9 +76,7 @@ void Watchdog::attach_ras_network(std::unique_ptr<RasNetwork> ras_network) {
       depart({Presence::exited, static_cast<std::uint8_t>(AtExit::status())});
   });
   at_exit_.emplace_back(ExitStage::goodbye, [this](Timeout& timeout) {
-    Lock lock = lock_within(timeouts::kLeaving);
-    while (lock && leaving_ && ras_network_ && !timeout.passed())
-      await_goodbye(lock, timeouts::kTick);
+    poll_until(0, [&] { return !is_saying_goodbye_ || timeout.passed(); });
   });
   const std::scoped_lock lock(mutex_);
   ras_network_ = std::move(ras_network);
@@ -213,6 +211,7 @@ void Watchdog::depart(RankState state) noexcept {
   status().heartbeat = node_time();
   status().state = state;
   if (!ras_network_) exit_readers_.clear();
+  is_saying_goodbye_ = ras_network_ != nullptr;
   task_->wake();
   wakeup_.notify_all();
 }
@@ -267,6 +266,7 @@ bool Watchdog::stop_ras_network() {
   exit_readers_.clear();
   ras_network_.reset();
   plane_->flush();
+  is_saying_goodbye_ = false;
   wakeup_.notify_all();
   return true;
 }
@@ -307,8 +307,10 @@ std::uint64_t Watchdog::digest(const Backlog& backlog) const {
 }
 
 bool Watchdog::review(double now, const Backlog& backlog) {
-  // A card's signature may land after its count, so a call that is open now needs another review.
-  const bool has_open_calls = !open_ops(table(), rank()).empty();
+  // A card's signature may land after its count, and the call then needs another review.
+  const bool is_unsettled = std::ranges::any_of(latest_ops(table(), rank()), [&](const OpId& op) {
+    return !is_finished(table(), op) || (op.sequence && !signature(table(), op));
+  });
   if (!vanishing_ && has_vanished_rank(table())) vanishing_.emplace(timeouts::kLastMessages);
   if (vanishing_ && !vanishing_->passed()) return true;
   std::optional<Diagnosis> diagnosis = diagnose();
@@ -321,7 +323,7 @@ bool Watchdog::review(double now, const Backlog& backlog) {
     return false;
   }
   for (const auto& subscriber : subscribers_) subscriber();
-  return has_open_calls || stalls_.has_open_calls() || backlog.has_unstarted || broken ||
+  return is_unsettled || stalls_.has_open_calls() || backlog.has_unstarted || broken ||
          !subscribers_.empty();
 }
 

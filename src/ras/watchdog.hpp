@@ -156,6 +156,8 @@ class Watchdog {
   bool failure_sent_ = false;        ///< To the other nodes.
   std::optional<Deadline> leaving_;  ///< For explaining deaths, once the rank has left.
 
+  /// An exit reads it without the lock, which a stuck event loop may hold.
+  std::atomic<bool> is_saying_goodbye_{false};
   std::optional<EventLoop::Task> task_;
   std::list<AtExit> at_exit_;
   std::optional<std::stop_callback<std::function<void()>>> on_abort_;

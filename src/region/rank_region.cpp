@@ -73,8 +73,10 @@ void RankRegion::connect_homes(hip::Stream stream) {
     // The owner's own failure is the cause of the others'.
     for (int turn = 0; turn < comm_->size(); ++turn) {
       const int rank = (owner + turn) % comm_->size();
-      if (!shared.failures[rank][owner].empty())
-        fail(ErrorCode::hip, "rank {}: {}", rank, shared.failures[rank][owner]);
+      if (shared.failures[rank][owner].empty()) continue;
+      // An owner that has just died took its memory along, and one more barrier names it.
+      bootstrap.all_gather("");
+      fail(ErrorCode::hip, "rank {}: {}", rank, shared.failures[rank][owner]);
     }
   }
   vram_homes_ = std::move(shared.windows);

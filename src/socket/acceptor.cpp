@@ -39,7 +39,7 @@ std::vector<std::unique_ptr<Multiplexer>> Acceptor::poll() {
   try {
     for (const PrivateDescriptor& listener : unix_listeners) accept_from(listener, accepted);
     for (tcp::Listener& listener : tcp_listeners) accept_from(listener, accepted);
-    pause_.reset();
+    if (std::exchange(pause_, {})) end_shortage();
   } catch (const Error& cause) {
     report_shortage(cause);
   }
@@ -71,6 +71,7 @@ void Acceptor::accept_from(tcp::Listener& listener, Multiplexers& accepted) {
   for (tcp::Listener::Accepted& client : listener.poll(secret_of)) {
     if (ServiceState& service = *services.at(client.service); service.takes_sockets) {
       service.sockets.push_back(std::move(client));
+      service.has_sockets = true;
       service.notify();
     } else {
       accepted.push_back(
@@ -110,6 +111,12 @@ void Acceptor::report_shortage(const Error& cause) {
   for (const auto& [id, service] : services) {
     if (!service->shortage) service->shortage = {Error(cause.code(), cause.what()), false};
     service->notify();
+  }
+}
+
+void Acceptor::end_shortage() {
+  for (const auto& [id, service] : services) {
+    if (service->shortage && !service->shortage->has_lost_client) service->shortage.reset();
   }
 }
 

@@ -23,6 +23,7 @@ struct ServiceState : Waiter {
   std::uint16_t port = 0;  ///< The one by which other nodes may come, or 0.
   std::deque<Multiplexer::Shared> connections;
   std::vector<tcp::Listener::Accepted> sockets;
+  std::atomic<bool> has_sockets{false};  ///< May be read without the lock.
   std::optional<Shortage> shortage;
 };
 
@@ -49,6 +50,7 @@ class Acceptor {
   /// Says whether it has cleared a client from the backlog.
   bool turn_away(const PrivateDescriptor& listener, const Error& cause);
   void report_shortage(const Error& cause);
+  void end_shortage();
 
   /// After a shortage. A client that is left in the backlog would end every sleep at once.
   std::optional<Deadline> pause_;

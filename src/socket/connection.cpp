@@ -51,6 +51,11 @@ bool Connection::has_opened() const {
                           state_->cause->code());
 }
 
+void Connection::outlast_silence() const {
+  const std::scoped_lock lock(plane_->mutex_);
+  state_->outlasts_silence = true;
+}
+
 void Connection::post(std::string_view message, Descriptor descriptor) const {
   const std::scoped_lock lock(plane_->mutex_);
   if (state_->stage != Stage::open) return;

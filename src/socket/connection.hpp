@@ -43,6 +43,10 @@ class Connection {
   /// Nothing on this node.
   [[nodiscard]] const std::optional<tcp::Address>& peer() const { return state_->peer; }
 
+  /// From now on, it ends only if the kernel gives its socket up. That is for a connection that
+  /// cannot be made again, and whose user learns of a lost node in another way.
+  void outlast_silence() const;
+
   /// Leaves the sending to the event loop. One that has ended drops the message.
   void post(std::string_view message, Descriptor descriptor = {}) const;
   /// Whether the other process is not reading, so that whatever is posted piles up.

@@ -44,9 +44,8 @@ void ControlPlane::flush() {
 }
 
 void ControlPlane::open(const Multiplexer::Shared& connection) {
-  // One that has fallen out of use is not taken again, since its name may have passed to another.
   const auto found = std::ranges::find_if(sockets_, [&](const Socket& socket) {
-    return socket.key == connection->target.key() && !socket.multiplexer->is_unused();
+    return socket.key == connection->target.key() && socket.multiplexer->takes_connections();
   });
   if (found != sockets_.end()) {
     found->multiplexer->open(connection);

@@ -14,8 +14,11 @@ bool has_ended(const Multiplexer::Shared& connection) {
 
 }  // namespace
 
-void Dialer::add(const Multiplexer::Shared& connection) {
+void Dialer::add(const Multiplexer::Shared& connection) noexcept try {
+  connection->nearly_late = Deadline(connection->connect_seconds - timeouts::kReconnectPause);
   dials_[connection->target.key()].waiting.push_back(connection);
+} catch (const std::exception&) {
+  connection->end(Stage::failed, current_error());
 }
 
 PrivateDescriptor Dialer::Dial::try_first() {
@@ -48,7 +51,9 @@ std::unique_ptr<Multiplexer> Dialer::Dial::advance() {
       if (!has_ended(first)) return nullptr;
     } catch (const tcp::ConnectError& outcome) {
       for (const Multiplexer::Shared& connection : waiting) {
-        if (has_ended(connection) || (outcome.refused && connection != first)) continue;
+        const bool shares_outcome = !outcome.refused && connection->nearly_late.passed() &&
+                                    connection->target.addresses == first->target.addresses;
+        if (has_ended(connection) || (connection != first && !shares_outcome)) continue;
         connection->end(outcome.refused ? Stage::refused : Stage::unreachable,
                         Error(outcome.code(), outcome.what()));
       }

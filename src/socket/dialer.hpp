@@ -17,7 +17,7 @@ class Dialer {
     std::unique_ptr<Multiplexer> multiplexer;
   };
 
-  void add(const Multiplexer::Shared& connection);
+  void add(const Multiplexer::Shared& connection) noexcept;
   /// Their connections are opening.
   [[nodiscard]] std::vector<Made> poll();
   void watch(std::vector<pollfd>& watched) const;

@@ -77,12 +77,12 @@ bool MessageSocket::send_some() {
   const ssize_t moved = sendmsg(socket_.get(), &transfer.header, MSG_DONTWAIT | MSG_NOSIGNAL);
   const int error = moved < 0 ? errno : 0;
   // All of a user's descriptors on their way count against `ulimit -n`, until they are received.
-  if (error == ETOOMANYREFS) {
-    if (!in_flight_timeout_) in_flight_timeout_.emplace(timeouts::kDescriptorInFlight);
-    if (in_flight_timeout_->passed()) give_up_descriptor();
-    return !in_flight_timeout_;
+  if (error == ETOOMANYREFS || error == ENOBUFS || error == ENOMEM) {
+    if (!held_back_) held_back_.emplace(timeouts::kDescriptorInFlight);
+    if (attaches && held_back_->passed()) give_up_descriptor();
+    return !held_back_;
   }
-  in_flight_timeout_.reset();
+  held_back_.reset();
   if (error == 0) {
     sent_ += moved;
     if (attaches) outgoing_.pop_front();
@@ -97,7 +97,7 @@ void MessageSocket::give_up_descriptor() {
   send_queue_.replace(sent_ - queue_start_ + offsetof(Header, attachment),
                       sizeof(Message::Attachment), encode(Message::Attachment::not_sent));
   outgoing_.pop_front();
-  in_flight_timeout_.reset();
+  held_back_.reset();
 }
 
 void MessageSocket::receive() {
@@ -115,11 +115,6 @@ void MessageSocket::receive() {
     } else {
       end(moved == 0 || means_hang_up(errno) ? State::closed : State::silent);
     }
-  }
-  try {
-    keep_alive_.require(socket_);
-  } catch (const Error&) {
-    end(State::silent);
   }
 }
 

@@ -37,7 +37,7 @@ class MessageSocket {
   enum class State : std::uint8_t {
     open,
     closed,  ///< The other end has hung up, or has sent a length above the limit.
-    silent,  ///< Its node has stopped answering.
+    silent,  ///< The kernel has given up on its node.
   };
 
   explicit MessageSocket(PrivateDescriptor socket) : socket_(std::move(socket)) {}
@@ -55,7 +55,7 @@ class MessageSocket {
   /// Whether the last send() left anything.
   [[nodiscard]] bool is_congested() const { return is_congested_; }
   /// Whether send() has to be tried again although the socket has room.
-  [[nodiscard]] bool is_held_back() const { return in_flight_timeout_.has_value(); }
+  [[nodiscard]] bool is_held_back() const { return held_back_.has_value(); }
 
   /// Reads what has arrived. It can still be taken once the other end has gone.
   void receive();
@@ -80,14 +80,13 @@ class MessageSocket {
   void end(State state);
 
   PrivateDescriptor socket_;
-  tcp::KeepAlive keep_alive_;
   State state_ = State::open;
 
   std::string send_queue_;
   std::uint64_t queue_start_ = 0;  ///< Positions among all bytes posted.
   std::uint64_t sent_ = 0;
   std::deque<Outgoing> outgoing_;
-  std::optional<Timeout> in_flight_timeout_;
+  std::optional<Timeout> held_back_;
   bool is_congested_ = false;
 
   std::string received_;

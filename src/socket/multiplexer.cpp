@@ -57,7 +57,7 @@ Hello Multiplexer::turn_away(MessageSocket& socket, std::string_view opening, co
   return frame.take<Hello>();
 }
 
-void Multiplexer::open(const Shared& connection) {
+void Multiplexer::open(const Shared& connection) noexcept try {
   const Target& target = connection->target;
   connection->hello = tcp::handshake::make_hello(target.secret, target.service, target.client);
   connection->number = ++last_number_;
@@ -67,6 +67,9 @@ void Multiplexer::open(const Shared& connection) {
   has_been_used_ = true;
   socket_.post(frame_of(connection->number, Kind::open,
                         encode(connection->hello) + connection->first_message));
+} catch (const std::exception&) {
+  if (connection->multiplexer == this) connections_.erase(connection->number);
+  connection->end(Stage::failed, current_error());
 }
 
 std::uint64_t Multiplexer::post(const ConnectionState& connection, std::string_view message,
@@ -98,26 +101,38 @@ std::vector<Multiplexer::Shared> Multiplexer::receive() try {
   socket_.receive();
   while (std::optional<Message> frame = has_ended_ ? std::nullopt : socket_.take())
     handle(std::move(*frame));
-  if (socket_.is_open()) return {};
-  const bool is_silent = socket_.state() == MessageSocket::State::silent;
+  if (socket_.is_open()) {
+    check_keep_alive();
+    return {};
+  }
   std::vector<Shared> unanswered;
   for (const auto& [number, connection] : connections_) {
     if (connection->stage != Stage::connecting) continue;
     if (is_local()) {
       connection->end(Stage::refused, Error(ErrorCode::remote, "it hung up"));
-    } else if (is_silent) {
-      connection->end(Stage::unreachable,
-                      Error(ErrorCode::remote, formatted("{} fell silent", peer_->text())));
     } else {
       unanswered.push_back(connection);
     }
   }
   for (const Shared& connection : unanswered) connection->multiplexer = nullptr;
-  end(is_silent ? Stage::silent : Stage::closed);
+  end(socket_.state() == MessageSocket::State::silent ? Stage::silent : Stage::closed);
   return unanswered;
 } catch (const std::exception&) {
   end(Stage::failed, current_error());
   return {};
+}
+
+void Multiplexer::check_keep_alive() try {
+  if (!is_local()) keep_alive_.require(socket_.socket());
+} catch (const Error& silence) {
+  has_been_silent_ = true;
+  for (const auto& [number, connection] : std::map(connections_)) {
+    if (connection->outlasts_silence) continue;
+    close(*connection);
+    connection->end(connection->stage == Stage::open ? Stage::silent : Stage::unreachable,
+                    Error(silence.code(), silence.what()));
+  }
+  has_ended_ = has_ended_ || is_unused();
 }
 
 void Multiplexer::handle(Message frame) {

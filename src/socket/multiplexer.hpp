@@ -65,11 +65,13 @@ struct ConnectionState : Waiter {
   std::uint64_t unsent = 0;          ///< The number of a message that a thread waits to see sent.
   std::optional<tcp::Address> peer;  ///< On another node.
   tcp::handshake::Hello hello{};
+  bool outlasts_silence = false;
 
   // Only at the client's end.
   Target target{};
   std::string first_message;
   double connect_seconds = 0;
+  Deadline nearly_late{0};  ///< From then on, it need not repeat a try that has just timed out.
 
   void end(Stage last, const std::optional<Error>& why = std::nullopt) noexcept;
 };
@@ -92,12 +94,15 @@ class Multiplexer {
   [[nodiscard]] MessageSocket& socket() { return socket_; }
   [[nodiscard]] bool is_local() const { return !peer_; }
   [[nodiscard]] bool is_unused() const { return connections_.empty(); }
+  /// One that has fallen out of use takes no more, since its name may have passed to another
+  /// process. One that has been silent may send again only after a long pause.
+  [[nodiscard]] bool takes_connections() const { return !is_unused() && !has_been_silent_; }
   [[nodiscard]] bool has_been_used() const { return has_been_used_; }
   [[nodiscard]] bool has_ended() const { return has_ended_; }
   /// Whether closing the socket would lose nothing.
   [[nodiscard]] bool is_drained() const;
 
-  void open(const Shared& connection);
+  void open(const Shared& connection) noexcept;
   std::uint64_t post(const ConnectionState& connection, std::string_view message,
                      Descriptor descriptor);
   void close(ConnectionState& connection) noexcept;
@@ -115,16 +120,19 @@ class Multiplexer {
                                          const Error& error);
 
  private:
+  void check_keep_alive();
   void handle(Message frame);
   void handle_opening(std::uint32_t number, std::string_view body);
   void end(ConnectionState::Stage stage, const std::optional<Error>& cause = {}) noexcept;
 
   MessageSocket socket_;
+  tcp::KeepAlive keep_alive_;
   std::optional<tcp::Address> peer_;
   Admit admit_;
   std::map<std::uint32_t, Shared> connections_;
   std::uint32_t last_number_ = 0;
   bool has_been_used_ = false;
+  bool has_been_silent_ = false;
   bool has_ended_ = false;
 };
 

@@ -95,7 +95,13 @@ Connection Service::accept() {
 }
 
 std::vector<tcp::Listener::Accepted> Service::accept_sockets() {
-  const std::scoped_lock lock(plane_->mutex_);
+  if (!state_.has_sockets) return {};
+  const std::unique_lock lock(plane_->mutex_, std::try_to_lock);
+  if (!lock) {
+    state_.notify();
+    return {};
+  }
+  state_.has_sockets = false;
   return std::exchange(state_.sockets, {});
 }
 

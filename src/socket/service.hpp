@@ -59,6 +59,7 @@ class Service {
 
   /// Empty if none waits.
   [[nodiscard]] Connection accept();
+  /// It never waits, since the data path calls it, and so does a signal handler that exits.
   [[nodiscard]] std::vector<tcp::Listener::Accepted> accept_sockets();
   [[nodiscard]] std::optional<Shortage> take_shortage();
   /// Sleeps until there is a connection or a shortage, or else for a tick.

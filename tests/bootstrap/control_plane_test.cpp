@@ -11,6 +11,7 @@
 #include "socket/service.hpp"
 #include "socket/unix.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/network.hpp"
 #include "tests/support/processes.hpp"
 
 namespace riser::test {
@@ -129,6 +130,33 @@ TEST(Services, AreClosedToOtherNodesButAtTheirOwnPort) {
     EXPECT_THROW(connect(2), tcp::ConnectError);
     const BlockingConnection keeps_the_socket = connect(1);
     EXPECT_THROW(connect(2), tcp::ConnectError);
+  });
+}
+
+/// The bootstrap's connections cannot be made again, as those of the RAS network can.
+TEST(OutageSweep, EndsOnlyTheConnectionsThatDoNotOutlastSilence) {
+  RISER_NEED_NETWORK();
+  const Network network(2);
+  in_child({}, [&] {
+    network.enter(1);
+    Service service(id_of(1), kSecret);
+    service.open_at(Listening::at_own_port());
+    const Target target{service.listener(),
+                        tcp::resolve(formatted("{}:{}", network.address(1), service.port()), ""),
+                        id_of(1), kSecret};
+    network.enter(0);
+    const BlockingConnection lasting = blocking(Connection(target));
+    const BlockingConnection server = accept(service);
+    const BlockingConnection other = blocking(Connection(target));
+    for (const BlockingConnection* end : {&lasting, &server}) end->connection().outlast_silence();
+    network.cut(1);
+    // With bytes in flight, neither kernel gives up on its probes.
+    for (const BlockingConnection* end : {&lasting, &server}) end->send("late");
+    ASSERT_TRUE(eventually([&] { return other.connection().stage() == Stage::silent; }));
+    network.mend(1);
+    for (const BlockingConnection* end : {&lasting, &server})
+      EXPECT_EQ(end->receive().bytes, "late");
+    blocking(Connection(target));
   });
 }
 

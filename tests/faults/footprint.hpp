@@ -2,7 +2,6 @@
 #pragma once
 
 #include <fstream>
-#include <list>
 
 #include "tests/faults/support.hpp"
 
@@ -34,18 +33,34 @@ inline void destroy_children(const std::vector<TestRank>& all) {
 
 /// Both as a collective and as Sends, which have queues of their own, and with enough to fill them.
 inline void exchange_all_to_all(const TestRank& self, std::size_t count) {
-  check(self, {Kind::all_to_all, count});
-  const Buffer input(self, Bytes(4 * count, static_cast<std::byte>(self.rank)));
-  std::list<Buffer> outputs;
+  const std::size_t bytes = 4 * count;
+  Bytes sent;
+  Bytes expected;
+  for (int peer = 0; peer < self.size; ++peer) {
+    sent.insert(sent.end(), bytes, static_cast<std::byte>(self.rank + 3 * peer));
+    expected.insert(expected.end(), bytes, static_cast<std::byte>(peer + 3 * self.rank));
+  }
+  const Buffer input(self, sent);
+  const Buffer by_collective(self, Bytes(sent.size()));
+  const Buffer by_sends(self, Bytes(sent.size()));
+  EXPECT_NCCL(
+      ncclAllToAll(input.data(), by_collective.data(), count, ncclInt32, self.comm, nullptr));
   EXPECT_NCCL(ncclGroupStart());
   for (int peer = 0; peer < self.size; ++peer) {
-    std::byte* output = outputs.emplace_back(self, Bytes(4 * count)).data();
-    EXPECT_NCCL(ncclSend(input.data(), count, ncclInt32, peer, self.comm, self.stream));
-    EXPECT_NCCL(ncclRecv(output, count, ncclInt32, peer, self.comm, self.stream));
+    EXPECT_NCCL(ncclSend(input.data() + peer * bytes, count, ncclInt32, peer, self.comm, nullptr));
+    EXPECT_NCCL(
+        ncclRecv(by_sends.data() + peer * bytes, count, ncclInt32, peer, self.comm, nullptr));
   }
   EXPECT_NCCL(ncclGroupEnd());
-  for (int peer = 0; const Buffer& output : outputs)
-    EXPECT_TRUE(same_bytes(output.read(), Bytes(4 * count, static_cast<std::byte>(peer++))));
+  EXPECT_TRUE(same_bytes(by_collective.read(), expected));
+  EXPECT_TRUE(same_bytes(by_sends.read(), expected));
+}
+
+inline void reduce_a_large_buffer(const TestRank& self) {
+  const Buffer ones(self, Bytes(1 << 20, std::byte{1}));
+  EXPECT_NCCL(
+      ncclAllReduce(ones.data(), ones.data(), 1 << 20, ncclUint8, ncclSum, self.comm, nullptr));
+  EXPECT_TRUE(same_bytes(ones.read(), Bytes(1 << 20, static_cast<std::byte>(self.size))));
 }
 
 /// This process's part of the shared memory that Riser has touched. The parts add up to the whole.
@@ -67,7 +82,7 @@ inline double shared_mib_of_a_rank(int ranks, std::size_t count) {
   const Rendezvous counted;
   run_ranks({kHostRanks, ranks, Spread::processes}, [&](TestRank& self) {
     exchange_all_to_all(self, count);
-    check(self, {Kind::all_reduce, 8192 * static_cast<std::size_t>(ranks)});
+    reduce_a_large_buffer(self);
     exchanged.pass(ranks);
     *total += shared_mib();
     counted.pass(ranks);

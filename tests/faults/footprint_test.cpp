@@ -62,6 +62,14 @@ TEST(Footprint, InSharedMemoryIsAtMost4MiBARank) {
         << ranks;
 }
 
+TEST(Footprint, WithSmallSlotsLeavesEveryCallRight) {
+  for (const char* algorithm : {"ring", "tree"}) {
+    run_ranks({kHostRanks, 9, Spread::threads, {{"RISER_ALGO", algorithm}}}, [](TestRank& self) {
+      check_together(self, random_cases(7, 30, self.size, 30'000), false);
+    });
+  }
+}
+
 TEST(FootprintSweep, InSharedMemoryIsAtMost4MiBForEachOf64Ranks) {
   EXPECT_THAT(shared_mib_of_a_rank(64, 20'000), AllOf(testing::Gt(2), testing::Le(4)));
 }

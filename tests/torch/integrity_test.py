@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import glob
 import os
-import re
 import signal
 import threading
 import time
@@ -190,12 +189,12 @@ class FloatModes(RanksTest):
 
 
 def _die_once_joined():
-    """A watchdog has entered the status table by the time that it has slept a few times."""
+    """A rank enters the status table just after its liveness thread has started."""
     while True:
-        for status in glob.glob("/proc/self/task/*/status"):
-            with contextlib.suppress(OSError), open(status) as file:
-                found = re.search(r"(?s)riser-watchdog.*\nvoluntary_ctxt\w+:\s*(\d+)", file.read())
-                if found and int(found[1]) > 5:
+        for name in glob.glob("/proc/self/task/*/comm"):
+            with contextlib.suppress(OSError), open(name) as file:
+                if file.read() == "riser-liveness\n":
+                    time.sleep(0.25)
                     os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(0.01)
 

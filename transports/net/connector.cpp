@@ -29,8 +29,6 @@ void Connector::accept_connections() {
     attempts_[peer].candidates.push_back(
         std::make_unique<tcp::TcpWire>(std::move(accepted.socket)));
   }
-  if (const std::optional<Shortage> shortage = service_.take_shortage())
-    obstacle_.emplace(shortage->cause.code(), shortage->cause.what());
 }
 
 void Connector::try_connect(int peer, Attempt& attempt) try {

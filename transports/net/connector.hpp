@@ -40,8 +40,8 @@ class Connector {
   /// Each peer has one outcome at most, however often it is asked for.
   void connect(int peer);
   [[nodiscard]] std::vector<Outcome> poll();
-  /// Why the process once could not accept a connection, such as a lack of descriptors.
-  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
+  /// Why the process cannot accept a connection, such as a lack of descriptors.
+  [[nodiscard]] std::optional<Shortage> take_shortage() { return service_.take_shortage(); }
   /// Whether poll() needs calling soon even if no socket is ready.
   [[nodiscard]] bool busy() const { return !attempts_.empty(); }
   void watch(std::vector<pollfd>& watched);
@@ -65,7 +65,6 @@ class Connector {
   std::vector<std::vector<tcp::Address>> addresses_;
   std::map<int, Attempt> attempts_;
   std::set<int> finished_;
-  std::optional<Error> obstacle_;
 };
 
 }  // namespace riser::net

@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 constexpr auto kIdleSleep = 400ms;
 /// While a host rank pumps for itself, packets must not wake the thread.
 constexpr auto kShortSleep = 10ms;
+/// While the rank holds the lock, the thread serves other proxies.
+constexpr auto kBusySleep = 200us;
 /// Nothing tells when the kernel has transmitted a socket's last byte.
 constexpr auto kFlushSleep = 1ms;
 
@@ -118,7 +120,7 @@ void Proxy::start(std::vector<std::vector<tcp::Address>> addresses,
     abort_check();
     const std::scoped_lock lock(mutex_);
     if (failure_at_start_) throw Error(failure_at_start_->code(), failure_at_start_->what());
-    if (const auto& error = connector_.obstacle()) throw Error(error->code(), error->what());
+    if (const auto shortage = connector_.take_shortage()) throw Error(shortage->cause);
     for (const auto& [peer, link] : links_) {
       if (link.is_closed())
         fail(ErrorCode::remote, "rank {} closed its connection during initialisation", peer);
@@ -252,7 +254,8 @@ void Proxy::hand_over() {
 Proxy::Clock::time_point Proxy::serve(std::vector<pollfd>& watched) {
   if (!is_serving_) return EventLoop::kNever;
   watched.clear();
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return Clock::now() + kBusySleep;
   const Clock::duration sleep = options_.doorbell ? serve_host_rank(watched) : serve_card(watched);
   // Idle proxies wake together.
   if (sleep >= kShortSleep)

@@ -264,7 +264,13 @@ void ProgressThread::run_as_driver(Lock& lock, const Enough& enough) {
   unfinished_ = !runner_->idle();
   if (!unfinished_) owes_peers_ = has_collectives_ = false;
   if (closed_) return driver_is_free_.notify_all();
-  if (has_work()) wake_own_thread();
+  try {
+    if (has_work()) wake_own_thread();
+  } catch (const std::exception&) {
+    // Nobody else would end what is left.
+    comm_->watchdog().fail(current_error());
+    run_as_driver(lock, [] { return false; });
+  }
 }
 
 void ProgressThread::drive_until(const Enough& enough) {
