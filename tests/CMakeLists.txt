@@ -13,14 +13,20 @@ target_link_libraries(test_support PUBLIC riser_options GTest::gmock GTest::gtes
 target_compile_definitions(test_support PUBLIC RISER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 riser_use_precompiled(tests test_support)
 
-# Tests have one of two labels, or none. Those labelled "full" run only in `scripts/test --full`.
-# Those labelled "sweep" also run in `scripts/test`, but not in the dev and sanitizer presets.
+# A test without a label runs everywhere. `scripts/test --full` runs all labels in the release build.
+#   sweep  also runs in `scripts/test`, but not under the sanitizers.
+#   slow   also runs under the sanitizers, but not in `scripts/test`.
+#   full   runs in neither.
 # Of the suites that try many cases, a sample of each kind is "sweep", and the rest are "full".
 set(many_cases *Sweep.* */Proof.* */Rigs.* Cards/Coherence.* */Mutations.* HugeCalls.*)
 set(sampled_cases
   */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_* */Sweep.*/p2p_3_threads_*
   */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
-  */Rigs.Use*_processes */Rigs.*/no_p2p*gfx1201 */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
+  */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
+set(slow_cases
+  */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p
+  */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p)
+list(JOIN slow_cases : slow_cases)
 list(JOIN many_cases : many_cases)
 list(JOIN sampled_cases : sampled_cases)
 
@@ -33,7 +39,8 @@ function(riser_tests name)
   target_link_libraries(${name} PRIVATE test_support ${arg_USES})
   riser_use_precompiled(tests ${name})
   set(common NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
-  gtest_discover_tests(${name} TEST_FILTER "-${many_cases}" ${common})
+  gtest_discover_tests(${name} TEST_FILTER "-${many_cases}:${slow_cases}" ${common})
+  gtest_discover_tests(${name} TEST_FILTER "${slow_cases}" ${common} LABELS slow)
   gtest_discover_tests(${name} TEST_FILTER "${sampled_cases}" ${common} LABELS sweep)
   gtest_discover_tests(${name} TEST_FILTER "${many_cases}-${sampled_cases}" ${common} LABELS full)
 endfunction()
@@ -49,6 +56,8 @@ endfunction()
 riser_tests(unit-tests
   FOLDERS base bootstrap collectives exec hip perf plan ras topology transports
   USES riser_comm riser_perf_pattern)
+# GCC warns of its private base types once another file includes it.
+set_source_files_properties(plan/verifier.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(RISER_HIP_INCLUDE_DIR)
   target_include_directories(unit-tests SYSTEM PRIVATE ${RISER_HIP_INCLUDE_DIR})
 endif()

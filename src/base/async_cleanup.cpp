@@ -11,11 +11,10 @@
 #include "base/fork.hpp"
 #include "base/shutdown.hpp"
 #include "base/threads.hpp"
+#include "base/timeouts.hpp"
 
 namespace riser {
 namespace {
-
-constexpr std::chrono::milliseconds kTimeout(200);
 
 using Task = std::packaged_task<void()>;
 
@@ -60,7 +59,7 @@ void clean_up_without_blocking(std::function<void()> clean_up) {
   } catch (const std::exception&) {
     return;  // Doing it here might block.
   }
-  done.wait_for(kTimeout);
+  done.wait_for(std::chrono::duration<double>(timeouts::kCleanUp));
 }
 
 }  // namespace riser

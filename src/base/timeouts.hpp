@@ -49,6 +49,8 @@ inline constexpr double kRecentRefusal = 60;
 inline constexpr double kSendMissing = 0.25;
 /// For the status table or the bootstrap root to say why a bootstrap connection has closed.
 inline constexpr double kHangUpExplanation = 5;
+/// All of the MPI shim's ranks are known to have come, so only a stuck start takes this long.
+inline constexpr double kMpiStart = 60;
 /// A program may abort a broken PyTorch group in order to go on with a new one.
 inline constexpr double kAbortGrace = 1;
 
@@ -114,6 +116,11 @@ inline constexpr double kSendFailure = 0.1;
 inline constexpr double kGoodbye = 2;
 /// and how much of that a caller waits.
 inline constexpr double kLeaving = 0.4;
+/// For clean-up that may block, before it goes on in the background.
+inline constexpr double kCleanUp = 0.2;
+/// At Python's exit, for PyTorch's operations that no peer needs, and then for their callbacks.
+inline constexpr double kExitOperations = 1;
+inline constexpr double kExitCallbacks = 10;
 // The stages of a process's exit.
 inline constexpr double kExitCleanUp = 1;
 inline constexpr double kExitDrain = 5;

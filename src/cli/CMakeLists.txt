@@ -41,7 +41,8 @@ add_executable(riser-cli
   status_command.cpp
   topo_command.cpp
   tune_command.cpp)
-set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
+# As one unit, since each file would compile all of CLI11 again.
+set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser UNITY_BUILD ON)
 riser_use_precompiled(tool riser-cli)
 target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
 add_dependencies(riser-cli rccl vgpu)

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Options {
+struct InstallOptions {
   std::string where = "python3";
   bool undo = false;
   bool check = false;
@@ -80,7 +80,7 @@ void install(const PyTorch& torch, const PyTorch::Imports& imports, std::string_
   }
 }
 
-int run(const Options& options) {
+int run_install(const InstallOptions& options) {
   const PyTorch torch(options.where);
   print_line(formatted("PyTorch is in {}", torch.folder().string()));
   const Descriptor lock(open(torch.folder().c_str(), O_RDONLY | O_CLOEXEC), "open that folder");
@@ -103,7 +103,7 @@ int run(const Options& options) {
 }  // namespace
 
 Command add_install(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<InstallOptions>();
   CLI::App* command = app.add_subcommand("install", "Put Riser in place of a PyTorch's RCCL");
   command->add_option("where", options->where,
                       "A Python, an environment, site-packages or the torch folder (default: the "
@@ -111,7 +111,7 @@ Command add_install(CLI::App& app) {
   CLI::Option* undo = command->add_flag("--undo", options->undo, "Put the original back");
   command->add_flag("--check", options->check, "Change nothing; succeed if PyTorch loads Riser")
       ->excludes(undo);
-  return {command, [options] { return run(*options); }};
+  return {command, [options] { return run_install(*options); }};
 }
 
 }  // namespace riser::cli

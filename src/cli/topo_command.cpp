@@ -12,7 +12,7 @@
 namespace riser::cli {
 namespace {
 
-struct Options {
+struct TopoOptions {
   std::optional<std::string> input;
   bool json = false;
   bool dot = false;
@@ -32,7 +32,7 @@ Machine this_machine() try { return survey_machine(); } catch (const Error& fail
   return Discovery::here();
 }
 
-int run(const Options& options) {
+int run_topo(const TopoOptions& options) {
   const Settings settings = Settings::from_environment();
   const TopoView view = options.input ? view_of(read_machine(*options.input), settings, false)
                                       : view_of(this_machine(), settings, true);
@@ -43,7 +43,7 @@ int run(const Options& options) {
 }  // namespace
 
 Command add_topo(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<TopoOptions>();
   CLI::App* command = app.add_subcommand("topo", "Draw the machine, and the routes across it");
   command
       ->add_option("-i,--input", options->input,
@@ -51,7 +51,7 @@ Command add_topo(CLI::App& app) {
       ->type_name("FILE");
   CLI::Option* json = command->add_flag("--json", options->json, "Print one JSON object");
   command->add_flag("--dot", options->dot, "Print a Graphviz picture")->excludes(json);
-  return {command, [options] { return run(*options); }};
+  return {command, [options] { return run_topo(*options); }};
 }
 
 }  // namespace riser::cli

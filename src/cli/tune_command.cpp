@@ -14,7 +14,7 @@
 namespace riser::cli {
 namespace {
 
-struct Options {
+struct TuneOptions {
   std::optional<int> ranks;
   std::uint64_t max_bytes = 0;
   bool json = false;
@@ -41,7 +41,7 @@ class ProgressBar {
   bool visible_ = isatty(STDERR_FILENO) != 0;
 };
 
-LocalGroup::Cards cards_for(const Options& options, const Settings& settings) {
+LocalGroup::Cards cards_for(const TuneOptions& options, const Settings& settings) {
   LocalGroup::Cards cards = LocalGroup::default_cards(settings, options.ranks.value_or(2));
   if (std::ssize(cards) < options.ranks.value_or(2)) {
     fail(ErrorCode::invalid_usage,
@@ -71,7 +71,7 @@ void store(const Profile& profile, const Settings& settings) {
   std::cerr << formatted("Stored in {}\n", file->string());
 }
 
-int run(const Options& options) {
+int run_tune(const TuneOptions& options) {
   const Settings settings = Settings::from_environment();
   const LocalGroup::Cards cards = cards_for(options, settings);
   const bool emulated = cards.front() && cards_are_virtual();
@@ -104,7 +104,7 @@ int run(const Options& options) {
 }  // namespace
 
 Command add_tune(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<TuneOptions>();
   CLI::App* command =
       app.add_subcommand("tune", "Measure paths and algorithms, and store a profile");
   command
@@ -118,7 +118,7 @@ Command add_tune(CLI::App& app) {
       ->check(CLI::Range(std::uint64_t{1} << 10, std::uint64_t{1} << 30).description(""))
       ->type_name("SIZE");
   command->add_flag("--json", options->json, "Print the profile in place of the tables");
-  return {command, [options] { return run(*options); }};
+  return {command, [options] { return run_tune(*options); }};
 }
 
 }  // namespace riser::cli

@@ -26,7 +26,7 @@ class MessageWriter {
   template <class T>
   void put(const T& value) {
     if constexpr (WithFields<T>) {
-      std::apply([this](const auto&... field) { (put(field), ...); }, T::fields(value));
+      std::apply([this](const auto&... field) { (this->put(field), ...); }, T::fields(value));
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
       put(static_cast<std::uint32_t>(std::string_view(value).size()));
       bytes_.append(value);
@@ -64,7 +64,7 @@ class MessageReader {
   T take() {
     T value{};
     if constexpr (WithFields<T>) {
-      std::apply([this]<class... Field>(Field&... field) { ((field = take<Field>()), ...); },
+      std::apply([this]<class... Field>(Field&... field) { ((field = this->take<Field>()), ...); },
                  T::fields(value));
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = take_bytes(take<std::uint32_t>());

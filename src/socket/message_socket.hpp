@@ -3,6 +3,7 @@
 
 #include <poll.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -18,7 +19,7 @@ namespace riser {
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 20;
 
 struct Message {
-  enum class Attachment : std::uint32_t {
+  enum class Attachment : std::uint8_t {
     none,
     descriptor,
     not_sent,      ///< This user has too many descriptors on their way.
@@ -68,6 +69,7 @@ class MessageSocket {
   struct Header {
     std::uint32_t bytes;
     Message::Attachment attachment;
+    std::array<std::uint8_t, 3> zeros{};
   };
   struct Outgoing {
     std::uint64_t position;  ///< Of its header, among all bytes posted.

@@ -9,7 +9,6 @@
 namespace riser::test {
 namespace {
 
-constexpr int kHost = -1;
 constexpr const char* kSetting = "RISER_COPY_ENGINE_FROM";
 
 Cluster copying(Cluster cluster, const char* from = "1") {

@@ -23,7 +23,7 @@ void in_mode(unsigned mode, const Body& body) {
   EXPECT_EQ(after & ~kFlags, mode);
 }
 
-Bytes bytes_of(const std::vector<std::uint32_t>& words) {
+Bytes float_bytes(const std::vector<std::uint32_t>& words) {
   const auto bytes = std::as_bytes(std::span(words));
   return {bytes.begin(), bytes.end()};
 }
@@ -42,12 +42,12 @@ TEST_P(FloatModes, ChangeNoResult) {
             {1200, 0x3000'0000, 0xb000'0000, 0x7f00'0000, 0},
             {1200, 0, 0, 0x7f00'0000, 0}};
         const Bytes expected =
-            op == ncclSum ? bytes_of({3600, 0x4040'0000, 0x4040'0000, 0x7f80'0000, 0x3f80'0000})
-                          : bytes_of({1200, 0x3f80'0000, 0x3f80'0000, 0x7f00'0000, 0x3eaa'aaab});
+            op == ncclSum ? float_bytes({3600, 0x4040'0000, 0x4040'0000, 0x7f80'0000, 0x3f80'0000})
+                          : float_bytes({1200, 0x3f80'0000, 0x3f80'0000, 0x7f00'0000, 0x3eaa'aaab});
         std::vector<std::unique_ptr<Buffer>> buffers;
         for (const TestRank& self : ranks) {
           select(self);
-          buffers.push_back(std::make_unique<Buffer>(self, bytes_of(inputs[self.rank])));
+          buffers.push_back(std::make_unique<Buffer>(self, float_bytes(inputs[self.rank])));
         }
         in_mode(mode, [&] {
           EXPECT_NCCL(ncclGroupStart());
@@ -75,12 +75,12 @@ INSTANTIATE_TEST_SUITE_P(All, FloatModes,
 
 TEST(FloatModesOnCards, AHostFunctionsModeDoesNotReachKernels) {
   run_ranks({"p2p", 2}, [](TestRank& self) {
-    const Buffer buffer(self, bytes_of({1000}));
+    const Buffer buffer(self, float_bytes({1000}));
     EXPECT_HIP(hipLaunchHostFunc(self.stream, [](void*) { _mm_setcsr(kModes[0]); }, nullptr));
     EXPECT_NCCL(
         ncclAllReduce(buffer.data(), buffer.data(), 1, ncclFloat, ncclSum, self.comm, self.stream));
     EXPECT_NCCL(self.finish());
-    EXPECT_TRUE(same_bytes(buffer.read(), bytes_of({2000})));
+    EXPECT_TRUE(same_bytes(buffer.read(), float_bytes({2000})));
   });
 }
 

@@ -9,7 +9,6 @@ namespace {
 
 constexpr std::size_t kCount = 1 << 18;
 constexpr double kBytes = 4.0 * kCount;
-constexpr int kHost = -1;
 
 /// What a card does to each memory during one allreduce, by home, in messages.
 struct Usage {
@@ -248,10 +247,6 @@ TEST(Memory, OfEightCardsStaysWithin64MiBOfVramEach) {
     }
   });
 }
-
-/// In this machine, cards 0 and 2 are on one socket, and cards 1 and 3 on the other.
-const std::string kTwoSockets =
-    RISER_SOURCE_DIR "/tests/topology/fixtures/synthetic-two-sockets.xml";
 
 TEST(Routes, HwlocOrdersTheRingAndKeepsP2pWithinASocket) {
   run_ranks({"p2p", 4, Spread::processes, {{"RISER_ALGO", "ring"}, {"HWLOC_XMLFILE", kTwoSockets}}},

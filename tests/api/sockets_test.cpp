@@ -14,11 +14,6 @@ namespace {
 
 using testing::HasSubstr;
 
-/// In this machine, cards 0 and 2 are on one socket, and cards 1 and 3 on the other.
-const std::string kTwoSockets =
-    RISER_SOURCE_DIR "/tests/topology/fixtures/synthetic-two-sockets.xml";
-constexpr int kHost = -1;
-
 std::string text_of(const std::string& file) {
   std::ostringstream text;
   text << std::ifstream(file).rdbuf();

@@ -11,7 +11,7 @@
 namespace riser::test {
 namespace {
 
-constexpr int kRanks = 3;
+constexpr int kBenchmarkRanks = 3;
 constexpr int kRoot = 1;
 constexpr int kBias = 1000;
 constexpr int kUnchecked = -1;
@@ -38,17 +38,17 @@ struct Benchmark {
 
 ncclResult_t all_to_all_v(const Arguments& a) {
   const std::array counts{a.count, a.count, a.count};
-  const std::array<std::size_t, kRanks> places{0, a.count, 2 * a.count};
+  const std::array<std::size_t, kBenchmarkRanks> places{0, a.count, 2 * a.count};
   return ncclAlltoAllv(a.send, counts.data(), places.data(), a.receive, counts.data(),
                        places.data(), ncclInt, a.self.comm, a.self.stream);
 }
 
 ncclResult_t send_round_the_ring(const Arguments& a) {
   EXPECT_NCCL(ncclGroupStart());
-  EXPECT_NCCL(
-      ncclSend(a.send, a.count, ncclInt, (a.self.rank + 1) % kRanks, a.self.comm, a.self.stream));
-  EXPECT_NCCL(ncclRecv(a.receive, a.count, ncclInt, (a.self.rank + 2) % kRanks, a.self.comm,
+  EXPECT_NCCL(ncclSend(a.send, a.count, ncclInt, (a.self.rank + 1) % kBenchmarkRanks, a.self.comm,
                        a.self.stream));
+  EXPECT_NCCL(ncclRecv(a.receive, a.count, ncclInt, (a.self.rank + 2) % kBenchmarkRanks,
+                       a.self.comm, a.self.stream));
   return ncclGroupEnd();
 }
 
@@ -80,19 +80,20 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"broadcast", 1, 1, plain<ncclBroadcast, kRoot>, [](int, int) { return input(kRoot, 0); }},
     {"reduce", 1, 1, plain<ncclReduce, ncclSum, kRoot>,
      [](int rank, int) { return rank == kRoot ? sum(0) : kUnchecked; }},
-    {"all_gather", 1, kRanks, plain<ncclAllGather>, [](int, int block) { return input(block, 0); }},
-    {"gather", 1, kRanks, plain<ncclGather, kRoot>,
+    {"all_gather", 1, kBenchmarkRanks, plain<ncclAllGather>,
+     [](int, int block) { return input(block, 0); }},
+    {"gather", 1, kBenchmarkRanks, plain<ncclGather, kRoot>,
      [](int rank, int block) { return rank == kRoot ? input(block, 0) : kUnchecked; }},
-    {"reduce_scatter", kRanks, 1, plain<ncclReduceScatter, ncclSum>,
+    {"reduce_scatter", kBenchmarkRanks, 1, plain<ncclReduceScatter, ncclSum>,
      [](int rank, int) { return sum(rank); }},
-    {"scatter", kRanks, 1, plain<ncclScatter, kRoot>,
+    {"scatter", kBenchmarkRanks, 1, plain<ncclScatter, kRoot>,
      [](int rank, int) { return input(kRoot, rank); }},
-    {"alltoall", kRanks, kRanks, plain<ncclAlltoAll>,
+    {"alltoall", kBenchmarkRanks, kBenchmarkRanks, plain<ncclAlltoAll>,
      [](int rank, int block) { return input(block, rank); }},
-    {"alltoallv", kRanks, kRanks, all_to_all_v,
+    {"alltoallv", kBenchmarkRanks, kBenchmarkRanks, all_to_all_v,
      [](int rank, int block) { return input(block, rank); }},
     {"sendrecv", 1, 1, send_round_the_ring,
-     [](int rank, int) { return input((rank + 2) % kRanks, 0); }},
+     [](int rank, int) { return input((rank + 2) % kBenchmarkRanks, 0); }},
 });
 
 void choose_card(const TestRank& self) {
@@ -110,7 +111,7 @@ class Line {
         count_(count),
         in_place_(in_place),
         send_(self, contents()),
-        receive_(self, kRanks * count, 0),
+        receive_(self, kBenchmarkRanks * count, 0),
         bias_(self, count, kBias) {}
 
   void start() const {
@@ -142,7 +143,7 @@ class Line {
                                                                            : 0;
   }
   [[nodiscard]] std::vector<int> contents() const {
-    std::vector<int> values(kRanks * count_);
+    std::vector<int> values(kBenchmarkRanks * count_);
     for (int block = 0; block < benchmark_.send_blocks; ++block) {
       std::fill_n(values.data() + send_offset() + block * count_, count_, input(self_.rank, block));
     }
@@ -159,18 +160,18 @@ class Line {
 };
 
 std::vector<TestRank> initialise(const Cluster& cluster, bool null_stream) {
-  std::vector<TestRank> ranks(kRanks);
+  std::vector<TestRank> ranks(kBenchmarkRanks);
   ncclUniqueId id;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.nvlinkCentricSched = 1;
   config.maxP2pPeers = 2;
   EXPECT_NCCL(ncclGetUniqueId(&id));
   EXPECT_NCCL(ncclGroupStart());
-  for (int rank = 0; rank < kRanks; ++rank) {
-    TestRank& self = ranks[rank] = {rank, kRanks, cluster.on_cards()};
+  for (int rank = 0; rank < kBenchmarkRanks; ++rank) {
+    TestRank& self = ranks[rank] = {rank, kBenchmarkRanks, cluster.on_cards()};
     choose_card(self);
     if (self.on_card && !null_stream) self.stream = new_stream();
-    EXPECT_NCCL(ncclCommInitRankConfig(&self.comm, kRanks, id, rank, &config));
+    EXPECT_NCCL(ncclCommInitRankConfig(&self.comm, kBenchmarkRanks, id, rank, &config));
   }
   EXPECT_NCCL(ncclGroupEnd());
   return ranks;
@@ -193,7 +194,7 @@ void launch_as_graphs(const std::vector<TestRank>& ranks, const std::function<vo
     EXPECT_HIP(hipStreamBeginCapture(self.stream, hip::CaptureMode::thread_local_only));
   calls();
   std::vector<hip::GraphExec> graphs;
-  graphs.reserve(kRanks);
+  graphs.reserve(kBenchmarkRanks);
   for (const TestRank& self : ranks) graphs.push_back(end_capture(self.stream));
   for (const TestRank& self : ranks) EXPECT_HIP(hipGraphLaunch(graphs[self.rank], self.stream));
   for (const TestRank& self : ranks) {
@@ -216,9 +217,9 @@ void run_size(const std::vector<TestRank>& ranks, const Benchmark& benchmark, st
   }
   const auto calls = [&] {
     EXPECT_NCCL(ncclGroupStart());
-    for (std::size_t first = 0; first < lines.size(); first += kRanks) {
+    for (std::size_t first = 0; first < lines.size(); first += kBenchmarkRanks) {
       EXPECT_NCCL(ncclGroupStart());
-      for (int rank = 0; rank < kRanks; ++rank) lines[first + rank].start();
+      for (int rank = 0; rank < kBenchmarkRanks; ++rank) lines[first + rank].start();
       EXPECT_NCCL(ncclGroupEnd());
     }
     EXPECT_NCCL(ncclGroupEnd());
@@ -258,8 +259,8 @@ TEST_P(RcclTestsOnCards, RunEveryBenchmarkAsGraphs) { run_benchmarks(Mode::graph
 TEST_P(RcclTestsOnCards, RegisterEveryKindOfMemoryInsideAGroup) {
   in_child(GetParam().environment(), [] {
     const std::vector<TestRank> ranks = initialise(GetParam(), false);
-    std::array<void*, kRanks> buffers{};
-    std::array<void*, kRanks> handles{};
+    std::array<void*, kBenchmarkRanks> buffers{};
+    std::array<void*, kBenchmarkRanks> handles{};
     EXPECT_NCCL(ncclGroupStart());
     for (const TestRank& self : ranks) {
       void** buffer = &buffers[self.rank];

@@ -11,16 +11,8 @@ namespace {
 
 using testing::ContainsRegex;
 
-const Case kAllReduce{Kind::all_reduce, 1000};
-const Bytes kWord(4, std::byte{1});
-
 bool is_poisoned(const Buffer& buffer) {
   return std::ranges::all_of(buffer.read(), [](std::byte byte) { return byte == std::byte{0xff}; });
-}
-
-ncclResult_t receive_from(const TestRank& self, int peer) {
-  const Buffer buffer(self, kWord);
-  return outcome_of(self, ncclRecv(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));
 }
 
 class Disagreement : public FaultTest {};

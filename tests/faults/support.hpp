@@ -22,6 +22,10 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
+inline const Case kAllReduce{Kind::all_reduce, 1000};
+inline const Case kSmallAllReduce{Kind::all_reduce, 100};
+inline const Bytes kWord(4, std::byte{1});
+
 /// Ranks in processes of their own, on the host and on cards.
 class FaultTest : public testing::TestWithParam<const char*> {
  protected:
@@ -60,6 +64,11 @@ inline double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_
 inline std::string rank_name(int rank) { return "rank " + std::to_string(rank) + " "; }
 
 inline std::string last_error() { return ncclGetLastError(nullptr); }
+
+inline ncclResult_t receive_from(const TestRank& self, int peer) {
+  const Buffer buffer(self, kWord);
+  return outcome_of(self, ncclRecv(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));
+}
 
 /// Polls until the communicator has failed.
 inline ncclResult_t eventual_error_of(ncclComm_t comm) {

@@ -15,8 +15,6 @@ namespace {
 
 using testing::ContainsRegex;
 
-const Case kAllReduce{Kind::all_reduce, 1000};
-
 /// Gives this process mounts, a host name and a network of its own, which has no interface up.
 bool enter_container() {
   constexpr int kSpaces = CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS;

@@ -6,15 +6,8 @@ namespace {
 
 using testing::ContainsRegex;
 
-const Case kAllReduce{Kind::all_reduce, 100};
-
 /// Blank counts as unset.
 const Environment kDefaults{{"RISER_TIMEOUT", ""}, {"NCCL_DEBUG", "none"}};
-
-ncclResult_t receive_from(const TestRank& self, int peer) {
-  const Buffer buffer(self, Bytes(4));
-  return outcome_of(self, ncclRecv(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));
-}
 
 /// Several communicators of the same ranks, on one stream.
 class Communicators {
@@ -23,7 +16,7 @@ class Communicators {
     for (int i = 0; i < count; ++i) {
       TestRank& rank = ranks_.emplace_back(self);
       EXPECT_NCCL(ncclCommSplit(self.comm, 0, self.rank, &rank.comm, nullptr));
-      calls_.push_back(std::make_unique<CheckedCall>(rank, kAllReduce));
+      calls_.push_back(std::make_unique<CheckedCall>(rank, kSmallAllReduce));
     }
   }
   Communicators(const Communicators&) = delete;
@@ -151,7 +144,7 @@ TEST_P(Suspension, OfTheWholeJobDoesNotCountTowardsTheTimeout) {
     // A call and a barrier both wait through the stop.
     on_threads(2, [&](int thread) {
       select(self);
-      if (thread == 0) return check(child, kAllReduce);
+      if (thread == 0) return check(child, kSmallAllReduce);
       ncclComm_t none = nullptr;
       EXPECT_NCCL(ncclCommSplit(self.comm, NCCL_SPLIT_NOCOLOR, 0, &none, nullptr));
     });

@@ -5,7 +5,7 @@
 #include "hip/runtime.hpp"
 
 #if __has_include(<hip/hip_runtime_api.h>)
-#define __HIP_PLATFORM_AMD__  // NOLINT(bugprone-reserved-identifier)
+#define __HIP_PLATFORM_AMD__  // NOLINT(clang-diagnostic-reserved-macro-identifier)
 #include <hip/hip_runtime_api.h>
 
 // It builds on the other.

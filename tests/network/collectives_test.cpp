@@ -16,8 +16,8 @@
 namespace riser::test {
 namespace {
 
-Cluster in_nodes(const std::string& rig, const std::vector<int>& nodes, Environment extra = {},
-                 Addressing addressing = Addressing::ipv4) {
+Cluster placed(const std::string& rig, const std::vector<int>& nodes, Environment extra = {},
+               Addressing addressing = Addressing::ipv4) {
   return {rig,       static_cast<int>(nodes.size()), Spread::processes, std::move(extra), nodes,
           addressing};
 }
@@ -59,15 +59,15 @@ TEST_P(Placements, GiveRightResults) {
 
 INSTANTIATE_TEST_SUITE_P(
     All, Placements,
-    testing::Values(in_nodes(kHostRanks, {0, 1}), in_nodes(kHostRanks, {0, 0, 1, 1}),
-                    in_nodes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}),
-                    in_nodes(kHostRanks, {0, 1, 2, 0, 1, 0, 0}, {{"RISER_ALGO", "ring"}}),
-                    in_nodes(kHostRanks, {0, 1, 2, 3, 4, 1}, {{"RISER_ALGO", "tree"}}),
-                    in_nodes(kHostRanks, {0, 1, 1}, {}, Addressing::ipv6),
-                    in_nodes(kHostRanks, {0, 1, 2}, {}, Addressing::misleading),
-                    in_nodes("p2p", {0, 1}), in_nodes("p2p", {0, 1, 0, 1}),
-                    in_nodes("no-p2p", {0, 0, 1}, {}, Addressing::ipv6),
-                    in_nodes("stale-p2p", {0, 1, 1, 2}, {{"NCCL_DEBUG", "none"}})),
+    testing::Values(placed(kHostRanks, {0, 1}), placed(kHostRanks, {0, 0, 1, 1}),
+                    placed(kHostRanks, {0, 1, 2, 0, 1, 0, 0}),
+                    placed(kHostRanks, {0, 1, 2, 0, 1, 0, 0}, {{"RISER_ALGO", "ring"}}),
+                    placed(kHostRanks, {0, 1, 2, 3, 4, 1}, {{"RISER_ALGO", "tree"}}),
+                    placed(kHostRanks, {0, 1, 1}, {}, Addressing::ipv6),
+                    placed(kHostRanks, {0, 1, 2}, {}, Addressing::misleading),
+                    placed("p2p", {0, 1}), placed("p2p", {0, 1, 0, 1}),
+                    placed("no-p2p", {0, 0, 1}, {}, Addressing::ipv6),
+                    placed("stale-p2p", {0, 1, 1, 2}, {{"NCCL_DEBUG", "none"}})),
     [](const auto& test) {
       return testing::PrintToString(test.param) + "_" + std::to_string(test.index);
     });
@@ -75,7 +75,7 @@ INSTANTIATE_TEST_SUITE_P(
 using AcrossNodesSweep = AcrossNodes;
 
 TEST_F(AcrossNodesSweep, SixtyFourRanksInEightNodesGiveRightResults) {
-  run_ranks(in_nodes(kHostRanks, even_nodes(8, 8)), [](TestRank& self) {
+  run_ranks(placed(kHostRanks, even_nodes(8, 8)), [](TestRank& self) {
     check_every_kind(self, 5);
     check(self, {.kind = Kind::all_reduce, .count = 20'001, .type = ncclFloat, .op = ncclAvg});
   });
@@ -85,7 +85,7 @@ TEST_F(AcrossNodesSweep, EachNodeSendsItsShareOfALargeAllReduce) {
   constexpr std::size_t kCount = 4 << 20;
   for (const std::vector<int>& placement :
        {even_nodes(2, 2), even_nodes(4, 2), std::vector{0, 1, 2, 0, 1, 0}}) {
-    run_ranks(in_nodes(kHostRanks, placement), [&](TestRank& self) {
+    run_ranks(placed(kHostRanks, placement), [&](TestRank& self) {
       std::vector<int> data(kCount, self.rank);
       const std::uint64_t before = self.network->sent_bytes(self.node);
       barrier(self);
@@ -125,7 +125,7 @@ struct Footprint {
 /// The most that any rank holds, after every collective but those between all pairs.
 Footprint footprint_among(int nodes) {
   const auto all = shared_with_children<std::array<Footprint, 64>>();
-  run_ranks(in_nodes(kHostRanks, even_nodes(nodes, 1)), [&](TestRank& self) {
+  run_ranks(placed(kHostRanks, even_nodes(nodes, 1)), [&](TestRank& self) {
     for (const Kind kind : {Kind::all_reduce, Kind::broadcast, Kind::gather, Kind::reduce,
                             Kind::all_gather, Kind::reduce_scatter, Kind::scatter}) {
       check(self, {.kind = kind, .count = 7, .root = self.size / 3});
@@ -147,7 +147,7 @@ TEST_F(AcrossNodesSweep, ConnectionsAndQueuesDoNotGrowWithTheJob) {
 }
 
 TEST_F(AcrossNodesSweep, PacketLossGivesRightResults) {
-  run_ranks(in_nodes(kHostRanks, {0, 1, 1, 2}), [](TestRank& self) {
+  run_ranks(placed(kHostRanks, {0, 1, 1, 2}), [](TestRank& self) {
     if (self.rank == 1) self.network->lose(self.node, 0.05);
     barrier(self);
     check_every_kind(self, 3000);
@@ -172,7 +172,7 @@ void replay_with_pauses(const TestRank& self, const std::vector<Case>& cases) {
 }
 
 TEST_F(AcrossNodes, PairsThatFirstAppearUnderCaptureAreConnectedForReplay) {
-  run_ranks(in_nodes("p2p", {0, 0, 1, 1}), [](TestRank& self) {
+  run_ranks(placed("p2p", {0, 0, 1, 1}), [](TestRank& self) {
     replay_with_pauses(self, {{.kind = Kind::shift, .count = 9000, .root = 1},
                               {.kind = Kind::all_reduce, .count = 500},
                               {.kind = Kind::shift, .count = 2, .root = 2},
@@ -181,7 +181,7 @@ TEST_F(AcrossNodes, PairsThatFirstAppearUnderCaptureAreConnectedForReplay) {
 }
 
 TEST_F(AcrossNodesSweep, ACardsPoolGrowsUnderCaptureWhenItsPeersOutnumberIt) {
-  run_ranks(in_nodes("no-p2p", even_nodes(12, 1)), [](TestRank& self) {
+  run_ranks(placed("no-p2p", even_nodes(12, 1)), [](TestRank& self) {
     std::vector<Case> cases{{.kind = Kind::all_to_all, .count = 3}};
     for (int shift = 1; shift < self.size; ++shift)
       cases.push_back({.kind = Kind::shift, .count = 3, .root = shift});
@@ -191,7 +191,7 @@ TEST_F(AcrossNodesSweep, ACardsPoolGrowsUnderCaptureWhenItsPeersOutnumberIt) {
 
 void send_and_leave(const char* rig, ncclResult_t (*leave)(ncclComm_t)) {
   const auto has_left = shared_with_children<std::atomic<bool>>();
-  run_ranks(in_nodes(rig, {0, 1}), [&](TestRank& self) {
+  run_ranks(placed(rig, {0, 1}), [&](TestRank& self) {
     const Bytes message(5000, std::byte{7});
     const Buffer buffer(self, self.rank == 0 ? message : Bytes(message.size()));
     // An abort waits only a moment, which a loaded machine may need to open the queue.
@@ -219,7 +219,7 @@ TEST_F(AcrossNodes, ASendNeedsNoRecvAndOutlivesItsSender) {
 
 TEST_F(AcrossNodes, AFirstSendToAFrozenRankTimesOutNamingIt) {
   const auto frozen = shared_with_children<std::atomic<int>>();
-  run_ranks(in_nodes(kHostRanks, {0, 1}, {{"RISER_TIMEOUT", "5"}, {"NCCL_DEBUG", "none"}}),
+  run_ranks(placed(kHostRanks, {0, 1}, {{"RISER_TIMEOUT", "5"}, {"NCCL_DEBUG", "none"}}),
             [&](TestRank& self) {
               if (self.rank == 1) {
                 excuse_this_child();
@@ -242,7 +242,7 @@ TEST_F(AcrossNodes, AFirstSendToAFrozenRankTimesOutNamingIt) {
 
 TEST_F(AcrossNodes, ALoneCardProvesItsHostMemoryAgainstTheCpu) {
   EXPECT_TRUE(unjoined_ranks_pass(
-      in_nodes("stale-host", {0, 1}, {{"RISER_TIMEOUT", "6"}, {"NCCL_DEBUG", "none"}}),
+      placed("stale-host", {0, 1}, {{"RISER_TIMEOUT", "6"}, {"NCCL_DEBUG", "none"}}),
       [](TestRank& self, const ncclUniqueId& id) {
         EXPECT_EQ(ncclCommInitRank(&self.comm, self.size, id, self.rank), ncclSystemError);
         EXPECT_THAT(ncclGetLastError(nullptr),
@@ -251,8 +251,8 @@ TEST_F(AcrossNodes, ALoneCardProvesItsHostMemoryAgainstTheCpu) {
 }
 
 TEST_F(AcrossNodes, RegionsAreRefusedWithTheReason) {
-  EXPECT_TRUE(unjoined_ranks_pass(in_nodes(kHostRanks, {0, 1}), [](TestRank& self,
-                                                                   const ncclUniqueId& id) {
+  EXPECT_TRUE(unjoined_ranks_pass(placed(kHostRanks, {0, 1}), [](TestRank& self,
+                                                                 const ncclUniqueId& id) {
     Communicator communicator(std::bit_cast<UniqueId>(id), self.rank, self.size, Device::host());
     EXPECT_THAT([&] { Region(communicator, {.bytes = 1 << 20}); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr("all its ranks in one node")));

@@ -9,14 +9,6 @@ namespace {
 
 using testing::ContainsRegex;
 
-const Case kAllReduce{Kind::all_reduce, 1000};
-const Bytes kWord(4, std::byte{1});
-
-ncclResult_t receive_from(const TestRank& self, int peer) {
-  const Buffer buffer(self, kWord);
-  return outcome_of(self, ncclRecv(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));
-}
-
 ncclResult_t send_to(const TestRank& self, int peer) {
   const Buffer buffer(self, kWord);
   return outcome_of(self, ncclSend(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));

@@ -9,17 +9,11 @@ namespace {
 
 using Hosts = std::set<std::string>;
 
-const Case kAllReduce{Kind::all_reduce, 100};
-
 Hosts listening_in(const Network& network, int node) {
   std::istringstream lines(network.run(node, "ss -Hltn | awk '{print $4}'"));
   Hosts hosts;
   for (std::string line; lines >> line;) hosts.insert(line.substr(0, line.rfind(':')));
   return hosts;
-}
-
-void set_variable(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): no other thread reads one now.
 }
 
 class Listening : public testing::Test {
@@ -40,7 +34,7 @@ class Listening : public testing::Test {
       ncclUniqueId id;
       EXPECT_NCCL(ncclGetUniqueId(&id));
       EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, id, rank));
-      check(self, kAllReduce);
+      check(self, kSmallAllReduce);
       EXPECT_NCCL(ncclCommDestroy(self.comm));
     })) << describe(environment);
   }
@@ -60,7 +54,7 @@ TEST_F(Listening, StaysWithinNcclSocketIfname) {
                         {0, 1, 0, 1},      Addressing::misleading};
   const Rendezvous seen;
   run_ranks(cluster, [&](TestRank& self) {
-    check(self, kAllReduce);
+    check(self, kSmallAllReduce);
     ncclUniqueId unused;
     EXPECT_NCCL(ncclGetUniqueId(&unused));
     EXPECT_EQ(listening_in(*self.network, self.node), Hosts{self.network->address(self.node)});
@@ -99,7 +93,7 @@ TEST_F(Listening, RanksOfOneNodeMayEachHaveAnInterface) {
     EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, source.id(), rank));
     TestRank child{rank % 2, 2, false};
     EXPECT_NCCL(ncclCommSplit(self.comm, rank / 2, rank, &child.comm, nullptr));
-    check(child, kAllReduce);
+    check(child, kSmallAllReduce);
     EXPECT_NCCL(ncclCommDestroy(child.comm));
     // With the first ranks gone, the others must reach each other to learn of an abort.
     if (rank < 2) {

@@ -12,8 +12,6 @@ namespace {
 
 using testing::ContainsRegex;
 
-const Case kAllReduce{Kind::all_reduce, 100};
-
 Cluster in_nodes(const std::vector<int>& nodes, Environment extra = {},
                  const std::string& rig = kHostRanks) {
   extra.try_emplace("NCCL_DEBUG", "none");
@@ -29,10 +27,6 @@ ncclConfig_t non_blocking() {
 void await_success(ncclComm_t comm) {
   EXPECT_TRUE(eventually([&] { return state_of(comm) != ncclInProgress; }));
   EXPECT_NCCL(state_of(comm));
-}
-
-void set_variable(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): before any thread starts.
 }
 
 /// For this process alone, which must have one thread.
@@ -84,7 +78,7 @@ TEST_F(Joining, NeedsNoRankOnTheNodeOfTheId) {
     const IdSource source({}, &network, 0);
     run(network, in_nodes(nodes), [&](TestRank& self) {
       EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, source.id(), self.rank));
-      check(self, kAllReduce);
+      check(self, kSmallAllReduce);
       ncclComm_t second = nullptr;
       EXPECT_NE(ncclCommInitRank(&second, self.size, source.id(), self.rank), ncclSuccess);
       EXPECT_THAT(last_error(), HasSubstr("stale"));
@@ -106,7 +100,7 @@ TEST_F(Joining, SplitsAndShrinksWithoutBlocking) {
       await_success(self.comm);
       child.size = 3 - self.rank % 2;
       child.rank = child.size - 1 - self.rank / 2;
-      check(child, kAllReduce);
+      check(child, kSmallAllReduce);
       EXPECT_NCCL(ncclCommDestroy(child.comm));
 
       int excluded = 0;
@@ -115,7 +109,7 @@ TEST_F(Joining, SplitsAndShrinksWithoutBlocking) {
       await_success(self.comm);
       child.size = self.size - 1;
       child.rank = self.rank - 1;
-      check(child, kAllReduce);
+      check(child, kSmallAllReduce);
       EXPECT_NCCL(ncclCommDestroy(child.comm));
     }));
   }
@@ -136,7 +130,7 @@ TEST_F(Joining, MeetsAtNcclCommIdHoweverItIsSpelled) {
         EXPECT_NCCL(ncclCommInitRank(&one.comm, self.size, id, self.rank));
       }
       for (const TestRank& one : both) {
-        check(one, kAllReduce);
+        check(one, kSmallAllReduce);
         EXPECT_NCCL(ncclCommDestroy(one.comm));
       }
     });
@@ -151,7 +145,7 @@ TEST_F(Joining, OnOneNodeIgnoresWhatTheNetworkVariablesHold) {
     run_ranks(in_nodes({0, 0, 0}, junk), [](TestRank& self) {
       TestRank child = self;
       EXPECT_NCCL(ncclCommSplit(self.comm, 0, 0, &child.comm, nullptr));
-      check(child, kAllReduce);
+      check(child, kSmallAllReduce);
       EXPECT_NCCL(ncclCommDestroy(child.comm));
     });
   }
@@ -255,7 +249,7 @@ TEST_F(Joining, AndLeavingOverAndOverLeaksNoDescriptor) {
     cycle(number_from("RISER_TEST_CYCLES", 10));
     // The parent's own links come and go.
     EXPECT_TRUE(eventually([&] { return open_files().size() <= before + 2; }));
-    check(self, kAllReduce);
+    check(self, kSmallAllReduce);
   });
 }
 

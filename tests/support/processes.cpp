@@ -162,6 +162,10 @@ std::string stderr_of(const std::function<void()>& body) {
   return testing::internal::GetCapturedStderr();
 }
 
+void set_variable(const char* name, const std::string& value) {
+  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+}
+
 std::string describe(const Environment& environment) {
   std::string text;
   for (const auto& [name, value] : environment)

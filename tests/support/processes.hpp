@@ -47,6 +47,9 @@ void silence_output();
 /// What `body` writes to standard error.
 std::string stderr_of(const std::function<void()>& body);
 
+/// For a process that has one thread, or whose others read no settings now.
+void set_variable(const char* name, const std::string& value);
+
 std::string describe(const Environment& environment);
 
 }  // namespace riser::test

@@ -17,6 +17,13 @@ namespace riser::test {
 /// In place of a rig.
 inline constexpr const char* kHostRanks = "host";
 
+/// In place of a card, where virtual cards count their traffic.
+inline constexpr int kHost = -1;
+
+/// In this machine, cards 0 and 2 are on one socket, and cards 1 and 3 on the other.
+inline constexpr const char* kTwoSockets =
+    RISER_SOURCE_DIR "/tests/topology/fixtures/synthetic-two-sockets.xml";
+
 /// Each test has a seed of its own, and another for each value of RISER_TEST_ROUND.
 std::uint64_t seed_of_this_test();
 

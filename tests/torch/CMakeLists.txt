@@ -18,3 +18,4 @@ foreach(subject IN ITEMS backend chaos collectives integrity training)
   set_tests_properties(torch-${subject} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 900 LABELS sweep)
 endforeach()
+set_tests_properties(torch-training PROPERTIES LABELS full)

@@ -99,9 +99,4 @@ class Cable {
   pid_t owner_ = getpid();
 };
 
-/// For a process that has one thread, or whose others read no settings now.
-inline void set_variable(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
-}
-
 }  // namespace riser::test

@@ -52,11 +52,6 @@ struct Job {
   }
 };
 
-ncclResult_t receive_from(const TestRank& self, int peer) {
-  const Buffer buffer(self, Bytes(4));
-  return outcome_of(self, ncclRecv(buffer.data(), 1, ncclInt32, peer, self.comm, self.stream));
-}
-
 /// Root may lock any amount unless it gives up its capabilities.
 void limit_memlock(rlim_t bytes) {
   const rlimit limit{bytes, bytes};

@@ -62,7 +62,7 @@ void on_cards(const std::function<void()>& body, Environment environment = {}) {
   in_child(environment, body);
 }
 
-void follow(Stream stream, Stream other) {
+void wait_for_stream(Stream stream, Stream other) {
   const Event event = new_event();
   EXPECT_HIP(hipEventRecord(event, other));
   EXPECT_HIP(hipStreamWaitEvent(stream, event, 0));
@@ -136,7 +136,7 @@ TEST(VirtualGraphs, RunBranchesSideBySideAndJoinThem) {
     const Event branch_ran = new_event();
     EXPECT_HIP(hipStreamBeginCapture(stream, CaptureMode::global));
     digits.append(1, stream);
-    follow(side, stream);
+    wait_for_stream(side, stream);
     std::array<unsigned long long, 2> ids{0, 1};
     CaptureStatus status{};
     EXPECT_HIP(hipStreamGetCaptureInfo(stream, &status, &ids.front()));
@@ -146,7 +146,7 @@ TEST(VirtualGraphs, RunBranchesSideBySideAndJoinThem) {
     digits.append(3, stream);
     digits.append(2, side);
     add_node(side, hipGraphAddEventRecordNode, branch_ran);
-    follow(stream, side);
+    wait_for_stream(stream, side);
     digits.append(4, stream);
 
     Graph graph = nullptr;
@@ -182,7 +182,7 @@ TEST(VirtualGraphs, RefuseMisuseOfACapture) {
     EXPECT_EQ(hipStreamIsCapturing(nullptr, &status), Status::capture_implicit);
     EXPECT_EQ(hipStreamWaitEvent(side, earlier, 0), Status::capture_isolation);
     std::thread([&] { EXPECT_EQ(abandon_capture(stream), Status::capture_wrong_thread); }).join();
-    follow(side, stream);
+    wait_for_stream(side, stream);
     digits.append(1, side);
     EXPECT_EQ(abandon_capture(stream), Status::capture_unjoined);
 

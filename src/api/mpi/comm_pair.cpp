@@ -14,6 +14,7 @@
 #include "base/float_mode.hpp"
 #include "base/log.hpp"
 #include "base/threads.hpp"
+#include "base/timeouts.hpp"
 #include "collectives/shape.hpp"
 #include "comm/group.hpp"
 
@@ -23,8 +24,6 @@ namespace {
 /// Each takes a thread, descriptors and shared memory, and MPI programs may keep thousands of
 /// communicators.
 constexpr int kMaxCommPairs = 64;
-/// All ranks are known to have come, so only a start that is stuck takes this long.
-constexpr double kStartSeconds = 60;
 constexpr std::chrono::microseconds kStartPoll(200);
 /// A loop of calls that never have to wait must not starve the program's messages either.
 constexpr std::uint32_t kCallsBetweenProgress = 256;
@@ -86,7 +85,7 @@ class PendingInit {
 
   /// Collective. If any rank fails, it throws its error, and the others get null.
   std::shared_ptr<Comm> finish(Peers& peers) {
-    const Deadline deadline(kStartSeconds);
+    const Deadline deadline(timeouts::kMpiStart);
     int own = kPending;
     int least = kPending;
     while (least == kPending) {
@@ -97,7 +96,7 @@ class PendingInit {
     all_joined_ = least == kJoined;
     if (all_joined_ || own == kFailed) return joined_.get();
     if (deadline.passed())
-      fail(ErrorCode::system, "the ranks did not meet within {} s", kStartSeconds);
+      fail(ErrorCode::system, "the ranks did not meet within {} s", timeouts::kMpiStart);
     return nullptr;
   }
 

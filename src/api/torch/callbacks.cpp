@@ -8,6 +8,7 @@
 #include "base/deadline.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
+#include "base/timeouts.hpp"
 #include "riser/error.hpp"
 
 namespace riser::pytorch {
@@ -19,7 +20,6 @@ using Task = std::function<void()>;
 
 /// Several times as long as a thread waits for Python's lock.
 constexpr auto kTimeout = 50ms;
-constexpr double kDrainSeconds = 10;
 /// One to run a task, and one to stand by in case that blocks.
 constexpr int kKeptThreads = 2;
 
@@ -101,7 +101,7 @@ void call_back(Task task, bool urgent) { process_wide<Pool>().post(std::move(tas
 bool is_in_callback() { return in_callback; }
 
 void drain_callbacks() {
-  const Deadline deadline(kDrainSeconds);
+  const Deadline deadline(timeouts::kExitCallbacks);
   while (!process_wide<Pool>().idle() && !deadline.passed()) std::this_thread::sleep_for(1ms);
 }
 

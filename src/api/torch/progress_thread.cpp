@@ -10,13 +10,13 @@
 #include "base/float_mode.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
+#include "base/timeouts.hpp"
 
 namespace riser::pytorch {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double kDrainSeconds = 1;
 constexpr auto kPollingTime = 500us;
 constexpr auto kWaitInterval = 2ms;
 constexpr auto kLongestIdle = 1s;
@@ -134,12 +134,12 @@ void ProgressThread::drain_all(bool waits_for_peers) {
   }
   for (const auto& thread : live) thread->is_exiting_ = true;
   const auto any = [&](auto test) { return std::ranges::any_of(live, test); };
-  for (Deadline deadline(kDrainSeconds); any(&ProgressThread::is_busy);
+  for (Deadline deadline(timeouts::kExitOperations); any(&ProgressThread::is_busy);
        std::this_thread::sleep_for(kWaitInterval)) {
     if (!deadline.passed()) {
       if (waits_for_peers && any(&ProgressThread::owes_peers) &&
           !any(&ProgressThread::holds_up_a_peer))
-        deadline = Deadline(kDrainSeconds);
+        deadline = Deadline(timeouts::kExitOperations);
       continue;
     }
     for (const auto& thread : live) {

@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kRanks = 3;
 constexpr int kTrials = 10;
-const Case kAllReduce{Kind::all_reduce, 1000};
 
 /// What the ranks of one trial share.
 struct Trial {
