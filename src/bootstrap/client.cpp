@@ -260,11 +260,28 @@ void BootstrapClient::send_join_error(const Error& error) {
   root_.connection().send(std::array{failure_message(error)});
 }
 
-void BootstrapClient::give_up() {
+Error BootstrapClient::give_up() {
   const Error cause = explained([this] { check(); });
   const Error first = table_ ? hooks_.abort(cause) : cause;
   if (!on_root_node_ && !hung_up_) send_join_error(cause);
-  throw Error(first);
+  return first;
+}
+
+bool BootstrapClient::others_go_on() try {
+  const Connection& root = root_.connection();
+  for (const Deadline deadline(timeouts::kClose); !has_directory() && !deadline.passed();) {
+    const bool has_ended = root.has_ended();
+    if (std::optional<Message> message = root.take()) {
+      handle_message(std::move(*message));
+    } else if (has_ended) {
+      break;
+    } else {
+      static_cast<void>(root.wait(Connection::Event::received));
+    }
+  }
+  return has_last_directory();
+} catch (const Error&) {
+  return false;  // The bootstrap root has passed a failure on.
 }
 
 std::uint64_t calling_thread() {

@@ -42,8 +42,10 @@ class BootstrapClient {
   /// The next rank directory has everybody's.
   void send_contact(const Contact& contact);
 
-  /// For the exception in flight. Lets the other ranks know, and throws its root cause.
-  [[noreturn]] void give_up();
+  /// For the exception in flight. Lets the other ranks know, and returns its root cause.
+  [[nodiscard]] Error give_up();
+  /// After that, waits a moment to learn whether the others had been told to go on already.
+  [[nodiscard]] bool others_go_on();
 
  private:
   void host_root();

@@ -18,8 +18,10 @@ class Joiner {
   void exchange_contacts();
   /// Returns once all ranks have joined.
   std::unique_ptr<Bootstrap> join_nodes();
-  /// For an exception from any of those. Lets the other ranks know, and throws its root cause.
-  [[noreturn]] void give_up() { client_.give_up(); }
+  /// For an exception from any of those. Lets the other ranks know, and returns its root cause.
+  [[nodiscard]] Error give_up() { return client_.give_up(); }
+  /// After that, whether the rank directory with every contact has gone out all the same.
+  [[nodiscard]] bool others_go_on() { return client_.others_go_on(); }
 
   // After the first step.
 
