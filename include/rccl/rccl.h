@@ -1,5 +1,4 @@
-/* Riser's C API: the ABI of RCCL and NCCL. docs/api.md says how the calls behave, and
-   docs/drop-in.md which are served. */
+/* Riser's C API: the ABI of RCCL and NCCL. docs/api.md says how the calls behave. */
 #ifndef RISER_RCCL_H
 #define RISER_RCCL_H
 

@@ -15,6 +15,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/fork.hpp"
+#include "base/log.hpp"
 #include "base/standard_descriptors.hpp"
 #include "base/text.hpp"
 
@@ -24,7 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMostBytes = 1 << 20;
-constexpr auto kPrefixes = std::to_array<std::string_view>({"NCCL_", "RISER_"});
+constexpr auto kPrefixes = std::to_array<std::string_view>({"NCCL_", "RCCL_", "RISER_"});
 constexpr std::string_view kBlanks = " \t";
 constexpr std::string_view kNameLetters =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
@@ -93,13 +94,26 @@ std::optional<fs::path> home_folder() {
   return found->pw_dir;
 }
 
-void add_file(ConfFiles& files, const fs::path& file) try {
+void add_file(ConfFiles& files, const fs::path& file) {
+  const auto note = [](std::optional<std::string>& first, const std::string& cause) {
+    if (!first) first = cause;
+  };
+  std::error_code ignored;
+  const int cause = fs::is_directory(file, ignored)    ? EISDIR
+                    : eaccess(file.c_str(), R_OK) != 0 ? errno
+                                                       : 0;
+  if (cause != 0)
+    return note(files.skipped, formatted("cannot read {}: {}", file.string(), cause_of(cause)));
   // A pipe would hold up a rank, or give its lines to only one process.
-  if (std::error_code ignored; fs::is_other(file, ignored) && file != "/dev/null")
-    fail(ErrorCode::invalid_usage, "{} is not a plain file", file.string());
-  files.add(read_file(file, kMostBytes), file);
-} catch (const Error& error) {
-  if (!files.fault) files.fault = error.what();
+  if (fs::is_other(file, ignored) && file != "/dev/null")
+    return note(files.fault, formatted("{} is not a plain file", file.string()));
+  std::optional<std::string> bytes;
+  try {
+    bytes = read_file(file, kMostBytes);
+    files.add(*bytes, file);
+  } catch (const Error& error) {
+    note(bytes ? files.skipped : files.fault, error.what());
+  }
 }
 
 ConfFiles read_files() {
@@ -112,7 +126,9 @@ ConfFiles read_files() {
   if (in_capitals(named) == "NONE") return files;
   if (!named.empty()) {
     add_file(files, named);
-    if (files.fault) files.fault = "NCCL_CONF_FILE: " + *files.fault;
+    for (std::optional<std::string>* trouble : {&files.skipped, &files.fault}) {
+      if (*trouble) *trouble = "NCCL_CONF_FILE: " + **trouble;
+    }
   } else if (getauxval(AT_SECURE) == 0) {  // A set-user-ID program must not obey its caller's file.
     try {
       if (const auto home = home_folder()) add_if_present(*home / ".rccl.conf");
@@ -149,8 +165,8 @@ void ConfFiles::add(const std::string& bytes, const std::string& file) {
     if (line.starts_with('#') || line.starts_with(';') || line.starts_with("//")) continue;
     if (const auto assignment = assignment_in(line)) {
       entries.try_emplace(assignment->name, Entry{assignment->value, file});
-    } else if (!fault && mentions_a_setting(line)) {
-      fault = formatted(
+    } else if (!skipped && mentions_a_setting(line)) {
+      skipped = formatted(
           "line {} of {} is \"{:.200}\", but it must be one NAME=VALUE with the name in capitals, "
           "or start with #",
           number, file, line);
@@ -160,6 +176,7 @@ void ConfFiles::add(const std::string& bytes, const std::string& file) {
 
 void ConfFiles::require_valid() const {
   if (fault) fail(ErrorCode::invalid_usage, "{}", *fault);
+  if (skipped) warn_once("rccl.conf", *skipped + "; so it is ignored");
 }
 
 bool is_setting(std::string_view name) {

@@ -19,11 +19,13 @@ struct ConfFiles {
 
   /// Takes the lines of a file. As in RCCL, the first that gives a variable counts.
   void add(const std::string& bytes, const std::string& file);
-  /// Fails, with the cause, if a setting may have been lost.
+  /// Fails if a setting that RCCL would obey may have been lost, and warns of what RCCL skips too.
   void require_valid() const;
 
   std::map<std::string, Entry, std::less<>> entries;
-  /// The first file or line that could not be read.
+  /// The first file or line that RCCL could not read either,
+  std::optional<std::string> skipped;
+  /// and the first that it might.
   std::optional<std::string> fault;
 };
 

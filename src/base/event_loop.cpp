@@ -134,7 +134,7 @@ EventLoop::Clock::time_point EventLoop::run_steps(const std::vector<pollfd>& pol
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   Clock::time_point due = kNever;
-  watched.assign({{wake_fd_.get(), POLLIN, 0}});
+  watched.assign(1, {wake_fd_.get(), POLLIN, 0});
   for (const std::shared_ptr<Entry>& entry : entries_) {
     const bool is_woken = entry->woken && entry->woken.exchange(false);
     if (entry->take_events(polled) || is_woken || entry->due <= now) entry->run();

@@ -20,6 +20,10 @@ std::string draft_prefix(const fs::path& file) {
   return formatted(".{}.draft-", file.filename().string());
 }
 
+fs::path new_draft_of(const fs::path& file) {
+  return file.parent_path() / formatted("{}{:x}", draft_prefix(file), random_number());
+}
+
 }  // namespace
 
 void write_all(const Descriptor& descriptor, std::string_view bytes, std::string_view action) {
@@ -54,8 +58,7 @@ std::string read_file(const fs::path& file, std::size_t most_bytes) {
 
 void replace_file(const fs::path& file, std::string_view bytes, fs::perms permissions) {
   const std::string action = formatted("write {}", file.string());
-  const fs::path draft =
-      file.parent_path() / formatted("{}{:x}", draft_prefix(file), random_number());
+  const fs::path draft = new_draft_of(file);
   reserve_standard_descriptors();
   const Descriptor descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                    static_cast<mode_t>(permissions)),
@@ -68,6 +71,12 @@ void replace_file(const fs::path& file, std::string_view bytes, fs::perms permis
     unlink(draft.c_str());
     throw;
   }
+}
+
+void replace_with_link(const fs::path& file, const fs::path& target) {
+  const fs::path draft = new_draft_of(file);
+  fs::create_hard_link(target, draft);
+  fs::rename(draft, file);
 }
 
 void remove_drafts(const fs::path& file) {

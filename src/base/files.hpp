@@ -22,7 +22,10 @@ std::string read_file(const std::filesystem::path& file, std::size_t most_bytes)
 void replace_file(const std::filesystem::path& file, std::string_view bytes,
                   std::filesystem::perms permissions = std::filesystem::perms{0666});
 
-/// Removes what interrupted calls of replace_file left beside `file`. None may be running.
+/// The same, with a hard link to another file.
+void replace_with_link(const std::filesystem::path& file, const std::filesystem::path& target);
+
+/// Removes what interrupted calls of those two left beside `file`. None may be running.
 void remove_drafts(const std::filesystem::path& file);
 
 /// Writes where a user asked: through links, into pipes and devices, and otherwise in one step.

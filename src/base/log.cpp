@@ -8,9 +8,11 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
+#include <mutex>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/standard_descriptors.hpp"
 #include "base/timeouts.hpp"
 
@@ -23,8 +25,10 @@ std::atomic<int> log_file{STDERR_FILENO};
 std::atomic<bool> is_full{false};  ///< At the last warning.
 
 void write_line(LogLevel level, std::string_view message) {
-  const std::string line =
-      formatted("riser[{}] {} {}\n", getpid(), level == LogLevel::warn ? "WARN" : "INFO", message);
+  const char* label = level == LogLevel::warn   ? "WARN"
+                      : level == LogLevel::info ? "INFO"
+                                                : "VERSION";
+  const std::string line = formatted("riser[{}] {} {}\n", getpid(), label, message);
   // Warnings come from threads that must go on, even if nobody reads the pipe.
   pollfd room{log_file.load(), POLLOUT, 0};
   if (level == LogLevel::warn) {
@@ -38,8 +42,8 @@ void write_line(LogLevel level, std::string_view message) {
 LogLevel read_level() {
   constexpr auto kNames =
       std::to_array<std::string_view>({"NONE", "VERSION", "WARN", "INFO", "ABORT", "TRACE"});
-  constexpr std::array kLevels{LogLevel::none, LogLevel::warn, LogLevel::warn,
-                               LogLevel::info, LogLevel::info, LogLevel::info};
+  constexpr std::array kLevels{LogLevel::none, LogLevel::version, LogLevel::warn,
+                               LogLevel::info, LogLevel::info,    LogLevel::info};
   try {
     const auto index = read_choice("NCCL_DEBUG", kNames);
     return index ? kLevels.at(*index) : LogLevel::warn;
@@ -81,6 +85,11 @@ void open_file() {
              formatted("NCCL_DEBUG_FILE is \"{}\", which cannot be written: {}", *pattern, cause));
 }
 
+struct Warnings {
+  std::mutex mutex;
+  std::map<std::string, std::string> by_subject;
+};
+
 void read_settings_once() {
   [[maybe_unused]] static const bool read = (reread_log_settings(), true);
 }
@@ -100,6 +109,18 @@ bool logs(LogLevel level) {
 void write_log(LogLevel level, std::string_view message) {
   read_settings_once();
   write_line(level, message);
+}
+
+void warn_once(std::string_view subject, const std::string& message) {
+  auto& [mutex, by_subject] = process_wide<Warnings>();
+  const std::scoped_lock lock(mutex);
+  if (by_subject.emplace(subject, message).second) log(LogLevel::warn, "{}", message);
+}
+
+std::map<std::string, std::string> warnings_given_once() {
+  auto& [mutex, by_subject] = process_wide<Warnings>();
+  const std::scoped_lock lock(mutex);
+  return by_subject;
 }
 
 }  // namespace riser

@@ -8,22 +8,15 @@
 #include "base/conf_files.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/nccl_variables.hpp"
 
 namespace riser {
 namespace {
-
-constexpr auto kLevelNames = std::to_array<std::string_view>(
-    {"LOC", "PIX", "PXB", "PHB", "SYS", "0", "1", "2", "3", "4", "5", "NVL", "XGMI"});
 
 template <class Enum>
 std::optional<Enum> read_enum(const char* name) {
   const auto index = read_choice(name, Names<Enum>::all);
   return index ? std::optional(static_cast<Enum>(*index)) : std::nullopt;
-}
-
-bool read_switch(const char* name, bool otherwise) {
-  const auto index = read_choice(name, std::to_array<std::string_view>({"0", "1"}));
-  return index ? *index == 1 : otherwise;
 }
 
 /// Reads NCCL's lists, as in "Ring,Tree", "^LL" and "Ring;allreduce:Tree".
@@ -40,13 +33,15 @@ class SelectionReader {
     SelectionByCollective<Enum> selections{};
     for (const std::string& clause : split_list(text_, ';')) {
       const std::vector<std::string> halves = split_list(clause, ':');
-      if (halves.size() != 1 + std::size_t{clause.find(':') != std::string::npos}) refuse();
-      if (halves.size() == 1) {
-        selections.fill(parse(halves[0]));
-      } else if (const auto collective = find_choice(halves[0], Names<Collective>::all)) {
+      const bool has_prefix = clause.find(':') != std::string::npos;
+      const auto collective =
+          halves.size() == 2 ? find_choice(halves[0], Names<Collective>::all) : std::nullopt;
+      if (!has_prefix) {
+        selections.fill(parse(clause));
+      } else if (collective) {
         selections[*collective] = parse(halves[1]);
       } else {
-        refuse();
+        warn();
       }
     }
     // The two ends of a message must agree.
@@ -59,46 +54,53 @@ class SelectionReader {
   [[nodiscard]] Selection<Enum> parse(std::string_view list) const {
     const bool excludes = list.starts_with('^');
     const std::vector<std::string> names = split_list(list.substr(excludes ? 1 : 0), ',');
-    if (names.empty()) refuse();
     std::uint32_t named = 0;
     for (const std::string& name : names) {
       const auto index = find_choice(name, choices_);
-      if (!index) refuse();
-      named |= 1U << *index;
+      if (!index) warn();
+      named |= index ? 1U << *index : 0;
     }
-    return {Selection<Enum>{}.bits & (excludes ? ~named : named)};
+    if (named == 0) warn();
+    return {Selection<Enum>{}.bits & (excludes || named == 0 ? ~named : named)};
   }
 
-  [[noreturn]] void refuse() const {
-    fail(ErrorCode::invalid_usage,
-         "{} is \"{}\"{}, but it must be a list of: {}. A leading ^ excludes them, and a prefix "
-         "such "
-         "as allreduce: limits a list to one collective",
-         variable_, text_, origin_of(variable_), join(choices_, ", "));
+  void warn() const {
+    warn_of_variable(
+        variable_,
+        formatted("but it must be a list of: {}. A leading ^ excludes them, and a prefix such as "
+                  "allreduce: limits a list to one collective. The rest is ignored",
+                  join(choices_, ", ")));
   }
 
   const char* variable_;
-  std::string text_ = read_variable(variable_).value_or("");
+  std::string text_ = read_nccl_text(variable_).value_or("");
   std::vector<std::string_view> choices_;
 };
 
 std::optional<P2pLevel> read_p2p_level() {
   using enum P2pLevel;
-  constexpr std::array<P2pLevel, kLevelNames.size()> kLevels{
-      never,    one_switch, switches, socket,  machine, never, one_switch,
-      switches, socket,     machine,  machine, never,   never};
-  const bool avoids_host = read_switch("NCCL_SHM_DISABLE", false);
-  if (const auto index = read_choice("NCCL_P2P_LEVEL", kLevelNames)) return kLevels.at(*index);
+  // The first five are also the numbers 0 to 4. The rest name links that desktop boards lack.
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"LOC", "PIX", "PXB", "PHB", "SYS", "PXN", "P2C", "NVL", "NVB", "XGMI", "C2C"});
+  constexpr std::array<P2pLevel, kNames.size()> kLevels{
+      never, one_switch, switches, socket, machine, switches, switches, never, never, never, never};
+  constexpr const char* kName = "NCCL_P2P_LEVEL";
+  const bool avoids_host = read_nccl_switch("NCCL_SHM_DISABLE").value_or(false);
+  if (read_nccl_text(kName).value_or("").find_first_of("-0123456789") == 0) {
+    if (const auto number = read_nccl_number(kName)) return kLevels.at(std::min(*number, 4));
+  } else if (const auto index = read_nccl_choice(kName, kNames)) {
+    return kLevels.at(*index);
+  }
   return avoids_host ? std::optional(machine) : std::nullopt;
 }
 
 /// All channels always exist, so a minimum matters only against a maximum.
 std::optional<int> read_max_channels() {
-  const int least = std::max(
-      {1, read_count("NCCL_MIN_NCHANNELS").value_or(0), read_count("NCCL_MIN_CTAS").value_or(0)});
+  const int least = std::max({1, read_nccl_number("NCCL_MIN_NCHANNELS").value_or(0),
+                              read_nccl_number("NCCL_MIN_CTAS").value_or(0)});
   std::optional<int> most;
   for (const char* name : {"NCCL_MAX_NCHANNELS", "NCCL_MAX_CTAS"}) {
-    if (const auto count = read_count(name))
+    if (const auto count = read_nccl_number(name))
       most = std::max(least, std::min(*count, most.value_or(*count)));
   }
   return most;
@@ -125,30 +127,23 @@ std::string spell_threshold(std::uint64_t bytes) {
   return bytes == Settings::kNever ? "never" : std::to_string(bytes);
 }
 
+/// What both allow. If that is nothing, the first value that either does, which is the plainest.
 template <class Enum>
-std::string spell(Selection<Enum> selection) {
-  std::vector<std::string_view> names;
-  for (const Enum value : all_values<Enum>()) {
-    if (selection.has(value)) names.push_back(name_of(value));
+void narrow(SelectionByCollective<Enum>& selections, const SelectionByCollective<Enum>& others) {
+  for (std::size_t i = 0; i < selections.size(); ++i) {
+    const std::uint32_t both = selections[i].bits & others[i].bits;
+    const std::uint32_t either = selections[i].bits | others[i].bits;
+    // One that selects nothing leaves the choice open.
+    const bool is_open = selections[i].bits == 0 || others[i].bits == 0;
+    selections[i].bits = is_open ? either : both != 0 ? both : either & -either;
   }
-  return names.empty() ? "none" : join(names, ",");
-}
-
-template <class Enum>
-std::string spell(const SelectionByCollective<Enum>& selections) {
-  const Selection<Enum> usual = selections.back();
-  std::string text = spell(usual);
-  for (const Collective collective : all_values<Collective>()) {
-    const Selection<Enum> own = selections[static_cast<std::size_t>(collective)];
-    if (own.bits != usual.bits) text += formatted(";{}:{}", name_of(collective), spell(own));
-  }
-  return text;
 }
 
 }  // namespace
 
 Settings Settings::from_environment() {
   ConfFiles::get().require_valid();
+  warn_of_unsupported_variables();
   Settings settings;
   settings.algorithm = read_enum<Algorithm>("RISER_ALGO");
   settings.algorithms =
@@ -156,13 +151,16 @@ Settings Settings::from_environment() {
           "NCCL_ALGO", {"CollNet", "CollNetChain", "CollNetDirect", "NVLS", "NVLSTree", "PAT"})
           .read();
   settings.protocols = SelectionReader<Protocol>("NCCL_PROTO", {"LL128"}).read();
+  for (Selection<Protocol>& selection : settings.protocols) {
+    if (selection.bits == 0) selection = Selection<Protocol>::only(Protocol::simple);
+  }
   settings.transport = read_enum<TransportKind>("RISER_TRANSPORT");
   settings.p2p_level = read_p2p_level();
   settings.p2p_disabled =
-      read_switch("NCCL_P2P_DISABLE", false) || settings.p2p_level == P2pLevel::never;
+      read_nccl_switch("NCCL_P2P_DISABLE").value_or(false) || settings.p2p_level == P2pLevel::never;
   settings.max_channels = read_max_channels();
   settings.copy_engine_from = read_threshold("RISER_COPY_ENGINE_FROM");
-  settings.graph_mixing = read_switch("NCCL_GRAPH_MIXING_SUPPORT", false);
+  settings.graph_mixing = read_nccl_switch("NCCL_GRAPH_MIXING_SUPPORT").value_or(false);
   settings.host_forced =
       read_choice("RISER_DEVICE", std::to_array<std::string_view>({"auto", "host"})) == 1;
   settings.timeout_seconds = read_amount("RISER_TIMEOUT", "a number of seconds, or 0 for no limit")
@@ -177,12 +175,18 @@ std::map<std::string, std::string> Settings::agreed() const {
       {"RISER_ALGO", algorithm ? std::string(name_of(*algorithm)) : unset},
       {"RISER_TRANSPORT", transport ? std::string(name_of(*transport)) : unset},
       {"RISER_COPY_ENGINE_FROM", copy_engine_from ? spell_threshold(*copy_engine_from) : unset},
-      {"NCCL_ALGO", spell(algorithms)},
-      {"NCCL_PROTO", spell(protocols)},
-      {"NCCL_P2P_LEVEL",
-       p2p_level ? std::string(kLevelNames.at(static_cast<std::size_t>(*p2p_level))) : unset},
-      {"NCCL_MAX_NCHANNELS", max_channels ? std::to_string(*max_channels) : unset},
   };
+}
+
+void Settings::narrow_to(const Settings& other) {
+  narrow(algorithms, other.algorithms);
+  narrow(protocols, other.protocols);
+  if (p2p_level != other.p2p_level) {
+    p2p_level =
+        std::min(p2p_level.value_or(P2pLevel::socket), other.p2p_level.value_or(P2pLevel::socket));
+  }
+  if (other.max_channels)
+    max_channels = std::min(*other.max_channels, max_channels.value_or(*other.max_channels));
 }
 
 }  // namespace riser

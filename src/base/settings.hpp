@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "base/names.hpp"
 
@@ -56,6 +57,13 @@ struct Settings {
 
   /// By variable, the settings that must be equal on all ranks.
   [[nodiscard]] std::map<std::string, std::string> agreed() const;
+
+  /// Those in which ranks may differ, although they must choose alike.
+  static auto fields(auto& self) {
+    return std::tie(self.algorithms, self.protocols, self.p2p_level, self.max_channels);
+  }
+  /// For each of those, takes the more cautious value.
+  void narrow_to(const Settings& other);
 };
 
 }  // namespace riser

@@ -20,7 +20,7 @@ inline constexpr double kHeadStartOnceConnected = 0.5;
 inline constexpr double kAllHeadStarts = 3;
 /// For a TCP client to show that it holds a secret. A real one that is dropped connects again.
 inline constexpr double kHello = 10;
-/// For a client of this user, or one that has shown a secret, to name a service.
+/// For a client on this node, or one that has shown a secret, to name a service.
 inline constexpr double kFirstFrame = 60;
 /// The same, for a process without descriptors, whose event loop waits meanwhile.
 inline constexpr double kFirstFrameWithoutDescriptors = 1;

@@ -139,14 +139,14 @@ JobId JobId::without_creator() {
 
 JobId JobId::derive(std::string_view key) {
   const Token token{hash_of(formatted("{} {}", geteuid(), key)), geteuid()};
-  return {this_node(), token, token[0], token};
+  return {this_node(), token, token[0], tcp::public_secret(token[0])};
 }
 
 JobId JobId::at(std::string_view address, std::string_view variable) {
   const std::vector<tcp::Address> resolved = tcp::resolve(address, variable);
   const std::uint16_t port = resolved.at(0).port;
   const Token token{hash_of(kAddressVariable), port};
-  JobId id{0, token, 0, token, 0, port, with_port(resolved, 0)};
+  JobId id{0, token, 0, tcp::public_secret(token[0] + port), 0, port, with_port(resolved, 0)};
   const bool local = std::ranges::all_of(resolved, &tcp::Address::is_loopback);
   // Many nodes give their own name a loopback address, while their peers know it by another.
   if (resolved[0].is_unspecified() || (local && tcp::names_this_node(address))) {
@@ -165,7 +165,9 @@ bool JobId::is_foreign() const {
 }
 
 JobId JobId::child(std::string_view key) const {
-  const Token token{hash_of(formatted("{} {}", spell(name), key)), name[1]};
+  // Keyed, so that no other user can take its Unix name first.
+  const std::string text = formatted("{} {}", spell(name), key);
+  const Token token{tcp::siphash(secret, std::as_bytes(std::span(text))), name[1]};
   return {this_node(), token, token[0], secret};
 }
 

@@ -5,8 +5,10 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/names.hpp"
 #include "hip/card.hpp"
+#include "socket/message.hpp"
 #include "topology/discovery.hpp"
 #include "topology/peer_access.hpp"
 
@@ -22,6 +24,7 @@ PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   self.place = card ? Discovery::here().place_of_card(self.pci_address)
                     : Discovery::here().place_of_cpus(self.cpus);
   self.agreed_settings = settings.agreed();
+  self.limits = settings;
   self.p2p_disabled = settings.p2p_disabled;
   self.mixes_graphs = settings.graph_mixing;
   if (card) self.processors = hip::processor_count(*card);
@@ -69,9 +72,21 @@ std::string obstacle_to_hidden(const PeerInfo& self, const PeerInfo& peer) {
 }  // namespace
 
 PeerTable::PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings)
-    : peers_(bootstrap.gather([&] { return describe_self(card, settings); })) {
+    : peers_(bootstrap.gather([&] { return describe_self(card, settings); })), settings_(settings) {
   for (std::size_t rank = 1; rank < peers_.size(); ++rank) require_agreement(peers_, rank);
   if (on_cards()) require_own_cards(peers_, bootstrap);
+
+  // All ranks take the same steps from the same start, and so end alike.
+  Settings::fields(settings_) = Settings::fields(peers_.front().limits);
+  for (const PeerInfo& peer : peers_) settings_.narrow_to(peer.limits);
+  if (settings_.p2p_level == P2pLevel::never) {
+    settings_.p2p_disabled = true;
+    for (PeerInfo& peer : peers_) peer.p2p_disabled = true;
+  }
+  if (encode(settings_) != encode(settings)) {
+    log(LogLevel::info, "rank {} follows the more cautious NCCL_* settings of other ranks",
+        bootstrap.rank());
+  }
 
   const bool all_apart = settings.transport && is_network(*settings.transport);
   for (int rank = 0; rank < bootstrap.size(); ++rank) {

@@ -21,11 +21,13 @@ struct PeerInfo {
   std::map<std::string, std::string> agreed_settings;
   bool p2p_disabled = false;
   bool mixes_graphs = false;
-  int processors = 0;  ///< Of its card.
+  int processors = 0;    ///< Of its card.
+  Settings limits = {};  ///< Only its fields().
 
   static auto fields(auto& self) {
     return std::tie(self.process, self.kernel, self.pci_address, self.place, self.cpus,
-                    self.agreed_settings, self.p2p_disabled, self.mixes_graphs, self.processors);
+                    self.agreed_settings, self.limits, self.p2p_disabled, self.mixes_graphs,
+                    self.processors);
   }
 };
 
@@ -34,6 +36,8 @@ class PeerTable {
   /// Collective. It fails on every rank if the ranks cannot form one communicator.
   PeerTable(Bootstrap& bootstrap, std::optional<int> card, const Settings& settings);
 
+  /// This rank's, narrowed to what all ranks allow.
+  [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const PeerInfo& operator[](int rank) const { return peers_.at(rank); }
   [[nodiscard]] bool on_cards() const { return !peers_.front().pci_address.empty(); }
   [[nodiscard]] bool spans_processes() const;
@@ -57,6 +61,7 @@ class PeerTable {
 
  private:
   std::vector<PeerInfo> peers_;
+  Settings settings_;
   std::vector<int> node_numbers_;  ///< By rank.
   std::vector<std::vector<int>> nodes_;
 };

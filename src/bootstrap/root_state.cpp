@@ -49,7 +49,8 @@ std::optional<Error> RootState::validate(const Hello& hello, bool is_local) cons
   if (!is_local && (hello.node == 0 || hello.node == this_node())) {
     return misuse(formatted(
         "rank {} is on the node that admits the ranks, but did not find its local socket: "
-        "the ranks there need one user, and equal NCCL_COMM_ID and NCCL_SOCKET_IFNAME",
+        "with NCCL_COMM_ID, the ranks there need one user, and equal values of it and of "
+        "NCCL_SOCKET_IFNAME",
         rank));
   }
   return std::nullopt;

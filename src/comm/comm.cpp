@@ -4,13 +4,30 @@
 
 #include "base/error.hpp"
 #include "base/float_mode.hpp"
+#include "base/log.hpp"
+#include "base/usage_marks.hpp"
+#include "bootstrap/hello.hpp"
 #include "comm/validation.hpp"
 #include "exec/device/copy_staging.hpp"
 #include "ras/watchdog.hpp"
 #include "topology/discovery.hpp"
+#include "topology/ipc_mode.hpp"
 #include "transports/p2p/p2p_transport.hpp"
 
 namespace riser {
+namespace {
+
+/// HIP starts at its first call, which usually comes long before a communicator.
+[[gnu::constructor]] void on_load() { avoid_legacy_ipc(); }
+
+void announce_version() {
+  struct Announced : std::atomic_flag {};
+  if (process_wide<Announced>().test_and_set()) return;
+  log(LogLevel::version, "Riser {}", library_version());
+  leave_mark(UsageMark::loaded);
+}
+
+}  // namespace
 
 Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const Settings& settings,
            const Origin& origin) try
@@ -20,6 +37,7 @@ Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const S
       card_(card),
       timeout_seconds_(settings.timeout_seconds),
       generation_(fork_generation()) {
+  announce_version();
   validate_membership(rank, size);
   JoinedRank joined = join_job(
       id, {rank, size, settings.timeout_seconds, card ? hip::pci_address(*card) : "host", origin});

@@ -9,6 +9,7 @@
 #include "base/fork.hpp"
 #include "base/settings.hpp"
 #include "base/shared_words.hpp"
+#include "base/usage_marks.hpp"
 #include "comm/join.hpp"
 #include "comm/planner.hpp"
 #include "comm/snapshot_memory.hpp"
@@ -42,6 +43,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
     if (is_inherited()) throw_failure();
     const Job& job = parts_->planner->prepare(call);
     require_working();
+    [[maybe_unused]] static const bool is_marked = (leave_mark(UsageMark::called), true);
     return job;
   }
   [[nodiscard]] Route route_of(const Call& call) const;
@@ -107,7 +109,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
     SnapshotMemory snapshot_memory;
   };
 
-  void start(const Settings& settings);
+  void start(const Settings& own_settings);
   void start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows);
   void start_device_executor(const Setup& setup, std::uint64_t number);
   void log_routes(const Ring& ring, bool tuned) const;

@@ -43,11 +43,12 @@ std::string describe_choices(const std::vector<Preference>& ranges) {
 
 }  // namespace
 
-void Comm::start(const Settings& settings) {
+void Comm::start(const Settings& own_settings) {
   Parts& parts = *parts_;
   Bootstrap& bootstrap = *parts.bootstrap;
-  parts.peers = std::make_unique<PeerTable>(bootstrap, card_, settings);
+  parts.peers = std::make_unique<PeerTable>(bootstrap, card_, own_settings);
   const PeerTable& peers = *parts.peers;
+  const Settings& settings = peers.settings();
   hip::OwnedStream stream;
   Journal* card_journal = nullptr;
   bootstrap.all_succeed([&] {

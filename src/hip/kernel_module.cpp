@@ -19,24 +19,25 @@ riser_kernel_image:
 extern "C" const char riser_kernel_image[];
 
 namespace riser {
-namespace {
 
-/// Some runtimes abort the process when a bundle lacks the card, so this is checked first.
-void require_code_for(int card) {
+void require_kernels_for(std::string_view card, std::string_view architecture) {
   const std::string targets = RISER_BUILT_TARGETS;
-  const std::string architecture = hip::architecture(card);
   if (formatted(" {} ", targets).find(formatted(" {} ", architecture)) != std::string::npos) return;
-  fail(
-      ErrorCode::invalid_usage,
-      "card {} is a {}, but this build has kernels only for: {}. Rebuild Riser with a HIP compiler "
-      "and -DRISER_GPU_TARGETS={}, or hide the card with HIP_VISIBLE_DEVICES",
-      hip::pci_address(card), architecture, targets, architecture);
+  const bool can_be_built = architecture.starts_with("gfx103") ||
+                            architecture.starts_with("gfx11") || architecture.starts_with("gfx120");
+  fail(ErrorCode::invalid_usage,
+       "card {} is a {}, but this build has kernels only for: {}. {} hide the card with "
+       "HIP_VISIBLE_DEVICES",
+       card, architecture, targets,
+       can_be_built ? formatted("Rebuild Riser with a HIP compiler and -DRISER_GPU_TARGETS={}, or",
+                                architecture)
+                    : "Riser serves only RDNA2, 3 and 4, so");
 }
 
-}  // namespace
-
 KernelModule::KernelModule() {
-  require_code_for(hip::current_card());
+  // Some runtimes abort the process when a bundle lacks the card.
+  const int card = hip::current_card();
+  require_kernels_for(hip::pci_address(card), hip::architecture(card));
   hip::Module module = nullptr;
   hip::check(hip::runtime().hipModuleLoadData(&module, riser_kernel_image), "load Riser's kernels");
   module_.reset(module);

@@ -4,10 +4,12 @@
 
 namespace riser {
 
+/// Fails, with what would help, if this build has no code for a card.
+void require_kernels_for(std::string_view card, std::string_view architecture);
+
 /// Riser's kernels, loaded on the current card.
 class KernelModule {
  public:
-  /// Fails, naming RISER_GPU_TARGETS, if this build has no code for the card.
   KernelModule();
 
   [[nodiscard]] hip::Function function(const char* name) const;

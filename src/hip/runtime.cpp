@@ -3,8 +3,6 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <sstream>
-#include <vector>
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
@@ -14,30 +12,32 @@
 namespace riser::hip {
 namespace {
 
-/// Folders in the order of the user's intent. The empty one stands for the loader's own search.
-std::vector<std::string> search_folders() {
-  std::vector<std::string> folders;
-  std::istringstream path(read_variable("LD_LIBRARY_PATH").value_or(""));
-  for (std::string folder; std::getline(path, folder, ':');) {
-    if (!folder.empty()) folders.push_back(folder + "/");
-  }
-  folders.emplace_back();
-  folders.push_back(read_variable("ROCM_PATH").value_or("/opt/rocm") + "/lib/");
-  return folders;
+RuntimeFinder& preferred_finder() {
+  static auto& finder = *new RuntimeFinder;  // Calls may come during exit.
+  return finder;
 }
 
+/// An empty folder stands for the loader's own search.
+std::optional<SharedLibrary> open_newest_in(const std::string& folder) {
+  constexpr int kFutureMajors = 5;
+  for (int major = kNewestMajor + kFutureMajors; major >= kOldestMajor; --major) {
+    if (auto library = SharedLibrary::open(formatted("{}libamdhip64.so.{}", folder, major)))
+      return library;
+  }
+  return std::nullopt;
+}
+
+/// Looks in the order of the user's intent.
 std::optional<SharedLibrary> open_library() try {
   // PyTorch wheels bring their own runtime, and buffers mean nothing to a second one.
   if (auto loaded = SharedLibrary::find_loaded("libamdhip64")) return loaded;
-  constexpr int kFutureMajors = 5;
-  for (const std::string& folder : search_folders()) {
-    for (int major = kNewestMajor + kFutureMajors; major >= kOldestMajor; --major) {
-      if (auto library = SharedLibrary::open(formatted("{}libamdhip64.so.{}", folder, major))) {
-        return library;
-      }
-    }
+  for (const std::string& folder : split_list(read_variable("LD_LIBRARY_PATH").value_or(""), ':')) {
+    if (auto library = open_newest_in(folder + "/")) return library;
   }
-  return std::nullopt;
+  if (const auto file = preferred_finder() ? preferred_finder()() : std::nullopt)
+    return SharedLibrary::open(*file);
+  if (auto library = open_newest_in("")) return library;
+  return open_newest_in(read_variable("ROCM_PATH").value_or("/opt/rocm") + "/lib/");
 } catch (const Error& error) {
   fail(ErrorCode::hip, "{}. Mend that HIP runtime, or set RISER_DEVICE=host for host ranks",
        error.what());
@@ -81,6 +81,8 @@ Runtime bind(const SharedLibrary& library) {
 }
 
 }  // namespace
+
+void prefer_runtime(RuntimeFinder finder) { preferred_finder() = std::move(finder); }
 
 const Runtime* find_runtime() {
   static std::atomic<const Runtime*> found{nullptr};

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "hip/abi.hpp"
@@ -16,6 +19,11 @@ struct Runtime {
   Status (*get_properties)(void*, int) = nullptr;
   Abi abi{};
 };
+
+/// Gives the file of a runtime, which then comes before the system's, though after LD_LIBRARY_PATH.
+using RuntimeFinder = std::function<std::optional<std::string>()>;
+/// For a program's start.
+void prefer_runtime(RuntimeFinder finder);
 
 /// The runtime that the process has loaded, or else the newest installed one, or null. One that
 /// is installed but does not load is an error.

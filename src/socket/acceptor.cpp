@@ -20,10 +20,12 @@ ServiceState* Acceptor::find(const tcp::ServiceId& id, std::uint16_t port) const
                                                                                : nullptr;
 }
 
-Multiplexer::Admit Acceptor::admitting_at(std::uint16_t port) {
-  return [this, port](const Multiplexer::Shared& connection) -> std::optional<tcp::Secret> {
+Multiplexer::Admit Acceptor::admitting_at(std::uint16_t port, bool needs_secret) {
+  return [this, port,
+          needs_secret](const Multiplexer::Shared& connection) -> std::optional<tcp::Secret> {
     ServiceState* service = find(connection->hello.service, port);
     if (service == nullptr || service->takes_sockets ||
+        (needs_secret && tcp::is_public(service->secret)) ||
         !is_authentic(service->secret, connection->hello))
       return std::nullopt;
     connection->wake = service->wake;
@@ -51,9 +53,8 @@ void Acceptor::accept_from(const PrivateDescriptor& listener, Multiplexers& acce
     try {
       std::optional<PrivateDescriptor> socket = accept_unix(listener);
       if (!socket) return;
-      if (*socket)
-        accepted.push_back(
-            std::make_unique<Multiplexer>(std::move(*socket), true, admitting_at(0)));
+      Multiplexer::Admit admit = admitting_at(0, !is_own_user(*socket));
+      accepted.push_back(std::make_unique<Multiplexer>(std::move(*socket), true, std::move(admit)));
     } catch (const Error& cause) {
       // Some of those just accepted may have hung up already, and so make room.
       if (!accepted.empty() || turn_away(listener, cause)) return;
@@ -74,8 +75,8 @@ void Acceptor::accept_from(tcp::Listener& listener, Multiplexers& accepted) {
       service.has_sockets = true;
       service.notify();
     } else {
-      accepted.push_back(
-          std::make_unique<Multiplexer>(std::move(client.socket), false, admitting_at(port)));
+      accepted.push_back(std::make_unique<Multiplexer>(std::move(client.socket), false,
+                                                       admitting_at(port, false)));
     }
   }
 }
@@ -83,11 +84,13 @@ void Acceptor::accept_from(tcp::Listener& listener, Multiplexers& accepted) {
 bool Acceptor::turn_away(const PrivateDescriptor& listener, const Error& cause) {
   const Error told(cause.code(), formatted("process {} {}", getpid(), cause.what()));
   bool is_cleared = false;
+  bool is_own = false;
   std::optional<tcp::handshake::Hello> hello;
   const auto answer_one = [&] {
     std::optional<PrivateDescriptor> socket = accept_unix(listener);
     is_cleared = true;
-    if (!socket || !*socket) return;
+    if (!socket) return;
+    is_own = is_own_user(*socket);
     MessageSocket client(std::move(*socket));
     poll_until(timeouts::kFirstFrameWithoutDescriptors, [&] {
       client.receive();
@@ -98,7 +101,8 @@ bool Acceptor::turn_away(const PrivateDescriptor& listener, const Error& cause) 
   };
   with_spare_descriptors(answer_one, listener.get());
   ServiceState* service = hello ? find(hello->service, 0) : nullptr;
-  if (service != nullptr && is_authentic(service->secret, *hello)) {
+  if (service != nullptr && (is_own || !tcp::is_public(service->secret)) &&
+      is_authentic(service->secret, *hello)) {
     service->shortage = {Error(cause.code(), cause.what()), true};
     service->notify();
   }

@@ -44,7 +44,8 @@ class Acceptor {
 
   /// Null unless it may be reached by this port, or for 0, from this node.
   [[nodiscard]] ServiceState* find(const tcp::ServiceId& id, std::uint16_t port) const;
-  [[nodiscard]] Multiplexer::Admit admitting_at(std::uint16_t port);
+  /// With `needs_secret`, a service whose secret is public stays closed.
+  [[nodiscard]] Multiplexer::Admit admitting_at(std::uint16_t port, bool needs_secret);
   void accept_from(const PrivateDescriptor& listener, Multiplexers& accepted);
   void accept_from(tcp::Listener& listener, Multiplexers& accepted);
   /// Says whether it has cleared a client from the backlog.

@@ -16,6 +16,10 @@ namespace riser::tcp {
 
 using Secret = std::array<std::uint64_t, 2>;
 
+/// Stands in for the secret of an id that anybody can derive. On one node, it admits only its user.
+inline Secret public_secret(std::uint64_t number) { return {number, 0}; }
+inline bool is_public(const Secret& secret) { return secret[1] == 0; }
+
 /// What a client connects to. A listener for any other, even in the same job, refuses it.
 struct ServiceId {
   std::array<std::uint64_t, 2> job;

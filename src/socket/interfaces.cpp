@@ -15,6 +15,7 @@
 
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/nccl_variables.hpp"
 #include "base/standard_descriptors.hpp"
 #include "socket/address.hpp"
 #include "socket/socket.hpp"
@@ -79,7 +80,7 @@ bool list_allows(std::string_view list, std::string_view interface) {
 }
 
 std::vector<InterfaceAddress> allowed_addresses() {
-  const std::string list = read_variable(kNamesVariable).value_or("");
+  const std::string list = read_nccl_text(kNamesVariable).value_or("");
   std::vector<InterfaceAddress> allowed = interface_addresses();
   std::erase_if(allowed,
                 [&](const InterfaceAddress& one) { return !list_allows(list, one.interface); });
@@ -148,7 +149,7 @@ Score score_of(const InterfaceAddress& entry, std::string_view nearest_adapter) 
 }  // namespace
 
 std::vector<Address> local_addresses(std::string_view nearest_adapter) {
-  const auto family = read_choice(kFamilyVariable, kFamilies);
+  const auto family = read_nccl_choice(kFamilyVariable, kFamilies);
   using SortKey = std::tuple<bool, bool, Tier, std::int64_t, bool>;
   std::multimap<SortKey, Address> ranked;
   std::set<std::pair<std::string, bool>> represented;

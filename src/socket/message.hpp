@@ -20,13 +20,17 @@ concept WithoutPadding = std::has_unique_object_representations_v<T>;
 template <class T>
 concept WithFields = requires(T& value) { T::fields(value); };
 
-/// It takes numbers, values without padding, strings, vectors, maps, and structures WithFields.
+/// It takes numbers, values without padding, strings, optionals, vectors, maps, and structures
+/// WithFields.
 class MessageWriter {
  public:
   template <class T>
   void put(const T& value) {
     if constexpr (WithFields<T>) {
       std::apply([this](const auto&... field) { (this->put(field), ...); }, T::fields(value));
+    } else if constexpr (requires { value.has_value(); }) {
+      put(value.has_value());
+      if (value) put(*value);
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
       put(static_cast<std::uint32_t>(std::string_view(value).size()));
       bytes_.append(value);
@@ -66,6 +70,8 @@ class MessageReader {
     if constexpr (WithFields<T>) {
       std::apply([this]<class... Field>(Field&... field) { ((field = this->take<Field>()), ...); },
                  T::fields(value));
+    } else if constexpr (requires { value.has_value(); }) {
+      if (take<bool>()) value = take<typename T::value_type>();
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = take_bytes(take<std::uint32_t>());
     } else if constexpr (std::is_same_v<T, bool>) {

@@ -1,12 +1,15 @@
 #include "socket/multiplexer.hpp"
 
 #include "socket/message.hpp"
+#include "socket/unix.hpp"
 
 namespace riser {
 namespace {
 
 using Stage = ConnectionState::Stage;
 using tcp::handshake::Hello;
+
+constexpr int kMostRefusals = 4096;
 
 /// A frame is a connection's number, one of these, and then what that says.
 enum class Kind : std::uint8_t {
@@ -39,6 +42,7 @@ void ConnectionState::end(Stage last, const std::optional<Error>& why) noexcept 
 Multiplexer::Multiplexer(PrivateDescriptor socket, bool is_local, Admit admit)
     : socket_(std::move(socket)), admit_(std::move(admit)) {
   if (!is_local) peer_ = tcp::peer_address(socket_.socket());
+  is_other_users_ = is_local && !is_own_user(socket_.socket());
 }
 
 bool Multiplexer::is_drained() const {
@@ -59,6 +63,10 @@ Hello Multiplexer::turn_away(MessageSocket& socket, std::string_view opening, co
 
 void Multiplexer::open(const Shared& connection) noexcept try {
   const Target& target = connection->target;
+  if (is_other_users_ && tcp::is_public(target.secret)) {
+    fail(ErrorCode::invalid_usage,
+         "another user listens for this id, which has no secret, so its ranks must run as one");
+  }
   connection->hello = tcp::handshake::make_hello(target.secret, target.service, target.client);
   connection->number = ++last_number_;
   connection->peer = peer_;
@@ -184,6 +192,8 @@ void Multiplexer::handle_opening(std::uint32_t number, std::string_view body) {
     socket_.post(frame_of(number, Kind::accept, encode(make_answer(*secret, connection->hello))));
   } else {
     connections_.erase(number);
+    // A stranger who never reads must not pile up answers.
+    if (!has_been_used_ && ++refusals_ > kMostRefusals) MessageReader::refuse();
     socket_.post(refusal_of(number, std::nullopt));
   }
 }

@@ -131,6 +131,8 @@ class Multiplexer {
   Admit admit_;
   std::map<std::uint32_t, Shared> connections_;
   std::uint32_t last_number_ = 0;
+  int refusals_ = 0;
+  bool is_other_users_ = false;
   bool has_been_used_ = false;
   bool has_been_silent_ = false;
   bool has_ended_ = false;

@@ -31,14 +31,14 @@ PrivateDescriptor open_socket() {
       {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a socket"});
 }
 
+}  // namespace
+
 bool is_own_user(const PrivateDescriptor& socket) {
   ucred peer{};
   socklen_t length = sizeof peer;
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
          peer.uid == geteuid();
 }
-
-}  // namespace
 
 PrivateDescriptor listen_unix(std::uint64_t name) {
   PrivateDescriptor listener = open_socket();
@@ -57,8 +57,7 @@ std::optional<PrivateDescriptor> accept_unix(const PrivateDescriptor& listener) 
   const int result = accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (result < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED))
     return std::nullopt;
-  PrivateDescriptor accepted({result, "accept a rank's connection"});
-  return is_own_user(accepted) ? std::move(accepted) : PrivateDescriptor();
+  return PrivateDescriptor({result, "accept a rank's connection"});
 }
 
 std::optional<PrivateDescriptor> connect_unix(std::uint64_t name) {
@@ -67,10 +66,6 @@ std::optional<PrivateDescriptor> connect_unix(std::uint64_t name) {
     if (errno == ECONNREFUSED) return PrivateDescriptor();
     if (errno == EAGAIN || errno == EINTR) return std::nullopt;
     fail_with_errno("connect to the other ranks");
-  }
-  if (!is_own_user(socket)) {
-    fail(ErrorCode::invalid_usage,
-         "the unique id belongs to another user, but all ranks must run as one");
   }
   return socket;
 }

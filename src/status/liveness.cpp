@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <condition_variable>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -107,7 +108,7 @@ class LivenessFutex::Holder {
     syscall(SYS_get_robust_list, 0, &previous, &bytes);
     syscall(SYS_set_robust_list, &list_, sizeof list_);
     std::unique_lock lock(mutex_);
-    thread_id_ = static_cast<std::uint32_t>(gettid());
+    thread_id_ = static_cast<std::uint32_t>(syscall(SYS_gettid));  // glibc 2.28 lacks gettid.
     changed_.notify_all();
     changed_.wait(lock, [&] { return ending_; });
     syscall(SYS_set_robust_list, previous, sizeof list_);
@@ -148,6 +149,10 @@ ExitStatusReader::ExitStatusReader(const ProcessId& subject, const ProcessId& se
       visible_(subject.pid != self.pid && self.pid_namespace != 0 &&
                subject.pid_namespace == self.pid_namespace) {
   if (!visible_) return;
+  // For another user's process, /proc shows every exit status as 0.
+  std::error_code refusal;
+  static_cast<void>(std::filesystem::read_symlink(formatted("/proc/{}/exe", subject.pid), refusal));
+  shows_status_ = refusal != std::errc::permission_denied;
   reserve_standard_descriptors();
   const auto result = static_cast<int>(syscall(kPidfdOpenCall, subject.pid, 0));
   if (result >= 0) handle_ = PrivateDescriptor({result, "open a process"});
@@ -183,7 +188,7 @@ std::optional<RankState> ExitStatusReader::find_state() {
   constexpr RankState kLost{Presence::lost, 0};
   if (!visible_) return kLost;
   const auto facts = read_facts(std::to_string(subject_.pid));
-  const bool unreaped = facts && facts->start_time == subject_.start_time;
+  const bool unreaped = shows_status_ && facts && facts->start_time == subject_.start_time;
   // A process that is stopped shows the signal that stopped it.
   if (unreaped && (facts->state == 'Z' || (facts->wait_status != 0 && facts->state != 'T')))
     return state_after(facts->wait_status);

@@ -47,6 +47,7 @@ class ExitStatusReader {
 
   ProcessId subject_;
   bool visible_;
+  bool shows_status_ = false;
   PrivateDescriptor handle_;
 
   std::mutex mutex_;  ///< Guards what follows.

@@ -3,6 +3,7 @@ riser_component(topology
     discovery.cpp
     hwloc_binding.cpp
     hwloc_machine.cpp
+    ipc_mode.cpp
     kfd.cpp
     machine.cpp
     pcie_link.cpp

@@ -98,7 +98,7 @@ bool Captures::take(const Stream& stream, const ActionFactory& make_action) {
   Place* place = place_of(&stream);
   if (place == nullptr) return false;
   require(place->capture->valid, Status::capture_invalidated);
-  place->after = {place->capture->graph->add(make_action, place->after)};
+  place->after = std::vector{place->capture->graph->add(make_action, place->after)};
   return true;
 }
 

@@ -123,8 +123,7 @@ TEST(Initialisation, NamesABadSettingAndItsChoices) {
   const std::map<std::string, std::string> complaints{{"RISER_ALGO", "ring, tree, oneshot"},
                                                       {"RISER_TRANSPORT", "p2p, host"},
                                                       {"RISER_TIMEOUT", "a number of seconds"},
-                                                      {"RISER_DEVICE", "auto, host"},
-                                                      {"NCCL_P2P_DISABLE", "0, 1"}};
+                                                      {"RISER_DEVICE", "auto, host"}};
   for (const auto& complaint : complaints) {
     in_child({{complaint.first, "-2x"}, {"NCCL_DEBUG", "none"}}, [&] {
       ncclComm_t comm = nullptr;
@@ -155,12 +154,50 @@ void expect_all_fail(const Cluster& cluster, ncclResult_t code, const std::strin
   }));
 }
 
-TEST(Initialisation, NamesTheOptionForAnUnlistedCard) {
-  expect_all_fail({"p2p",
-                   2,
-                   Spread::processes,
-                   {{"RISER_VGPU_ARCH", "gfx1100,gfx906"}, {"NCCL_DEBUG", "none"}}},
-                  ncclInvalidUsage, "-DRISER_GPU_TARGETS=gfx906");
+TEST(Initialisation, SaysWhatHelpsACardWithoutKernels) {
+  const std::map<std::string, std::string> advice{
+      {"gfx1034", "-DRISER_GPU_TARGETS=gfx1034"},
+      {"gfx906", "only RDNA2, 3 and 4, so hide the card"}};
+  for (const auto& [card, text] : advice) {
+    expect_all_fail({"p2p",
+                     2,
+                     Spread::processes,
+                     {{"RISER_VGPU_ARCH", "gfx1100," + card}, {"NCCL_DEBUG", "none"}}},
+                    ncclInvalidUsage, text);
+  }
+}
+
+TEST(Initialisation, TakesTheMostCautiousOfUnevenSettings) {
+  const Environment cautious{{"NCCL_P2P_LEVEL", "LOC"},
+                             {"NCCL_ALGO", "Tree"},
+                             {"NCCL_PROTO", "Simple"},
+                             {"NCCL_MAX_NCHANNELS", "1"}};
+  const Cluster cluster{"p2p", 3, Spread::processes, {{"NCCL_DEBUG", "info"}}};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+    for (const auto& [name, value] : self.rank == 1 ? cautious : Environment())
+      set_variable(name.c_str(), value);
+    const std::string said =
+        stderr_of([&] { EXPECT_NCCL(ncclCommInitRank(&self.comm, self.size, id, self.rank)); });
+    EXPECT_THAT(said, AllOf(HasSubstr(" by host: "), Not(HasSubstr(" by p2p: "))));
+    if (self.rank == 0) {
+      EXPECT_THAT(said, HasSubstr("allreduce takes the least modelled time by tree from 1 B\n"));
+    }
+    check(self, {Kind::all_reduce, 100'000});
+  }));
+}
+
+TEST(Initialisation, PrintsTheVersionOnceIfAsked) {
+  for (const std::string level : {"VERSION", "INFO", "WARN"}) {
+    in_child({{"NCCL_DEBUG", level}, {"RISER_DEVICE", "host"}}, [&] {
+      const std::string said = stderr_of([] {
+        std::array<ncclComm_t, 2> comms{};
+        EXPECT_NCCL(ncclCommInitAll(comms.data(), 2, nullptr));
+        for (ncclComm_t comm : comms) EXPECT_NCCL(ncclCommDestroy(comm));
+      });
+      EXPECT_EQ(said.find("VERSION Riser 0.") == std::string::npos, level == "WARN");
+      EXPECT_EQ(said.find("VERSION"), said.rfind("VERSION"));
+    });
+  }
 }
 
 TEST(Initialisation, FailsWhenAForcedTransportCannotBeHad) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "api/nccl/undeclared.hpp"
 #include "tests/support/outcomes.hpp"
 
 namespace riser::test {
@@ -121,7 +122,7 @@ TEST_P(LifeCycle, OneThreadStartsSplitsAndFinalisesAllRanksInGroups) {
 
 TEST_P(LifeCycle, SplitOrdersByKeyThenRankAndLeavesOutNoColor) {
   run_ranks(with(4), [](TestRank& self) {
-    constexpr std::array kColors{7, NCCL_SPLIT_NOCOLOR, 7, 7};
+    constexpr std::array kColors{-7, NCCL_SPLIT_NOCOLOR, -7, -7};  // Only -1 is special.
     constexpr std::array kKeys{3, 0, -9, 3};
     constexpr std::array kNewRanks{1, -1, 0, 2};
     ncclComm_t child = self.comm;
@@ -271,14 +272,21 @@ TEST(Config, NamesABadField) {
 }
 
 TEST(Config, LowersTheLimitOnChannelsAndNeverRaisesIt) {
-  const Cluster cluster{
-      kHostRanks, 2, Spread::threads, {{"NCCL_MAX_NCHANNELS", "4"}, {"NCCL_DEBUG", "none"}}};
-  EXPECT_TRUE(unjoined_ranks_pass(cluster, [](TestRank& self, const ncclUniqueId& id) {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.maxCTAs = self.rank == 0 ? 2 : 32;
-    expect_error(ncclCommInitRankConfig(&self.comm, 2, id, self.rank, &config), ncclInvalidUsage,
-                 "is 2 on rank 0 but 4 on rank 1");
-  }));
+  const Cluster cluster{"p2p", 2, Spread::threads, {{"NCCL_MAX_NCHANNELS", "4"}}};
+  constexpr int kAllReduceNumber = 4;
+  for (const int lowest : {2, 32}) {
+    EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.maxCTAs = self.rank == 0 ? lowest : 32;
+      EXPECT_NCCL(ncclCommInitRankConfig(&self.comm, 2, id, self.rank, &config));
+      int algorithm = 0;
+      int protocol = 0;
+      int channels = 0;
+      EXPECT_NCCL(rcclGetAlgoInfo(self.comm, kAllReduceNumber, 1 << 24, ncclFloat, 0, 0, 1,
+                                  &algorithm, &protocol, &channels));
+      EXPECT_EQ(channels, std::min(lowest, 4));
+    }));
+  }
 }
 
 TEST(Children, NameTheirBadArguments) {
@@ -290,7 +298,6 @@ TEST(Children, NameTheirBadArguments) {
     const auto expect_refused = [](ncclResult_t result, const std::string& text) {
       expect_error(result, ncclInvalidArgument, text);
     };
-    expect_refused(ncclCommSplit(self.comm, -2, 0, &child, nullptr), "color is -2");
     expect_refused(ncclCommSplit(self.comm, 0, 0, nullptr, nullptr), "newcomm is null");
     expect_refused(ncclCommSplit(nullptr, 0, 0, &child, nullptr), "comm is null");
     expect_refused(shrink(self.rank, 1, NCCL_SHRINK_ABORT), "has the caller");

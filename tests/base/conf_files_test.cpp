@@ -17,7 +17,7 @@ using Values = std::map<std::string, std::string>;
 Values values_in(const std::string& bytes) {
   ConfFiles files;
   files.add(bytes, "my.conf");
-  files.require_valid();
+  EXPECT_FALSE(files.skipped);
   Values values;
   for (const auto& [name, entry] : files.entries) values[name] = entry.value;
   return values;
@@ -50,8 +50,11 @@ TEST(ConfFiles, NameALineWhoseSettingWouldBeLost) {
        {"NCCL_P2P_DISABLE", "NCCL_P2P_DISABLE 1", "NCCL_P2P_DISABLE: 1", "nccl_p2p_disable=1",
         "set NCCL_P2P_DISABLE=1", "NCCL_P2P_DISABLE=\"1", "NCCL_P2P_DISABLE='1' 0",
         "NCCL_DEBUG=WARN NCCL_P2P_DISABLE=1", "\xc2\xa0NCCL_P2P_DISABLE=1"}) {
-    EXPECT_THAT([&] { values_in("\n# first\n" + line); },
-                FailsWith(ErrorCode::invalid_usage, "line 3 of my.conf is \"" + line + '"'));
+    ConfFiles files;
+    files.add("\n# first\n" + line + "\nNCCL_ALGO=Ring", "my.conf");
+    EXPECT_THAT(files.skipped.value_or(""),
+                testing::HasSubstr("line 3 of my.conf is \"" + line + '"'));
+    EXPECT_TRUE(files.entries.contains("NCCL_ALGO"));
   }
   EXPECT_THAT([] { values_in(std::string("\xff\xfeN\0C\0", 6)); },
               FailsWith(ErrorCode::invalid_argument, "my.conf is UTF-16"));
@@ -60,6 +63,7 @@ TEST(ConfFiles, NameALineWhoseSettingWouldBeLost) {
 TEST(ConfFiles, AreReadAgainAfterAFault) {
   const std::string file = testing::TempDir() + "late-" + std::to_string(getpid()) + ".conf";
   in_child({{"NCCL_CONF_FILE", file}}, [&] {
+    std::ofstream(file) << std::string(2 << 20, '#');
     EXPECT_TRUE(ConfFiles::get().fault);
     std::ofstream(file) << "NCCL_P2P_DISABLE=1\n";
     EXPECT_TRUE(ConfFiles::get().entries.contains("NCCL_P2P_DISABLE"));

@@ -117,6 +117,30 @@ TEST_P(Connections, NeedTheirOwnSecretEvenOnASocketThatIsOpen) {
 INSTANTIATE_TEST_SUITE_P(All, Connections, testing::Bool(),
                          [](const auto& each) { return each.param ? "unix" : "tcp"; });
 
+/// Either end refuses on its own: here the client, and through send_once the listener.
+TEST(ControlPlane, AdmitsAnotherUserOnlyByASecret) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  const auto name = shared_with_children<std::atomic<std::uint64_t>>();
+  const tcp::Secret no_secret = tcp::public_secret(5);
+  EXPECT_TRUE(children_pass(2, {}, [&](int index) {
+    if (index == 0) {
+      Service open(id_of(1), no_secret);
+      Service guarded(id_of(2), kSecret);
+      *name = guarded.listener();
+      EXPECT_TRUE(eventually([&] { return static_cast<bool>(guarded.accept()); }));
+      EXPECT_FALSE(open.accept());
+      return;
+    }
+    ASSERT_EQ(seteuid(65534), 0);
+    ASSERT_TRUE(eventually([&] { return *name != 0; }));
+    const Target open{*name, {}, id_of(1), no_secret};
+    EXPECT_TRUE(send_once(open, "first", [] {}));
+    EXPECT_THAT([&] { blocking(Connection(open)); },
+                ThrowsMessage<Error>(HasSubstr("another user")));
+    EXPECT_TRUE(send_once({*name, {}, id_of(2), kSecret}, "last", [] {}));
+  }));
+}
+
 /// An id from NCCL_COMM_ID has no secret, so it must not be served at the process's other ports.
 TEST(Services, AreClosedToOtherNodesButAtTheirOwnPort) {
   in_child({}, [] {

@@ -1,4 +1,5 @@
 // Fuzzes: src/base/settings.cpp src/base/environment.cpp src/base/conf_files.cpp
+// Fuzzes: src/base/nccl_variables.cpp
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <cstdlib>
@@ -10,6 +11,7 @@
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   setenv("NCCL_CONF_FILE", "none", 1);
+  setenv("NCCL_DEBUG", "none", 1);
   FuzzedDataProvider input(data, size);
   const char* name = input.PickValueInArray(
       {"RISER_ALGO", "RISER_TRANSPORT", "RISER_DEVICE", "RISER_TIMEOUT", "NCCL_ALGO", "NCCL_PROTO",
@@ -23,14 +25,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const auto settings = riser::Settings::from_environment();
     if (!(settings.timeout_seconds >= 0) || settings.agreed().empty()) std::abort();
   } catch (const riser::Error& error) {
-    if (std::string_view(error.what()).find(name) == std::string_view::npos) std::abort();
+    if (name[0] == 'N' || std::string_view(error.what()).find(name) == std::string_view::npos)
+      std::abort();
   }
   unsetenv(name);
   try {
     riser::ConfFiles files;
     files.add(entry, "the file");
-    files.require_valid();
-    if (files.entries.empty()) std::abort();
+    if (files.entries.empty() && !files.skipped) std::abort();
   } catch (const riser::Error& error) {
     if (std::string_view(error.what()).find("the file") == std::string_view::npos) std::abort();
   }

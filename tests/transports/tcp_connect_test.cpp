@@ -115,8 +115,9 @@ TEST(TcpAddresses, FollowTheSettingsWithTheMostPromisingFirst) {
        [] { EXPECT_THAT(hosts_of(local_addresses()), ElementsAre("fd77::1", "::1")); });
   const std::map<test::Environment, std::string> errors{
       {{{"NCCL_SOCKET_IFNAME", "=eth"}}, "matches NCCL_SOCKET_IFNAME==eth; this node has lo ("},
-      {{{"NCCL_SOCKET_IFNAME", "dead"}, {"NCCL_SOCKET_FAMILY", "AF_INET6"}}, "FAMILY=AF_INET6"},
-      {{{"NCCL_SOCKET_FAMILY", "6"}}, "one of: AF_INET, AF_INET6"}};
+      {{{"NCCL_SOCKET_IFNAME", "dead"}, {"NCCL_SOCKET_FAMILY", "AF_INET6"}}, "FAMILY=AF_INET6"}};
+  with({{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_SOCKET_FAMILY", "6"}},
+       [] { EXPECT_THAT(hosts_of(local_addresses()), ElementsAre("127.0.0.1", "::1")); });
   for (const auto& entry : errors) {
     with(entry.first, [&] {
       EXPECT_THAT([] { local_addresses(); }, FailsWith(ErrorCode::invalid_usage, entry.second));

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/format.hpp"
+#include "base/log.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/processes.hpp"
 #include "transports/net/verbs/connect_request.hpp"
@@ -61,8 +62,13 @@ TEST(PortFilter, ReadsPrefixesWholeNamesPortsAndExclusions) {
     }
     EXPECT_EQ(found, expected) << text;
   }
-  for (const char* text : {"mlx5_0:one", ":1", "mlx5_0:1x"})
-    EXPECT_THAT([&] { PortFilter{text}; }, FailsWith(ErrorCode::invalid_usage, "NCCL_IB_HCA"));
+  for (const std::string damaged : {"mlx5_0:one", ":1", "mlx5_0:1x"}) {
+    test::in_child({}, [&] {
+      const PortFilter filter(damaged + ",mlx5_1");
+      EXPECT_TRUE(filter.excludes("mlx5_0") && filter.allows("mlx5_1", 1));
+      EXPECT_TRUE(warnings_given_once().contains("NCCL_IB_HCA"));
+    });
+  }
 }
 
 TEST(RdmaOptions, ComeFromNcclsVariables) {
@@ -81,8 +87,11 @@ TEST(RdmaOptions, ComeFromNcclsVariables) {
                    EXPECT_NEAR(options.timeout_seconds(), 8 * 17.18, 0.1);
                  });
   test::in_child({{"NCCL_IB_SL", "16"}}, [] {
-    EXPECT_THAT(Options::from_environment, FailsWith(ErrorCode::invalid_usage, "NCCL_IB_SL is 16"));
+    EXPECT_EQ(Options::from_environment().service_level, 0);
+    EXPECT_TRUE(warnings_given_once().contains("NCCL_IB_SL"));
   });
+  test::in_child({{"NCCL_NET", "Socket"}},
+                 [] { EXPECT_TRUE(Options::from_environment().disabled); });
 }
 
 TEST(PortChoice, PrefersAnAddressThenHardwareThenNearnessThenSpeed) {

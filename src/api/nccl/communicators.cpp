@@ -164,10 +164,6 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
                            ncclConfig_t* config) {
   const auto prepare = [&](const std::shared_ptr<Handle>& parent) {
-    if (color < NCCL_SPLIT_NOCOLOR) {
-      fail(ErrorCode::invalid_argument,
-           "color is {}, but it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
-    }
     const std::optional<int> child_color =
         color != NCCL_SPLIT_NOCOLOR ? std::optional(color) : std::nullopt;
     AsyncJob job = child_job(parent, child_color ? config : nullptr,

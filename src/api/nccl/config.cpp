@@ -5,8 +5,8 @@
 #include <climits>
 #include <cstring>
 
-#include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/nccl_variables.hpp"
 
 namespace riser::nccl {
 namespace {
@@ -84,9 +84,9 @@ void validate(const ncclConfig_t& config) {
 Config Config::read(const ncclConfig_t* config) {
   const ncclConfig_t fields = widen(config);
   validate(fields);
-  const auto forced = read_choice("NCCL_COMM_BLOCKING", std::array<std::string_view, 2>{"0", "1"});
+  const auto forced = read_nccl_switch("NCCL_COMM_BLOCKING");
   const char* name = fields.commName != nullptr ? fields.commName : "";
-  return {.blocking = forced ? *forced == 1 : fields.blocking != 0,
+  return {.blocking = forced.value_or(fields.blocking != 0),
           .max_channels = if_set(fields.maxCTAs),
           .graph_mixing = fields.graphUsageMode == 2,
           .name = std::string(name, strnlen(name, kMaxNameLength))};
@@ -96,7 +96,7 @@ Settings Config::settings() const {
   Settings settings = Settings::from_environment();
   if (max_channels)
     settings.max_channels = std::min(*max_channels, settings.max_channels.value_or(INT_MAX));
-  if (!read_variable("NCCL_GRAPH_MIXING_SUPPORT")) settings.graph_mixing = graph_mixing;
+  if (!read_nccl_switch("NCCL_GRAPH_MIXING_SUPPORT")) settings.graph_mixing = graph_mixing;
   return settings;
 }
 

@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "base/environment.hpp"
-#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/nccl_variables.hpp"
 
 namespace riser::verbs {
 namespace {
@@ -14,15 +15,6 @@ bool take_prefix(std::string_view& text, char sign) {
   if (!text.starts_with(sign)) return false;
   text.remove_prefix(1);
   return true;
-}
-
-/// NCCL writes -1 for "choose by yourself".
-std::optional<int> read_up_to(const char* name, int most) {
-  if (read_variable(name) == "-1") return std::nullopt;
-  const auto value = read_count(name);
-  if (value > most)
-    fail(ErrorCode::invalid_usage, "{} is {}, but it must be at most {}", name, *value, most);
-  return value;
 }
 
 }  // namespace
@@ -41,8 +33,11 @@ PortFilter::PortFilter(std::string_view text) : text_(text) {
     if (entry.name.empty() ||
         (!digits.empty() &&
          std::from_chars(std::to_address(digits.begin()), end, port).ptr != end)) {
-      fail(ErrorCode::invalid_usage,
-           "NCCL_IB_HCA has the entry \"{}\", but each must be a name or name:port", field);
+      warn_once("NCCL_IB_HCA",
+                formatted("NCCL_IB_HCA has the entry \"{}\", but each must be a name "
+                          "or name:port; so it is ignored",
+                          field));
+      continue;
     }
     if (!digits.empty() && port != -1) entry.port = port;
     entries_.push_back(std::move(entry));
@@ -69,15 +64,17 @@ bool PortFilter::excludes(std::string_view device) const {
 
 Options Options::from_environment() {
   Options options;
-  options.disabled = read_count("NCCL_IB_DISABLE").value_or(0) != 0;
+  options.disabled =
+      read_nccl_switch("NCCL_IB_DISABLE").value_or(false) ||
+      find_choice(read_nccl_text("NCCL_NET").value_or(""), std::array{std::string_view("Socket")});
   if (options.disabled) return options;
-  options.filter = PortFilter(read_variable("NCCL_IB_HCA").value_or(""));
-  options.gid_index = read_up_to("NCCL_IB_GID_INDEX", 255);
-  options.traffic_class = read_up_to("NCCL_IB_TC", 255).value_or(options.traffic_class);
-  options.service_level = read_up_to("NCCL_IB_SL", 15).value_or(options.service_level);
+  options.filter = PortFilter(read_nccl_text("NCCL_IB_HCA").value_or(""));
+  options.gid_index = read_nccl_number("NCCL_IB_GID_INDEX", 255);
+  options.traffic_class = read_nccl_number("NCCL_IB_TC", 255).value_or(options.traffic_class);
+  options.service_level = read_nccl_number("NCCL_IB_SL", 15).value_or(options.service_level);
   // The fields have 3 and 5 bits. Job scripts often ask for more, and a timeout of 0 means no end.
-  options.retries = std::min(read_count("NCCL_IB_RETRY_CNT").value_or(options.retries), 7);
-  const int timeout = read_count("NCCL_IB_TIMEOUT").value_or(options.timeout);
+  options.retries = std::min(read_nccl_number("NCCL_IB_RETRY_CNT").value_or(options.retries), 7);
+  const int timeout = read_nccl_number("NCCL_IB_TIMEOUT").value_or(options.timeout);
   options.timeout = timeout == 0 ? 31 : std::min(timeout, 31);
   return options;
 }

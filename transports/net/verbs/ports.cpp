@@ -49,7 +49,7 @@ std::optional<Obstacle> obstacle_to(Port& port, const Options& options) {
   if (port.gids.empty()) return Obstacle{"has no GID", true};
   const auto asked = std::ranges::find(port.gids, options.gid_index.value_or(-1), &Gid::index);
   if (asked != port.gids.end()) {
-    port.gids = {*asked};
+    port.gids = std::vector{*asked};
   } else if (is_infiniband(port)) {
     // Its LID is its address, and job scripts set the index for every fabric alike.
     port.gids.resize(1);
