@@ -1,12 +1,21 @@
 # Nothing here is hot, and CLI11 and JSON take long to optimise.
 riser_precompiled(tool OPTIONS -O0 HEADERS nlohmann/json.hpp USES nlohmann_json::nlohmann_json)
 
+riser_component(cli_environment PRECOMPILED tool
+  SOURCES child.cpp prefix.cpp python.cpp USES riser_hip riser_topology)
+riser_component(cli_elf SOURCES install/elf.cpp install/stand_in.cpp USES riser_base)
+
+# It enters every process under `riser run`, so it must need nothing that they may lack.
+riser_shared_library(riser_redirect
+  FOLDER lib/riser EXPORTS run/exports.map SOURCES run/redirect.cpp USES riser_cli_elf)
+target_link_options(riser_redirect PRIVATE ${RISER_STATIC_RUNTIME_FLAGS})
+riser_use_precompiled(library riser_redirect)
+
 add_subdirectory(perf)
 
 # All but the command line itself, so that tests can link it.
 riser_component(cli PRECOMPILED tool
   SOURCES
-    child.cpp
     local_group.cpp
     doctor/board.cpp
     doctor/config_space.cpp
@@ -18,10 +27,8 @@ riser_component(cli PRECOMPILED tool
     doctor/slots.cpp
     doctor/software.cpp
     doctor/variables.cpp
-    install/elf.cpp
     install/pytorch.cpp
     install/swap.cpp
-    prefix.cpp
     status.cpp
     survey.cpp
     text.cpp
@@ -30,7 +37,7 @@ riser_component(cli PRECOMPILED tool
     topo/view.cpp
     tune/crossovers.cpp
     tune/tuner.cpp
-  USES riser_comm riser_perf_trial)
+  USES riser_cli_elf riser_cli_environment riser_comm riser_perf_trial)
 target_compile_definitions(riser_cli PUBLIC RISER_VERSION="${PROJECT_VERSION}")
 
 # The library has the target name "riser".
@@ -38,6 +45,8 @@ add_executable(riser-cli
   doctor_command.cpp
   install_command.cpp
   main.cpp
+  perf_command.cpp
+  run_command.cpp
   status_command.cpp
   topo_command.cpp
   tune_command.cpp)
@@ -45,5 +54,5 @@ add_executable(riser-cli
 set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser UNITY_BUILD ON)
 riser_use_precompiled(tool riser-cli)
 target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
-add_dependencies(riser-cli rccl vgpu)
+add_dependencies(riser-cli rccl riser-perf riser_redirect vgpu)
 install(TARGETS riser-cli DESTINATION bin)

@@ -16,6 +16,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/posix.hpp"
+#include "base/text.hpp"
 
 namespace riser::cli {
 
@@ -140,6 +141,11 @@ class ForkedChild {
 };
 
 }  // namespace
+
+std::string ChildResult::last_line() const {
+  const auto lines = lines_of(output);
+  return lines.empty() ? "it failed without a word" : lines.back();
+}
 
 ChildResult run_child(std::vector<std::string> arguments) {
   Pipe pipe;

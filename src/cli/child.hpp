@@ -9,6 +9,9 @@ namespace riser::cli {
 struct ChildResult {
   bool succeeded;
   std::string output;  ///< Standard output and standard error together.
+
+  /// What usually says why it failed.
+  [[nodiscard]] std::string last_line() const;
 };
 
 /// Runs a program, found along PATH, to its end. No shell is involved.

@@ -18,6 +18,7 @@ set_tests_properties(riser-tune PROPERTIES LABELS slow)
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)
   riser_cli_test(libraries)
+  riser_cli_test(run)
   # Its limits on processor time are for an optimised build.
   if(CMAKE_BUILD_TYPE STREQUAL Release)
     riser_cli_test(large_files)

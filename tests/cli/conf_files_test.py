@@ -65,21 +65,26 @@ class ConfFiles(DoctorTest):
         self.assertNotIn("RCCL_MSCCL_ENABLE", json.dumps(self.findings))
         self.user.write_text("NCCL_ALGO Ring")
         self.doctor()
-        self.expect("variables", "error", f"line 1 of {self.user}")
+        self.expect("variables", "warning", f"line 1 of {self.user}")
 
-    def test_a_file_that_cannot_be_obeyed_fails_the_start(self):
+    def test_a_file_that_only_rccl_would_obey_fails_the_start(self):
         os.mkfifo(self.scratch / "pipe")
         (self.scratch / "large").write_text("#" * ((1 << 20) + 1))
-        self.named.write_text("NCCL_P2P_DISABLE=yes")
+        for file, cause in (("pipe", "pipe is not a plain file"), ("large", "larger than the limit")):
+            with self.subTest(file):
+                self.assertIn(cause, self.perf(status=1, NCCL_CONF_FILE=file).stderr)
+
+    def test_what_rccl_skips_too_gets_a_warning(self):
+        self.named.write_text("NCCL_P2P_DISABLE=perhaps")
+        (self.scratch / "wide").write_text("NCCL_ALGO=Ring", encoding="utf-16")
         for file, cause in (
             ("absent", "NCCL_CONF_FILE: cannot read absent: No such file"),
             ("home", "Is a directory"),
-            ("pipe", "pipe is not a plain file"),
-            ("large", "larger than the limit"),
-            ("my.conf", 'NCCL_P2P_DISABLE is "yes" in my.conf, but it must be one of: 0, 1'),
+            ("wide", "UTF-16"),
+            ("my.conf", 'NCCL_P2P_DISABLE is "perhaps" in my.conf, but it must be 0 or 1'),
         ):
             with self.subTest(file):
-                self.assertIn(cause, self.perf(status=1, NCCL_CONF_FILE=file).stderr)
+                self.assertRegex(self.perf(NCCL_CONF_FILE=file).stderr, f"WARN .*{cause}.*ignored")
 
 
 if __name__ == "__main__":

@@ -129,17 +129,32 @@ class Software(DoctorTest):
             self.expect("integrated", "warning", f"Take it out of {name}")
 
     def test_ipc(self):
-        self.doctor(rig="no-ipc:2", HSA_ENABLE_IPC_MODE_LEGACY=1)
-        self.expect("ipc", "warning", "HSA_ENABLE_IPC_MODE_LEGACY=0")
-        self.expect("variables", "warning", "mainline", "HSA_ENABLE_IPC_MODE_LEGACY")
+        self.doctor(rig="no-ipc:2")
+        self.expect("ipc", "warning", "ROCm 6.3 or later, or install AMD's DKMS driver")
+        self.doctor(rig="no-ipc:2", RISER_VGPU_ABI=7, HSA_ENABLE_IPC_MODE_LEGACY=1)
+        self.expect("ipc", "warning", "Upgrade ROCm and Linux")
+        self.expect("ipc", "note", "mainline", "HSA_ENABLE_IPC_MODE_LEGACY")
+        self.assertEqual(self.doctor(RISER_VGPU_ABI=7), "ok")
+        self.on_mock("int hipRuntimeGetVersion(int* version) { *version = 60400000; return 0; }")
+        self.expect("ipc", "note", "Set HSA_ENABLE_IPC_MODE_LEGACY=0")
         self.machine.write("sys/module/amdgpu", version="6.12.12")
-        self.assertEqual(self.doctor(HSA_ENABLE_IPC_MODE_LEGACY=1), "ok")
-        self.on_mock("int hipIpcGetMemHandle(void) { return 1; }", HSA_ENABLE_IPC_MODE_LEGACY=0)
-        self.expect("ipc", "warning", "with AMD's DKMS driver")
+        self.assertEqual(self.doctor(RISER_VGPU_ABI=7, HSA_ENABLE_IPC_MODE_LEGACY=1), "ok")
+        self.doctor(rig="no-ipc:2", RISER_VGPU_ABI=7, HSA_ENABLE_IPC_MODE_LEGACY=0)
+        self.expect("ipc", "warning", "Try HSA_ENABLE_IPC_MODE_LEGACY=1")
         self.on_mock("int hipExtMallocWithFlags(void) { return 2; }")
         self.expect("ipc", "unknown", "out of memory", SECOND)
 
+    def test_a_driver_that_cannot_suspend_kernels(self):
+        self.machine.write("sys/module/amdgpu/parameters", cwsr_enable="1")
+        self.assertEqual(self.doctor(), "ok")
+        self.machine.write("sys/module/amdgpu/parameters", cwsr_enable="0")
+        self.doctor()
+        self.expect("cwsr", "warning", "Take amdgpu.cwsr_enable=0 out")
+
     def test_variables(self):
+        self.doctor(NCCL_P2P_LEVEL="NODE", NCCL_TOPO_FILE="a.xml")
+        self.expect("variables", "warning", "ignored", "NCCL_P2P_LEVEL")
+        self.expect("variables", "warning", "no effect", "NCCL_TOPO_FILE")
         statuses = {"HIP_LAUNCH_BLOCKING=1": "warning", "AMD_SERIALIZE_KERNEL=3": "warning"}
         for warned in (
             "NCCL_ALGO=Tree",

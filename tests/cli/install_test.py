@@ -3,102 +3,40 @@
 import os
 import shutil
 import signal
-import subprocess
-import sysconfig
-import tempfile
 import unittest
-import venv
-from pathlib import Path
 
-from program import CLEAN, PREFIX, ProgramTest
+from mock_pytorch import ORIGINAL_VERSION, OURS, PyTorchTest, library, rccl, snapshot
+from program import PREFIX, RISER, virtual
 
-OURS = PREFIX / "lib/riser/rccl/librccl.so.1"
-ORIGINAL_VERSION, NEWER_VERSION = 7, 8
-BUILT = tempfile.TemporaryDirectory()
-
-RCCL = """
-int ncclGetVersion(int* version) { *version = %d; return 0; }
-int ncclGroupStart(void) { return 0; }
-int ncclFromTheFuture(void) { return 0; }
-"""
-TORCH = """
-int ncclGetVersion(int*), ncclGroupStart(void), ncclFromTheFuture(void);
-int ncclOptional(void) __attribute__((weak));
-int version(void) { int found; ncclGetVersion(&found); return found; }
-int other(void) { return ncclGroupStart() + ncclOptional() %s; }
-"""
-INIT = """
-import ctypes, glob, os
-here = os.path.dirname(__file__)
-for sdk in sorted(glob.glob(here + "/../_rocm_sdk_libraries*/lib/librccl.so*"))[:1]:
-    ctypes.CDLL(sdk, mode=ctypes.RTLD_GLOBAL)
-version = ctypes.CDLL(here + "/lib/libtorch_hip.so").version()
-"""
+NEWER_VERSION = 8
 # Ends the process just before its Nth change to the disk.
 KILLER = """
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
-static long calls, fatal;
+static long calls, fatal, process;
+int getpid(void);
 __attribute__((constructor)) static void start(void) {
   fatal = atol(getenv("KILL_AT"));
+  process = getpid();
   unsetenv("LD_PRELOAD");
 }
 #define WATCH(name) long name(void* a, void* b, void* c) { \\
-  if (++calls == fatal) raise(SIGKILL); \\
+  if (getpid() == process && ++calls == fatal) raise(SIGKILL); \\
   return ((long (*)(void*, void*, void*))dlsym((void*)-1, #name))(a, b, c); }
 WATCH(write) WATCH(fsync) WATCH(link) WATCH(symlink)
 WATCH(rename) WATCH(unlink) WATCH(remove)
 """
-LIBRARIES = {}
 
 
-def library(source, *flags):
-    if (source, flags) not in LIBRARIES:
-        path = Path(BUILT.name) / f"{len(LIBRARIES)}.so"
-        command = [os.environ["CXX"], "-shared", "-fPIC", "-w", "-o", path]
-        command += ["-xc", "-", "-xnone", *flags]
-        subprocess.run(command, input=source, text=True, check=True)
-        LIBRARIES[source, flags] = path
-    return LIBRARIES[source, flags]
-
-
-def rccl(soname, version=ORIGINAL_VERSION):
-    return library(RCCL % version, f"-Wl,-soname,{soname}")
-
-
-def snapshot(folder):
-    return {
-        path: os.readlink(path) if path.is_symlink() else path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_symlink() or path.is_file()
-    }
-
-
-class Install(ProgramTest):
-    def make(self, file="torch/lib/librccl.so", needs="", rpath="$ORIGIN:$ORIGIN/../../torch.libs"):
-        self.home = Path(tempfile.mkdtemp(dir=self.scratch))
-        venv.create(self.home, symlinks=True)
-        self.site = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": self.home}))
-        self.file = self.site / file
-        (self.site / "torch/lib").mkdir(parents=True)
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        (self.site / "torch/__init__.py").write_text(INIT)
-        shutil.copy(rccl(self.file.name), self.file)
-        torch = library(TORCH % needs, rccl(self.file.name), f"-Wl,-rpath,{rpath}")
-        shutil.copy(torch, self.site / "torch/lib/libtorch_hip.so")
-
-    def version(self):
-        command = [self.home / "bin/python", "-B", "-c", "import torch; print(torch.version)"]
-        return int(subprocess.check_output(command, env=CLEAN))
-
-    def round_trip(self, where=None):
+class Install(PyTorchTest):
+    def round_trip(self, where=None, **variables):
         before = snapshot(self.scratch)
         where = where or self.home
-        self.assertIn("PyTorch loads Riser from", self.riser("install", where).stdout)
-        self.assertGreater(self.version(), 20000)
+        self.assertIn("PyTorch loads Riser from", self.riser("install", where, **variables).stdout)
+        self.assertGreater(self.version(**variables), 20000)
         installed = snapshot(self.scratch)
-        self.assertIn("up to date", self.riser("install", where).stdout)
+        self.assertIn("up to date", self.riser("install", where, **variables).stdout)
         self.assertEqual(snapshot(self.scratch), installed)
         self.riser("install", where, "--undo")
         self.assertEqual(snapshot(self.scratch), before)
@@ -157,13 +95,102 @@ class Install(ProgramTest):
         self.assertTrue(self.file.is_symlink())
         self.assertEqual(plugin.read_bytes(), rccl("librccl.so.1").read_bytes())
 
-    def test_a_pytorch_on_the_systems_rccl(self):
-        self.make("../../../rocm/librccl.so.1", rpath="$ORIGIN:$ORIGIN/../../../../../rocm")
-        self.round_trip()
+    def test_what_the_original_brought_in_still_arrives(self):
+        for tags in ("--disable-new-dtags", "--enable-new-dtags"):
+            self.make_with_smi(tags=tags)
+            self.round_trip()
+            self.round_trip(self.site)
+        self.riser("install", self.home)
+        self.home = self.home.rename(self.scratch / "moved")
+        self.assertGreater(self.version(), 20000)
+
+    def test_a_release_that_lost_those_is_mended(self):
+        self.make_with_smi()
+        self.file.rename(self.file.with_name(".riser-original.librccl.so"))
+        shutil.copy(OURS, self.file)
+        self.riser("install", self.home)
+        self.assertGreater(self.version(), 20000)
+
+    def test_a_pytorch_on_the_systems_rccl_which_stays_as_it_is(self):
+        for has_global_deps in (True, False):
+            rocm = self.make_on_system_rocm(has_global_deps)
+            self.round_trip()
+            self.round_trip(self.site, LD_LIBRARY_PATH=rocm)
+            before = snapshot(rocm)
+            self.riser("install", self.home)
+            self.assertGreater(self.version(LD_LIBRARY_PATH=rocm), 20000)
+            self.assertEqual(snapshot(rocm), before)
+
+    def test_an_added_copy_follows_the_systems_rccl(self):
+        self.make_on_system_rocm()
+        shutil.copy(OURS, self.site / "torch/lib/librccl.so.1")
+        (self.site / "torch/lib/.riser-added.librccl.so.1").touch()
+        self.riser("install", self.home)
+        self.assertGreater(self.version(), 20000)
+
+    def test_an_update_that_does_not_load_brings_the_original_back(self):
+        self.make()
+        self.riser("install", self.home)
+        self.file.write_bytes(OURS.read_bytes() + b"an older release")
+        (self.site / "torch/__init__.py").write_text("raise ImportError('no libdrm')")
+        self.riser("install", self.home, status=1)
+        self.assertEqual(self.file.read_bytes(), rccl("librccl.so").read_bytes())
+
+    def development_tree(self, link):
+        folder = self.site / "_rocm_sdk_devel/lib"
+        folder.mkdir(parents=True)
+        names = [folder / f"librccl.so{version}" for version in ("", ".1", ".1.0")]
+        for name in names:
+            link(self.file, name)
+        return names
+
+    def test_amds_development_tree(self):
+        for link in (os.link, os.symlink, shutil.copy):
+            with self.subTest(link.__name__):
+                self.make_with_smi("_rocm_sdk_libraries/lib/librccl.so.1")
+                names = self.development_tree(link)
+                self.round_trip()
+                self.riser("install", self.home)
+                for name in names:
+                    self.assertIn(b"RISER_TRANSPORT", name.read_bytes())
+                    self.assertEqual(name.samefile(self.file), link is not shutil.copy)
+                self.riser("install", self.home, "--undo")
+                self.assertEqual(names[0].samefile(self.file), link is not shutil.copy)
+
+    def test_a_development_tree_that_came_after_is_undone_too(self):
+        self.make("_rocm_sdk_libraries/lib/librccl.so.1")
+        self.riser("install", self.home)
+        names = self.development_tree(os.link)
+        self.riser("install", self.home, "--undo")
+        self.assertEqual(self.version(), ORIGINAL_VERSION)
+        self.assertTrue(all(name.samefile(self.file) for name in names))
 
     def test_another_copy_that_wins_undoes_it(self):
-        self.make("../../../rocm/librccl.so.1", rpath="$ORIGIN/../../../../../rocm")
+        rocm = self.make_on_system_rocm()
+        (self.site / "torch/__init__.py").write_text(
+            f"import ctypes; ctypes.CDLL('{rocm}/librccl.so.1')"
+        )
         self.refused("rocm/librccl.so.1, which is not Riser")
+
+    def test_a_symbol_that_nothing_has_undoes_it(self):
+        self.make(needs="+ rsmi_init()")
+        for where in (self.home, self.site):
+            before = snapshot(self.scratch)
+            self.assertIn("rsmi_init", self.riser("install", where, status=1).stderr)
+            self.assertEqual(snapshot(self.scratch), before)
+
+    def test_a_card_without_kernels_changes_nothing(self):
+        self.make()
+        cards = virtual("p2p:2", RISER_VGPU_ARCH="gfx1100,gfx803")
+        self.refused("is a gfx803, but this build has kernels only for", **cards)
+        self.round_trip(**cards, HIP_VISIBLE_DEVICES="0")
+
+    def test_the_environment_that_holds_the_program_needs_no_activation(self):
+        self.make()
+        shutil.copy(RISER, self.home / "bin")
+        (self.home / "lib/riser").symlink_to(PREFIX / "lib/riser")
+        self.riser("install", program=self.home / "bin/riser")
+        self.assertGreater(self.version(), 20000)
 
     def test_a_failing_import_undoes_it(self):
         self.make()

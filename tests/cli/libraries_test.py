@@ -1,7 +1,12 @@
-"""Libraries that Riser loads at run time, when they are present but do not load."""
+"""Libraries that Riser loads at run time: where it finds them, and when they do not load."""
 
+import json
+import shutil
 import sys
+import sysconfig
 import unittest
+import venv
+from pathlib import Path
 
 from doctor import DoctorTest
 from program import PREFIX, virtual
@@ -14,6 +19,20 @@ rccl = ctypes.CDLL(sys.argv[1])
 rccl.ncclGetLastError.restype = ctypes.c_char_p
 result = rccl.ncclCommInitAll((ctypes.c_void_p * 2)(), 2, None)
 print(result, rccl.ncclGetLastError(None).decode(), end="")
+"""
+LEGACY_IPC_FAILS = """
+char* getenv(const char*);
+void* dlsym(void*, const char*);
+int hipIpcGetMemHandle(void* handle, void* memory) {
+  const char* legacy = getenv("HSA_ENABLE_IPC_MODE_LEGACY");
+  int (*real)(void*, void*) = dlsym((void*)-1, "hipIpcGetMemHandle");
+  return legacy && *legacy == '0' ? real(handle, memory) : 1;
+}
+"""
+MODE_AFTER_LOADING = """
+import ctypes, os, sys
+ctypes.CDLL(sys.argv[1])
+os.system("echo $HSA_ENABLE_IPC_MODE_LEGACY")
 """
 
 
@@ -71,6 +90,38 @@ class BrokenLibraries(DoctorTest):
         variables = {"LD_LIBRARY_PATH": folder, "RISER_DEVICE": "host"}
         result = self.riser(*ALL_REDUCE, program=PERF, **variables)
         self.assertRegex(result.stderr, "WARN libhwloc.so.15 is present.*libgone.so")
+
+
+class Runtimes(DoctorTest):
+    def transports(self, **variables):
+        result = self.riser(*ALL_REDUCE, "--json", program=PERF, RISER_VGPU="p2p:2", **variables)
+        report = json.loads(result.stdout)
+        return report["backend"], report["rows"][0]["transports"]
+
+    def test_one_that_lives_only_in_the_active_python_environment(self):
+        for file in ("torch/lib/libamdhip64.so", "_rocm_sdk_core/lib/libamdhip64.so.7"):
+            with self.subTest(file):
+                home = self.scratch / Path(file).parts[0]
+                venv.create(home, symlinks=True)
+                site = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": home}))
+                for folder in (site / "torch", (site / file).parent):
+                    folder.mkdir(parents=True, exist_ok=True)
+                (site / "torch/__init__.py").touch()
+                shutil.copy(PREFIX / "lib/riser/vgpu/libamdhip64.so.6", site / file)
+                active = {"PATH": home / "bin", "LD_LIBRARY_PATH": ""}
+                self.doctor(**active)
+                self.expect("cards", "ok", "shows 2 cards")
+                self.assertEqual(self.transports(**active), ("virtual", ["p2p"]))
+
+    def test_the_legacy_ipc_mode_is_turned_off_only_where_the_driver_lacks_it(self):
+        folder = self.mock_runtime(LEGACY_IPC_FAILS, on_virtual_cards=True)
+        variables = {"LD_LIBRARY_PATH": folder, "HWLOC_FSROOT": self.root}
+        for mode in ({}, {"HSA_ENABLE_IPC_MODE_LEGACY": 1}):
+            self.assertEqual(self.transports(**variables, **mode)[1], ["p2p"])
+        load = ("-c", MODE_AFTER_LOADING, PREFIX / "lib/riser/rccl/librccl.so.1")
+        self.assertEqual(self.riser(*load, program=sys.executable, **variables).stdout, "0\n")
+        self.machine.write("sys/module/amdgpu", version="6.12.12")
+        self.assertEqual(self.transports(**variables)[1], ["host"])
 
 
 if __name__ == "__main__":

@@ -55,11 +55,19 @@ class RiserPerf(unittest.TestCase):
         for collective, rows in [
             *((name, 120) for name in ["all_reduce", "reduce", "reduce_scatter"]),
             *((name, 24) for name in ["broadcast", "gather", "allgather", "scatter", "alltoall"]),
+            *((name, 24) for name in ["sendrecv", "alltoallv"]),
         ]:
             report = self.report(
                 f"{collective} -g 5 -b 1000 -e 70K -i 69K -d all -o all -r 2", HOST
             )
             self.assertEqual(len(report["rows"]), rows)
+
+    def test_exchanges_on_cards_and_with_one_rank(self):
+        for collective, share in (("sendrecv", 1), ("alltoallv", 2 / 3)):
+            row = self.report(f"{collective} -g 3 -b 96K -e 96K --virtual p2p")["rows"][0]
+            self.assertEqual((row["bytes"], row["transports"]), (96 << 10, ["p2p"]))
+            self.assertAlmostEqual(row["busbw_gbs"], row["bytes"] / row["time_us"] / 1e3 * share)
+            self.report(f"{collective} --ranks 1 -b 0 -e 64", HOST)
 
     def test_virtual_cards_report_their_transport(self):
         for rig, transport in [("p2p", "p2p"), ("no-p2p", "host")]:
@@ -83,12 +91,14 @@ class RiserPerf(unittest.TestCase):
     def test_every_collective_of_another_rccl(self):
         folder = {"LD_LIBRARY_PATH": str(RCCL.parent)}
         others = ["allreduce", "reduce", "reducescatter", "broadcast", "allgather", "gather"]
-        for collective in [*others, "scatter", "alltoall"]:
+        for collective in [*others, "scatter", "alltoall", "sendrecv", "alltoallv"]:
             arguments = f"{collective} -b 1K -e 1K -r 1 -o max --virtual p2p --rccl {RCCL.name}"
             report = self.report(arguments, folder)
             self.assertRegex(report["rccl"], r"^2\.\d\d\.\d+$")
             self.assertNotIn("algorithm", report["rows"][0])
-            self.assertEqual("in_place_time_us" in report["rows"][0], collective != "alltoall")
+            self.assertEqual(report["collective"], collective)
+            in_place = collective in [*others, "scatter"]
+            self.assertEqual("in_place_time_us" in report["rows"][0], in_place)
 
     def test_wrong_results_fail(self):
         # Readers take LL words that have not arrived yet.

@@ -182,9 +182,10 @@ Finding acs_of(const std::string& port, const std::vector<std::string>& redirect
       "Peer writes detour through the processor, which shares the switch's uplink, and on some "
       "boards hangs.";
   if (!redirects)
-    return {"acs", unknown,
-            port,  "Only root can read whether this switch port redirects peer traffic.",
-            cost,  "Run this with sudo."};
+    return {
+        "acs", unknown,
+        port,  "Only root can read whether this switch port redirects peer traffic.",
+        cost,  "Run this as root, by its whole path: sudo \"$(command -v riser)\" doctor --quick"};
   if (!*redirects) return {"acs", ok, port, "This switch port passes peer traffic directly."};
   return {"acs",
           warning,

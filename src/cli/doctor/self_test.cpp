@@ -1,16 +1,13 @@
 #include <algorithm>
-#include <atomic>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "cli/child.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/local_group.hpp"
-#include "cli/perf/pattern.hpp"
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
 #include "collectives/shape.hpp"
-#include "comm/group.hpp"
 #include "comm/routing.hpp"
 #include "topology/stored.hpp"
 
@@ -133,52 +130,6 @@ std::uint64_t wrong_in(const LocalGroup& group, Collective collective) {
   return wrong;
 }
 
-/// One rank's part. Unlike the others, it keeps a Send and a Recv with every peer going at once.
-std::uint64_t wrong_in_uneven_exchange(const std::shared_ptr<Comm>& comm) {
-  constexpr DataType kType = DataType::float32;
-  constexpr std::size_t kStride = kMiddlingCount * sizeof(float);
-  const int self = comm->rank();
-  const int ranks = comm->size();
-  const auto count = [](int writer, int reader) {
-    return kMiddlingCount - std::uint64_t{4001} * ((writer + 6 * reader) % 7);
-  };
-  const auto pattern = [&](int writer, int reader) {
-    return perf::Pattern::input(kType, ReduceOp::sum, writer, ranks).from_element(reader);
-  };
-  const hip::OwnedStream stream = comm->card() ? hip::create_stream() : nullptr;
-  const perf::Buffer sent(kStride * ranks, stream.get());
-  const perf::Buffer received(kStride * ranks, stream.get());
-  for (int peer = 0; peer < ranks; ++peer)
-    pattern(self, peer).fill(sent.host().subspan(peer * kStride, kStride));
-  std::ranges::fill(received.host(), std::byte{0xfe});
-  sent.upload();
-  received.upload();
-  in_group([&] {
-    submit(comm, {Collective::all_to_all_v, nullptr, nullptr, 0, kType}, stream.get());
-    for (int peer = 0; peer < ranks; ++peer) {
-      submit(comm,
-             {Collective::send, sent.address() + peer * kStride, nullptr, count(self, peer), kType,
-              ReduceOp::sum, peer},
-             stream.get());
-      submit(comm,
-             {Collective::recv, nullptr, received.address() + peer * kStride, count(peer, self),
-              kType, ReduceOp::sum, peer},
-             stream.get());
-    }
-  });
-  received.download();
-  if (const auto failure = comm->failure()) throw Error(*failure);
-  std::uint64_t wrong = 0;
-  for (int peer = 0; peer < ranks; ++peer) {
-    wrong += pattern(peer, self)
-                 .count_wrong(
-                     received.host().subspan(peer * kStride, count(peer, self) * sizeof(float)));
-  }
-  // Releasing a buffer can wait for other cards' kernels, so all must have launched theirs.
-  comm->bootstrap().all_gather("");
-  return wrong;
-}
-
 std::uint64_t wrong_on_paths(const Reporter& reporter, const LocalGroup& group) {
   const std::uint64_t count = counts_for(group).back();
   std::uint64_t wrong = 0;
@@ -211,9 +162,9 @@ void check_collectives(const Reporter& reporter, const LocalGroup& group) {
   }
   if (group.size() > 1) judge("sendrecv", wrong_on_paths(reporter, group));
   reporter.begin_stage(name_of(Collective::all_to_all_v));
-  std::atomic<std::uint64_t> wrong = 0;
-  group.each([&](const std::shared_ptr<Comm>& comm) { wrong += wrong_in_uneven_exchange(comm); });
-  judge(name_of(Collective::all_to_all_v), wrong);
+  const Call uneven{Collective::all_to_all_v, nullptr, nullptr, kMiddlingCount, DataType::float32};
+  const auto exchange = [&](const perf::Trial& trial) { return trial.measure_exchange(uneven); };
+  judge(name_of(Collective::all_to_all_v), group.run(kOnce, exchange).wrong);
 }
 
 void run_tests(const MessageSink& emit) {

@@ -14,6 +14,7 @@
 #include "hip/card.hpp"
 #include "hip/kernel_module.hpp"
 #include "topology/hwloc_machine.hpp"
+#include "topology/ipc_mode.hpp"
 #include "topology/system_files.hpp"
 
 namespace riser::cli {
@@ -24,16 +25,25 @@ using enum Verdict;
 
 constexpr const char* kNoCards = "Nothing runs on the cards.";
 constexpr const char* kCardLost = "The card cannot be used.";
+constexpr const char* kNoP2pBetweenProcesses =
+    "Programs with a process for each card get no p2p, and go through host memory.";
+
+constexpr int hip_version(int major, int minor) {
+  return major * hip::kVersionPerMajor + minor * hip::kVersionPerMinor;
+}
+
+constexpr int kFirstWithDmabufIpc = hip_version(6, 3);
 
 /// p2p needs uncached VRAM, and the path test finds out whether it is.
 void check_uncached_memory(Findings& findings, const Machine& machine, int version,
                            const std::string& name) {
-  constexpr int kFirstWithUncached = 5 * hip::kVersionPerMajor + 7 * hip::kVersionPerMinor;
-  constexpr int kFirstForRdna4 = 7 * hip::kVersionPerMajor + 2 * hip::kVersionPerMinor;
+  constexpr int kFirstWithUncached = hip_version(5, 7);
+  constexpr int kFirstForRdna4 = hip_version(7, 2);
   if (usable_cards().size() < 2) return;
   if (version < kFirstWithUncached) {
     findings.push_back({"runtime", warning, "", name + " has no uncached VRAM, which p2p needs.",
-                        "All traffic goes through host memory.", "Upgrade to ROCm 5.7 or later."});
+                        "All traffic goes through host memory.",
+                        "Upgrade to ROCm 5.7 or later, or to a PyTorch wheel that has it."});
     return;
   }
   for (const Part* card : machine.cards()) {
@@ -41,18 +51,28 @@ void check_uncached_memory(Findings& findings, const Machine& machine, int versi
     findings.push_back({"runtime", note, card->name,
                         name + " probably gives RDNA 4 no uncached VRAM, which p2p needs.",
                         "Then paths to this card fail their test, and go through host memory.",
-                        "Upgrade to ROCm 7.2 or later."});
+                        "Upgrade to ROCm 7.2 or later, or to a PyTorch wheel that has it."});
   }
+}
+
+void check_ipc_mode(Findings& findings, int version) {
+  const std::optional<std::string>& given = avoid_legacy_ipc();
+  const bool is_legacy = given ? given != "0" : version < hip_version(7, 2);
+  if (!is_legacy || version < kFirstWithDmabufIpc || !has_mainline_driver()) return;
+  findings.push_back(
+      {"ipc", note, kLegacyIpcVariable,
+       "The runtime is set to its legacy IPC mode, which the mainline amdgpu lacks. Riser turns "
+       "that off in a process that loads it before HIP starts, as PyTorch does.",
+       "Other programs get no p2p between processes.", "Set HSA_ENABLE_IPC_MODE_LEGACY=0."});
 }
 
 void check_version(Findings& findings, const Machine& machine, bool has_cards) {
   const hip::Runtime* runtime = hip::find_runtime();
   if (runtime == nullptr) {
-    findings.push_back(
-        {"runtime", has_cards ? error : note, "", "No HIP runtime (libamdhip64) was found.",
-         kNoCards,
-         "Install ROCm, or set ROCM_PATH. For the runtime inside a PyTorch wheel, put its library "
-         "in LD_PRELOAD for this command."});
+    findings.push_back({"runtime", has_cards ? error : note, "",
+                        "No HIP runtime (libamdhip64) was found.", kNoCards,
+                        "Install ROCm, set ROCM_PATH, or activate the Python environment that has "
+                        "a ROCm PyTorch."});
     return;
   }
   int version = 0;
@@ -73,6 +93,7 @@ void check_version(Findings& findings, const Machine& machine, bool has_cards) {
         {"runtime", ok, "", name + (cards_are_virtual() ? ", of the virtual cards." : ".")});
   }
   check_uncached_memory(findings, machine, version, name);
+  check_ipc_mode(findings, version);
 }
 
 std::string how_to_show_only(const std::vector<int>& cards) {
@@ -171,8 +192,31 @@ Finding driver_of(const Machine& machine, const Part& card) {
           "PCIe atomics, the card needs a newer linux-firmware."};
 }
 
+const char* ipc_remedy() {
+  int version = 0;
+  if (hip::succeeded(hip::runtime().hipRuntimeGetVersion(&version)) &&
+      version < kFirstWithDmabufIpc) {
+    return has_mainline_driver()
+               ? "Upgrade to ROCm 6.3 or later, or install AMD's DKMS driver: older runtimes have "
+                 "only the legacy IPC mode."
+               : "Upgrade to ROCm 6.3 or later, and set HSA_ENABLE_IPC_MODE_LEGACY=0.";
+  }
+  if (has_mainline_driver()) return "Upgrade ROCm and Linux, or install AMD's DKMS driver.";
+  return read_variable(kLegacyIpcVariable) == "0" ? "Try HSA_ENABLE_IPC_MODE_LEGACY=1."
+                                                  : "Try HSA_ENABLE_IPC_MODE_LEGACY=0.";
+}
+
+void check_preemption(Findings& findings) {
+  if (read_whole(system_path("/sys/module/amdgpu/parameters/cwsr_enable")) != 0) return;
+  findings.push_back(
+      {"cwsr", warning, "",
+       "amdgpu.cwsr_enable is 0, so the driver cannot suspend a running kernel.",
+       "A collective that waits for a peer can then get the cards reset, which ends the job.",
+       "Take amdgpu.cwsr_enable=0 out of the kernel's command line and /etc/modprobe.d, and "
+       "reboot."});
+}
+
 Finding ipc_of(int card) {
-  const auto legacy = read_variable("HSA_ENABLE_IPC_MODE_LEGACY");
   hip::DeviceMemory memory;
   try {
     memory = hip::allocate_uncached(std::size_t{2} << 20);
@@ -187,15 +231,12 @@ Finding ipc_of(int card) {
               "Without uncached VRAM no card may write to this one.",
               "Upgrade ROCm, or end the programs that fill the card."};
     }
-    return {
-        "ipc",
-        warning,
-        hip::pci_address(card),
-        formatted("Its memory cannot be shared: {}.", failure.what()),
-        "Programs with a process for each card get no p2p, and go through host memory.",
-        legacy == "0"
-            ? "Upgrade ROCm and Linux, or try HSA_ENABLE_IPC_MODE_LEGACY=1 with AMD's DKMS driver."
-            : "Set HSA_ENABLE_IPC_MODE_LEGACY=0: mainline kernels lack the legacy mode."};
+    return {"ipc",
+            warning,
+            hip::pci_address(card),
+            formatted("Its memory cannot be shared: {}.", failure.what()),
+            kNoP2pBetweenProcesses,
+            ipc_remedy()};
   }
 }
 
@@ -266,10 +307,11 @@ void check_cards_in_runtime(Findings& findings) {
       findings.push_back({"kernels", ok, hip::pci_address(card),
                           formatted("Riser has kernels for {}.", hip::architecture(card))});
     } catch (const Error& failure) {
-      findings.push_back({"kernels", error, hip::pci_address(card),
-                          formatted("Riser's kernels do not load: {}.", failure.what()),
-                          "No communicator can include this card.",
-                          "Rebuild Riser with this card in RISER_GPU_TARGETS, or hide the card."});
+      findings.push_back(
+          {"kernels", error, hip::pci_address(card),
+           formatted("Riser's kernels do not load: {}.", failure.what()),
+           "No communicator can include this card.",
+           "Follow that advice, if it gives any. Otherwise upgrade ROCm, or hide the card."});
     }
     if (cards.size() > 1) findings.push_back(ipc_of(card));
   }
@@ -281,6 +323,7 @@ void check_driver(Findings& findings, const Machine& machine) {
   const auto in_sysfs = [](const Part* card) { return card->device != 0; };
   if (std::ranges::any_of(cards, in_sysfs) || (!cards.empty() && !cards_are_virtual()))
     findings.push_back(access_to("/dev/kfd", "", false));
+  if (cards.size() > 1) check_preemption(findings);
   for (const Part* card : cards) {
     findings.push_back(driver_of(machine, *card));
     if (const KfdNode* node = machine.find_kfd_node(card->name))

@@ -5,15 +5,14 @@
 #include "base/conf_files.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/settings.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/survey.hpp"
-#include "topology/system_files.hpp"
 
 namespace riser::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using enum Verdict;
 
 struct RiskyVariable {
@@ -58,10 +57,9 @@ constexpr std::array kRiskyVariables{
 /// Their values are paths, which a report should not carry.
 constexpr std::array kOtherMachines{"HWLOC_XMLFILE", "HWLOC_SYNTHETIC"};
 
-/// RCCL's own variables mean nothing to Riser in the environment either.
 void check_foreign_lines(Findings& findings) {
   for (const auto& [name, entry] : ConfFiles::get().entries) {
-    if (is_setting(name) || name.starts_with("RCCL_") || read_variable(name.c_str())) continue;
+    if (is_setting(name) || read_variable(name.c_str())) continue;
     findings.push_back({"variables", warning, name, formatted("It is set only in {}.", entry.file),
                         "It has no effect: Riser passes no line of that file to other libraries.",
                         "Set it in the environment."});
@@ -85,7 +83,9 @@ void check_variables(Findings& findings) {
       risky.cost = "Even ranks in one machine take the network's way, which is much slower.";
     }
     const auto value = read_variable(risky.variable);
-    if (!value || strcasecmp(value->c_str(), risky.harmless) == 0) continue;
+    if (!value || strcasecmp(value->c_str(), risky.harmless) == 0 ||
+        warnings_given_once().contains(risky.variable))
+      continue;
     findings.push_back({"variables", risky.verdict, risky.variable,
                         formatted("It is {}{}.", *value, origin_of(risky.variable)), risky.cost,
                         "Unset it, unless you mean it."});
@@ -96,13 +96,9 @@ void check_variables(Findings& findings) {
       findings.push_back({"variables", warning, variable, "It is set.",
                           "Routes are made for another machine.", "Unset it."});
   }
-  // Only AMD's own build of the driver has a version.
-  const fs::path driver = system_path("/sys/module/amdgpu");
-  if (read_variable("HSA_ENABLE_IPC_MODE_LEGACY") == "1" && !entries_of(driver).empty() &&
-      !read_small_file(driver / "version")) {
-    findings.push_back({"variables", warning, "HSA_ENABLE_IPC_MODE_LEGACY",
-                        "It is 1, but the mainline amdgpu lacks that mode.",
-                        "Programs with a process for each card get no p2p.", "Set it to 0."});
+  for (const auto& [subject, text] : warnings_given_once()) {
+    findings.push_back({"variables", warning, subject, text + ".",
+                        "It does not do what it seems to.", "Correct it, or take it out."});
   }
   if (findings.size() == known)
     findings.push_back({"variables", ok, "", "No harmful variable is set."});

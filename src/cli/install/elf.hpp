@@ -1,8 +1,9 @@
-// Reads shared libraries without loading them.
+// Reads and extends shared libraries without loading them.
 #pragma once
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,5 +31,21 @@ struct DynamicSymbols {
 
 /// Nothing unless `image` is a 64-bit little-endian ELF file. A damaged one is an error.
 std::optional<DynamicSymbols> dynamic_symbols(std::string_view image, std::string_view name);
+
+/// What the loader loads with a library.
+struct Needs {
+  std::vector<std::string> libraries;
+  std::string search_path = {};
+  bool is_rpath = false;  ///< Unlike a RUNPATH, it comes before LD_LIBRARY_PATH.
+};
+
+/// None for what is no such file.
+Needs needs_of(std::string_view image, std::string_view name);
+
+/// Every image from with_needs holds this text.
+inline constexpr std::string_view kEditMark = "The needs of this library were extended by Riser.";
+
+/// A library that needs these before its own. A search path takes the place of its own.
+std::string with_needs(std::string_view image, std::string_view name, const Needs& needs);
 
 }  // namespace riser::cli

@@ -1,13 +1,16 @@
 #include "cli/install/pytorch.hpp"
 
+#include <dlfcn.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <functional>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cli/child.hpp"
 #include "cli/install/elf.hpp"
+#include "cli/install/stand_in.hpp"
 #include "cli/install/swap.hpp"
 #include "topology/system_files.hpp"
 
@@ -16,28 +19,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The current folder is no part of the environment.
-constexpr const char* kPreamble = "import sys\nsys.path = [path for path in sys.path if path]\n";
-
-constexpr const char* kLocate = R"(
-import importlib.util
-spec = importlib.util.find_spec("torch")
-if spec and spec.origin:
-    print("\ntorch=" + spec.origin)
-print("\nprefix=" + sys.prefix)
-for path in sys.path:
-    print("site=" + path)
-)";
-
+/// ctypes binds every symbol at once.
 constexpr const char* kListMappings = R"(
-import torch
-print("\n" + open("/proc/self/maps").read())
+import ctypes, torch
+ctypes.CDLL(sys.argv[1])
+print("\n" + open("/proc/self/maps", errors="replace").read())
 )";
-
-std::string last_line(const std::string& text) {
-  const auto lines = lines_of(text);
-  return lines.empty() ? "it failed without a word" : lines.back();
-}
 
 /// C names, and C++ functions outside any namespace.
 bool belongs_to_rccl(std::string_view symbol) {
@@ -46,73 +33,81 @@ bool belongs_to_rccl(std::string_view symbol) {
                  FNM_EXTMATCH) == 0;
 }
 
-bool links_to_sibling(const fs::path& name) {
-  if (!fs::is_symlink(name)) return false;
-  const fs::path target = (name.parent_path() / fs::read_symlink(name)).lexically_normal();
-  return target.parent_path() == name.parent_path() && rccl_name_of(target) && fs::exists(target);
+/// For a Python, an environment's folder, site-packages or the torch folder.
+PythonEnvironment environment_at(const fs::path& path) {
+  if (!fs::is_directory(path)) return PythonEnvironment::of(path);
+  for (const char* python : {"bin/python", "bin/python3"}) {
+    if (fs::exists(path / python)) return PythonEnvironment::of(path / python);
+  }
+  const fs::path folder = fs::canonical(fs::is_directory(path / "torch") ? path / "torch" : path);
+  if (!fs::exists(folder / "__init__.py") || !fs::is_directory(folder / "lib")) {
+    fail(ErrorCode::invalid_argument,
+         "{} is not a Python, an environment, site-packages with PyTorch, or the torch folder",
+         path.string());
+  }
+  return {"", folder, {folder.parent_path()}, {}};
+}
+
+std::string mappings_after_loading(const fs::path& first, const fs::path& importer) {
+  constexpr double kTimeoutSeconds = 600;
+  return result_of_forked("loading PyTorch", kTimeoutSeconds, [&] {
+    for (const fs::path& library : {first, importer}) {
+      if (dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL) != nullptr) continue;
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps a message for each thread.
+      fail(ErrorCode::system, "PyTorch does not load: {}", std::string(dlerror()));
+    }
+    return read_file("/proc/self/maps", SIZE_MAX);
+  });
 }
 
 }  // namespace
 
-PyTorch::PyTorch(const std::string& where) {
-  const fs::path path = where;
-  if (!fs::is_directory(path)) {
-    python_ = where;
-  } else if (fs::exists(path / "bin/python") || fs::exists(path / "bin/python3")) {
-    python_ = path / (fs::exists(path / "bin/python") ? "bin/python" : "bin/python3");
-  }
-  if (!python_.empty()) {
-    ask_python();
-    return;
-  }
-  folder_ = fs::canonical(fs::is_directory(path / "torch") ? path / "torch" : path);
-  if (!fs::exists(folder_ / "__init__.py") || !fs::is_directory(folder_ / "lib")) {
+PyTorch::PyTorch(const std::string& where)
+    : environment_(where.empty() ? PythonEnvironment::active() : environment_at(where)) {
+  if (folder().empty()) {
     fail(ErrorCode::invalid_argument,
-         "{} is not a Python, an environment, site-packages with PyTorch, or the torch folder",
-         where);
-  }
-  sites_ = {folder_.parent_path()};
-}
-
-void PyTorch::ask_python() {
-  const ChildResult answer = run_child({python_, "-B", "-c", std::string(kPreamble) + kLocate});
-  if (!answer.succeeded)
-    fail(ErrorCode::system, "{} does not work as a Python: {}", python_, last_line(answer.output));
-  for (const std::string& line : lines_of(answer.output)) {
-    const fs::path value = line.substr(line.find('=') + 1);
-    if (line.starts_with("torch=")) {
-      folder_ = fs::canonical(value.parent_path());
-      sites_.push_back(value.parent_path().parent_path());
-    }
-    if (line.starts_with("site=")) sites_.push_back(value);
-    if (line.starts_with("prefix=") && fs::exists(value / "conda-meta"))
-      conda_libraries_ = value / "lib";
-  }
-  if (folder_.empty()) {
-    fail(ErrorCode::invalid_argument,
-         "{} has no PyTorch; activate the environment that has, or give its path", python_);
+         "{} has no PyTorch; activate the environment that has, or give its path",
+         environment_.python);
   }
 }
 
 std::vector<fs::path> PyTorch::rccl_names() const {
-  std::vector<fs::path> folders{folder_ / "lib", sites_.front() / "torch.libs", conda_libraries_};
-  // Python imports AMD's packages from the first site that has them.
-  for (const fs::path& site : sites_) {
-    const std::size_t known = folders.size();
-    for (const fs::path& package : entries_of(site)) {
-      if (package.filename().string().starts_with("_rocm_sdk_libraries"))
-        folders.push_back(package / "lib");
-    }
-    if (folders.size() > known) break;
-  }
-  std::set<fs::path> names;
-  for (const fs::path& folder : folders) {
-    for (const fs::path& entry : entries_of(folder)) {
-      const auto name = rccl_name_of(fs::canonical(folder) / entry.filename());
-      if (name && !links_to_sibling(*name)) names.insert(*name);
+  std::set<fs::path> all;
+  const auto consider = [&](const fs::path& entry) {
+    if (const fs::path name = name_kept_as(entry); has_rccl_name(name))
+      all.insert(fs::canonical(name.parent_path()) / name.filename());
+  };
+  for (const fs::path& libraries : environment_.library_folders()) {
+    // The folders below conda's hold other packages.
+    if (libraries == environment_.conda_libraries) {
+      std::ranges::for_each(entries_of(libraries), consider);
+    } else if (fs::is_directory(libraries)) {
+      for (const auto& entry : fs::recursive_directory_iterator(libraries)) consider(entry.path());
     }
   }
-  return {names.begin(), names.end()};
+  std::vector<fs::path> names(all.begin(), all.end());
+  std::erase_if(names, [&](const fs::path& name) {
+    if (!fs::is_symlink(name) || !fs::exists(name)) return false;
+    const fs::path target = name.parent_path() / fs::read_symlink(name);
+    return all.contains(fs::canonical(target.parent_path()) / target.filename());
+  });
+  return names;
+}
+
+std::vector<fs::path> PyTorch::edited_names() const {
+  std::vector<fs::path> names;
+  for (const fs::path& libraries : {folder(), folder() / "lib"}) {
+    for (const fs::path& entry : entries_of(libraries)) {
+      const fs::path name = name_kept_as(entry);
+      if (name != entry && !has_rccl_name(name)) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+fs::path PyTorch::first_library(const fs::path& importer) const {
+  const fs::path first = folder() / "lib/libtorch_global_deps.so";
+  return fs::exists(first) ? first : importer;
 }
 
 PyTorch::Imports PyTorch::rccl_imports() const {
@@ -120,12 +115,12 @@ PyTorch::Imports PyTorch::rccl_imports() const {
   std::set<std::string> own;
   std::size_t most = 0;
   bool for_rocm = false;
-  for (const fs::path& folder : {folder_, folder_ / "lib"}) {
-    for (const fs::path& library : entries_of(folder)) {
+  for (const fs::path& libraries : {folder(), folder() / "lib"}) {
+    for (const fs::path& library : entries_of(libraries)) {
       const std::string name = library.filename();
       for_rocm = for_rocm || name.starts_with("libtorch_hip");
-      if (name.find(".so") == std::string::npos || name.starts_with('.') || rccl_name_of(library) ||
-          !fs::is_regular_file(library)) {
+      if (name.find(".so") == std::string::npos || name.starts_with('.') ||
+          has_rccl_name(library) || !fs::is_regular_file(library)) {
         continue;
       }
       const MappedFile file(library);
@@ -140,7 +135,7 @@ PyTorch::Imports PyTorch::rccl_imports() const {
   }
   std::erase_if(imports.symbols, [&](const std::string& symbol) { return own.contains(symbol); });
   if (!for_rocm || imports.symbols.empty()) {
-    fail(ErrorCode::invalid_usage, "the PyTorch in {} is not built {}", folder_.string(),
+    fail(ErrorCode::invalid_usage, "the PyTorch in {} is not built {}", folder().string(),
          for_rocm ? "with RCCL" : "for ROCm: it has no libtorch_hip.so");
   }
   return imports;
@@ -148,16 +143,15 @@ PyTorch::Imports PyTorch::rccl_imports() const {
 
 std::set<fs::path> PyTorch::loaded_rccl(const fs::path& importer) const {
   const ChildResult answer =
-      python_.empty() ? run_child({"ldd", importer})
-                      : run_child({python_, "-B", "-c", std::string(kPreamble) + kListMappings});
-  if (!answer.succeeded)
-    fail(ErrorCode::system, "PyTorch does not load: {}", last_line(answer.output));
+      environment_.python.empty()
+          ? ChildResult{true, mappings_after_loading(first_library(importer), importer)}
+          : run_child({environment_.python, "-B", "-c",
+                       std::string(kPythonPreamble) + kListMappings, importer});
+  if (!answer.succeeded) fail(ErrorCode::system, "PyTorch does not load: {}", answer.last_line());
   std::set<fs::path> copies;
   for (const std::string& line : lines_of(answer.output)) {
-    const std::size_t start = line.find('/');
-    if (start == std::string::npos) continue;
-    const fs::path file = line.substr(start, line.rfind(" (0x") - start);
-    if (rccl_name_of(file)) copies.insert(fs::weakly_canonical(file));
+    const fs::path file = line.substr(std::min(line.find('/'), line.size()));
+    if (has_rccl_name(file)) copies.insert(fs::weakly_canonical(file));
   }
   return copies;
 }

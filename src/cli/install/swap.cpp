@@ -1,7 +1,6 @@
 #include "cli/install/swap.hpp"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -36,6 +35,13 @@ void keep_original(const fs::path& name) {
   replace_file(original, MappedFile(name).bytes(), fs::status(name).permissions());
 }
 
+bool holds_text(const fs::path& library, std::string_view text) {
+  if (!fs::is_regular_file(library)) return false;
+  const MappedFile file(library);
+  return !file.bytes().empty() &&
+         memmem(file.bytes().data(), file.bytes().size(), text.data(), text.size()) != nullptr;
+}
+
 void remove_all_drafts(const fs::path& name) {
   for (const std::string_view prefix : {std::string_view(), kOriginal, kAdded})
     remove_drafts(beside(name, prefix));
@@ -43,30 +49,47 @@ void remove_all_drafts(const fs::path& name) {
 
 }  // namespace
 
-bool is_riser(const fs::path& library) {
-  if (!fs::is_regular_file(library)) return false;
-  constexpr std::string_view kSetting = "RISER_TRANSPORT";
-  const MappedFile file(library);
-  return !file.bytes().empty() && memmem(file.bytes().data(), file.bytes().size(), kSetting.data(),
-                                         kSetting.size()) != nullptr;
+bool is_riser(const fs::path& library) { return holds_text(library, "RISER_TRANSPORT"); }
+
+bool is_swapped(const fs::path& library) {
+  return is_riser(library) || holds_text(library, kEditMark);
 }
 
-std::optional<fs::path> rccl_name_of(const fs::path& entry) {
+fs::path name_kept_as(const fs::path& entry) {
   std::string name = entry.filename();
   for (const std::string_view prefix : {kOriginal, kAdded}) {
     if (name.starts_with(prefix)) name.erase(0, prefix.size());
   }
-  // Repaired wheels put a hash in the name.
-  constexpr const char* kPattern = "librccl?(-+([0-9a-f])).so*(.+([0-9]))";
-  if (fnmatch(kPattern, name.c_str(), FNM_EXTMATCH) != 0) return std::nullopt;
   return entry.parent_path() / name;
 }
 
-std::string swap_in(const fs::path& name, std::string_view riser) {
+fs::path original_of(const fs::path& name) {
+  const fs::path kept = beside(name, kOriginal);
+  return entry_exists(kept) && is_swapped(name) ? kept : name;
+}
+
+bool was_added(const fs::path& name) {
+  return entry_exists(beside(name, kAdded)) && is_riser(name);
+}
+
+void share_originals(std::span<const fs::path> names) {
+  for (const fs::path& name : names) {
+    if (!is_riser(name) || was_added(name) || original_of(name) != name) continue;
+    for (const fs::path& other : names) {
+      if (original_of(other) == other || MappedFile(other).bytes() != MappedFile(name).bytes())
+        continue;
+      fs::create_hard_link(fs::canonical(original_of(other)), beside(name, kOriginal));
+      break;
+    }
+  }
+}
+
+std::string swap_in(const fs::path& name, std::string_view bytes,
+                    const std::optional<fs::path>& twin) {
   remove_all_drafts(name);
   std::string done;
-  if (is_riser(name)) {
-    if (MappedFile(name).bytes() == riser) return {};
+  if (is_swapped(name)) {
+    if (MappedFile(name).bytes() == bytes) return {};
     done = formatted("Updated {}", name.string());
   } else if (entry_exists(name)) {
     keep_original(name);
@@ -76,7 +99,7 @@ std::string swap_in(const fs::path& name, std::string_view riser) {
     replace_file(beside(name, kAdded), "");
     done = formatted("Added {}", name.string());
   }
-  replace_file(name, riser, kExecutable);
+  twin ? replace_with_link(name, *twin) : replace_file(name, bytes, kExecutable);
   return done;
 }
 
@@ -84,7 +107,7 @@ std::string swap_out(const fs::path& name) {
   remove_all_drafts(name);
   const fs::path original = beside(name, kOriginal);
   const fs::path added = beside(name, kAdded);
-  if (!is_riser(name)) {
+  if (!is_swapped(name)) {
     fs::remove(added);
     if (!entry_exists(original)) return {};
     if (!entry_exists(name)) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/names.hpp"
-#include "collectives/shape.hpp"
+#include "cli/perf/trial.hpp"
 
 namespace riser::perf {
 namespace {
@@ -79,9 +79,10 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
 
   CLI::App app("Times one of Riser's collectives over a range of sizes, and checks its results.",
                "riser-perf");
-  const auto& names = Names<Collective>::all;
-  const std::vector<std::string> timed(names.begin(),
-                                       names.begin() + static_cast<int>(Collective::all_to_all_v));
+  std::vector<std::string> timed;
+  for (const Collective each : all_values<Collective>()) {
+    if (each != Collective::recv) timed.emplace_back(timed_name(each));
+  }
   app.add_option("collective", collective)
       ->required()
       ->transform(CLI::IsMember(timed, CLI::ignore_case, CLI::ignore_underscore));
@@ -116,7 +117,8 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageStatus;
   }
-  options.collective = named<Collective>(collective).at(0);
+  options.collective =
+      static_cast<Collective>(std::ranges::find(timed, collective) - timed.begin());
   options.types = named<DataType>(type);
   options.ops = named<ReduceOp>(shape_of(options.collective).reduces ? op : "sum");
   if (!algorithm.empty()) options.algorithm = named<Algorithm>(algorithm).at(0);

@@ -38,11 +38,17 @@ std::string Rccl::version() const {
   return formatted("{}.{}.{}", code / per_major, code % per_major / 100, code % 100);
 }
 
-void Rccl::operator()(const Call& call, hipStream_t stream) const {
+void Rccl::operator()(std::span<const Call> calls, hipStream_t stream) const {
+  if (calls.size() > 1) check(ncclGroupStart_(), "ncclGroupStart");
+  for (const Call& call : calls) enqueue_one(call, stream);
+  if (calls.size() > 1) check(ncclGroupEnd_(), "ncclGroupEnd");
+}
+
+void Rccl::enqueue_one(const Call& call, hipStream_t stream) const {
+  const auto type = static_cast<ncclDataType_t>(call.type);
   const auto op = static_cast<ncclRedOp_t>(call.op);
   const auto enqueue = [&](auto function, auto... middle) {
-    check(function(call.input, call.output, call.count, static_cast<ncclDataType_t>(call.type),
-                   middle..., comm_, stream),
+    check(function(call.input, call.output, call.count, type, middle..., comm_, stream),
           name_of(call.collective));
   };
   switch (call.collective) {
@@ -62,8 +68,12 @@ void Rccl::operator()(const Call& call, hipStream_t stream) const {
       return enqueue(ncclScatter_, call.root);
     case Collective::all_to_all:
       return enqueue(ncclAllToAll_);
-    default:
-      fail(ErrorCode::internal, "{} is not timed on RCCL", name_of(call.collective));
+    case Collective::send:
+      return check(ncclSend_(call.input, call.count, type, call.root, comm_, stream), "ncclSend");
+    case Collective::recv:
+      return check(ncclRecv_(call.output, call.count, type, call.root, comm_, stream), "ncclRecv");
+    case Collective::all_to_all_v:
+      return;  // Its messages follow.
   }
 }
 

@@ -24,10 +24,11 @@ class Rccl {
 
   /// As in "2.27.7".
   [[nodiscard]] std::string version() const;
-  /// Enqueues a collective.
-  void operator()(const Call& call, hipStream_t stream) const;
+  /// Enqueues a collective, or several calls as a group.
+  void operator()(std::span<const Call> calls, hipStream_t stream) const;
 
  private:
+  void enqueue_one(const Call& call, hipStream_t stream) const;
   void check(ncclResult_t result, std::string_view function) const;
 
 #define RISER_RCCL_FUNCTIONS(X) \
@@ -41,9 +42,13 @@ class Rccl {
   X(ncclGetErrorString);        \
   X(ncclGetUniqueId);           \
   X(ncclGetVersion);            \
+  X(ncclGroupEnd);              \
+  X(ncclGroupStart);            \
+  X(ncclRecv);                  \
   X(ncclReduce);                \
   X(ncclReduceScatter);         \
-  X(ncclScatter)
+  X(ncclScatter);               \
+  X(ncclSend)
 #define RISER_RCCL_MEMBER(name) decltype(&::name) name##_ = nullptr
   RISER_RCCL_FUNCTIONS(RISER_RCCL_MEMBER);
 #undef RISER_RCCL_MEMBER

@@ -35,7 +35,7 @@ std::string text_of(const Route& route) {
 
 Report::Report(Job job, std::FILE* output) : job_(std::move(job)), output_(output) {
   if (job_.json) return;
-  print(formatted("# riser-perf {}: {} ranks, backend {}\n", name_of(job_.collective),
+  print(formatted("# riser-perf {}: {} ranks, backend {}\n", timed_name(job_.collective),
                   job_.ranks.size(), kBackendNames.at(static_cast<std::size_t>(job_.backend))));
   if (job_.rccl_version) print(formatted("# RCCL {}, in place of Riser\n", *job_.rccl_version));
   if (job_.backend == Backend::virtual_cards) print(formatted("# {}\n", virtual_note()));
@@ -105,7 +105,7 @@ void Report::finish() const {
 void Report::print_json() const {
   nlohmann::ordered_json report{
       {"backend", kBackendNames.at(static_cast<std::size_t>(job_.backend))},
-      {"collective", name_of(job_.collective)},
+      {"collective", timed_name(job_.collective)},
       {"ranks", job_.ranks.size()},
       {"checked", job_.checked}};
   if (job_.backend == Backend::virtual_cards) report["note"] = virtual_note();

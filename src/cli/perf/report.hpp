@@ -25,7 +25,7 @@ struct Row {
   Call call;
   std::optional<Route> route;  ///< RCCL does not tell its own.
   Measurement out_of_place;
-  std::optional<Measurement> in_place;  ///< RCCL has no all-to-all in place.
+  std::optional<Measurement> in_place;  ///< Not for an exchange, nor for RCCL's all-to-all.
 
   [[nodiscard]] std::uint64_t wrong() const {
     return out_of_place.wrong + (in_place ? in_place->wrong : 0);
@@ -58,7 +58,7 @@ class Report {
 
   Job job_;
   std::FILE* output_;
-  Shape shape_ = shape_of(job_.collective);
+  Shape shape_ = timed_shape(job_.collective);
   std::vector<Row> rows_;
 };
 

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
 #include <iostream>
 #include <thread>
 
@@ -14,6 +13,8 @@
 #include "cli/perf/launcher.hpp"
 #include "cli/perf/options.hpp"
 #include "cli/perf/sweep.hpp"
+#include "cli/prefix.hpp"
+#include "cli/python.hpp"
 
 namespace riser::perf {
 namespace {
@@ -30,8 +31,7 @@ void use_virtual_cards(const std::string& rig, int ranks) {
   const bool has_count = rig.find(':') != std::string::npos;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet.
   setenv("RISER_VGPU", (has_count ? rig : formatted("{}:{}", rig, ranks)).c_str(), 1);
-  const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-  const std::string library = prefix / "lib/riser/vgpu/libamdhip64.so.6";
+  const std::string library = cli::installed_file("lib/riser/vgpu/libamdhip64.so.6");
   if (!SharedLibrary::open(library))
     fail(ErrorCode::system, "cannot load the virtual cards: {} is not found", library);
 }
@@ -76,6 +76,7 @@ int default_processes(const Options& options) {
 
 int run(const Options& options) {
   reserve_standard_descriptors();
+  cli::use_runtime_of_active_python();
   if (options.rig && Settings::from_environment().host_forced) {
     fail(ErrorCode::invalid_usage, "--virtual asks for cards, but RISER_DEVICE is host");
   }

@@ -90,9 +90,13 @@ class Sweep {
                     type,
                     op,
                     shape_.has_root() ? options_.root : 0};
-    Row row{call, {}, trial_.measure(call, false), {}};
-    if (!rccl_ || Rccl::works_in_place(call.collective)) row.in_place = trial_.measure(call, true);
-    if (!rccl_) row.route = route_of(call);
+    const bool exchanges = is_exchange(call.collective);
+    Row row{call, {}, exchanges ? trial_.measure_exchange(call) : trial_.measure(call, false), {}};
+    if (!exchanges && (!rccl_ || Rccl::works_in_place(call.collective)))
+      row.in_place = trial_.measure(call, true);
+    const int next = (comm_->rank() + 1) % comm_->size();
+    const Call send{Collective::send, nullptr, nullptr, count, type, op, next};
+    if (!rccl_) row.route = route_of(exchanges ? send : call);
     return row;
   }
 
@@ -107,7 +111,7 @@ class Sweep {
   }
 
   const Options& options_;
-  Shape shape_ = shape_of(options_.collective);
+  Shape shape_ = timed_shape(options_.collective);
   std::shared_ptr<Comm> comm_;
   std::optional<int> card_;
   const Rccl* rccl_;

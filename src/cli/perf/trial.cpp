@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "cli/perf/pattern.hpp"
-#include "collectives/shape.hpp"
 #include "comm/group.hpp"
 
 namespace riser::perf {
@@ -48,20 +47,65 @@ Measurement Trial::measure(Call call, bool in_place) const {
       .fill(input.host().subspan(offset, input_bytes));
   output.upload();
   apart.upload();
-  repeat(call, 1);
-  std::uint64_t wrong = count_wrong(call, output);
+  Measurement mine = time({&call, 1}, !in_place, [&] { return count_wrong(call, output); });
+  // A sender is done as soon as its data is in the queue, so only the receiver's time counts.
+  if (call.collective == Collective::send) mine.time_us = 0;
+  return over_all_ranks(mine, is_message(call.collective) ? 1 : comm_->size());
+}
 
-  repeat(call, options_.warmup_iterations);
+Measurement Trial::measure_exchange(const Call& call) const {
+  const int self = comm_->rank();
+  const int ranks = comm_->size();
+  const bool is_uneven = call.collective == Collective::all_to_all_v;
+  const auto pattern = [&](int writer, int reader) {
+    return Pattern::input(call.type, ReduceOp::sum, writer, ranks).from_element(reader);
+  };
+  const std::size_t bytes = call.block_bytes() * timed_shape(call.collective).most_blocks(ranks);
+  const Buffer sent(bytes, stream_.get());
+  const Buffer received(bytes, stream_.get());
+  std::vector<Call> calls;
+  if (is_uneven) calls.push_back({call.collective, nullptr, nullptr, 0, call.type});
+  std::size_t offset = 0;
+  for (int ahead = is_uneven ? 0 : 1; ahead < (is_uneven ? ranks : 2); ++ahead) {
+    // A message is the longer, the farther ahead its reader is.
+    const std::uint64_t count = is_uneven ? call.count * 2 * (ahead + 1) / (ranks + 1) : call.count;
+    const int reader = (self + ahead) % ranks;
+    calls.push_back({Collective::send, sent.address() + offset, nullptr, count, call.type,
+                     ReduceOp::sum, reader});
+    calls.push_back({Collective::recv, nullptr, received.address() + offset, count, call.type,
+                     ReduceOp::sum, (self + ranks - ahead) % ranks});
+    pattern(self, reader).fill(sent.host().subspan(offset, calls.back().block_bytes()));
+    offset += calls.back().block_bytes();
+  }
+  std::ranges::fill(received.host(), std::byte{0xfe});
+  sent.upload();
+  received.upload();
+  const auto count_wrong_received = [&] {
+    received.download();
+    std::uint64_t wrong = 0;
+    for (const Call& each : calls) {
+      if (each.collective != Collective::recv) continue;
+      const std::size_t at = static_cast<std::byte*>(each.output) - received.address();
+      wrong +=
+          pattern(each.root, self).count_wrong(received.host().subspan(at, each.block_bytes()));
+    }
+    return wrong;
+  };
+  return over_all_ranks(time(calls, true, count_wrong_received), ranks);
+}
+
+Measurement Trial::time(std::span<const Call> calls, bool recheck,
+                        const std::function<std::uint64_t()>& count_wrong) const {
+  repeat(calls, 1);
+  std::uint64_t wrong = options_.check ? count_wrong() : 0;
+  repeat(calls, options_.warmup_iterations);
   synchronise();
   const auto start = std::chrono::steady_clock::now();
-  repeat(call, options_.iterations);
+  repeat(calls, options_.iterations);
   const std::chrono::duration<double, std::micro> elapsed =
       std::chrono::steady_clock::now() - start;
-  if (!in_place) wrong = std::max(wrong, count_wrong(call, output));
-  // A sender is done as soon as its data is in the queue, so only the receiver's time counts.
-  const double time_us =
-      call.collective == Collective::send ? 0 : elapsed.count() / options_.iterations;
-  return over_all_ranks({time_us, wrong}, is_message(call.collective) ? 1 : comm_->size());
+  if (options_.check && recheck) wrong = std::max(wrong, count_wrong());
+  return {elapsed.count() / options_.iterations, wrong};
 }
 
 Measurement Trial::measure_path(int writer, int reader, std::uint64_t count) const {
@@ -78,18 +122,26 @@ Measurement Trial::measure_path(int writer, int reader, std::uint64_t count) con
 /// Ranks leave the bootstrap far apart, and a tiny allreduce brings them together.
 void Trial::synchronise() const {
   comm_->bootstrap().all_gather("");
-  repeat({Collective::all_reduce, token_.address(), token_.address(), 1, DataType::uint8}, 1);
+  const Call tiny{Collective::all_reduce, token_.address(), token_.address(), 1, DataType::uint8};
+  repeat({&tiny, 1}, 1);
 }
 
-void Trial::repeat(const Call& call, int times) const {
-  for (int i = 0; i < times; ++i)
-    foreign_ ? foreign_(call, stream_.get()) : submit(comm_, call, stream_.get());
+void Trial::repeat(std::span<const Call> calls, int times) const {
+  const auto submit_all = [&] {
+    for (const Call& call : calls) submit(comm_, call, stream_.get());
+  };
+  for (int i = 0; i < times; ++i) {
+    if (foreign_) {
+      foreign_(calls, stream_.get());
+    } else {
+      calls.size() > 1 ? in_group(submit_all) : submit_all();
+    }
+  }
   if (stream_) hip::check(hip::runtime().hipStreamSynchronize(stream_.get()), "finish the calls");
   if (const auto error = comm_->failure()) throw Error(*error);
 }
 
 std::uint64_t Trial::count_wrong(const Call& call, const Buffer& output) const {
-  if (!options_.check) return 0;
   output.download();
   const Shape shape = shape_of(call.collective);
   const std::size_t bytes = call.block_bytes();

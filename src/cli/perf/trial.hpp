@@ -5,9 +5,27 @@
 #include <functional>
 #include <memory>
 
+#include "base/names.hpp"
+#include "collectives/shape.hpp"
 #include "comm/comm.hpp"
 
 namespace riser::perf {
+
+/// Whether it is timed as a group of Sends and Recvs. `send` stands for sendrecv, in which each
+/// rank sends to the next.
+constexpr bool is_exchange(Collective collective) {
+  return collective == Collective::send || collective == Collective::all_to_all_v;
+}
+
+constexpr std::string_view timed_name(Collective collective) {
+  return collective == Collective::send ? "sendrecv" : name_of(collective);
+}
+
+/// The uneven all-to-all has that of the even one on average.
+constexpr Shape timed_shape(Collective collective) {
+  if (collective == Collective::send) return {Shape::Blocks::one, Shape::Blocks::one};
+  return shape_of(is_exchange(collective) ? Collective::all_to_all : collective);
+}
 
 struct TrialOptions {
   int iterations;
@@ -39,7 +57,7 @@ class Buffer {
 /// One rank's part. Its measurements are collective, and its card must be current.
 class Trial {
  public:
-  using Enqueue = std::function<void(const Call&, hip::Stream)>;
+  using Enqueue = std::function<void(std::span<const Call>, hip::Stream)>;
 
   /// `foreign` makes another library's calls on the current card. `comm` then only keeps the ranks
   /// in step.
@@ -48,12 +66,18 @@ class Trial {
   /// It brings its own buffers. It checks a first call, and also the last timed one, except in
   /// place, where calls feed on each other.
   [[nodiscard]] Measurement measure(Call call, bool in_place) const;
+  /// The same for an exchange, whose messages have `call.count` elements on average.
+  [[nodiscard]] Measurement measure_exchange(const Call& call) const;
   /// Send and Recv of `count` floats, while the other ranks rest.
   [[nodiscard]] Measurement measure_path(int writer, int reader, std::uint64_t count) const;
 
  private:
   void synchronise() const;
-  void repeat(const Call& call, int times) const;
+  /// Several calls make a group.
+  void repeat(std::span<const Call> calls, int times) const;
+  /// This rank's part alone. `count_wrong` runs after the first call and, with `recheck`, the last.
+  [[nodiscard]] Measurement time(std::span<const Call> calls, bool recheck,
+                                 const std::function<std::uint64_t()>& count_wrong) const;
   [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
   [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
 

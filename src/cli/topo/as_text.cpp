@@ -107,15 +107,14 @@ std::string links_text(const TopoView& view) {
 
 std::string preferences_text(const Preferences& preferences,
                              std::optional<std::uint64_t> copy_engine_from_bytes) {
-  Rows rows;
+  Rows rows{{"collective", "from", "below", "algorithm", "protocol"}};
   for (const auto& [collective, ranges] : preferences) {
-    std::vector<std::string> cells;
-    for (const Preference& range : ranges) {
-      cells.push_back(
-          formatted("{}{}{}", cells.empty() ? "" : "from " + size_text(range.from_bytes) + " ",
-                    name_of(range.algorithm), range.protocol == Protocol::ll ? " (LL)" : ""));
+    for (std::size_t i = 0; i < ranges.size(); ++i) {
+      rows.push_back(
+          {std::string(i == 0 ? name_of(collective) : ""), size_text(ranges[i].from_bytes),
+           i + 1 < ranges.size() ? size_text(ranges[i + 1].from_bytes) : "-",
+           std::string(name_of(ranges[i].algorithm)), std::string(name_of(ranges[i].protocol))});
     }
-    rows.push_back({std::string(name_of(collective)), join(cells, ", ")});
   }
   if (!copy_engine_from_bytes) return table_text(rows);
   return formatted("{}\nCopy engines take eager allreduces from {}.\n", table_text(rows),
