@@ -1,49 +1,10 @@
-# Compiles kernels for Radeons. Sets RISER_HAS_RADEON_CODE and RISER_BUILT_TARGETS.
+# Compiles kernels for Radeons.
 
-function(riser_clang_major compiler result)
-  execute_process(COMMAND "${compiler}" -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
-  string(REGEX MATCH "^[0-9]+" major "${version}")
-  set(${result} "${major}" PARENT_SCOPE)
-endfunction()
-
-# Clang 18 invalidates the caches in the wrong order, and clang 19 omits waits that gfx12 needs. So
-# ROCm's compiler comes first only from clang 20 (ROCm 7) on.
-find_program(rocm_clang NAMES amdclang++ NO_CACHE NO_DEFAULT_PATH
-  PATHS $ENV{ROCM_PATH}/llvm/bin $ENV{ROCM_PATH}/lib/llvm/bin /opt/rocm/llvm/bin)
-riser_clang_major(${rocm_clang} rocm_major)
-set(candidates clang++-22 clang++-23 clang++-24)
-if(rocm_major GREATER_EQUAL 20)
-  list(PREPEND candidates ${rocm_clang})
-elseif(rocm_major EQUAL 19)
-  list(APPEND candidates ${rocm_clang})
-endif()
-find_program(RISER_HIP_COMPILER NAMES ${candidates} DOC "The clang that compiles kernels for Radeons")
-
-string(REGEX REPLACE "[, ]+" ";" RISER_BUILT_TARGETS "${RISER_GPU_TARGETS}")
-riser_clang_major("${RISER_HIP_COMPILER}" major)
-if(major LESS 20 AND RISER_BUILT_TARGETS MATCHES gfx12)
-  message(WARNING "Riser: clang ${major} miscompiles for gfx12, so those targets are left out.")
-  list(FILTER RISER_BUILT_TARGETS EXCLUDE REGEX "^gfx12")
-endif()
-
-set(RISER_HAS_RADEON_CODE OFF)
-if(RISER_SANITIZE OR NOT RISER_RADEON_CODE OR NOT RISER_BUILT_TARGETS)
-  message(STATUS "Riser: Radeon code is off; building for host ranks and virtual cards only")
-elseif(NOT RISER_HIP_COMPILER)
-  message(WARNING "Riser: neither ROCm's compiler (6.4 or later) nor clang-22 was found, so this build is for "
-    "host ranks only (and virtual cards). Install one, or set RISER_HIP_COMPILER.")
-else()
-  set(RISER_HAS_RADEON_CODE ON)
-endif()
-
+include(${CMAKE_CURRENT_LIST_DIR}/HipCompiler.cmake)
 if(RISER_HAS_RADEON_CODE)
   file(REAL_PATH ${RISER_HIP_COMPILER} compiler)
   cmake_path(GET compiler PARENT_PATH RISER_LLVM_BIN)
   find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-  message(STATUS "Riser: kernels for ${RISER_BUILT_TARGETS}, by ${RISER_HIP_COMPILER}")
-else()
-  # Virtual cards from such a build answer to this name, and no real card does.
-  set(RISER_BUILT_TARGETS virtual)
 endif()
 
 # Always optimised and inlined: at -O0, or with a call, a kernel needs a hostcall buffer, which a
@@ -55,11 +16,6 @@ set(RISER_HIP_FLAGS
   -mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false
   -mllvm -disable-machine-licm)
 set(RISER_AUDIT ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/audit --tools ${RISER_LLVM_BIN})
-# The kernel is tuned for Debian's clang 22. Slower code from another compiler fails no test.
-set(RISER_KERNEL_IS_TUNED OFF)
-if(major EQUAL 22 AND NOT RISER_HIP_COMPILER STREQUAL rocm_clang)
-  set(RISER_KERNEL_IS_TUNED ON)
-endif()
 file(GLOB RISER_AUDIT_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/audit/*.py)
 
 # Builds SOURCE into an offload bundle, as the target <name>_image and the file ${<name>_IMAGE}.

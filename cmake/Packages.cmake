@@ -24,7 +24,7 @@ function(riser_package name)
   install(EXPORT ${name}-targets NAMESPACE ${arg_NAMESPACE}:: DESTINATION lib/cmake/${name})
 endfunction()
 
-if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
+if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 

@@ -24,6 +24,12 @@ target_include_directories(riser_options SYSTEM INTERFACE
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(riser_options INTERFACE RISER_NO_HIP_HEADER)
 
+# A target whose interface passes C++ objects and exceptions has the property RISER_SHARES_RUNTIME.
+set(RISER_STATIC_RUNTIME_FLAGS -static-libstdc++ -static-libgcc LINKER:--exclude-libs,libstdc++.a:libgcc_eh.a)
+if(RISER_STATIC_RUNTIME)
+  add_link_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:RISER_SHARES_RUNTIME>>>:${RISER_STATIC_RUNTIME_FLAGS}>")
+endif()
+
 if(RISER_SANITIZE)
   add_compile_options(-fsanitize=${RISER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${RISER_SANITIZE})

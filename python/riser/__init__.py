@@ -20,7 +20,14 @@ __all__: list[str] = []
 
 @functools.cache
 def _load_backend() -> ModuleType:
-    built_for = (importlib.resources.files("riser") / "torch-version.txt").read_text()
+    record = importlib.resources.files("riser") / "torch-version.txt"
+    if not record.is_file():
+        raise ImportError(
+            'this riser has no backend for CPU tensors. For Radeons, use "nccl" after `riser '
+            "install`. For CPU tensors, build Riser here with pip install --no-build-isolation "
+            "--no-cache-dir --force-reinstall"
+        )
+    built_for = record.read_text()
     if built_for != str(torch.__version__):
         raise ImportError(
             f"riser was built for PyTorch {built_for}, but this is {torch.__version__}. Build it "

@@ -2,7 +2,8 @@ riser_shared_library(riser
   FOLDER lib EXPORTS cpp/exports.map
   SOURCES cpp/region.cpp cpp/riser.cpp
   USES riser_region)
-set_target_properties(riser PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(riser PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  RISER_SHARES_RUNTIME ON)
 target_compile_features(riser INTERFACE cxx_std_20)
 riser_package(riser NAMESPACE riser VERSION ${PROJECT_VERSION} FOLDER lib INCLUDES include
   DESCRIPTION "Collectives and shared regions for Radeon cards on PCIe")
@@ -36,4 +37,18 @@ set_property(TARGET rccl APPEND PROPERTY LINK_DEPENDS ${twins_script})
 
 string(REGEX MATCH "MAJOR ([0-9]+)\n#define NCCL_MINOR ([0-9]+)\n#define NCCL_PATCH ([0-9]+)" _ "${declarations}")
 riser_package(rccl NAMESPACE roc VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3}
-  FOLDER lib/riser/rccl INCLUDES include include/rccl DESCRIPTION "Riser, with the ABI of RCCL")
+  FOLDER lib/riser/rccl INCLUDES include include/rccl lib/riser/rccl/include
+  DESCRIPTION "Riser, with the ABI of RCCL")
+
+# The library's folder is also a whole NCCL_HOME. rccl-tests' run-time path is that folder itself.
+set(home ${PROJECT_BINARY_DIR}/lib/riser/rccl)
+foreach(header IN ITEMS rccl.h nccl_device.h)
+  configure_file(${PROJECT_SOURCE_DIR}/include/rccl/${header} ${home}/include/rccl/${header} COPYONLY)
+endforeach()
+file(CONFIGURE OUTPUT ${home}/include/nccl.h CONTENT "#include \"rccl/rccl.h\"\n")
+file(CONFIGURE OUTPUT ${home}/include/nccl_device.h CONTENT "#include \"rccl/nccl_device.h\"\n")
+file(MAKE_DIRECTORY ${home}/lib)
+foreach(name IN ITEMS librccl.so librccl.so.1)
+  file(CREATE_LINK ../librccl.so.1 ${home}/lib/${name} SYMBOLIC)
+endforeach()
+install(DIRECTORY ${home}/include ${home}/lib DESTINATION lib/riser/rccl)

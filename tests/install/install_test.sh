@@ -56,6 +56,16 @@ check_built() {
   same "README example by $1" "$("$1/example")" "3 30"
 }
 check_built cmake
+cmake --install cmake --prefix installed >/dev/null
+check_built installed/bin
+same "empty search paths" "$(readelf -d installed/bin/consumer | grep -E 'PATH.*(\[:|::|:\])' || true)" ""
+
+# As rccl-tests' Makefile uses NCCL_HOME, and as MPICH uses --with-rccl.
+home=$work/prefix/lib/riser/rccl
+for folder in "$home" "$home/lib"; do
+  cc -std=c99 -include nccl.h -I"$home/include" "$source_dir/tests/install/consumer.c" -L"$folder" -Wl,-rpath,"$folder" -lrccl -o consumer
+  same "C program from $folder" "$(RISER_DEVICE=host ./consumer)" "3.5 3.5"
+done
 
 mkdir pkg-config
 flags_of() { PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig pkg-config --cflags --libs "$1" >"$1.flags"; }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Python package from a git URL, and from the wheel that this built, and runs allreduce
-# from each.
+# from each. This Python has PyTorch, so the wheel has the backend for CPU tensors too.
 # Usage: pip_test.sh SOURCE_DIR PYTHON [PIP_OPTION...]
 set -euo pipefail
 source_dir=$1 python=$2
@@ -35,4 +35,5 @@ same "search paths" "$(readelf -d from-wheel/lib/python*.*[0-9][0-9]/site-packag
 cp "$source_dir/tests/install/all_reduce.py" .
 for environment in from-git from-wheel; do
   same "allreduce $environment" "$($environment/bin/python -I all_reduce.py)" "3.0 30.0 from $environment"
+  $environment/bin/riser perf allreduce -e 64 --virtual p2p | grep -q 'Out of bounds values : 0 OK'
 done

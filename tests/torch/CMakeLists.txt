@@ -6,7 +6,7 @@ if(RISER_SANITIZE)
 endif()
 
 add_test(NAME pip COMMAND ${PROJECT_SOURCE_DIR}/tests/install/pip_test.sh ${PROJECT_SOURCE_DIR}
-  "${RISER_PYTHON}" -Ccmake.define.RISER_STRICT=${RISER_STRICT})
+  "${RISER_PYTHON}" -Ccmake.define.RISER_STRICT=${RISER_STRICT} -Ccmake.define.RISER_GPU_TARGETS=gfx1100)
 set_tests_properties(pip PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800 PROCESSORS 2 LABELS full)
 if(NOT RISER_PYTHON)
   return()

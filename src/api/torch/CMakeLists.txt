@@ -1,5 +1,5 @@
 # The Python package. Only pip, the tests or the target torch-backend build it: into python/riser of the
-# build tree. A wheel holds the install component "python".
+# build tree.
 
 riser_component(torch_core
   SOURCES callbacks.cpp composer.cpp progress_thread.cpp tag_matcher.cpp members.cpp open_work.cpp runner.cpp
@@ -8,9 +8,6 @@ riser_component(torch_core
 set_target_properties(riser_torch_core PROPERTIES EXCLUDE_FROM_ALL ON)
 
 set(RISER_PYTHON "" CACHE FILEPATH "The Python to build and test the PyTorch backend for")
-if(SKBUILD)
-  set(RISER_PYTHON ${PYTHON_EXECUTABLE})
-endif()
 if(NOT RISER_PYTHON OR RISER_SANITIZE)
   return()
 endif()
@@ -34,11 +31,10 @@ target_link_options(torch-backend PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--gc-sections,--as-needed,-z,nodelete)
 # It needs no search path, since the package imports torch first.
 set_target_properties(torch-backend PROPERTIES
-  PREFIX "" OUTPUT_NAME _backend SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON)
+  PREFIX "" OUTPUT_NAME _backend SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON
+  RISER_SHARES_RUNTIME ON)
 
 foreach(file IN ITEMS __init__.py _rendezvous.py)
   configure_file(${PROJECT_SOURCE_DIR}/python/riser/${file} ${package}/${file} COPYONLY)
 endforeach()
 file(GENERATE OUTPUT ${package}/torch-version.txt CONTENT "${torch_version}")
-install(TARGETS torch-backend LIBRARY DESTINATION riser COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${package}/torch-version.txt DESTINATION riser COMPONENT python EXCLUDE_FROM_ALL)

@@ -12,3 +12,5 @@ endif()
 find_package(riser 0.1 REQUIRED)
 add_executable(example ${EXAMPLE})
 target_link_libraries(example PRIVATE riser::riser)
+
+install(TARGETS consumer example)
