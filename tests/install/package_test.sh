@@ -39,7 +39,8 @@ for file in "${binaries[@]}"; do
   same "glibc of $file" "$newest" GLIBC_2.28
   [[ $file != */libriser.so* ]] || continue
   same "C++ runtime of $file" "$(readelf -d "$file" | grep -E 'libstdc|libgcc_s' || true)" ""
-  same "C++ exports of $file" "$(nm -DC --defined-only "$file" | grep -E ' (std::|__cxa_|_Unwind|operator new)' || true)" ""
+  # Names alone, since ncclCommDump takes a std::unordered_map.
+  same "C++ exports of $file" "$(nm -DC --defined-only "$file" | cut -d'(' -f1 | grep -E ' (std::|__cxa_|_Unwind|operator new)' || true)" ""
 done
 rccl=$prefix/lib/riser/rccl/librccl.so.1
 same "targets" "$(grep -aoE 'hipv4-amdgcn-amd-amdhsa--gfx[0-9]+' "$rccl" | sed 's/.*--//' | sort -u | paste -sd';')" \
