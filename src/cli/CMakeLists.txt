@@ -50,8 +50,11 @@ add_executable(riser-cli
   status_command.cpp
   topo_command.cpp
   tune_command.cpp)
-# As one unit, since each file would compile all of CLI11 again.
-set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser UNITY_BUILD ON)
+set_target_properties(riser-cli PROPERTIES OUTPUT_NAME riser)
+# As one unit unless that is turned off, since each file would compile all of CLI11 again.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(riser-cli PROPERTIES UNITY_BUILD ON)
+endif()
 riser_use_precompiled(tool riser-cli)
 target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
 add_dependencies(riser-cli rccl riser-perf riser_redirect vgpu)

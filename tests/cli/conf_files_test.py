@@ -70,7 +70,10 @@ class ConfFiles(DoctorTest):
     def test_a_file_that_only_rccl_would_obey_fails_the_start(self):
         os.mkfifo(self.scratch / "pipe")
         (self.scratch / "large").write_text("#" * ((1 << 20) + 1))
-        for file, cause in (("pipe", "pipe is not a plain file"), ("large", "larger than the limit")):
+        for file, cause in (
+            ("pipe", "pipe is not a plain file"),
+            ("large", "larger than the limit"),
+        ):
             with self.subTest(file):
                 self.assertIn(cause, self.perf(status=1, NCCL_CONF_FILE=file).stderr)
 

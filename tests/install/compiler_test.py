@@ -39,7 +39,9 @@ class Compiler(unittest.TestCase):
 
     def test_the_tested_one_comes_first(self):
         self.add(ROCM, 22)
-        self.assertRegex(self.choose(), "tested with clang\\+\\+-22, but this build takes .*amdclang")
+        self.assertRegex(
+            self.choose(), "tested with clang\\+\\+-22, but this build takes .*amdclang"
+        )
         self.add("bin/clang++-22", 22)
         expected = f"-- Riser: kernels for gfx1100;gfx1201, by {self.root}/bin/clang++-22"
         self.assertEqual(self.choose(), expected)
