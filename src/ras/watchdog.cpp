@@ -37,6 +37,15 @@ bool has_vanished_rank(const StatusTable& table) {
   return false;
 }
 
+/// How long a broken link waits for the status table to explain it. If the peer's whole node is
+/// silent, the RAS network is about to say so, but it began to count up to a probe's interval
+/// later.
+double explanation_seconds(const StatusTable& table, int peer) {
+  const bool is_silent = peer >= 0 && peer < table.size() &&
+                         seconds_since(table.status(peer).heartbeat) > timeouts::kSilentNode;
+  return (is_silent ? 2 : 1) * timeouts::kExplanation;
+}
+
 /// The text is copied, since ThreadSanitizer cannot follow how exceptions share theirs.
 Error copy_of(const Error& error) { return {error.code(), error.what()}; }
 
@@ -315,7 +324,8 @@ bool Watchdog::review(double now, const Backlog& backlog) {
   if (vanishing_ && !vanishing_->passed()) return true;
   std::optional<Diagnosis> diagnosis = diagnose();
   const std::optional<LinkFailure> broken = diagnosis ? std::nullopt : link_failure();
-  if (broken && seconds_since(broken->time) > timeouts::kExplanation) diagnosis = explain(*broken);
+  if (broken && seconds_since(broken->time) > explanation_seconds(table(), broken->peer))
+    diagnosis = explain(*broken);
   if (const auto deadlock = diagnosis ? std::nullopt : stalls_.review(now, backlog))
     diagnosis = {*deadlock, *deadlock};
   if (diagnosis) {
