@@ -13,7 +13,9 @@ void expect_no_growth(const Cluster& cluster, std::size_t count, std::size_t des
     const std::size_t descriptors = open_files().size();
     split_until(count, all);
     EXPECT_TRUE(eventually([&] { return thread_count() <= threads; })) << thread_count();
-    EXPECT_LE(open_files().size(), descriptors + descriptors_each * (count - 2));
+    // Two ranks may connect to each other at once, and one of those connections then closes.
+    const std::size_t most = descriptors + descriptors_each * (count - 2);
+    EXPECT_TRUE(eventually([&] { return open_files().size() <= most; })) << open_files().size();
     destroy_children(all);
   });
 }
