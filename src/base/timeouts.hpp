@@ -34,6 +34,9 @@ inline constexpr double kLinger = 2;
 inline constexpr double kClose = 0.3;
 /// After a rank has failed to connect to a peer's proxy, for that to connect to it.
 inline constexpr double kConnectBack = 0.5;
+/// For a link whose speed is to be measured to answer, and for the measurement.
+inline constexpr double kSpeedTestConnect = 1;
+inline constexpr double kSpeedTest = 0.05;
 
 // Joining
 
@@ -51,6 +54,12 @@ inline constexpr double kSendMissing = 0.25;
 inline constexpr double kHangUpExplanation = 5;
 /// All of the MPI shim's ranks are known to have come, so only a stuck start takes this long.
 inline constexpr double kMpiStart = 60;
+/// For another job's calibration to end, so that this one can use its profile.
+inline constexpr double kOtherCalibration = 5;
+/// For any wait of a calibration, all of whose ranks have come.
+inline constexpr double kCalibrationWait = 20;
+/// The same for copy engines, which a job can do without.
+inline constexpr double kCopyCalibrationWait = 2;
 /// A program may abort a broken PyTorch group in order to go on with a new one.
 inline constexpr double kAbortGrace = 1;
 

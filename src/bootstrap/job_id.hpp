@@ -60,7 +60,7 @@ struct JobId {
 };
 
 /// What a job's ranks connect to.
-enum class ServiceKind : std::uint8_t { root, tree, ras, proxy };
+enum class ServiceKind : std::uint8_t { root, tree, ras, proxy, speed_test };
 
 /// `number` tells apart those of one kind, and has 56 bits.
 inline tcp::ServiceId service_of(const JobId& id, ServiceKind kind, std::uint64_t number = 0) {

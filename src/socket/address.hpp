@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace riser::tcp {
@@ -34,6 +36,22 @@ struct Address {
 /// physical ones. Loopback comes last. Fails, naming the variable, if that allows none. IPv6
 /// addresses that are link-local or still tentative are left out.
 std::vector<Address> local_addresses(std::string_view nearest_adapter = {});
+
+struct RatedAddress {
+  /// An adapter that tells no speed, where the node has another to choose.
+  static constexpr std::int64_t kUnknown = -1;
+
+  Address address;
+  std::int64_t megabits;  ///< 0 for all but an adapter's first address of each family.
+
+  static auto fields(auto& self) { return std::tie(self.address, self.megabits); }
+};
+
+/// The local_addresses(), with the speeds that their drivers report.
+std::vector<RatedAddress> rated_addresses(std::string_view nearest_adapter);
+
+/// This node's address on the subnet of another's, if it has one.
+std::optional<Address> neighbour_of(const Address& other);
 
 /// Whether NCCL_SOCKET_IFNAME or NCCL_SOCKET_FAMILY is set.
 bool interfaces_are_limited();

@@ -123,13 +123,15 @@ Score score_of(const InterfaceAddress& entry, std::string_view nearest_adapter) 
   const Socket socket = open_socket(entry.address.is_ipv4() ? AF_INET : AF_INET6);
   const auto driver = ask_driver<ethtool_drvinfo>(socket, name, ETHTOOL_GDRVINFO);
   const std::string_view bus = driver.bus_info;
-  if (!nearest_adapter.empty() && bus == nearest_adapter) return {Tier::nearest};
+  const bool is_nearest = !nearest_adapter.empty() && bus == nearest_adapter;
   const bool on_a_bus = bus.find_first_of(":-") != std::string_view::npos;
-  if (!on_a_bus && std::ranges::count(kStackedDrivers, std::string_view(driver.driver)) == 0)
+  if (!is_nearest && !on_a_bus &&
+      std::ranges::count(kStackedDrivers, std::string_view(driver.driver)) == 0)
     return {Tier::other};
   const auto link = ask_driver<ethtool_cmd>(socket, name, ETHTOOL_GSET);
   // An unknown speed is -1.
-  return {Tier::physical, static_cast<std::int32_t>(ethtool_cmd_speed(&link))};
+  return {is_nearest ? Tier::nearest : Tier::physical,
+          static_cast<std::int32_t>(ethtool_cmd_speed(&link))};
 }
 
 [[noreturn]] void refuse_settings() {
@@ -148,10 +150,11 @@ Score score_of(const InterfaceAddress& entry, std::string_view nearest_adapter) 
 
 }  // namespace
 
-std::vector<Address> local_addresses(std::string_view nearest_adapter) {
+std::vector<RatedAddress> rated_addresses(std::string_view nearest_adapter) {
   const auto family = read_nccl_choice(kFamilyVariable, kFamilies);
   using SortKey = std::tuple<bool, bool, Tier, std::int64_t, bool>;
-  std::multimap<SortKey, Address> ranked;
+  std::multimap<SortKey, RatedAddress> ranked;
+  std::set<std::string> adapters;
   std::set<std::pair<std::string, bool>> represented;
   for (const InterfaceAddress& one : allowed_addresses()) {
     const bool ipv4 = one.address.is_ipv4();
@@ -160,16 +163,35 @@ std::vector<Address> local_addresses(std::string_view nearest_adapter) {
     // A short list should cover many interfaces, and not one interface's many addresses.
     const bool spare = !represented.emplace(one.interface, ipv4).second;
     const bool local = score.tier == Tier::loopback;
+    const bool is_rated = !spare && score.tier <= Tier::physical;
+    if (is_rated) adapters.insert(one.interface);
+    const std::int64_t megabits = score.megabits > 0 ? score.megabits : RatedAddress::kUnknown;
     ranked.emplace(
         SortKey(local, spare || score.tier >= Tier::guests, score.tier, -score.megabits, !ipv4),
-        one.address);
+        RatedAddress{one.address, is_rated ? megabits : 0});
   }
   if (ranked.empty()) refuse_settings();
-  std::vector<Address> addresses;
-  for (const auto& [key, address] : ranked) {
-    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  std::vector<RatedAddress> addresses;
+  for (auto& [key, rated] : ranked) {
+    if (adapters.size() < 2) rated.megabits = std::max<std::int64_t>(rated.megabits, 0);
+    if (std::ranges::count(addresses, rated.address, &RatedAddress::address) == 0)
+      addresses.push_back(rated);
   }
   return addresses;
+}
+
+std::vector<Address> local_addresses(std::string_view nearest_adapter) {
+  std::vector<Address> addresses;
+  for (const RatedAddress& rated : rated_addresses(nearest_adapter))
+    addresses.push_back(rated.address);
+  return addresses;
+}
+
+std::optional<Address> neighbour_of(const Address& other) {
+  for (const InterfaceAddress& one : allowed_addresses()) {
+    if (one.shares_subnet(other)) return one.address;
+  }
+  return std::nullopt;
 }
 
 bool interfaces_are_limited() {

@@ -8,6 +8,7 @@
 #include "hip/card.hpp"
 #include "ras/watchdog.hpp"
 #include "topology/discovery.hpp"
+#include "transports/net/link_speeds.hpp"
 
 namespace riser {
 namespace {
@@ -65,14 +66,15 @@ void NetTransport::setup(const Setup& setup) {
 void NetTransport::connect(const Setup& setup, const ccnuma::Placement& /*placement*/,
                            std::span<const QueueId> eager, Connections& connections) {
   if (peers_.empty()) return;
-  auto addresses = setup.bootstrap.gather([&] {
+  const auto offers = setup.bootstrap.gather([&] {
     const std::size_t bytes = setup.bootstrap.size() * kQueuesPerPeer * sizeof(std::uint64_t);
     grants_.emplace(create_host_window(bytes), bytes, card_.has_value());
     proxy_ = std::make_unique<net::Proxy>(
         proxy_options(setup, eager.size(), connections.windows[rank_].base[TransportKind::host]));
     for (const QueueId& queue : eager) open(queue);
-    return with_port(tcp::local_addresses(setup.topology.places[rank_].nic), proxy_->port());
+    return net::offer_addresses(setup.topology.places[rank_].nic, proxy_->port());
   });
+  auto addresses = net::fastest_first(setup.bootstrap, setup.peers.nodes(), offers);
   setup.bootstrap.all_succeed([&] {
     proxy_->start(std::move(addresses), [&] { setup.watchdog->check_barrier(); });
     add_ends(connections);
