@@ -28,4 +28,7 @@ struct RiserVgpuFences {
 
 /// Those of this process's kernels on `card`. It is complete for kernels that have ended.
 RISER_EXPORT RiserVgpuFences riser_vgpu_fences(int card) noexcept;
+
+/// Whether the rig has modelled speeds. Timed events then tell modelled time, and not the CPU's.
+RISER_EXPORT bool riser_vgpu_keeps_time() noexcept;
 }

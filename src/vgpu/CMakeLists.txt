@@ -2,7 +2,7 @@ riser_shared_library(vgpu
   FOLDER lib/riser/vgpu EXPORTS exports.map
   SOURCES address_space.cpp bus.cpp captures.cpp card_memory.cpp scheduler.cpp fiber.cpp graph.cpp
           grid.cpp group_memory.cpp hardware.cpp instructions.cpp kernel_table.cpp line.cpp
-          simulator.cpp rig.cpp workgroup.cpp
+          simulator.cpp rig.cpp time_model.cpp workgroup.cpp
           api/devices.cpp api/graphs.cpp api/memory.cpp api/modules.cpp api/streams.cpp
           ${PROJECT_SOURCE_DIR}/src/kernels/kernels.cpp
   USES riser_base Boost::context)

@@ -23,8 +23,8 @@ class Event {
   StreamPoint record(Scheduler& scheduler, const std::shared_ptr<Stream>& stream,
                      std::vector<StreamPoint> after = {}) {
     auto time = std::make_shared<Time>();
-    const auto stamp = [time] {
-      *time = std::chrono::steady_clock::now();
+    const auto stamp = [time, &scheduler, owner = card] {
+      *time = scheduler.now(owner);
       return Progress::done;
     };
     const std::scoped_lock lock(mutex_);

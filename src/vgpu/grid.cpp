@@ -23,6 +23,7 @@ Grid::Grid(Hardware& hardware, WorkgroupPool& pool, const Kernel& kernel, int ca
 
 void Grid::start_groups() {
   const bool neighbour_starts = hardware_.rig.has_busy_neighbour() && hardware_.random.one_in(2000);
+  if (started_ == 0) traffic_at_start_ = hardware_.traffic[dispatch_.card];
   if (started_ == 0 || neighbour_starts) hardware_.cards[dispatch_.card].begin_kernel();
   while (started_ < dispatch_.groups && resident_.size() < kResidentGroups) {
     if (pool_.empty()) pool_.push_back(std::make_unique<Workgroup>(hardware_));
@@ -47,6 +48,8 @@ Progress Grid::step() {
   std::erase(resident_, nullptr);
   if (!resident_.empty() || (started_ < dispatch_.groups && !hardware_.faulted)) return progress;
   hardware_.cards[dispatch_.card].end_kernel();
+  hardware_.time.add_kernel(dispatch_.card, dispatch_.groups, dispatch_.longest, traffic_at_start_,
+                            hardware_.traffic[dispatch_.card]);
   return Progress::done;
 }
 

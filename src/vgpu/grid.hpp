@@ -46,6 +46,7 @@ class Grid {
   std::uint32_t started_ = 0;
   WorkgroupPool resident_;
   Stall stall_;
+  TrafficByHome traffic_at_start_{};
 };
 
 }  // namespace riser::vgpu

@@ -8,6 +8,7 @@
 #include "riser/vgpu.hpp"
 #include "vgpu/address_space.hpp"
 #include "vgpu/card_memory.hpp"
+#include "vgpu/time_model.hpp"
 
 namespace riser::vgpu {
 
@@ -23,14 +24,14 @@ struct Hardware {
   RandomSource random;
   Bus bus;
   std::deque<CardMemory> cards;
+  TimeModel time{rig};
   std::uint64_t stores_to_peers = 0;
   /// Kernels have only polled for so long that the scheduler sleeps between ticks.
   bool is_idle = false;
 
   /// Any thread may read these.
   std::atomic<bool> faulted{false};
-  /// By card, then home + 1.
-  std::array<std::array<RiserVgpuTraffic, kMaxCards + 1>, kMaxCards> traffic{};
+  std::array<TrafficByHome, kMaxCards> traffic{};
   std::array<RiserVgpuFences, kMaxCards> fences{};
   /// By card: what its copy engines have done to pinned host memory.
   std::array<RiserVgpuTraffic, kMaxCards> copied{};

@@ -13,11 +13,30 @@
 namespace riser::vgpu {
 namespace {
 
-constexpr auto kRigNames = std::to_array<std::string_view>(
-    {"p2p", "no-p2p", "stale-p2p", "busy-stale-p2p", "dead-p2p", "corrupt-p2p", "one-way-p2p",
-     "write-only-p2p", "no-ipc", "no-hdp", "hidden-peers", "mixed", "stale-host", "reordering-p2p",
-     "rarely-reordering-p2p", "reordering-no-hdp", "busy-stale-no-hdp", "corrupt-copies",
-     "stalling-copies"});
+constexpr auto kRigNames = std::to_array<std::string_view>({"p2p",
+                                                            "no-p2p",
+                                                            "stale-p2p",
+                                                            "busy-stale-p2p",
+                                                            "dead-p2p",
+                                                            "corrupt-p2p",
+                                                            "one-way-p2p",
+                                                            "write-only-p2p",
+                                                            "no-ipc",
+                                                            "no-hdp",
+                                                            "hidden-peers",
+                                                            "mixed",
+                                                            "stale-host",
+                                                            "reordering-p2p",
+                                                            "rarely-reordering-p2p",
+                                                            "reordering-no-hdp",
+                                                            "busy-stale-no-hdp",
+                                                            "corrupt-copies",
+                                                            "stalling-copies",
+                                                            "fast-p2p",
+                                                            "slow-p2p",
+                                                            "switched-p2p",
+                                                            "contended-p2p",
+                                                            "slow-host"});
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> fields;
@@ -107,6 +126,7 @@ PeerPath Rig::path(int from, int to) const {
   const int last = static_cast<int>(architectures.size()) - 1;
   switch (kind) {
     case RigKind::no_p2p:
+    case RigKind::slow_host:
       return PeerPath::refused;
     case RigKind::dead_p2p:
       return PeerPath::dead;

@@ -34,6 +34,11 @@ enum class RigKind : std::uint8_t {
   busy_stale_no_hdp,
   corrupt_copies,
   stalling_copies,
+  fast_p2p,
+  slow_p2p,
+  switched_p2p,
+  contended_p2p,
+  slow_host,
 };
 
 /// What happens between one card and another's VRAM.

@@ -73,6 +73,9 @@ class Scheduler {
   [[nodiscard]] std::vector<StreamPoint> pending_on(const std::shared_ptr<Stream>& stream) const;
   [[nodiscard]] std::vector<StreamPoint> pending_on(int card) const;
 
+  /// For an action.
+  [[nodiscard]] TimeModel::Time now(int card) const { return hardware_.time.now(card); }
+
   [[nodiscard]] bool reached(const std::vector<StreamPoint>& points) const;
   void wait_for(const std::vector<StreamPoint>& points);
 

@@ -29,6 +29,7 @@ void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
   dispatch_ = &dispatch;
   index_ = index;
   shared_.clear();
+  steps_ = {};
   if (fibers_.size() < dispatch.threads) {
     fibers_ = std::vector<Fiber>(dispatch.threads);
     stacks_ = Mapping::anonymous(dispatch.threads * kStackBytes);
@@ -43,6 +44,7 @@ void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
 
 void Workgroup::end() {
   count_fences();
+  dispatch_->longest = std::max(dispatch_->longest, steps_);
   memory_.end();
 }
 
@@ -56,8 +58,11 @@ std::uint64_t Workgroup::FenceCount::take() {
 
 void Workgroup::count_fences() {
   RiserVgpuFences& fences = hardware_.fences[dispatch_->card];
-  std::atomic_ref(fences.releases) += releases_.take();
-  std::atomic_ref(fences.acquires) += acquires_.take();
+  const std::uint64_t releases = releases_.take();
+  const std::uint64_t acquires = acquires_.take();
+  std::atomic_ref(fences.releases) += releases;
+  std::atomic_ref(fences.acquires) += acquires;
+  steps_.fences += releases + acquires;
 }
 
 void Workgroup::release() {
@@ -110,6 +115,7 @@ Progress Workgroup::step() {
   for (Wave& wave : waves_) std::swap(wave.runnable, wave.at_barrier);
   if (barrier_orders_memory_) memory_.join_waves();
   count_fences();
+  ++steps_.barriers;
   return Progress::moved;
 }
 

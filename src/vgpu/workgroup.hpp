@@ -33,6 +33,7 @@ struct Dispatch {
   void** arguments;
   /// Every allocation that it has been allowed, kept until its last write has landed.
   std::vector<std::shared_ptr<Allocation>> touched;
+  TimeModel::Steps longest{};  ///< Of its workgroups that have ended.
 };
 
 /// A fiber for each thread. Workgroups are reused, since their stacks and caches are large.
@@ -109,6 +110,7 @@ class Workgroup {
   std::vector<SharedObject> shared_;
   GroupMemory memory_;
   bool barrier_orders_memory_ = false;
+  TimeModel::Steps steps_;
   FenceCount releases_;
   FenceCount acquires_;
   Stall stall_;

@@ -248,6 +248,13 @@ RiserVgpuTraffic riser_vgpu_copied(int card) noexcept {
   return copy;
 }
 
+bool riser_vgpu_keeps_time() noexcept {
+  using namespace riser::vgpu;
+  bool keeps_time = false;
+  entry_point([&](Simulator& simulator) { keeps_time = simulator.hardware.time.has_speeds(); });
+  return keeps_time;
+}
+
 RiserVgpuFences riser_vgpu_fences(int card) noexcept {
   using namespace riser::vgpu;
   RiserVgpuFences copy{};

@@ -81,7 +81,9 @@ Action copying_slowly(Hardware& hardware, const Range& to, const Range& from, st
     }
     if (corrupts) to.bytes[left + hardware.random.below(piece)] ^= std::byte{1};
     std::atomic_ref(counter) += piece;
-    return left == 0 ? Progress::done : Progress::moved;
+    if (left != 0) return Progress::moved;
+    hardware.time.add_copy(std::max(to.allocation->home, from.allocation->home), bytes);
+    return Progress::done;
   };
 }
 
