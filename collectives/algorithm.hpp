@@ -1,21 +1,22 @@
 #pragma once
 
-#include <array>
 #include <limits>
 #include <span>
 
 #include "base/vocabulary.hpp"
 #include "collectives/double_tree.hpp"
 #include "collectives/plan.hpp"
+#include "collectives/sum_order.hpp"
 
 namespace riser {
 
-/// What all ranks' plans and costs are made from. A plan depends only on the ring and the trees.
+/// What all ranks' plans and costs are made from. A plan depends only on the ring.
 struct TopoGraph {
   Ring ring;
   bool on_cards = false;
   bool through_host = true;  ///< No pair has p2p.
-  std::array<Tree, 2> trees = double_binary_tree(ring);
+  std::vector<Tree> trees = double_binary_tree(ring);
+  SumGroup sum_order = sum_order_of(ring);  ///< For one node.
 
   [[nodiscard]] int ranks() const { return ring.size(); }
   [[nodiscard]] int nodes() const { return static_cast<int>(ring.nodes().size()); }
@@ -23,6 +24,14 @@ struct TopoGraph {
   [[nodiscard]] double host_traffic_factor() const {
     const double n = ranks();
     return through_host ? 4 * (n - 1) / (3 * n - 2) : 1;
+  }
+  /// Among many cards, writes between all pairs contend for shared links, which a ring crosses
+  /// once.
+  [[nodiscard]] double contention() const { return !through_host && ranks() > 4 ? 1.1 : 1; }
+  /// How much a block on the link above a group counts. Data on its way through host memory crosses
+  /// a switch's link whatever the plan.
+  [[nodiscard]] double weight_of(const SumGroup& group) const {
+    return through_host && group.is_switch ? 0 : group.slowness;
   }
 };
 
@@ -47,19 +56,20 @@ struct AlgorithmEntry {
   int max_nodes = kNoLimit;
 };
 
-/// What `twoshot` is on several sockets: each reduces its own ranks' data first.
-Plan all_reduce_by_sockets(const Ring& ring, int rank);
-Cost cost_by_sockets(const TopoGraph& topo);
-
 // For one node.
 std::span<const AlgorithmEntry> ring_algorithms();
 std::span<const AlgorithmEntry> tree_algorithms();
 std::span<const AlgorithmEntry> direct_algorithms();
+std::span<const AlgorithmEntry> hierarchical_algorithms();
 
 // For two nodes or more.
 std::span<const AlgorithmEntry> ring_algorithms_across_nodes();
 std::span<const AlgorithmEntry> tree_algorithms_across_nodes();
 std::span<const AlgorithmEntry> direct_algorithms_across_nodes();
+
+/// A reduce-scatter that sums every block up one tree, on any number of nodes. It is slow, and only
+/// serves settings that pin the order of sums.
+const AlgorithmEntry& tree_reduce_scatter();
 
 /// Send and Recv, whose root is the peer.
 std::span<const AlgorithmEntry> message_algorithms();

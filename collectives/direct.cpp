@@ -2,7 +2,7 @@
 // two-shot allreduce, twice.
 //
 // Each rank writes to its peers starting after itself, so that they do not all write to one card at
-// once. Sums are taken in rank order, which gives equal bits everywhere.
+// once. Sums follow the sum order, which gives equal bits everywhere.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -26,14 +26,21 @@ std::vector<int> peers_before(const Ring& ring, int rank) {
   return {peers.rbegin(), peers.rend()};
 }
 
-/// Reduces this rank's input with what every other writes for `reader`.
-Step sum(const Ring& ring, int rank, int reader, int lag) {
-  Step step{.sources = {}, .targets = {kBuffer}, .lag = lag, .finishes = true};
-  for (int peer = 0; peer < ring.size(); ++peer) {
-    step.sources.push_back(peer == rank ? kBuffer : QueueId{peer, reader});
-    if (peer != rank) step.peer_inputs |= 1U << peer;
+/// Reduces a block of this rank's input with what every other writes for `reader`. Gives the step
+/// that has the result.
+Step& add_sum(Plan& plan, const TopoGraph& topo, int rank, int reader, int lag, int block = 0) {
+  const auto input_of = [&](const SumGroup& member) -> std::optional<Operand> {
+    if (!member.is_rank()) return std::nullopt;
+    return member.ranks.front() == rank ? kBuffer : QueueId{member.ranks.front(), reader};
+  };
+  for (Step& step : sum_steps(topo.sum_order, input_of)) {
+    step.lag = lag;
+    step.input_block = block;
+    plan.steps.push_back(std::move(step));
   }
-  return step;
+  plan.marks_inputs = true;
+  plan.steps.back().finishes = true;
+  return plan.steps.back();
 }
 
 std::vector<Operand> everyone_and_output(const Ring& ring, int rank) {
@@ -106,25 +113,24 @@ TreeLinks links_in_heap(const std::vector<int>& ranks, int rank) {
 /// Every rank publishes its input, and reduces all inputs.
 Plan one_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   Plan plan = topo.ranks() > 1 ? only_send({rank, kEveryone}) : Plan{};
-  plan.steps.push_back(sum(topo.ring, rank, kEveryone, 1));
-  plan.marks_inputs = true;
+  add_sum(plan, topo, rank, kEveryone, 1);
   return plan;
 }
 
 /// Every rank reduces one part, and publishes it.
 Plan two_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   const Ring& ring = topo.ring;
-  if (ring.sockets().size() > 1) return all_reduce_by_sockets(ring, rank);
   Plan plan = scatter_blocks(ring, rank);
-  Step& own = plan.steps.emplace_back(sum(ring, rank, rank, 1));
-  own.input_block = rank;
+  Step& own = add_sum(plan, topo, rank, rank, 1, rank);
   own.targets = everyone_and_output(ring, rank);
   gather_blocks(plan, ring, rank, kEveryone, 2);
-  // The message is one block, so what is a rank's block elsewhere is its part here.
-  for (Step& step : plan.steps)
-    step.part = std::exchange(step.input_block, 0) + std::exchange(step.output_block, 0);
+  // The message is one block, so what is a rank's block elsewhere is its part here. The small
+  // kernels take a rank's place in the sum for the number of its part.
+  for (Step& step : plan.steps) {
+    step.part = topo.sum_order.place_of(std::exchange(step.input_block, 0) +
+                                        std::exchange(step.output_block, 0));
+  }
   plan.parts = ring.size();
-  plan.marks_inputs = true;
   return plan;
 }
 
@@ -134,8 +140,8 @@ Plan broadcast(const TopoGraph& topo, int rank, int root) {
 }
 
 Plan reduce(const TopoGraph& topo, int rank, int root) {
-  Plan plan =
-      rank != root ? only_send({rank, root}) : Plan{.steps = {sum(topo.ring, rank, rank, 0)}};
+  Plan plan = rank != root ? only_send({rank, root}) : Plan{};
+  if (rank == root) add_sum(plan, topo, rank, rank, 0);
   plan.marks_inputs = true;
   return plan;
 }
@@ -164,8 +170,7 @@ Plan all_gather(const TopoGraph& topo, int rank, int /*root*/) {
 
 Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
   Plan plan = scatter_blocks(topo.ring, rank);
-  plan.steps.emplace_back(sum(topo.ring, rank, rank, 1)).input_block = rank;
-  plan.marks_inputs = true;
+  add_sum(plan, topo, rank, rank, 1, rank);
   return plan;
 }
 
@@ -218,17 +223,14 @@ Plan receive(const TopoGraph& /*topo*/, int rank, int peer) {
 /// One crossing, with a step for each peer.
 double fanned_hop(const TopoGraph& topo) { return 1 + (topo.ranks() - 2) / 8.0; }
 
-/// Among many cards, writes between all pairs contend for shared links, which a ring crosses once.
-double contention(const TopoGraph& topo) {
-  return !topo.through_host && topo.ranks() > 4 ? 1.1 : 1;
-}
-
-/// When all write to all, the busiest link is a card's own, or else a socket's.
+/// When all write to all, each rank of a group sends a block to each outside it.
 double busiest_link(const TopoGraph& topo) {
-  std::ptrdiff_t blocks = topo.ranks() - 1;
-  for (const std::vector<int>& socket : topo.ring.sockets())
-    blocks = std::max(blocks, std::ssize(socket) * (topo.ranks() - std::ssize(socket)));
-  return static_cast<double>(blocks);
+  double most = 0;
+  for_each_group(topo.sum_order, [&](const SumGroup& group) {
+    const auto inside = static_cast<double>(group.ranks.size());
+    most = std::max(most, inside * (topo.ranks() - inside) * topo.weight_of(group));
+  });
+  return most;
 }
 
 Cost one_shot(const TopoGraph& topo) { return {1, busiest_link(topo)}; }
@@ -236,11 +238,10 @@ Cost one_step(const TopoGraph& topo) { return {1, topo.ranks() - 1.0}; }
 Cost fan(const TopoGraph& topo) { return {fanned_hop(topo), topo.ranks() - 1.0}; }
 
 Cost exchange(const TopoGraph& topo) {
-  return {fanned_hop(topo), busiest_link(topo) * contention(topo)};
+  return {fanned_hop(topo), busiest_link(topo) * topo.contention()};
 }
 
 Cost two_exchanges(const TopoGraph& topo) {
-  if (topo.ring.sockets().size() > 1) return cost_by_sockets(topo);
   const Cost one = exchange(topo);
   return {2 * one.hops, 2 * one.passes / topo.ranks()};
 }

@@ -165,7 +165,7 @@ std::vector<Tree::Descendant> Tree::descendants(int rank) const {
   return found;
 }
 
-std::array<Tree, 2> double_binary_tree(const Ring& ring) {
+std::vector<Tree> double_binary_tree(const Ring& ring) {
   Edges first{std::vector<std::vector<int>>(ring.size())};
   Edges second = first;
   const int first_root = build_tree(first, ring, false);
@@ -176,23 +176,6 @@ std::array<Tree, 2> double_binary_tree(const Ring& ring) {
                                                                : kChunksInFlight;
   };
   return {Tree(first.neighbours, first_root, length), Tree(second.neighbours, second_root, length)};
-}
-
-std::vector<Tree> socket_stars(const Ring& ring) {
-  const auto sockets = ring.sockets();
-  const std::size_t parts = std::ranges::min_element(sockets, {}, &std::vector<int>::size)->size();
-  std::vector<Tree> stars;
-  for (std::size_t part = 0; part < parts; ++part) {
-    const int root = sockets[part % sockets.size()][part];
-    Edges edges{std::vector<std::vector<int>>(ring.size())};
-    for (const std::vector<int>& socket : sockets) {
-      for (const int rank : socket) {
-        if (rank != root) edges.join(rank, rank == socket[part] ? root : socket[part]);
-      }
-    }
-    stars.emplace_back(std::move(edges.neighbours), root);
-  }
-  return stars;
 }
 
 }  // namespace riser

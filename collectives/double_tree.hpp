@@ -58,10 +58,6 @@ class Tree {
 /// Two trees that follow the topology: the ranks under each switch, socket or node are a subtree.
 /// The children of one part are joined by two binary trees, of which none forwards in both, so that
 /// the links are loaded evenly. A network edge is long enough to keep kChunksInFlight in flight.
-std::array<Tree, 2> double_binary_tree(const Ring& ring);
-
-/// As many trees as the smallest socket has ranks. In each, one rank of every socket is the parent
-/// of that socket's others, so only its sum crosses to the root's socket.
-std::vector<Tree> socket_stars(const Ring& ring);
+std::vector<Tree> double_binary_tree(const Ring& ring);
 
 }  // namespace riser

@@ -1,7 +1,6 @@
 #include "collectives/plan.hpp"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 namespace riser {
@@ -26,15 +25,6 @@ Ring::Ring(std::vector<int> order, std::vector<Site> sites)
     smallest_node_ = std::min(smallest_node_, static_cast<int>(node.size()));
     largest_node_ = std::max(largest_node_, static_cast<int>(node.size()));
   }
-}
-
-std::vector<std::vector<int>> Ring::sockets() const {
-  std::map<int, std::vector<int>> by_socket;
-  for (const int rank : order_) by_socket[sites_[rank].socket].push_back(rank);
-  std::vector<std::vector<int>> sockets;
-  sockets.reserve(by_socket.size());
-  for (auto& [socket, ranks] : by_socket) sockets.push_back(std::move(ranks));
-  return sockets;
 }
 
 std::vector<QueueId> node_queues(const Ring& ring, int rank) {

@@ -25,9 +25,33 @@ struct QueueId {
 /// A step has at most this many sources, and a queue for everyone exists only in a node of so many.
 inline constexpr int kMaxDirectRanks = 8;
 
-/// A queue, or else the caller's buffer: its input as a source, its output as a target.
-using Operand = std::optional<QueueId>;
-inline constexpr Operand kBuffer = std::nullopt;
+/// How many chunks a rank can keep from one step for the next ones.
+inline constexpr int kScratchChunks = kMaxDirectRanks / 2;
+
+/// A queue, a chunk of scratch memory, or else the caller's buffer: its input as a source, and its
+/// output as a target. It is true for a queue.
+class Operand {
+ public:
+  constexpr Operand() = default;
+  constexpr Operand(const QueueId& queue) : queue_(queue) {}
+  static constexpr Operand scratch(int index) {
+    Operand operand;
+    operand.scratch_ = index;
+    return operand;
+  }
+
+  constexpr explicit operator bool() const { return queue_.has_value(); }
+  constexpr const QueueId& operator*() const { return queue_.value(); }
+  constexpr const QueueId* operator->() const { return &queue_.value(); }
+  [[nodiscard]] constexpr std::optional<int> scratch_index() const { return scratch_; }
+
+  friend bool operator==(const Operand&, const Operand&) = default;
+
+ private:
+  std::optional<QueueId> queue_;
+  std::optional<int> scratch_;
+};
+inline constexpr Operand kBuffer;
 
 /// Takes one chunk from every source, reduces them in order, and gives the result to every target.
 struct Step {
@@ -58,13 +82,20 @@ struct Plan {
 /// Every plan is free of deadlock on queues with at least this many slots.
 inline constexpr int kMinQueueSlots = 4;
 
+/// The link above a socket, a switch or a card, which all that leaves it has to cross.
+struct Uplink {
+  int part;        ///< A number that is equal where ranks share the link.
+  double gbs = 0;  ///< Or 0 if that is unknown.
+  bool is_pcie = true;
+};
+
 /// A rank's place in the topology.
 struct Site {
-  int socket = 0;
+  std::vector<Uplink> uplinks;  ///< From the top down.
   /// The parts above it, from the top down, as numbers that are equal where ranks share a part.
   std::vector<int> branch;
   /// Ranks of one node share memory, and the network joins the nodes, which are numbered from 0 in
-  /// the order of their lowest ranks. Sockets and branches compare only within a node.
+  /// the order of their lowest ranks. Parts compare only within a node.
   int node = 0;
 };
 
@@ -82,8 +113,6 @@ class Ring {
   [[nodiscard]] int previous(int rank) const { return at(position_of(rank) - 1); }
 
   [[nodiscard]] const Site& site_of(int rank) const { return sites_.at(rank); }
-  /// The ranks of each socket, in the ring's order.
-  [[nodiscard]] std::vector<std::vector<int>> sockets() const;
   /// The ranks of each node, in the ring's order, in which they are side by side.
   [[nodiscard]] const std::vector<std::vector<int>>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<int>& node_of(int rank) const {

@@ -1,6 +1,7 @@
 #include "collectives/selector.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -47,10 +48,25 @@ std::vector<AlgorithmEntry> joined(
   return algorithms;
 }
 
+/// As in NCCL, one channel runs one tree. That is how programs ask for sums in one order.
+bool pins_tree(const Settings& settings) {
+  return settings.max_channels == 1 && settings.algorithms_for(Collective::all_reduce).bits ==
+                                           Selection<Algorithm>::only(Algorithm::tree).bits;
+}
+
+/// Keeps the entries that pass, unless none does.
+bool keep_if_any(std::vector<AlgorithmEntry>& entries,
+                 const std::function<bool(const AlgorithmEntry&)>& passes) {
+  if (std::ranges::none_of(entries, passes)) return false;
+  std::erase_if(entries, std::not_fn(passes));
+  return true;
+}
+
 }  // namespace
 
 std::vector<AlgorithmEntry> all_algorithms() {
-  return joined({direct_algorithms(), ring_algorithms(), tree_algorithms()});
+  return joined(
+      {direct_algorithms(), hierarchical_algorithms(), ring_algorithms(), tree_algorithms()});
 }
 
 std::vector<AlgorithmEntry> algorithms_for(const Ring& ring) {
@@ -65,19 +81,39 @@ std::vector<AlgorithmEntry> algorithms_for(const Ring& ring) {
   return algorithms;
 }
 
-AlgorithmSelector::AlgorithmSelector(const TopoGraph& topo, int rank, const Settings& settings) {
-  const Ring& ring = topo.ring;
-  const std::vector<AlgorithmEntry> offered = joined({algorithms_for(ring), message_algorithms()});
-  for (const Collective collective : all_values<Collective>()) {
-    std::vector<AlgorithmEntry> algorithms = offered;
-    std::erase_if(algorithms,
-                  [&](const AlgorithmEntry& entry) { return entry.collective != collective; });
-    const auto unwanted = [&](const AlgorithmEntry& entry) {
-      return !settings.algorithms_for(collective).has(entry.algorithm);
-    };
-    if (!std::ranges::all_of(algorithms, unwanted)) std::erase_if(algorithms, unwanted);
+TopoGraph shaped_by(TopoGraph topo, const Settings& settings) {
+  if (pins_tree(settings)) topo.trees.pop_back();
+  return topo;
+}
 
-    for (const AlgorithmEntry& entry : algorithms) {
+std::vector<AlgorithmEntry> algorithms_for(Collective collective, const Ring& ring,
+                                           const Settings& settings) {
+  std::vector<AlgorithmEntry> algorithms = joined({algorithms_for(ring), message_algorithms()});
+  std::erase_if(algorithms,
+                [&](const AlgorithmEntry& entry) { return entry.collective != collective; });
+  const Selection<Algorithm> allowed = settings.algorithms_for(collective);
+  keep_if_any(algorithms,
+              [&](const AlgorithmEntry& entry) { return allowed.has(entry.algorithm); });
+  if (collective != Collective::all_reduce && collective != Collective::reduce_scatter)
+    return algorithms;
+
+  const bool is_ordered =
+      ring.nodes().size() == 1 && keep_if_any(algorithms, [&](const AlgorithmEntry& entry) {
+        // Two values have only one sum.
+        return ring.size() <= 2 ||
+               (entry.algorithm != Algorithm::ring && entry.algorithm != Algorithm::tree);
+      });
+  if (!is_ordered && collective == Collective::reduce_scatter && pins_tree(settings) &&
+      allowed.has(Algorithm::tree))
+    return {tree_reduce_scatter()};
+  return algorithms;
+}
+
+AlgorithmSelector::AlgorithmSelector(const TopoGraph& given, int rank, const Settings& settings) {
+  const TopoGraph topo = shaped_by(given, settings);
+  const Ring& ring = topo.ring;
+  for (const Collective collective : all_values<Collective>()) {
+    for (const AlgorithmEntry& entry : algorithms_for(collective, ring, settings)) {
       add(entry, topo, settings.protocols_for(collective));
       const int roots = has_plan_per_root(collective) ? ring.size() : 1;
       for (int root = 0; root < roots; ++root) {
@@ -119,21 +155,32 @@ void AlgorithmSelector::prefer(const Preferences& preferences) {
     preferences_[static_cast<std::size_t>(collective)] = ranges;
 }
 
-const AlgorithmSelector::Candidate* AlgorithmSelector::preferred(Collective collective,
-                                                                 std::uint64_t block_bytes) const {
+std::vector<Preference> AlgorithmSelector::options(Collective collective,
+                                                   std::uint64_t block_bytes) const {
+  std::vector<Preference> options;
+  for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
+    if (block_bytes <= candidate.max_bytes)
+      options.push_back({0, candidate.algorithm, candidate.protocol});
+  }
+  return options;
+}
+
+/// With its most channels. Null if there is none.
+std::pair<const AlgorithmSelector::Candidate*, std::uint32_t> AlgorithmSelector::preferred(
+    Collective collective, std::uint64_t block_bytes) const {
   const auto& ranges = preferences_[static_cast<std::size_t>(collective)];
   const auto after = std::ranges::upper_bound(ranges, block_bytes, {}, &Preference::from_bytes);
-  if (after == ranges.begin()) return nullptr;
+  if (after == ranges.begin()) return {};
   for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
     if (candidate.algorithm == after[-1].algorithm && candidate.protocol == after[-1].protocol)
-      return &candidate;
+      return {&candidate, after[-1].channels};
   }
-  return nullptr;
+  return {};
 }
 
 AlgorithmSelector::Choice AlgorithmSelector::choose(Collective collective,
                                                     std::uint64_t block_bytes, int root) const {
-  const Candidate* best = preferred(collective, block_bytes);
+  auto [best, most_channels] = preferred(collective, block_bytes);
   if (best == nullptr) {
     for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
       if (block_bytes > candidate.max_bytes) continue;
@@ -143,8 +190,8 @@ AlgorithmSelector::Choice AlgorithmSelector::choose(Collective collective,
   }
   if (best == nullptr) return {};
   return {best->algorithm, best->protocol,
-          best->first_plan + (has_plan_per_root(collective) ? root : 0),
-          best->seconds(block_bytes)};
+          best->first_plan + (has_plan_per_root(collective) ? root : 0), best->seconds(block_bytes),
+          most_channels};
 }
 
 Preferences AlgorithmSelector::choices_by_size() const {
@@ -155,7 +202,7 @@ Preferences AlgorithmSelector::choices_by_size() const {
       continue;
     const auto at = [&](std::uint64_t bytes) {
       const Choice choice = choose(collective, bytes, 0);
-      return Preference{bytes, choice.algorithm, choice.protocol};
+      return Preference{bytes, choice.algorithm, choice.protocol, choice.most_channels};
     };
     // Between two of these the modelled times are straight lines, so a way that loses stays lost.
     std::set<std::uint64_t> ends{kMaxLLBytes, kMaxLLBytes + 1, kLargest};
@@ -164,7 +211,8 @@ Preferences AlgorithmSelector::choices_by_size() const {
     }
     std::vector<Preference> ranges{at(0)};
     const auto unchanged_at = [&](std::uint64_t bytes) {
-      return at(bytes) == Preference{bytes, ranges.back().algorithm, ranges.back().protocol};
+      return at(bytes) == Preference{bytes, ranges.back().algorithm, ranges.back().protocol,
+                                     ranges.back().channels};
     };
     std::uint64_t known = 0;
     for (const std::uint64_t end : ends) {

@@ -21,6 +21,14 @@ std::vector<AlgorithmEntry> all_algorithms();
 /// Those that these ranks can run, in one node or across several.
 std::vector<AlgorithmEntry> algorithms_for(const Ring& ring);
 
+/// Those among which a collective chooses: what the settings name, if it has any of that. Within
+/// one node, allreduce and reduce-scatter then keep to the ones that follow the sum order.
+std::vector<AlgorithmEntry> algorithms_for(Collective collective, const Ring& ring,
+                                           const Settings& settings);
+
+/// With only one tree, if the settings pin allreduce to `tree` and one channel.
+TopoGraph shaped_by(TopoGraph topo, const Settings& settings);
+
 /// All the plans that one rank may run, and the choice among them. The choice depends only on
 /// values that all ranks share, since a disagreement would be a hang.
 class AlgorithmSelector {
@@ -30,10 +38,10 @@ class AlgorithmSelector {
     Protocol protocol;
     std::size_t plan;  ///< An index into plans().
     double modelled_seconds;
+    std::uint32_t most_channels;  ///< Or 0.
   };
 
-  /// A collective keeps to the algorithms and protocols that the settings name, if it has any.
-  AlgorithmSelector(const TopoGraph& topo, int rank, const Settings& settings);
+  AlgorithmSelector(const TopoGraph& given, int rank, const Settings& settings);
 
   /// Lets measurements overrule the model, wherever the settings allow what they prefer.
   void prefer(const Preferences& preferences);
@@ -46,6 +54,10 @@ class AlgorithmSelector {
   }
   /// For Send and Recv, `root` is the peer.
   [[nodiscard]] Choice choose(Collective collective, std::uint64_t block_bytes, int root) const;
+
+  /// Every algorithm and protocol that the model could choose at this size.
+  [[nodiscard]] std::vector<Preference> options(Collective collective,
+                                                std::uint64_t block_bytes) const;
 
   /// For each collective that has algorithms to choose from.
   [[nodiscard]] Preferences choices_by_size() const;
@@ -64,7 +76,8 @@ class AlgorithmSelector {
     }
   };
 
-  [[nodiscard]] const Candidate* preferred(Collective collective, std::uint64_t block_bytes) const;
+  [[nodiscard]] std::pair<const Candidate*, std::uint32_t> preferred(
+      Collective collective, std::uint64_t block_bytes) const;
   void add(const AlgorithmEntry& entry, const TopoGraph& topo, Selection<Protocol> protocols);
 
   std::vector<Plan> plans_;

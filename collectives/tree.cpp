@@ -15,44 +15,72 @@ namespace riser {
 namespace {
 
 Step step_up(const Tree& tree, int rank) {
-  return reduce_step(rank, tree.parent(rank), tree.children(rank));
+  const std::vector<int> children = tree.children(rank);
+  Step step = reduce_step(rank, tree.parent(rank), children);
+  for (std::size_t i = 0; i < children.size(); ++i)
+    step.peer_inputs |= tree.degree(children[i]) == 1 ? 1U << i : 0;
+  return step;
 }
 
 Step step_down(const Tree& tree, int rank) {
   return broadcast_step(rank, tree.parent(rank), tree.children(rank));
 }
 
-Plan up_and_down(std::span<const Tree> trees, int rank) {
-  const int parts = static_cast<int>(trees.size());
+Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
   PlanBuilder builder;
-  for (int part = 0; part < parts; ++part) {
-    const Tree& tree = trees[part];
-    builder.add_up_and_down(part, tree.height() - tree.depth(rank), step_up(tree, rank),
+  int part = 0;
+  for (const Tree& tree : topo.trees) {
+    builder.add_up_and_down(part++, tree.height() - tree.depth(rank), step_up(tree, rank),
                             tree.height() + tree.depth(rank), step_down(tree, rank));
   }
-  return std::move(builder).plan(parts);
+  Plan plan = std::move(builder).plan(part);
+  plan.marks_inputs = true;
+  return plan;
 }
 
-Plan all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
-  return up_and_down(topo.trees, rank);
+/// The blocks go up one after another, and each comes down only the way to its owner.
+Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
+  const Tree& tree = topo.trees.front();
+  const int height = tree.height();
+  const int depth = tree.depth(rank);
+  std::vector<Operand> ways(topo.ranks());
+  for (const auto& [owner, child] : tree.descendants(rank)) ways[owner] = QueueId{rank, child};
+  PlanBuilder builder(topo.ranks());
+  for (int block = 0; block < topo.ranks(); ++block) {
+    Step up = step_up(tree, rank);
+    up.input_block = block;
+    if (ways[block] || block == rank) {
+      builder.add_up_and_down(0, block + height - depth, std::move(up), block + height + depth,
+                              {.sources = step_down(tree, rank).sources, .targets = {ways[block]}});
+    } else {
+      builder.add(block + height - depth, 0, std::move(up));
+    }
+  }
+  Plan plan = std::move(builder).plan(1);
+  plan.marks_inputs = true;
+  return plan;
 }
 
 Plan reduce(const TopoGraph& topo, int rank, int root) {
   PlanBuilder builder;
-  for (const int part : {0, 1}) {
-    const Tree tree = topo.trees[part].rooted_at(root);
-    builder.add(tree.height() - tree.depth(rank), part, step_up(tree, rank));
+  int part = 0;
+  for (const Tree& each : topo.trees) {
+    const Tree tree = each.rooted_at(root);
+    builder.add(tree.height() - tree.depth(rank), part++, step_up(tree, rank));
   }
-  return std::move(builder).plan(2);
+  Plan plan = std::move(builder).plan(part);
+  plan.marks_inputs = true;
+  return plan;
 }
 
 Plan broadcast(const TopoGraph& topo, int rank, int root) {
   PlanBuilder builder;
-  for (const int part : {0, 1}) {
-    const Tree tree = topo.trees[part].rooted_at(root);
-    builder.add(tree.depth(rank), part, step_down(tree, rank));
+  int part = 0;
+  for (const Tree& each : topo.trees) {
+    const Tree tree = each.rooted_at(root);
+    builder.add(tree.depth(rank), part++, step_down(tree, rank));
   }
-  return std::move(builder).plan(2);
+  return std::move(builder).plan(part);
 }
 
 /// Every block crosses the root's link, so a second tree would gain nothing. Breadth-first order
@@ -92,8 +120,9 @@ double busiest_rank(std::span<const Tree> trees, int ranks) {
 }
 
 /// Up and down again.
-Cost round_trip(std::span<const Tree> trees, const TopoGraph& topo) {
-  Cost cost{0, busiest_rank(trees, topo.ranks()) * topo.host_traffic_factor()};
+Cost both_ways(const TopoGraph& topo) {
+  const std::vector<Tree>& trees = topo.trees;
+  Cost cost{0, std::max(busiest_rank(trees, topo.ranks()), 2.0) * topo.host_traffic_factor()};
   std::vector<int> node_edges(topo.nodes());
   for (const Tree& tree : trees) {
     for (int rank = 0; rank < topo.ranks(); ++rank) {
@@ -112,9 +141,10 @@ Cost round_trip(std::span<const Tree> trees, const TopoGraph& topo) {
   return cost;
 }
 
-Cost both_ways(const TopoGraph& topo) {
-  Cost cost = round_trip(topo.trees, topo);
-  cost.passes = std::max(cost.passes, 2 * topo.host_traffic_factor());
+Cost both_ways_by_block(const TopoGraph& topo) {
+  Cost cost = both_ways(topo);
+  cost.passes *= topo.ranks();
+  cost.network_passes *= topo.ranks();
   return cost;
 }
 
@@ -148,14 +178,12 @@ constexpr std::array kAlgorithmsAcrossNodes{
     AlgorithmEntry{Collective::scatter, Algorithm::tree, kNoLimit, scatter, gathering},
 };
 
+constexpr AlgorithmEntry kReduceScatter{Collective::reduce_scatter, Algorithm::tree, kNoLimit,
+                                        reduce_scatter, both_ways_by_block};
+
 }  // namespace
 
-Plan all_reduce_by_sockets(const Ring& ring, int rank) {
-  return up_and_down(socket_stars(ring), rank);
-}
-
-Cost cost_by_sockets(const TopoGraph& topo) { return round_trip(socket_stars(topo.ring), topo); }
-
+const AlgorithmEntry& tree_reduce_scatter() { return kReduceScatter; }
 std::span<const AlgorithmEntry> tree_algorithms() { return kAlgorithms; }
 std::span<const AlgorithmEntry> tree_algorithms_across_nodes() { return kAlgorithmsAcrossNodes; }
 

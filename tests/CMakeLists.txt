@@ -18,14 +18,17 @@ riser_use_precompiled(tests test_support)
 #   slow   also runs under the sanitizers, but not in `scripts/test`.
 #   full   runs in neither.
 # Of the suites that try many cases, a sample of each kind is "sweep", and the rest are "full".
-set(many_cases *Sweep.* */Proof.* */Rigs.* Cards/Coherence.* */Mutations.* HugeCalls.*)
+set(many_cases *Sweep.* */Proof.* */Rigs.* Cards/Coherence.* */Mutations.* HugeCalls.*
+  Calibrating.Leaves* Calibrating.Remembers*)
 set(sampled_cases
   */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_* */Sweep.*/p2p_3_threads_*
   */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
+  */UplinkSweep.*/2_2 */UplinkSweep.*/1_2 */BitsSweep.*/host_* */BitsSweep.*/p2p_2_2
+  Calibrating.Leaves*
   */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
 set(slow_cases
   */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p
-  */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p)
+  Calibrating.Serves*  */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p)
 list(JOIN slow_cases : slow_cases)
 list(JOIN many_cases : many_cases)
 list(JOIN sampled_cases : sampled_cases)
@@ -66,7 +69,7 @@ endif()
 add_library(rank_support STATIC support/checked_call.cpp support/ranks.cpp)
 target_link_libraries(rank_support PUBLIC test_support rccl vgpu)
 riser_use_precompiled(tests rank_support)
-riser_tests(api-tests FOLDERS api regions vgpu USES rank_support riser)
+riser_tests(api-tests FOLDERS api regions vgpu USES rank_support riser riser_base)
 
 # Folders that define their own tests.
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

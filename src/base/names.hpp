@@ -22,7 +22,7 @@ struct Names<Collective> {
 template <>
 struct Names<Algorithm> {
   static constexpr auto all =
-      std::to_array<std::string_view>({"ring", "tree", "oneshot", "twoshot"});
+      std::to_array<std::string_view>({"ring", "tree", "oneshot", "twoshot", "hierarchical"});
 };
 
 template <>

@@ -13,6 +13,7 @@ struct Preference {
   std::uint64_t from_bytes = 0;
   Algorithm algorithm{};
   Protocol protocol{};
+  std::uint32_t channels = 0;  ///< The most, or 0 for as many as the size calls for.
 
   friend bool operator==(const Preference&, const Preference&) = default;
 };

@@ -27,6 +27,13 @@ using SelectionByCollective = std::array<Selection<Enum>, kValueCount<Collective
 /// and SYS.
 enum class P2pLevel : std::uint8_t { never, one_switch, switches, socket, machine };
 
+/// What a communicator is for.
+enum class Usage : std::uint8_t {
+  job,    ///< It calibrates, if it finds no profile.
+  tool,   ///< It follows a profile, but makes none.
+  trial,  ///< A calibration times it. It has no profile, and does not repeat its parent's messages.
+};
+
 /// Every environment variable that shapes a communicator. docs/settings.md describes them.
 struct Settings {
   /// A size that no call has.
@@ -44,6 +51,7 @@ struct Settings {
   bool host_forced = false;                       ///< RISER_DEVICE=host
   double timeout_seconds = 0;                     ///< RISER_TIMEOUT; 0 waits for ever
   std::optional<std::string> topology_dump_file;  ///< NCCL_TOPO_DUMP_FILE
+  Usage usage = Usage::job;
 
   static Settings from_environment();
 

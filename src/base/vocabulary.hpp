@@ -21,7 +21,7 @@ enum class Collective : std::uint8_t {
   send,
   recv,
 };
-enum class Algorithm : std::uint8_t { ring, tree, oneshot, twoshot };
+enum class Algorithm : std::uint8_t { ring, tree, oneshot, twoshot, hierarchical };
 enum class TransportKind : std::uint8_t { p2p, host, verbs, tcp };
 
 constexpr bool is_network(TransportKind transport) { return transport >= TransportKind::verbs; }

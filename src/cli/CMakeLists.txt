@@ -35,7 +35,6 @@ riser_component(cli PRECOMPILED tool
     topo/as_data.cpp
     topo/as_text.cpp
     topo/view.cpp
-    tune/crossovers.cpp
     tune/tuner.cpp
   USES riser_cli_elf riser_cli_environment riser_comm riser_perf_trial)
 target_compile_definitions(riser_cli PUBLIC RISER_VERSION="${PROJECT_VERSION}")

@@ -21,6 +21,7 @@ LocalGroup::LocalGroup(const Cards& cards, Settings settings) {
   if (settings.timeout_seconds == 0 || settings.timeout_seconds > kTimeoutSeconds)
     settings.timeout_seconds = kTimeoutSeconds;
   settings.topology_dump_file.reset();
+  settings.usage = Usage::tool;
   if (forces_network(settings)) forced_network_ = settings.transport;
   comms_ = create_all_comms(cards, settings);
 }

@@ -87,13 +87,16 @@ int run_tune(const TuneOptions& options) {
     std::cout << profile_text(profile);
   } else {
     std::cout << formatted(
-        "Measured on {}{}\n\nGB/s at {}, from the row to the column\n{}\nAlgorithms by the size of "
+        "Measured on {}{}\n\nGB/s at {}, from the row to the column\n{}{}\nAlgorithms by the size "
+        "of "
         "one rank's block\n{}",
         counted(cards.size(), emulated        ? "virtual card"
                               : cards.front() ? "card"
                                               : "host rank"),
         emulated ? ", whose times say nothing about real ones" : "", size_text(max_bytes),
         paths_text(profile, cards.size()),
+        profile.prefers_host ? "\nWhen all cards send at once, host memory is faster than p2p.\n"
+                             : "",
         preferences_text(profile.preferences, profile.copy_engine_from_bytes));
   }
   std::cout.flush();

@@ -45,7 +45,7 @@ Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const S
   parts_->bootstrap = std::move(joined.bootstrap);
   journal_ = &watchdog().journal();
   try {
-    start(settings);
+    start(settings, origin);
     watchdog().start_running({[this] { return parts_->planner->program().fault_in(*journal_); },
                               [this] { return executor().backlog(); }});
   } catch (const std::exception&) {

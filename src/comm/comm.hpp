@@ -58,8 +58,10 @@ class Comm : public std::enable_shared_from_this<Comm> {
   /// For a rank on a card.
   [[nodiscard]] const KernelModule& kernels() const { return *parts_->kernels; }
   [[nodiscard]] const Transports& transports() const { return parts_->transports; }
+  [[nodiscard]] Planner& planner() const { return *parts_->planner; }
   [[nodiscard]] Executor& executor() const { return *parts_->executor; }
   [[nodiscard]] SnapshotMemory& snapshot_memory() const { return parts_->snapshot_memory; }
+  [[nodiscard]] bool has_copy_engines() const { return parts_->staging != nullptr; }
   [[nodiscard]] std::size_t vram_bytes() const;
   /// A host rank's Send of up to so many bytes is one chunk.
   [[nodiscard]] std::uint32_t message_chunk_bytes() const {
@@ -109,10 +111,11 @@ class Comm : public std::enable_shared_from_this<Comm> {
     SnapshotMemory snapshot_memory;
   };
 
-  void start(const Settings& own_settings);
+  void start(const Settings& own_settings, const Origin& origin);
+  Profile set_up_transports(const Setup& setup, const Origin& origin);
   void start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows);
   void start_device_executor(const Setup& setup, std::uint64_t number);
-  void log_routes(const Ring& ring, bool tuned) const;
+  void log_routes(const Ring& ring, const Preferences& measured) const;
   /// Waits for every call so far, and for the network to take its messages.
   void finish() const;
   [[noreturn]] void throw_failure() const;

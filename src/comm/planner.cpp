@@ -25,10 +25,16 @@ Planner::Planner(int rank, const TopoGraph& topo, AlgorithmSelector selector, Ch
 Program::Method Planner::method_for(const Call& call,
                                     const AlgorithmSelector::Choice& choice) const {
   const auto parts = static_cast<std::uint32_t>(selector_.plans()[choice.plan].parts);
-  return {choice.algorithm, choice.protocol, choice.plan,
-          layout_.limits_for({call.collective, choice.algorithm, choice.protocol, parts,
-                              call.block_bytes(), all_through_host_}),
-          on_card_};
+  ChunkLimits limits = layout_.limits_for({call.collective, choice.algorithm, choice.protocol,
+                                           parts, call.block_bytes(), all_through_host_});
+  if (choice.most_channels != 0)
+    limits.max_channels = std::min(limits.max_channels, choice.most_channels);
+  return {choice.algorithm, choice.protocol, choice.plan, limits, on_card_};
+}
+
+void Planner::prefer(const Preferences& preferences) {
+  selector_.prefer(preferences);
+  last_call_.reset();
 }
 
 /// Programs repeat a call with other buffers, and planning is much of a small call's time.

@@ -31,6 +31,9 @@ class Planner {
   [[nodiscard]] const ChannelLayout& layout() const { return layout_; }
   [[nodiscard]] const Program& program() const { return program_; }
 
+  /// All ranks must do so between the same two calls.
+  void prefer(const Preferences& preferences);
+
   /// The job lasts until the next one is asked for.
   [[nodiscard]] const Job& prepare(const Call& call);
   /// The route over the queues, and the job that would take it.

@@ -25,13 +25,29 @@ Topology part_of(const Topology& topology, const std::vector<int>& ranks) {
   return part;
 }
 
+bool tries_p2p(const Topology& topology, const std::vector<int>& node, const Settings& settings) {
+  Topology part = part_of(topology, node);
+  if (settings.transport == TransportKind::p2p) part.p2p_level = P2pLevel::machine;
+  for (int writer = 0; writer < std::ssize(node); ++writer) {
+    if (!p2p_readers(part, writer, {}).empty()) return settings.transport != TransportKind::host;
+  }
+  return false;
+}
+
 }  // namespace
 
 Ring ring_of(const Topology& topology) {
   const bool sockets_known = std::ranges::count(topology.places, kUnknown, &Place::socket) == 0;
   std::vector<Site> sites;
-  for (std::vector<int>& branch : branches_of(topology))
-    sites.push_back({sockets_known ? topology.places[sites.size()].socket : 0, std::move(branch)});
+  for (std::vector<int>& branch : branches_of(topology)) {
+    std::vector<Uplink> uplinks;
+    for (std::size_t depth = 0; depth < branch.size(); ++depth) {
+      const Level& level = topology.places[sites.size()].path[depth];
+      if (level.kind == PartKind::socket ? sockets_known : level.kind > PartKind::host_bridge)
+        uplinks.push_back({branch[depth], level.gbs, is_pcie(level.kind)});
+    }
+    sites.push_back({std::move(uplinks), std::move(branch)});
+  }
   return Ring(ring_order(topology), std::move(sites));
 }
 
@@ -66,6 +82,49 @@ bool cards_are_virtual() {
   return runtime && runtime->has("riser_vgpu_register");
 }
 
+bool cards_keep_time() {
+  if (!cards_are_virtual()) return true;
+  bool (*keeps_time)() = nullptr;
+  SharedLibrary::find_loaded("libamdhip64").value().bind(keeps_time, "riser_vgpu_keeps_time");
+  return keeps_time();
+}
+
+void rule_out_p2p(Topology& topology, const std::vector<int>& ranks, const std::string& reason) {
+  for (const int writer : ranks) {
+    for (const int reader : ranks) {
+      if (std::string& obstacle = topology.p2p_obstacles[writer][reader]; obstacle.empty())
+        obstacle = reason;
+    }
+  }
+}
+
+void avoid_freezes(Bootstrap& bootstrap, const PeerTable& peer_table, Topology& topology) {
+  const int rank = bootstrap.rank();
+  const std::vector<std::string> reasons = bootstrap.gather_results([&] {
+    const bool is_at_risk = tries_p2p(topology, peer_table.node_of(rank), peer_table.settings());
+    return is_at_risk ? remembered_freeze(cards_are_virtual()).value_or("") : "";
+  });
+  for (const std::vector<int>& node : peer_table.nodes()) {
+    const auto witness =
+        std::ranges::find_if(node, [&](int each) { return !reasons[each].empty(); });
+    if (witness == node.end()) continue;
+    rule_out_p2p(topology, node, reasons[*witness]);
+    if (*witness == rank && !peer_table.settings().transport)
+      warn_once("a freeze", formatted("the cards keep to host memory: {}", reasons[rank]));
+  }
+}
+
+std::optional<FreezeMark> mark_for_freezes(int rank, const PeerTable& peer_table,
+                                           const Topology& topology, FreezeMark::When when) {
+  const std::vector<int>& node = peer_table.node_of(rank);
+  if (rank != node.front() || peer_table.settings().usage == Usage::trial ||
+      !tries_p2p(topology, node, peer_table.settings()) || !cards_keep_time())
+    return std::nullopt;
+  std::set<std::string> cards;
+  for (const int member : node) cards.insert(peer_table[member].pci_address);
+  return std::make_optional<FreezeMark>(join(cards, " "), cards_are_virtual(), when);
+}
+
 Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
                          const Topology& topology, const Settings& settings) {
   const auto describe_self = [&] {
@@ -77,24 +136,6 @@ Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
                          hip::architecture(hip::current_card()), cards_are_virtual(), readers);
   };
   return bootstrap.gather(describe_self);
-}
-
-Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p_pairs) {
-  const auto texts = bootstrap.gather_results([&] {
-    const auto profile = bootstrap.rank() == 0 ? find_profile(hardware) : std::nullopt;
-    if (!profile) return std::string();
-    const auto by_p2p = [](const auto& path) {
-      return path.transport == name_of(TransportKind::p2p);
-    };
-    if (std::ranges::count_if(profile->paths, by_p2p) > p2p_pairs) {
-      log(LogLevel::warn,
-          "the tuning profile is ignored: it was measured on p2p paths that have failed here");
-      return std::string();
-    }
-    log(LogLevel::info, "using the tuning profile {}", profile_file(hardware)->string());
-    return profile_text({{}, {}, profile->preferences, profile->copy_engine_from_bytes});
-  });
-  return texts.front().empty() ? Profile() : parse_profile(texts.front(), "rank 0's profile");
 }
 
 void dump_topology(const std::string& file, const PeerTable& peer_table,

@@ -7,6 +7,7 @@
 #include "bootstrap/bootstrap.hpp"
 #include "bootstrap/peer_table.hpp"
 #include "collectives/algorithm.hpp"
+#include "topology/freeze.hpp"
 #include "topology/profile.hpp"
 #include "topology/topology.hpp"
 
@@ -23,14 +24,22 @@ std::vector<int> p2p_readers(const Topology& topology, int writer,
 
 /// Whether the process's HIP runtime is the virtual cards'.
 bool cards_are_virtual();
+/// Real cards do, and virtual ones on a rig with modelled speeds. Others are never calibrated.
+bool cards_keep_time();
+
+/// Keeps every pair of these ranks that could use p2p from it.
+void rule_out_p2p(Topology& topology, const std::vector<int>& ranks, const std::string& reason);
+inline constexpr const char* kHostIsFaster = "the calibration found host memory faster than p2p";
+
+/// Collective. Rules out p2p in each node that once went down while it was tested.
+void avoid_freezes(Bootstrap& bootstrap, const PeerTable& peer_table, Topology& topology);
+/// For the time in which this rank's node tries p2p. The node's first rank holds it.
+std::optional<FreezeMark> mark_for_freezes(int rank, const PeerTable& peer_table,
+                                           const Topology& topology, FreezeMark::When when);
 
 /// Collective. What a tuning profile must have been measured on, by rank.
 Hardware gather_hardware(Bootstrap& bootstrap, const PeerTable& peer_table,
                          const Topology& topology, const Settings& settings);
-
-/// Collective. Every rank gets the choices in rank 0's profile, which are none if it has none, or
-/// if that was measured with more than `p2p_pairs`.
-Profile agree_on_profile(Bootstrap& bootstrap, const Hardware& hardware, int p2p_pairs);
 
 /// For NCCL_TOPO_DUMP_FILE, on rank 0. A failure is only a warning.
 void dump_topology(const std::string& file, const PeerTable& peer_table, const Topology& topology);

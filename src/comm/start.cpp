@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "comm/calibration/profiles.hpp"
 #include "comm/comm.hpp"
 #include "comm/routing.hpp"
 #include "exec/device/copy_staging.hpp"
@@ -34,16 +35,14 @@ std::uint64_t agree_on_random_number(Bootstrap& bootstrap, const std::function<v
 std::string describe_choices(const std::vector<Preference>& ranges) {
   std::vector<std::string> texts(ranges.size());
   std::ranges::transform(ranges, texts.begin(), [](const Preference& range) {
-    return formatted("{}{} from {} B", name_of(range.algorithm),
-                     range.protocol == Protocol::ll ? " (LL)" : "",
-                     std::max<std::uint64_t>(range.from_bytes, 1));
+    return formatted("{} from {} B", describe(range), std::max<std::uint64_t>(range.from_bytes, 1));
   });
   return join(texts, ", ");
 }
 
 }  // namespace
 
-void Comm::start(const Settings& own_settings) {
+void Comm::start(const Settings& own_settings, const Origin& origin) {
   Parts& parts = *parts_;
   Bootstrap& bootstrap = *parts.bootstrap;
   parts.peers = std::make_unique<PeerTable>(bootstrap, card_, own_settings);
@@ -62,6 +61,7 @@ void Comm::start(const Settings& own_settings) {
 
   parts.topology = peers.survey(bootstrap);
   parts.topology.p2p_level = settings.p2p_level;
+  if (card_ && size() > 1) avoid_freezes(bootstrap, peers, parts.topology);
   const Ring ring = ring_of(parts.topology, peers.nodes());
   const bool one_node = peers.nodes().size() == 1;
   if (one_node) parts.hardware = gather_hardware(bootstrap, peers, parts.topology, settings);
@@ -72,12 +72,9 @@ void Comm::start(const Settings& own_settings) {
   const Setup setup{
       bootstrap,        parts.watchdog,      peers,        parts.topology, settings, specs,
       layout.uniform(), parts.kernels.get(), stream.get(), card_journal};
-  parts.transports.setup(setup);
+  const Profile tuned = set_up_transports(setup, origin);
 
   const int p2p_pairs = parts.transports.get<P2pTransport>().pairs();
-  const Profile tuned = settings.algorithm || size() == 1 || !one_node
-                            ? Profile()
-                            : agree_on_profile(bootstrap, parts.hardware, p2p_pairs);
   const TopoGraph topo{ring, card_.has_value(), p2p_pairs == 0};
   std::unique_ptr<AlgorithmSelector> selector;
   const std::uint64_t number = agree_on_random_number(bootstrap, [&] {
@@ -93,16 +90,33 @@ void Comm::start(const Settings& own_settings) {
                                               parts.transports, std::move(connections));
     card_ ? start_device_executor(setup, number) : start_host_executor(setup, windows);
   });
-  if (const auto from = copy_engine_threshold(size(), settings, tuned.copy_engine_from_bytes);
+  if (const auto from = copy_engine_threshold(topo, settings, tuned.copy_engine_from_bytes);
       from && card_ && one_node) {
     parts.staging = CopyStaging::start(setup, *from, parts.planner->program(), std::move(stream));
     if (parts.staging)
       static_cast<DeviceExecutor&>(executor()).use_copies(parts.staging->schedule());
   }
 
-  if (logs(LogLevel::info)) log_routes(ring, !tuned.preferences.empty());
+  if (settings.usage == Usage::trial) return;
+  if (logs(LogLevel::info)) log_routes(ring, tuned.preferences);
   if (rank() == 0 && settings.topology_dump_file)
     dump_topology(*settings.topology_dump_file, peers, parts.topology);
+}
+
+/// Gives the profile that all ranks follow, which may be empty.
+Profile Comm::set_up_transports(const Setup& setup, const Origin& origin) {
+  Profile profile = agree_on_profile(*this, origin);
+  if (profile.prefers_host)
+    rule_out_p2p(setup.topology, setup.peers.node_of(rank()), kHostIsFaster);
+  {
+    // No rank touches a peer's VRAM before the next barrier, or after the last of the test.
+    const auto mark =
+        mark_for_freezes(rank(), setup.peers, setup.topology, FreezeMark::When::once_in_a_boot);
+    parts_->transports.setup(setup);
+  }
+  if (fits_paths(profile, transports().get<P2pTransport>().pairs())) return profile;
+  if (rank() == 0) log(LogLevel::warn, "the tuning profile is ignored: {}", kPathsHaveFailed);
+  return {};
 }
 
 void Comm::start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows) {
@@ -125,7 +139,7 @@ void Comm::start_device_executor(const Setup& setup, std::uint64_t number) {
       setup.stream);
 }
 
-void Comm::log_routes(const Ring& ring, bool tuned) const {
+void Comm::log_routes(const Ring& ring, const Preferences& measured) const {
   const int self = rank();
   if (self == 0) {
     std::vector<std::string> order(size());
@@ -137,7 +151,7 @@ void Comm::log_routes(const Ring& ring, bool tuned) const {
         join(order, " "));
     for (const auto& [collective, ranges] : parts_->planner->selector().choices_by_size()) {
       log(LogLevel::info, "{} takes the least {} time by {}", name_of(collective),
-          tuned ? "measured" : "modelled", describe_choices(ranges));
+          measured.contains(collective) ? "measured" : "modelled", describe_choices(ranges));
     }
   }
   if (!card_) return;

@@ -17,11 +17,15 @@ inline constexpr std::uint32_t kMaxOperands = 8;
 // An operand is a queue end's index, or else one of these.
 /// The caller's input as a source, and its output as a target.
 inline constexpr std::uint32_t kBufferOperand = 0xffff;
-/// The channel's own memory for one chunk.
-inline constexpr std::uint32_t kScratchOperand = 0xfffe;
-inline constexpr std::uint32_t kBiasOperand = 0xfffd;
+inline constexpr std::uint32_t kBiasOperand = 0xfffe;
+/// The first of the chunks in the channel's own memory.
+inline constexpr std::uint32_t kScratchOperand = 0xfff0;
+inline constexpr std::uint32_t kScratchOperands = kMaxOperands / 2;
 
-constexpr bool is_queue(std::uint32_t operand) { return operand < kBiasOperand; }
+constexpr bool is_queue(std::uint32_t operand) { return operand < kScratchOperand; }
+constexpr bool is_scratch(std::uint32_t operand) {
+  return operand - kScratchOperand < kScratchOperands;
+}
 
 /// Packed, so that a kernel thread finds its own with a shift, where an array would go to scratch
 /// memory.
@@ -92,19 +96,31 @@ struct Job {
 
   [[nodiscard]] constexpr std::uint64_t iterations() const { return schedule.rounds + max_lag; }
 
+  [[nodiscard]] constexpr const std::byte* input_at(const BoundStep& step,
+                                                    const Chunk& chunk) const {
+    return input + step.input_block * schedule.block_bytes + chunk.offset;
+  }
+  [[nodiscard]] constexpr std::byte* output_at(const BoundStep& step, const Chunk& chunk) const {
+    return output + step.output_block * schedule.block_bytes + chunk.offset;
+  }
+  [[nodiscard]] constexpr std::byte* scratch_at(std::uint32_t operand, std::byte* scratch) const {
+    const std::uint32_t offset = (operand - kScratchOperand) * schedule.chunk_bytes;
+    return scratch + offset;
+  }
+
   /// For a source that is no queue.
   [[nodiscard]] constexpr const std::byte* source_at(std::uint32_t operand, const BoundStep& step,
                                                      const Chunk& chunk, std::byte* scratch) const {
-    if (operand == kScratchOperand) return scratch;
+    if (is_scratch(operand)) return scratch_at(operand, scratch);
     if (operand == kBiasOperand) return bias + chunk.offset;
-    return input + step.input_block * schedule.block_bytes + chunk.offset;
+    return input_at(step, chunk);
   }
 
   /// For a target that is no queue.
   [[nodiscard]] constexpr std::byte* target_at(std::uint32_t operand, const BoundStep& step,
                                                const Chunk& chunk, std::byte* scratch) const {
-    if (operand == kScratchOperand) return scratch;
-    return output + step.output_block * schedule.block_bytes + chunk.offset;
+    if (is_scratch(operand)) return scratch_at(operand, scratch);
+    return output_at(step, chunk);
   }
 };
 

@@ -17,7 +17,7 @@
 namespace riser {
 namespace {
 
-static_assert(kMaxDirectRanks <= kMaxOperands);
+static_assert(kMaxDirectRanks <= kMaxOperands && kScratchChunks <= kScratchOperands);
 
 /// A queue's ends on this rank. A writer has one for each copy of the queue.
 using EndsByQueue = std::map<QueueId, std::vector<std::uint32_t>>;
@@ -26,7 +26,9 @@ using Indices = std::vector<std::uint32_t>;
 Indices bind_operands(const std::vector<Operand>& operands, const EndsByQueue& ends) {
   Indices indices;
   for (const Operand& operand : operands) {
-    const auto found = operand ? ends.at(*operand) : std::vector{kBufferOperand};
+    const auto scratch = operand.scratch_index();
+    const auto found = operand ? ends.at(*operand)
+                               : Indices{scratch ? kScratchOperand + *scratch : kBufferOperand};
     indices.insert(indices.end(), found.begin(), found.end());
   }
   if (indices.empty() || indices.size() > kMaxOperands) {
@@ -45,7 +47,7 @@ BoundStep bind_step(const Step& step, const Indices& sources, const Indices& tar
                     bool finishes) {
   const auto input = std::ranges::find(sources, kBufferOperand);
   const unsigned inputs =
-      input == sources.end() ? 0 : step.peer_inputs | 1U << (input - sources.begin());
+      step.peer_inputs | (input == sources.end() ? 0 : 1U << (input - sources.begin()));
   return {.sources = pack(sources),
           .targets = pack(targets),
           .input_block = static_cast<std::uint16_t>(step.input_block),
@@ -89,8 +91,9 @@ std::vector<BoundStep> bind_plan(const Plan& plan, const EndsByQueue& ends, bool
     } else {
       batch = steps.size() - 1;
     }
-    if (detours)
-      steps.push_back(bind_step(step, {kScratchOperand, kBiasOperand}, {kBufferOperand}, false));
+    if (!detours) continue;
+    steps.push_back(bind_step(step, {kScratchOperand, kBiasOperand}, {kBufferOperand}, false));
+    steps.back().inputs = 0;
   }
   return steps;
 }

@@ -148,6 +148,7 @@ constexpr Abi abi_of(int major) {
   X(hipDeviceGetPCIBusId, char*, int, int)                                                       \
   X(hipEventCreateWithFlags, Event*, unsigned)                                                   \
   X(hipEventDestroy, Event)                                                                      \
+  X(hipEventElapsedTime, float*, Event, Event)                                                   \
   X(hipEventRecord, Event, Stream)                                                               \
   X(hipExtModuleLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, std::size_t, Stream, void**, void**, Event, Event, unsigned)                       \

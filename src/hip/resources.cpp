@@ -87,6 +87,18 @@ OwnedEvent create_unfenced_event() {
   return succeeded(status) ? OwnedEvent(event) : create_event();
 }
 
+OwnedEvent create_timed_event() {
+  Event event = nullptr;
+  check(runtime().hipEventCreateWithFlags(&event, 0), "create an event");
+  return OwnedEvent(event);
+}
+
+double seconds_between(Event start, Event stop) {
+  float milliseconds = 0;
+  check(runtime().hipEventElapsedTime(&milliseconds, start, stop), "read an event's time");
+  return milliseconds / 1e3;
+}
+
 OwnedStream create_stream() {
   Stream stream = nullptr;
   check(runtime().hipStreamCreateWithFlags(&stream, kStreamNonBlocking), "create a stream");

@@ -56,10 +56,13 @@ void release_without_blocking(std::shared_ptr<void> owner, std::optional<int> ca
 OwnedEvent create_event();
 /// Only orders kernels on one card, which spares it a system-wide fence where the runtime allows.
 OwnedEvent create_unfenced_event();
+OwnedEvent create_timed_event();
 /// A stream that neither waits for the null stream nor holds it up.
 OwnedStream create_stream();
 
 void record(Event event, Stream stream);
+/// By the card's clock, for timed events that are complete.
+double seconds_between(Event start, Event stop);
 
 /// Between VRAM and pinned host memory, this takes a copy engine, and returns before it runs.
 void start_copy(void* target, const void* source, std::size_t bytes, Stream stream);

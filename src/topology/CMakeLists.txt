@@ -1,6 +1,7 @@
 riser_component(topology
   SOURCES
     discovery.cpp
+    freeze.cpp
     hwloc_binding.cpp
     hwloc_machine.cpp
     ipc_mode.cpp

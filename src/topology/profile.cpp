@@ -17,6 +17,7 @@ namespace riser {
 // These names, the wording of the facts and the name of the file are all stored.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankHardware, name, facts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathSpeed, from, to, transport, gbs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, collective, bytes, way, time_us)
 
 namespace {
 
@@ -48,8 +49,11 @@ std::vector<Preference> parse_ranges(const nlohmann::json& list, const std::stri
         (ranges.empty() ? from != 0 : from.get<std::uint64_t>() <= ranges.back().from_bytes)) {
       fail(ErrorCode::invalid_argument, "{} is damaged: from_bytes must start at 0 and rise", file);
     }
+    const nlohmann::json channels = entry.value("channels", nlohmann::json(0U));
+    if (!channels.is_number_unsigned() || channels > UINT16_MAX)
+      fail(ErrorCode::invalid_argument, "{} is damaged: channels is no count", file);
     ranges.push_back({from, named<Algorithm>(entry.at("algorithm"), file),
-                      named<Protocol>(entry.at("protocol"), file)});
+                      named<Protocol>(entry.at("protocol"), file), channels});
   }
   return ranges;
 }
@@ -86,9 +90,11 @@ nlohmann::ordered_json preferences_json(const Preferences& preferences) {
   auto json = nlohmann::ordered_json::object();
   for (const auto& [collective, ranges] : preferences) {
     for (const Preference& range : ranges) {
-      json[std::string(name_of(collective))].push_back({{"from_bytes", range.from_bytes},
-                                                        {"algorithm", name_of(range.algorithm)},
-                                                        {"protocol", name_of(range.protocol)}});
+      nlohmann::ordered_json entry{{"from_bytes", range.from_bytes},
+                                   {"algorithm", name_of(range.algorithm)},
+                                   {"protocol", name_of(range.protocol)}};
+      if (range.channels != 0) entry["channels"] = range.channels;
+      json[std::string(name_of(collective))].push_back(std::move(entry));
     }
   }
   return json;
@@ -99,6 +105,8 @@ std::string profile_text(const Profile& profile) {
                          {"paths", profile.paths},
                          {"algorithms", preferences_json(profile.preferences)}};
   if (profile.copy_engine_from_bytes) members[kCopyEngineMember] = *profile.copy_engine_from_bytes;
+  if (profile.prefers_host) members["prefers_host"] = true;
+  if (!profile.timings.empty()) members["timings"] = profile.timings;
   return stored_text(kProfile, members);
 }
 
@@ -107,6 +115,9 @@ Profile parse_profile(std::string bytes, const std::string& name) {
   read_stored(plain_text(std::move(bytes), name), name, kProfile, [&](const nlohmann::json& json) {
     json.at("hardware").get_to(profile.hardware);
     json.at("paths").get_to(profile.paths);
+    profile.prefers_host = json.value("prefers_host", false);
+    if (const auto timings = json.find("timings"); timings != json.end())
+      timings->get_to(profile.timings);
     for (const auto& [collective, ranges] : json.at("algorithms").items()) {
       profile.preferences[named<Collective>(collective, name)] = parse_ranges(ranges, name);
     }
@@ -119,18 +130,59 @@ Profile parse_profile(std::string bytes, const std::string& name) {
   return profile;
 }
 
-std::optional<fs::path> profile_file(Hardware hardware) {
-  if (const auto chosen = read_variable("RISER_PROFILE")) {
-    return strcasecmp(chosen->c_str(), "none") == 0 ? std::nullopt
-                                                    : std::optional<fs::path>(*chosen);
+std::string describe(const Preference& preference) {
+  return formatted("{}{}{}", name_of(preference.algorithm),
+                   preference.protocol == Protocol::ll ? " (LL)" : "",
+                   preference.channels == 0   ? ""
+                   : preference.channels == 1 ? " on 1 channel"
+                                              : formatted(" on {} channels", preference.channels));
+}
+
+std::vector<std::string> describe_timings(const Profile& profile) {
+  std::map<std::pair<std::string, std::uint64_t>, std::vector<std::string>> by_call;
+  for (const Timing& timing : profile.timings) {
+    by_call[{timing.collective, timing.bytes}].push_back(
+        formatted("{} {:.1f} us", timing.way, timing.time_us));
   }
+  std::vector<std::string> lines;
+  lines.reserve(by_call.size());
+  for (const auto& [call, ways] : by_call)
+    lines.push_back(formatted("{} of {} B: {}", call.first, call.second, join(ways, ", ")));
+  return lines;
+}
+
+std::optional<fs::path> cache_folder() {
   fs::path cache = read_variable("XDG_CACHE_HOME").value_or("");
   if (!cache.is_absolute()) cache = fs::path(read_variable("HOME").value_or("")) / ".cache";
-  if (!cache.is_absolute()) return std::nullopt;
+  return cache.is_absolute() ? std::optional(cache / "riser") : std::nullopt;
+}
+
+std::optional<fs::path> cache_file(std::string_view stem, std::string_view key) {
+  const auto folder = cache_folder();
+  return folder ? std::optional(*folder / formatted("{}-{:016x}", stem, digest(key))) : folder;
+}
+
+bool profiles_are_off() {
+  return strcasecmp(read_variable("RISER_PROFILE").value_or("").c_str(), "none") == 0;
+}
+
+std::optional<fs::path> profile_file(Hardware hardware) {
+  if (profiles_are_off()) return std::nullopt;
+  if (const auto chosen = read_variable("RISER_PROFILE")) return *chosen;
   std::ranges::sort(hardware);
   std::string names;
   for (const RankHardware& rank : hardware) names += rank.name + '\n';
-  return cache / "riser" / formatted("profile-{:016x}.json", digest(names));
+  auto file = cache_file("profile", names);
+  if (file) *file += ".json";
+  return file;
+}
+
+Profile read_profile_file(const fs::path& file) {
+  std::error_code ignored;
+  // A pipe would hold up every rank.
+  if (fs::is_other(file, ignored))
+    fail(ErrorCode::invalid_argument, "{} is not a plain file", file.string());
+  return parse_profile(read_file(file, kMostStoredBytes), file);
 }
 
 std::optional<Profile> read_profile(Hardware hardware) {
@@ -138,10 +190,7 @@ std::optional<Profile> read_profile(Hardware hardware) {
   std::error_code ignored;
   if (!file || (!read_variable("RISER_PROFILE") && !fs::exists(*file, ignored)))
     return std::nullopt;
-  // A pipe would hold up every rank.
-  if (fs::is_other(*file, ignored))
-    fail(ErrorCode::invalid_argument, "{} is not a plain file", file->string());
-  Profile profile = parse_profile(read_file(*file, kMostStoredBytes), *file);
+  Profile profile = read_profile_file(*file);
   std::ranges::sort(hardware);
   std::ranges::sort(profile.hardware);
   const auto [then, now] = std::ranges::mismatch(profile.hardware, hardware);

@@ -26,6 +26,7 @@ std::vector<Kind> kinds_of(const Cluster& cluster) {
             reduce,     all_gather,           reduce_scatter};
   if (algorithm == "tree") return {all_reduce, all_reduce_with_bias, broadcast, gather, reduce};
   if (algorithm == "twoshot") return {all_reduce, all_reduce_with_bias};
+  if (algorithm == "hierarchical") return {all_reduce, all_reduce_with_bias, reduce_scatter};
   return all_kinds();
 }
 
@@ -33,7 +34,7 @@ std::vector<Cluster> clusters(std::initializer_list<int> rank_counts,
                               std::initializer_list<Spread> spreads) {
   std::vector<Cluster> all;
   for (const char* rig : {kHostRanks, "p2p", "no-p2p"}) {
-    for (const char* algorithm : {"ring", "tree", "oneshot", "twoshot"}) {
+    for (const char* algorithm : {"ring", "tree", "oneshot", "twoshot", "hierarchical"}) {
       for (const int ranks : rank_counts) {
         for (const Spread spread : spreads)
           all.push_back({rig, ranks, spread, {{"RISER_ALGO", algorithm}}});
@@ -70,7 +71,7 @@ TEST_P(Sweep, MatchesTheReference) {
     check_together(self, cases, false);
     // Several rounds on every channel, with a ragged end.
     check(self, {.kind = Kind::all_reduce, .count = 150'001, .type = ncclInt64, .in_place = true});
-    if (GetParam().extra.at("RISER_ALGO") == "twoshot") return;
+    if (std::ranges::count(kinds_of(GetParam()), Kind::gather) == 0) return;
     check(self,
           {.kind = Kind::broadcast, .count = 280'001, .type = ncclInt64, .root = self.size / 2});
     check(self, {.kind = Kind::gather, .count = 70'001, .type = ncclInt64, .root = self.size - 1});

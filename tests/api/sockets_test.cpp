@@ -51,16 +51,20 @@ TEST(TwoSockets, AreCrossedByP2pOnlyAtThatLevel) {
         EXPECT_NEAR(writes[self.rank ^ 1], 0.5, 0.01);
       });
   run_ranks(
-      {"p2p", 4, Spread::threads, {{"HWLOC_XMLFILE", kTwoSockets}, {"NCCL_P2P_LEVEL", "PXB"}}},
+      {"p2p",
+       4,
+       Spread::threads,
+       {{"HWLOC_XMLFILE", kTwoSockets}, {"NCCL_P2P_LEVEL", "PXB"}, {"RISER_ALGO", "hierarchical"}}},
       [](TestRank& self) { EXPECT_NEAR(writes_of_all_reduce(self)[kHost], 1.5, 0.01); });
 }
 
 TEST(TwoSockets, GiveRightResultsWhenUnequal) {
-  for (const int ranks : {3, 4}) {
+  for (const auto& [ranks, algorithm] :
+       {std::pair(3, "twoshot"), {4, "twoshot"}, {3, "hierarchical"}, {4, "hierarchical"}}) {
     run_ranks({"p2p",
                ranks,
                Spread::threads,
-               {{"HWLOC_XMLFILE", kTwoSockets}, {"RISER_ALGO", "twoshot"}}},
+               {{"HWLOC_XMLFILE", kTwoSockets}, {"RISER_ALGO", algorithm}}},
               [](TestRank& self) {
                 std::vector<Case> cases = random_cases(5, 40, self.size, 50'000);
                 std::erase_if(cases, [](const Case& spec) {

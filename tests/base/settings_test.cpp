@@ -40,11 +40,12 @@ std::string algorithms_of(const Settings& settings) {
 TEST(Settings, ReadNcclsListsInAnyCaseAndSpacing) {
   const std::map<std::string, std::string> meanings{
       {" RING , tree ", "ring,tree;ring,tree"},
-      {"^Tree,NVLS", "ring,oneshot,twoshot;ring,oneshot,twoshot"},
+      {"^Tree,NVLS", "ring,oneshot,twoshot,hierarchical;ring,oneshot,twoshot,hierarchical"},
       {"PAT", ";"},
       {"\"Tree\"", "tree;tree"},
       {"ring; AllReduce : tree,CollNetDirect;", "tree;ring"},
-      {"broadcast:^ring", "ring,tree,oneshot,twoshot;tree,oneshot,twoshot"}};
+      {"broadcast:^ring",
+       "ring,tree,oneshot,twoshot,hierarchical;tree,oneshot,twoshot,hierarchical"}};
   for (const auto& meaning : meanings) {
     with_settings({{"NCCL_ALGO", meaning.first}}, [&](const Settings& settings) {
       EXPECT_EQ(algorithms_of(settings), meaning.second);

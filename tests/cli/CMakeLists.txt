@@ -8,6 +8,8 @@ function(riser_cli_test name)
     ENVIRONMENT "RISER_CLI=$<TARGET_FILE:riser-cli>;CXX=${CMAKE_CXX_COMPILER}")
 endfunction()
 
+riser_cli_test(calibration)
+set_tests_properties(riser-calibration PROPERTIES LABELS full)
 riser_cli_test(conf_files)
 riser_cli_test(doctor)
 riser_cli_test(doctor_board)

@@ -174,11 +174,12 @@ class Files(TopoTest):
             self.assertEqual(len(crossings), 1)
         ranges = topo["algorithms"]["allreduce"]
         self.assertEqual((ranges[0]["from_bytes"], ranges[0]["algorithm"]), (0, "oneshot"))
-        self.assertEqual(ranges[-1]["algorithm"], "twoshot")
+        self.assertEqual(ranges[-1]["algorithm"], "hierarchical")
+        self.assertEqual(topo["sum_order"].count("("), 2)
         table = self.riser("topo", "--input", SAMPLE).stdout.split("collective ")[1].splitlines()
-        self.assertEqual(table[0].split(), ["from", "below", "algorithm", "protocol"])
-        self.assertRegex(table[1], r"^  allreduce +0 B +[\d.]+ K?i?B +oneshot +LL$")
-        self.assertRegex(table[len(ranges)], r"^ +[\d.]+ [KM]iB +- +twoshot +Simple$")
+        self.assertEqual(table[0].split(), ["from", "below", "algorithm", "protocol", "channels"])
+        self.assertRegex(table[1], r"^  allreduce +0 B +[\d.]+ K?i?B +oneshot +LL +-$")
+        self.assertRegex(table[len(ranges)], r"^ +[\d.]+ [KM]iB +- +hierarchical +Simple +-$")
         wide = self.topo("--input", SAMPLE, NCCL_P2P_LEVEL="SYS")
         self.assertEqual(set(column(wide["links"], "transport")), {"p2p"})
 

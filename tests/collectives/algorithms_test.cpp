@@ -57,13 +57,13 @@ TEST(AlgorithmSelector, CrossesOnceWhenSmallAndLoadsLinksLeastWhenLarge) {
   const AlgorithmSelector eight = on_cards(8, false);
   EXPECT_EQ(for_all_reduce(eight, 1000), Algorithm::oneshot);
   EXPECT_EQ(for_all_reduce(eight, 1 << 20), Algorithm::twoshot);
-  EXPECT_EQ(for_all_reduce(eight, 1 << 26), Algorithm::ring);
+  EXPECT_EQ(for_all_reduce(eight, 1 << 26), Algorithm::twoshot);
   EXPECT_EQ(eight.choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::oneshot);
   EXPECT_EQ(eight.choose(Collective::broadcast, 1 << 18, 3).algorithm, Algorithm::ring);
   EXPECT_EQ(for_all_reduce(on_cards(8, true), 1 << 26), Algorithm::twoshot);
   EXPECT_EQ(for_all_reduce(on_cards(4, false), 1 << 26), Algorithm::twoshot);
   EXPECT_EQ(for_all_reduce(on_cards(2, false), 1 << 26), Algorithm::oneshot);
-  EXPECT_EQ(for_all_reduce(on_cards(9, false), 1000), Algorithm::tree);
+  EXPECT_EQ(for_all_reduce(on_cards(9, false), 1000), Algorithm::hierarchical);
   EXPECT_EQ(on_cards(9, false).choose(Collective::broadcast, 1000, 3).algorithm, Algorithm::tree);
 }
 

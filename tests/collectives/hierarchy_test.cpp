@@ -55,9 +55,7 @@ std::vector<Ring> machines() {
 TEST(Hierarchy, EveryPlanIsProved) {
   for (const Ring& ring : machines()) {
     for (const AlgorithmEntry& entry : all_algorithms()) {
-      const bool has_tree =
-          entry.algorithm == Algorithm::tree || entry.algorithm == Algorithm::twoshot;
-      if (!has_tree || ring.size() > entry.max_ranks) continue;
+      if (entry.algorithm == Algorithm::ring || ring.size() > entry.max_ranks) continue;
       ASSERT_TRUE(test::holds_for_every_root(entry, {ring}));
     }
   }
@@ -104,25 +102,153 @@ TEST(Hierarchy, EqualSocketsSendEachOtherOneMessage) {
       const Ring ring = sockets_of({cards, cards});
       std::array<double, 2> leaving{};
       for (const auto& [pair, messages] : traffic_of(ring, through_host)) {
-        const int socket = ring.site_of(pair.first).socket;
-        if (socket != ring.site_of(pair.second).socket) leaving.at(socket) += messages;
+        const int socket = ring.site_of(pair.first).branch.front();
+        if (socket != ring.site_of(pair.second).branch.front()) leaving.at(socket) += messages;
       }
       EXPECT_THAT(leaving, testing::Each(testing::DoubleNear(1, 1e-9))) << cards;
     }
   }
 }
 
-TEST(Hierarchy, NoCardCarriesMoreThanItMust) {
-  for (const Ring& ring : machines()) {
-    for (const bool through_host : {false, true}) {
-      if (ring.size() > kMaxDirectRanks) continue;
-      std::vector<double> ways(2 * ring.size());
-      for (const auto& [pair, messages] : traffic_of(ring, through_host)) {
-        ways[2 * pair.first] += messages;
-        ways[2 * pair.second + 1] += messages;
+/// The most messages that cross a link one way: that of each switch, and then that of any card.
+std::vector<double> loads_of(const Ring& ring) {
+  std::map<std::pair<int, bool>, double> by_way;
+  std::vector<double> cards(2 * ring.size());
+  for (const auto& [pair, messages] : traffic_of(ring, false)) {
+    const int from = ring.site_of(pair.first).branch.front();
+    const int to = ring.site_of(pair.second).branch.front();
+    by_way[{from, true}] += from != to ? messages : 0;
+    by_way[{to, false}] += from != to ? messages : 0;
+    cards[2 * pair.first] += messages;
+    cards[2 * pair.second + 1] += messages;
+  }
+  std::vector<double> loads(by_way.size() / 2);
+  for (const auto& [way, messages] : by_way) {
+    double& load = loads[std::distance(by_way.begin(), by_way.find(way)) / 2];
+    load = std::max(load, messages);
+  }
+  loads.push_back(std::ranges::max(cards));
+  return loads;
+}
+
+/// Each card has 16 GB/s.
+Ring switches_of(const std::vector<int>& sizes, const std::vector<double>& uplinks) {
+  Topology topology;
+  for (std::size_t group = 0; group < sizes.size(); ++group) {
+    for (int card = 0; card < sizes[group]; ++card) {
+      topology.places.push_back(
+          {{{formatted("{:02}", group), PartKind::pcie_switch, uplinks[group % uplinks.size()]},
+            {formatted("{:02}.{:02}", group, card), PartKind::gpu, 16}},
+           0,
+           0,
+           ""});
+    }
+  }
+  topology.p2p_obstacles.assign(topology.places.size(),
+                                std::vector<std::string>(topology.places.size()));
+  return ring_of(topology);
+}
+
+TEST(Hierarchy, EqualSwitchesLoadEveryLinkTheLeast) {
+  for (int switches = 2; switches <= 8; ++switches) {
+    for (int cards = 2; switches * cards <= 16; ++cards) {
+      std::vector<double> least(switches, 2.0 * (switches - 1) / switches);
+      least.push_back(2.0 * (switches * cards - 1) / (switches * cards));
+      EXPECT_THAT(loads_of(switches_of(std::vector(switches, cards), {8})),
+                  testing::Pointwise(testing::DoubleNear(1e-9), least))
+          << switches << " of " << cards;
+    }
+  }
+}
+
+TEST(Hierarchy, TwoSwitchesOfAnySizesSendEachOtherOneMessage) {
+  for (int first = 1; first < 16; ++first) {
+    for (int second = std::max(first, 2); first + second <= 16; ++second) {
+      EXPECT_THAT(loads_of(switches_of({first, second}, {8})),
+                  testing::ElementsAre(testing::DoubleNear(1, 1e-9), testing::DoubleNear(1, 1e-9),
+                                       testing::Le(2.2)))
+          << first << " and " << second;
+    }
+  }
+}
+
+TEST(Hierarchy, ANarrowLinkCarriesOneMessage) {
+  for (const std::vector<int>& sizes :
+       {std::vector{1, 1, 1}, {1, 1, 1, 1}, {2, 1, 1}, {1, 2, 2}, {3, 4, 4, 4}}) {
+    EXPECT_NEAR(loads_of(switches_of(sizes, {4, 16, 16, 16})).front(), 1, 1e-9)
+        << testing::PrintToString(sizes);
+  }
+}
+
+TEST(Hierarchy, AFlatMachineLoadsItsCardsLittleMoreThanARing) {
+  for (int cards = 2; cards <= 32; ++cards) {
+    const double least = 2.0 * (cards - 1) / cards;
+    EXPECT_LE(loads_of(switches_of({cards}, {16})).back(),
+              (cards <= kMaxDirectRanks ? 1 + 1e-9 : 1.13) * least)
+        << cards;
+  }
+}
+
+/// Of every output, over several rounds.
+std::set<std::string> orders_of(const AlgorithmEntry& entry, const TopoGraph& topo) {
+  const Verifier plans(topo.ring, [&](int rank) { return entry.build(topo, rank, 0); });
+  return plans.sum_orders({entry.collective, 0, 2 * plans.parts() + 1});
+}
+
+TEST(SumOrder, FollowsSwitchesAndSocketsAndIsElseThatOfTheRanks) {
+  EXPECT_EQ(describe(sum_order_of(switches_of({4}, {16}))), "0 + 1 + 2 + 3");
+  EXPECT_EQ(describe(sum_order_of(switches_of({2, 1, 3}, {16}))), "(0 + 1) + 2 + (3 + 4 + 5)");
+  EXPECT_EQ(describe(sum_order_of(sockets_of({2, 2}))), "(0 + 2) + (1 + 3)");
+  EXPECT_EQ(describe(sum_order_of(switches_of({9}, {16}))),
+            "(0 + 1 + 2 + 3 + 4) + (5 + 6 + 7 + 8)");
+}
+
+TEST(SumOrder, IsThatOfEveryPlanThatMayBeChosen) {
+  std::vector<Ring> rings = machines();
+  for (const int cards : {1, 2, 3, 8, 9, 13, 16, 17, 33, 64, 65})
+    rings.push_back(switches_of({cards}, {16}));
+  rings.push_back(switches_of({1, 9, 2, 20}, {4, 16}));
+  for (const Ring& ring : rings) {
+    const TopoGraph topo{ring};
+    for (const Collective collective : {Collective::all_reduce, Collective::reduce_scatter}) {
+      for (const AlgorithmEntry& entry : algorithms_for(collective, ring, {})) {
+        ASSERT_TRUE(test::holds(entry, topo, 0));
+        ASSERT_THAT(orders_of(entry, topo), testing::ElementsAre(describe(topo.sum_order)))
+            << name_of(collective) << " by " << name_of(entry.algorithm);
       }
-      EXPECT_NEAR(std::ranges::max(ways), 2.0 * (ring.size() - 1) / ring.size(), 1e-9)
-          << ring.size();
+    }
+  }
+}
+
+TEST(SumOrderSweep, HoldsForTheMostRanks) {
+  const TopoGraph topo{switches_of({kMaxRanks}, {16})};
+  for (const AlgorithmEntry& entry : hierarchical_algorithms())
+    EXPECT_THAT(orders_of(entry, topo), testing::ElementsAre(describe(topo.sum_order)));
+}
+
+TEST(SumOrder, IsOneUnderAPinnedTreeAcrossNodesToo) {
+  Settings pinned;
+  pinned.algorithms.fill({Selection<Algorithm>::only(Algorithm::ring).bits |
+                          Selection<Algorithm>::only(Algorithm::tree).bits});
+  pinned.algorithms[static_cast<std::size_t>(Collective::all_reduce)] =
+      Selection<Algorithm>::only(Algorithm::tree);
+  pinned.max_channels = 1;
+  std::vector<Ring> rings = machines();
+  std::mt19937 random(2);
+  for (int ranks = 2; ranks <= 40; ++ranks) rings.push_back(test::random_nodes(ranks, 9, random));
+  for (const Ring& ring : rings) {
+    const TopoGraph topo = shaped_by({ring}, pinned);
+    std::set<std::string> orders;
+    for (const Collective collective : {Collective::all_reduce, Collective::reduce_scatter}) {
+      for (const AlgorithmEntry& entry : algorithms_for(collective, ring, pinned)) {
+        ASSERT_TRUE(test::holds(entry, topo, 0));
+        orders.merge(orders_of(entry, topo));
+      }
+    }
+    ASSERT_THAT(orders, testing::SizeIs(1)) << test::sizes_of(ring);
+    for (const AlgorithmEntry& entry : algorithms_for(ring)) {
+      if (entry.algorithm != Algorithm::tree) continue;
+      ASSERT_TRUE(test::holds(entry, topo, ring.size() / 2));
     }
   }
 }

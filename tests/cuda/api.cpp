@@ -227,6 +227,10 @@ Status hipEventDestroy(Event event) {
   return serve([&] { check(cudaEventDestroy(native(event))); });
 }
 
+Status hipEventElapsedTime(float* milliseconds, Event start, Event stop) {
+  return serve([&] { check(cudaEventElapsedTime(milliseconds, native(start), native(stop))); });
+}
+
 Status hipEventRecord(Event event, Stream stream) {
   return serve([&] { check(cudaEventRecord(native(event), native(stream))); });
 }

@@ -213,7 +213,7 @@ std::vector<int> destinations_of(const Work& work) {
 
 TEST(Enqueue, NoTwoCardsWriteToOneInTheSameTurn) {
   constexpr int kRanks = 5;
-  for (const char* algorithm : {"oneshot", "twoshot", "ring"}) {
+  for (const char* algorithm : {"oneshot", "twoshot", "ring", "hierarchical"}) {
     const Cluster cluster{"p2p", kRanks, Spread::threads, {{"RISER_ALGO", algorithm}}};
     in_child(cluster.environment(), [&] {
       const auto ranks = init_all(cluster);

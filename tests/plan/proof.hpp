@@ -31,7 +31,7 @@ inline Ring ring_in_nodes(const std::vector<int>& node_by_rank) {
     std::ranges::shuffle(node, std::mt19937(number));
     for (const int& rank : node) {
       const int socket = node.size() >= 4 && &rank - node.data() >= std::ssize(node) / 2 ? 1 : 0;
-      sites[rank] = {socket, {socket}, number};
+      sites[rank] = {{{socket, 0, false}}, {socket}, number};
       order.push_back(rank);
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -28,8 +29,9 @@ std::optional<std::string> first_flaw(const std::function<void()>& check) {
   }
 }
 
-/// An operand is a queue's number, or else this.
+/// An operand is a queue's number, or else this, or one of the scratch chunks below it.
 constexpr int kOwnBuffer = -1;
+constexpr int kFirstScratch = -2;
 
 struct PackedStep {
   std::uint16_t part;
@@ -90,7 +92,9 @@ class Packer {
     const std::size_t first = operands_.size();
     for (const Operand& operand : operands) {
       if (!operand) {
-        operands_.push_back(kOwnBuffer);
+        const auto scratch = operand.scratch_index();
+        if (scratch >= kScratchChunks) flaw("rank {} has no scratch chunk {}", rank_, *scratch);
+        operands_.push_back(scratch ? kFirstScratch - *scratch : kOwnBuffer);
         continue;
       }
       if (!exists(*operand)) flaw("rank {} uses a queue that no collective has", rank_);
@@ -193,6 +197,18 @@ class Expressions {
     return true;
   }
 
+  /// By ranks. Two values have one sum in either order, so the lower rank is put first.
+  [[nodiscard]] std::pair<Value, std::string> order_of(Value value, bool nested = false) const {
+    if (is_input(value)) return {rank_of(value), std::to_string(rank_of(value))};
+    std::vector<std::pair<Value, std::string>> terms;
+    const Value count = word(value) / 2;
+    for (Value operand = 1; operand <= count; ++operand)
+      terms.push_back(order_of(word(value + operand), true));
+    if (count == 2) std::ranges::sort(terms);
+    const std::string text = join(std::views::values(terms), " + ");
+    return {std::ranges::min(terms).first, nested ? formatted("({})", text) : text};
+  }
+
   /// Every input in the expression, as often as it occurs.
   [[nodiscard]] std::vector<Value> inputs_of(Value value) const {
     std::vector<Value> inputs;
@@ -233,6 +249,7 @@ struct Rank {
   std::size_t step = 0;
   std::size_t operand = 0;  ///< The step's first.
   std::vector<Value> output;
+  std::vector<Value> scratch = std::vector(kScratchChunks, kNothing);
 };
 
 class Simulation {
@@ -262,6 +279,15 @@ class Simulation {
       if (queue.taken != queue.written) flaw("a message from rank {} is never read", queue.writer);
     }
     for (int rank = 0; rank < size(); ++rank) check_output(rank);
+  }
+
+  /// After a run.
+  [[nodiscard]] std::set<std::string> orders() const {
+    std::set<std::string> orders;
+    for (const Rank& rank : ranks_) {
+      for (const Value value : rank.output) orders.insert(values_.order_of(value).second);
+    }
+    return orders;
   }
 
  private:
@@ -335,7 +361,7 @@ class Simulation {
   [[nodiscard]] bool enabled(Operands sources, Operands targets) const {
     const auto holds = [&](int messages) {
       return [this, messages](int queue) {
-        return queue != kOwnBuffer &&
+        return queue >= 0 &&
                std::cmp_equal(queues_[queue].written - queues_[queue].taken, messages);
       };
     };
@@ -365,7 +391,10 @@ class Simulation {
     operands_.clear();
     for (const int source : sources) {
       operands_.push_back(source == kOwnBuffer ? read_input(rank, step.input_block, chunk)
+                          : source < 0         ? ranks_[rank].scratch[kFirstScratch - source]
                                                : slot(source, queues_[source].taken++));
+      if (operands_.back() == kNothing)
+        flaw("rank {} reads scratch memory before it writes it", rank);
     }
     for (std::size_t i = 0; plans_.marks_inputs && sources.size() > 1 && i < sources.size(); ++i) {
       const bool marked = sources[i] == kOwnBuffer || (step.peer_inputs >> i & 1) != 0;
@@ -376,6 +405,8 @@ class Simulation {
     for (const int target : targets) {
       if (target == kOwnBuffer) {
         write_output(rank, step.output_block * scenario_.chunks + chunk, result);
+      } else if (target < 0) {
+        ranks_[rank].scratch[kFirstScratch - target] = result;
       } else {
         slot(target, queues_[target].written++) = result;
         queues_[target].writer = rank;
@@ -461,6 +492,12 @@ Verifier::~Verifier() = default;
 
 std::optional<std::string> Verifier::find_flaw(const Scenario& scenario) const {
   return flaw_ ? flaw_ : first_flaw([&] { Simulation(*plans_, scenario).run(); });
+}
+
+std::set<std::string> Verifier::sum_orders(const Scenario& scenario) const {
+  Simulation simulation(*plans_, scenario);
+  simulation.run();
+  return simulation.orders();
 }
 
 int Verifier::parts() const { return plans_->parts; }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/vocabulary.hpp"
@@ -32,6 +33,10 @@ class Verifier {
   /// ranks that share a result computed it in the same order. One run stands for all interleavings:
   /// each queue has one writer, and no rank's progress can take an enabled step away from another.
   [[nodiscard]] std::optional<std::string> find_flaw(const Scenario& scenario) const;
+
+  /// For plans without a flaw, each order of summation that any output chunk has, as in
+  /// "(0 + 1) + 2 + 3". A sum is rounded at each closing bracket.
+  [[nodiscard]] std::set<std::string> sum_orders(const Scenario& scenario) const;
 
   [[nodiscard]] int parts() const;
   [[nodiscard]] int max_lag() const;

@@ -141,6 +141,26 @@ TEST(Verifier, FindsSumsInDifferentOrders) {
   EXPECT_THAT(find_flaw(ring, plans, kAllReduce), Optional(HasSubstr("rank 2 and rank 0")));
 }
 
+TEST(Verifier, TellsEachOrderOfSummation) {
+  const TopoGraph topo{Ring({0, 1, 2})};
+  const auto orders_of = [&](const AlgorithmEntry& entry) {
+    return Verifier(topo.ring, [&](int rank) { return entry.build(topo, rank, 0); })
+        .sum_orders({Collective::all_reduce, 0, 3});
+  };
+  EXPECT_THAT(orders_of(direct_algorithms()[0]), testing::ElementsAre("0 + 1 + 2"));
+  EXPECT_THAT(orders_of(ring_algorithms()[0]),
+              testing::ElementsAre("(0 + 1) + 2", "(0 + 2) + 1", "0 + (1 + 2)"));
+}
+
+TEST(Verifier, FindsMisusedScratchMemory) {
+  const auto reading = [](int index) {
+    return flaw_after(kAllReduce,
+                      [&](auto& plans) { plans[1].steps[0].sources = {Operand::scratch(index)}; });
+  };
+  EXPECT_THAT(reading(0), Optional(HasSubstr("before it writes it")));
+  EXPECT_THAT(reading(kScratchChunks), Optional(HasSubstr("no scratch chunk")));
+}
+
 TEST(Verifier, FindsAMessageThatIsNeverRead) {
   std::vector<Plan> plans = plans_of(direct_algorithms()[0], {Ring({0, 1})});
   plans[1].steps[0].targets.emplace_back(QueueId{1, 0});

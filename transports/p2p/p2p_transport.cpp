@@ -98,7 +98,7 @@ void P2pTransport::rule_out(const std::vector<std::vector<std::string>>& flaws) 
       topology_->p2p_obstacles[writer][reader] = flaws[writer][reader];
       fallbacks_.emplace(writer, reader);
       const Link fallback = link(writer, reader);
-      if (writer == rank_)
+      if (writer == rank_ && peers_->settings().usage != Usage::trial)
         log(LogLevel::warn, "rank {} to rank {} falls back to host: {}", writer, reader,
             fallback.reason);
     }

@@ -8,6 +8,7 @@
 #include "cli/survey.hpp"
 #include "cli/text.hpp"
 #include "collectives/shape.hpp"
+#include "comm/calibration/profiles.hpp"
 #include "comm/routing.hpp"
 #include "topology/stored.hpp"
 
@@ -87,19 +88,21 @@ Finding profile_finding(const LocalGroup& group, const Settings& settings) try {
                       settings.algorithm ? "RISER_ALGO" : "RISER_TRANSPORT")};
   }
   const auto profile = read_profile(group.first().hardware());
-  if (!profile)
+  if (!profile) {
+    const bool calibrates = group.on_cards() && cards_keep_time() && !profiles_are_off();
     return {"profile", ok, "",
-            "Algorithms are chosen by a model; `riser tune` would measure them."};
-  if (std::ranges::count(profile->paths, name_of(TransportKind::p2p), &PathSpeed::transport) >
-      group.p2p().pairs())
-    fail(ErrorCode::invalid_usage, "it was measured on p2p paths that have failed here");
+            calibrates ? "Algorithms are chosen by a calibration, which the first job makes."
+                       : "Algorithms are chosen by a model; `riser tune` would measure them."};
+  }
+  if (!fits_paths(*profile, group.p2p().pairs()))
+    throw Error(ErrorCode::invalid_usage, kPathsHaveFailed);
   return {"profile", ok, "", "Algorithms are chosen by a tuning profile."};
 } catch (const Error& failure) {
   return {"profile",
           warning,
           "",
           formatted("The tuning profile is ignored: {}.", failure.what()),
-          "Algorithms are chosen by a model.",
+          "Algorithms are chosen by a model, or a quick calibration.",
           "Run `riser tune`, or delete the file."};
 }
 

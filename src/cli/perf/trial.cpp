@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "cli/perf/pattern.hpp"
 #include "comm/group.hpp"
+#include "comm/routing.hpp"
 
 namespace riser::perf {
 
@@ -100,12 +101,24 @@ Measurement Trial::time(std::span<const Call> calls, bool recheck,
   std::uint64_t wrong = options_.check ? count_wrong() : 0;
   repeat(calls, options_.warmup_iterations);
   synchronise();
+  const double seconds = seconds_of(calls);
+  if (options_.check && recheck) wrong = std::max(wrong, count_wrong());
+  return {1e6 * seconds / options_.iterations, wrong};
+}
+
+/// By the CPU's clock, except on virtual cards that model time.
+double Trial::seconds_of(std::span<const Call> calls) const {
+  if (stream_ && cards_are_virtual() && cards_keep_time()) {
+    const std::array events{hip::create_timed_event(), hip::create_timed_event()};
+    hip::record(events[0].get(), stream_.get());
+    repeat(calls, options_.iterations);
+    hip::record(events[1].get(), stream_.get());
+    repeat(calls, 0);
+    return hip::seconds_between(events[0].get(), events[1].get());
+  }
   const auto start = std::chrono::steady_clock::now();
   repeat(calls, options_.iterations);
-  const std::chrono::duration<double, std::micro> elapsed =
-      std::chrono::steady_clock::now() - start;
-  if (options_.check && recheck) wrong = std::max(wrong, count_wrong());
-  return {elapsed.count() / options_.iterations, wrong};
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 Measurement Trial::measure_path(int writer, int reader, std::uint64_t count) const {

@@ -78,6 +78,7 @@ class Trial {
   /// This rank's part alone. `count_wrong` runs after the first call and, with `recheck`, the last.
   [[nodiscard]] Measurement time(std::span<const Call> calls, bool recheck,
                                  const std::function<std::uint64_t()>& count_wrong) const;
+  [[nodiscard]] double seconds_of(std::span<const Call> calls) const;
   [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
   [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
 

@@ -125,7 +125,9 @@ std::string as_json(const TopoView& view) {
     json[list] = Json::array();
   add_parts(json, view);
   add_route(json, view);
+  json["sum_order"] = view.sum_order ? Json(describe(*view.sum_order)) : Json();
   json["tuned"] = view.tuned;
+  json["timings"] = view.timings;
   json["algorithms"] = preferences_json(view.algorithms);
   return json_text(json);
 }

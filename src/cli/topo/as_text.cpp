@@ -107,13 +107,14 @@ std::string links_text(const TopoView& view) {
 
 std::string preferences_text(const Preferences& preferences,
                              std::optional<std::uint64_t> copy_engine_from_bytes) {
-  Rows rows{{"collective", "from", "below", "algorithm", "protocol"}};
+  Rows rows{{"collective", "from", "below", "algorithm", "protocol", "channels"}};
   for (const auto& [collective, ranges] : preferences) {
     for (std::size_t i = 0; i < ranges.size(); ++i) {
       rows.push_back(
           {std::string(i == 0 ? name_of(collective) : ""), size_text(ranges[i].from_bytes),
            i + 1 < ranges.size() ? size_text(ranges[i + 1].from_bytes) : "-",
-           std::string(name_of(ranges[i].algorithm)), std::string(name_of(ranges[i].protocol))});
+           std::string(name_of(ranges[i].algorithm)), std::string(name_of(ranges[i].protocol)),
+           ranges[i].channels == 0 ? "-" : std::to_string(ranges[i].channels)});
     }
   }
   if (!copy_engine_from_bytes) return table_text(rows);
@@ -128,8 +129,11 @@ std::string as_text(const TopoView& view) {
   text += cards_text(view);
   if (view.ranks() > 1) {
     text += ring_and_trees_text(view) + links_text(view);
+    if (view.sum_order) text += formatted("\nSum order: {}\n", describe(*view.sum_order));
+    if (!view.timings.empty()) text += "\nMeasured\n";
+    for (const std::string& line : view.timings) text += wrapped("  ", line);
     text += formatted("\nAlgorithms by the size of one rank's block ({})\n{}",
-                      view.tuned ? "measured by riser tune" : "modelled",
+                      view.tuned ? "measured" : "modelled",
                       preferences_text(view.algorithms, view.copy_engine_from_bytes));
   }
   return printable(text);

@@ -6,6 +6,7 @@
 #include "cli/survey.hpp"
 #include "collectives/double_tree.hpp"
 #include "collectives/selector.hpp"
+#include "comm/calibration/profiles.hpp"
 #include "comm/routing.hpp"
 #include "exec/device/copy_staging.hpp"
 #include "topology/peer_access.hpp"
@@ -73,7 +74,7 @@ std::vector<std::vector<int>> children_in(const Machine& machine) {
   return children;
 }
 
-std::optional<Profile> profile_of(const TopoView& view) {
+std::optional<Profile> profile_of(const TopoView& view, const Settings& settings) {
   Hardware hardware;
   for (int rank = 0; rank < view.ranks(); ++rank) {
     std::vector<std::string> peers;
@@ -84,7 +85,7 @@ std::optional<Profile> profile_of(const TopoView& view) {
     hardware.push_back(describe_card(view.machine, view.card(rank).name,
                                      view.card(rank).architecture, cards_are_virtual(), peers));
   }
-  return find_profile(hardware);
+  return stored_profile(hardware, settings);
 }
 
 }  // namespace
@@ -114,9 +115,18 @@ TopoView view_of(const Machine& machine, const Settings& settings, bool here) {
   if (cards.empty()) return view;
 
   const Access access = peer_access(view.machine, cards);
-  const Topology topology = topology_of(view, access, settings);
+  Topology topology = topology_of(view, access, settings);
+  const std::vector<std::vector<int>> nodes = nodes_of(view, settings);
+  if (const auto freeze = here ? remembered_freeze(cards_are_virtual()) : std::nullopt)
+    rule_out_p2p(topology, nodes.front(), *freeze);
   view.links = links_of(view, topology, access, settings);
-  const Ring ring = ring_of(topology, nodes_of(view, settings));
+  const Ring ring = ring_of(topology, nodes);
+  const bool tunable = here && !settings.algorithm && !forces_network(settings) && ring.size() > 1;
+  const auto profile = tunable ? profile_of(view, settings) : std::nullopt;
+  if (profile && profile->prefers_host) {
+    rule_out_p2p(topology, nodes.front(), kHostIsFaster);
+    view.links = links_of(view, topology, access, settings);
+  }
   for (int position = 0; position < ring.size(); ++position) view.ring.push_back(ring.at(position));
   for (const Tree& tree : double_binary_tree(ring)) {
     auto& parents = view.trees.emplace_back();
@@ -125,14 +135,17 @@ TopoView view_of(const Machine& machine, const Settings& settings, bool here) {
   bool through_host = true;
   for (int rank = 0; rank < ring.size(); ++rank)
     through_host = through_host && p2p_readers(topology, rank, settings.transport).empty();
-  AlgorithmSelector selector({ring, true, through_host}, 0, settings);
-  const bool tunable = here && !settings.algorithm && !forces_network(settings) && ring.size() > 1;
-  const auto profile = tunable ? profile_of(view) : std::nullopt;
-  if (profile) selector.prefer(profile->preferences);
+  const TopoGraph topo{ring, true, through_host};
+  AlgorithmSelector selector(topo, 0, settings);
+  if (profile) {
+    selector.prefer(profile->preferences);
+    view.timings = describe_timings(*profile);
+  }
+  if (nodes.size() == 1) view.sum_order = topo.sum_order;
   view.tuned = profile.has_value();
   if (!forces_network(settings)) {
     view.copy_engine_from_bytes = copy_engine_threshold(
-        ring.size(), settings, profile ? profile->copy_engine_from_bytes : std::nullopt);
+        topo, settings, profile ? profile->copy_engine_from_bytes : std::nullopt);
   }
   view.algorithms = selector.choices_by_size();
   return view;

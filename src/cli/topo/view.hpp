@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "collectives/sum_order.hpp"
 #include "topology/machine.hpp"
 #include "topology/profile.hpp"
 #include "topology/route.hpp"
@@ -29,6 +30,8 @@ struct TopoView {
   Preferences algorithms;
   std::optional<std::uint64_t> copy_engine_from_bytes;
   bool tuned = false;
+  std::vector<std::string> timings;
+  std::optional<SumGroup> sum_order;  ///< Nothing if the cards are put on the network.
 
   [[nodiscard]] int ranks() const { return static_cast<int>(cards.size()); }
   [[nodiscard]] const Part& card(int rank) const { return machine.parts[cards.at(rank)]; }

@@ -4,88 +4,11 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
-#include "cli/survey.hpp"
 #include "cli/text.hpp"
-#include "cli/tune/crossovers.hpp"
-#include "collectives/shape.hpp"
 #include "comm/routing.hpp"
-#include "exec/device/copy_staging.hpp"
 
 namespace riser::cli {
 namespace {
-
-constexpr std::uint64_t kFirstBytes = 256;
-constexpr std::uint64_t kSizeFactor = 4;
-
-/// What one communicator, forced to one algorithm and protocol, has to time.
-struct Batch {
-  Algorithm algorithm;
-  Protocol protocol;
-  std::vector<Call> calls;
-};
-
-std::vector<std::uint64_t> block_sizes(std::uint64_t max_bytes, Protocol protocol) {
-  std::vector<std::uint64_t> sizes{kFirstBytes};
-  while (sizes.back() * kSizeFactor <= max_bytes) sizes.push_back(sizes.back() * kSizeFactor);
-  if (protocol == Protocol::ll) {
-    sizes.pop_back();  // Whatever wins at the last size serves all larger ones.
-    std::erase_if(sizes, [](std::uint64_t bytes) { return bytes > kMaxLLBytes; });
-  }
-  return sizes;
-}
-
-/// A forced network transport makes each rank a node of its own, and nodes have other algorithms.
-std::vector<AlgorithmEntry> algorithms_of(int ranks, const Settings& settings) {
-  std::vector<int> order(ranks);
-  std::vector<Site> sites(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    order[rank] = rank;
-    sites[rank].node = forces_network(settings) ? rank : 0;
-  }
-  return algorithms_for(Ring(order, sites));
-}
-
-std::vector<Batch> plan_batches(const LocalGroup::Cards& cards, const Settings& settings,
-                                std::uint64_t max_bytes) {
-  const int ranks = static_cast<int>(cards.size());
-  const bool on_cards = cards.front().has_value();
-  const std::vector<AlgorithmEntry> algorithms = algorithms_of(ranks, settings);
-  std::vector<Batch> batches;
-  for (const Algorithm algorithm : all_values<Algorithm>()) {
-    for (const Protocol protocol : all_values<Protocol>()) {
-      if (protocol == Protocol::ll && !on_cards) continue;
-      Batch batch{algorithm, protocol, {}};
-      for (const AlgorithmEntry& entry : algorithms) {
-        if (entry.algorithm != algorithm) continue;
-        for (const std::uint64_t bytes :
-             block_sizes(max_bytes / shape_of(entry.collective).most_blocks(ranks), protocol))
-          batch.calls.push_back(
-              {entry.collective, nullptr, nullptr, bytes / sizeof(float), DataType::float32});
-      }
-      if (!batch.calls.empty()) batches.push_back(batch);
-    }
-  }
-  return batches;
-}
-
-Settings forcing(Settings settings, Algorithm algorithm, Protocol protocol) {
-  settings.algorithm = algorithm;
-  settings.protocols.fill(Selection<Protocol>::only(protocol));
-  settings.copy_engine_from = Settings::kNever;
-  return settings;
-}
-
-/// Copy engines can win only large calls, so they are timed at the last few sizes.
-std::vector<std::uint64_t> copy_engine_sizes(const LocalGroup::Cards& cards,
-                                             const Settings& settings, std::uint64_t max_bytes) {
-  constexpr std::ptrdiff_t kSizes = 3;
-  const bool could_serve =
-      copy_engine_threshold(static_cast<int>(cards.size()), settings, 0).has_value();
-  if (!cards.front() || forces_network(settings) || !could_serve) return {};
-  const std::vector<std::uint64_t> sizes = block_sizes(max_bytes, Protocol::simple);
-  return {sizes.end() - std::min(kSizes, std::ssize(sizes)), sizes.end()};
-}
 
 /// The least of a few rounds, since whatever else runs can only add time.
 double time_us(const LocalGroup& group, std::uint64_t bytes, const std::string& what,
@@ -104,81 +27,51 @@ double time_us(const LocalGroup& group, std::uint64_t bytes, const std::string& 
   return least;
 }
 
-using Step = std::function<void(const std::string& next)>;
-
-Profile measure_paths(const LocalGroup& group, std::uint64_t bytes, const Step& step) {
-  Profile profile{group.first().hardware(), {}, {}};
+std::vector<PathSpeed> measure_paths(const LocalGroup& group, std::uint64_t bytes,
+                                     const ProgressReport& progress) {
+  std::vector<PathSpeed> paths;
   for (int writer = 0; writer < group.size(); ++writer) {
     for (int reader = 0; reader < group.size(); ++reader) {
       if (writer == reader) continue;
       const std::string what = formatted("{} to {}", group.name_of(writer), group.name_of(reader));
-      step(what);
+      progress(static_cast<double>(paths.size()) / (group.size() * (group.size() - 1)), what);
       const double time = time_us(group, bytes, what, [&](const perf::Trial& trial) {
         return trial.measure_path(writer, reader, bytes / sizeof(float));
       });
-      profile.paths.push_back({group.name_of(writer), group.name_of(reader),
-                               std::string(name_of(group.link(writer, reader).transport)),
-                               static_cast<double>(bytes) / time / 1e3});
+      paths.push_back({group.name_of(writer), group.name_of(reader),
+                       std::string(name_of(group.link(writer, reader).transport)),
+                       static_cast<double>(bytes) / time / 1e3});
     }
   }
-  return profile;
-}
-
-Curve measure_copy_engines(const LocalGroup::Cards& cards, Settings settings,
-                           const std::vector<std::uint64_t>& sizes, const Step& step) {
-  settings = forcing(settings, Algorithm::oneshot, Protocol::simple);
-  settings.copy_engine_from = 0;
-  const LocalGroup group(cards, settings);
-  Curve curve{};
-  for (const std::uint64_t bytes : sizes) {
-    const std::string what = formatted("allreduce of {} by copy engines", size_text(bytes));
-    step(what);
-    const Call call{Collective::all_reduce, nullptr, nullptr, bytes / sizeof(float),
-                    DataType::float32};
-    curve.time_us[bytes] = time_us(
-        group, bytes, what, [&](const perf::Trial& trial) { return trial.measure(call, false); });
-  }
-  return curve;
+  return paths;
 }
 
 }  // namespace
 
 Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings,
-                        std::uint64_t max_bytes, const Progress& progress) {
-  const std::vector<Batch> batches = plan_batches(cards, settings, max_bytes);
-  const std::vector<std::uint64_t> copy_sizes = copy_engine_sizes(cards, settings, max_bytes);
-  std::size_t steps = cards.size() * (cards.size() - 1) + copy_sizes.size();
-  for (const Batch& batch : batches) steps += batch.calls.size();
-  double done = 0;
-  const Step step = [&](const std::string& next) {
-    progress(done++ / static_cast<double>(steps), next);
-  };
+                        std::uint64_t max_bytes, const ProgressReport& progress) {
+  constexpr double kPathsShare = 0.1;
+  Settings for_paths = settings;
+  for_paths.algorithm = Algorithm::oneshot;  // Which also leaves any older profile unread.
+  for_paths.protocols.fill(Selection<Protocol>::only(Protocol::simple));
+  for_paths.copy_engine_from = Settings::kNever;
+  const LocalGroup group(cards, for_paths);
+  const auto paths = measure_paths(group, max_bytes, [&](double share, const std::string& next) {
+    progress(kPathsShare * share, next);
+  });
 
-  Profile profile = measure_paths(
-      LocalGroup(cards, forcing(settings, Algorithm::oneshot, Protocol::simple)), max_bytes, step);
-  std::map<Collective, std::vector<Curve>> curves;
-  for (const Batch& batch : batches) {
-    const LocalGroup group(cards, forcing(settings, batch.algorithm, batch.protocol));
-    for (const Call& call : batch.calls) {
-      const std::string what = formatted("{} of {} by {}", name_of(call.collective),
-                                         size_text(call.block_bytes()), name_of(batch.algorithm));
-      step(what);
-      if (call.block_bytes() == kFirstBytes)
-        curves[call.collective].push_back({batch.algorithm, batch.protocol, {}});
-      curves[call.collective].back().time_us[call.block_bytes()] =
-          time_us(group, call.block_bytes(), what,
-                  [&](const perf::Trial& trial) { return trial.measure(call, false); });
-    }
-  }
-  for (const auto& [collective, measured] : curves)
-    profile.preferences[collective] = find_crossovers(measured);
-  if (copy_sizes.empty()) return profile;
-  try {
-    profile.copy_engine_from_bytes = find_threshold(
-        curves[Collective::all_reduce], measure_copy_engines(cards, settings, copy_sizes, step));
-  } catch (const Error& error) {
-    log(LogLevel::warn, "the profile leaves the copy engines off: {}", error.what());
-  }
+  // The profile serves every later job, whatever those force.
+  Settings open = settings;
+  open.algorithm.reset();
+  const Effort effort = Effort::thorough(max_bytes);
+  Profile profile;
+  group.each([&](const std::shared_ptr<Comm>& comm) {
+    Profile found = calibrate(*comm, open, effort, {}, [&](double share, const std::string& next) {
+      if (comm->rank() == 0) progress(kPathsShare + (1 - kPathsShare) * share, next);
+    });
+    if (comm->rank() == 0) profile = std::move(found);
+  });
+  profile.paths = paths;
   return profile;
 }
 

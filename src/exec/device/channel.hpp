@@ -30,10 +30,10 @@ class Channel {
   RISER_DEVICE void poison_output() {
     for_each_step(false, [&](const Chunk& chunk) RISER_INLINE {
       const Job& job = work_.job;
-      std::byte* target = job.target_at(kBufferOperand, step_, chunk, nullptr);
+      std::byte* target = job.output_at(step_, chunk);
       // In place, this is data that the call only reads, and that survivors still need.
       const bool is_input = step_.input_source == 0 && step_.source_count == 1 &&
-                            target == job.source_at(kBufferOperand, step_, chunk, nullptr);
+                            target == job.input_at(step_, chunk);
       if (step_.writes_output && !is_input) poison_chunk(target, chunk.bytes, thread_);
       return true;
     });

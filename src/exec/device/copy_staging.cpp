@@ -20,7 +20,7 @@ std::vector<int> all_ranks(int ranks) {
   return all;
 }
 
-/// As on a flat topology, since the plan for several sockets needs more staging than a part each.
+/// As on a flat topology, since the pipeline runs steps side by side, and so cannot sum in groups.
 Plan plan_for(int rank, int ranks) {
   const auto entry = std::ranges::find_if(direct_algorithms(), [&](const AlgorithmEntry& each) {
     return each.collective == Collective::all_reduce &&
@@ -31,13 +31,14 @@ Plan plan_for(int rank, int ranks) {
 
 }  // namespace
 
-std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& settings,
+std::optional<std::uint64_t> copy_engine_threshold(const TopoGraph& topo, const Settings& settings,
                                                    std::optional<std::uint64_t> tuned) {
+  const int cards = topo.ranks();
   if (cards < 2 || cards > kMaxDirectRanks || settings.copy_engine_from == Settings::kNever)
     return std::nullopt;
   if (settings.copy_engine_from) return settings.copy_engine_from;
   const bool allowed =
-      settings.transport != TransportKind::p2p &&
+      !topo.sum_order.is_nested() && settings.transport != TransportKind::p2p &&
       settings.algorithms_for(Collective::all_reduce).has(copy_engine_algorithm(cards)) &&
       settings.protocols_for(Collective::all_reduce).has(Protocol::simple);
   return allowed ? tuned : std::nullopt;
@@ -59,7 +60,7 @@ std::shared_ptr<CopyStaging> CopyStaging::start(const Setup& setup, std::uint64_
   };
   auto parts = std::make_shared<Parts>();
   std::shared_ptr<CopyStaging> proved;
-  const bool speaks = bootstrap.rank() == 0;
+  const bool speaks = bootstrap.rank() == 0 && setup.settings.usage != Usage::trial;
   try {
     CopyStaging& staging = *parts->staging;
     staging.allocate(setup, from_bytes, program);

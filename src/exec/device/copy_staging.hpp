@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "collectives/algorithm.hpp"
 #include "exec/device/copy_schedule.hpp"
 #include "transports/host/host_window.hpp"
 #include "transports/transport.hpp"
@@ -13,7 +14,7 @@ namespace riser {
 
 /// The least allreduce that goes by copy engines among so many cards in one node: the setting's, or
 /// else the one that `riser tune` measured, unless other settings rule that out.
-std::optional<std::uint64_t> copy_engine_threshold(int cards, const Settings& settings,
+std::optional<std::uint64_t> copy_engine_threshold(const TopoGraph& topo, const Settings& settings,
                                                    std::optional<std::uint64_t> tuned);
 
 /// The algorithm that they follow.

@@ -187,14 +187,12 @@ RISER_DEVICE void reduce_pipeline_step(const PipelineStep& pipeline) {
   if (thread < step.source_count) {
     const std::uint32_t from = step.sources[thread];
     operands.sources[thread] =
-        (is_queue(from) ? pipeline.slot(from, staged) : job.source_at(from, step, chunk, nullptr)) +
-        first;
+        (is_queue(from) ? pipeline.slot(from, staged) : job.input_at(step, chunk)) + first;
   }
   if (thread < step.target_count) {
     const std::uint32_t to = step.targets[thread];
     operands.targets[thread] =
-        (is_queue(to) ? pipeline.slot(to, staged) : job.target_at(to, step, chunk, nullptr)) +
-        first;
+        (is_queue(to) ? pipeline.slot(to, staged) : job.output_at(step, chunk)) + first;
   }
   device::barrier();
   const std::uint32_t rest = chunk.bytes - first;

@@ -31,10 +31,13 @@ constexpr std::uint32_t granule_of(SmallShape shape) {
 }
 
 struct SmallCounts {
-  std::uint32_t own : 8;  ///< This rank's place among the sources of a sum, and its piece.
-  std::uint32_t peers : 8;
-  std::uint32_t copies : 8;  ///< Of the queue that it publishes to.
+  std::uint32_t own : 4;  ///< This rank's place among the sources of a sum, and its piece.
+  std::uint32_t peers : 4;
+  std::uint32_t copies : 4;  ///< Of the queue that it publishes to.
   std::uint32_t channels : 8;
+  /// A bit for each source after which a sum is rounded. If those are sums of groups, one more bit
+  /// follows, for their total.
+  std::uint32_t roundings : 12;
 };
 
 /// A piece is a part of a round for `two_shot`, and a block of the output for `all_gather`.

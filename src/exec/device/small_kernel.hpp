@@ -212,20 +212,31 @@ class SmallMover {
     });
   }
 
-  /// In the order of the ranks.
+  /// There is room for only one copy of the rounding, so the groups' total takes a pass of its own.
   RISER_DEVICE void sum() {
     Sum<T, Unit> sum;
-    const auto add_own_at = [&](std::uint32_t rank) RISER_INLINE {
-      if (rank == counts().own) sum.add(ccnuma::unhoisted(own_), call().weight);
-    };
-    add_own_at(0);
-    std::uint32_t peer = 0;
+    Sum<T, Unit> of_groups;
+    Unit rounded = ccnuma::unspecified<Unit>();
+    std::uint32_t source = 0;
+    std::uint32_t roundings = counts().roundings;
     RISER_NO_UNROLL
     do {
-      sum.add(take_unit(), call().weight);
-      add_own_at(++peer);
-    } while (peer < counts().peers);
-    own_ = sum.rounded();
+      if (source <= counts().peers) {
+        Unit unit = own_;
+        if (source != counts().own) unit = take_unit();
+        sum.add(unit, call().weight);
+      }
+      if ((roundings & 1) != 0) {
+        rounded = sum.rounded();
+        if (roundings != 1) {
+          RISER_MARK(aside);
+          of_groups.add(rounded, 1);
+          sum = source == counts().peers ? of_groups : Sum<T, Unit>();
+        }
+      }
+      ++source;
+    } while ((roundings >>= 1) != 0);
+    own_ = rounded;
     store_unit(wave_.chunk_of(counts().own), 0, own_);
   }
 

@@ -1,6 +1,7 @@
 #include "exec/device/small_plans.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include "base/format.hpp"
@@ -82,17 +83,40 @@ class Matcher {
     return true;
   }
 
+  static bool sums_only_inputs(const BoundStep& step) {
+    return step.inputs == (1 << step.source_count) - 1;
+  }
+
+  /// Ranks' inputs may first be summed in groups, but no deeper.
   bool sums(bool forwards) {
+    std::map<std::uint32_t, const BoundStep*> groups;
     const BoundStep* step = next();
-    if (step == nullptr || step->source_count != call_.counts.peers + 1 || !step->finishes ||
-        !step->writes_output || step->output_block != 0 ||
-        step->inputs != (2 << call_.counts.peers) - 1 ||
-        step->part != (forwards ? step->input_source : 0))
+    for (; step != nullptr && is_scratch(step->targets[0]); step = next()) {
+      if (!sums_only_inputs(*step)) return false;
+      groups[step->targets[0]] = step;
+    }
+    if (step == nullptr || !step->finishes || !step->writes_output || step->output_block != 0 ||
+        (groups.empty() && !sums_only_inputs(*step)))
       return false;
-    call_.counts.own = step->input_source;
+
+    std::vector<std::uint32_t> sources;
+    for (std::uint32_t i = 0; i < step->source_count; ++i) {
+      if (const auto group = groups.find(step->sources[i]); group != groups.end()) {
+        for (std::uint32_t j = 0; j < group->second->source_count; ++j)
+          sources.push_back(group->second->sources[j]);
+      } else {
+        sources.push_back(step->sources[i]);
+      }
+      if (!groups.empty()) call_.counts.roundings |= 1U << (sources.size() - 1);
+    }
+    call_.counts.roundings |= 1U << (groups.empty() ? sources.size() - 1 : sources.size());
+    const auto own = std::ranges::find(sources, kBufferOperand) - sources.begin();
+    if (std::erase(sources, kBufferOperand) != 1 || sources.size() != call_.counts.peers ||
+        step->part != (forwards ? own : 0))
+      return false;
+    call_.counts.own = static_cast<std::uint8_t>(own);
     for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
-      if (!assign(first_reader_of(0), i, step->sources[i < call_.counts.own ? i : i + 1]))
-        return false;
+      if (!assign(first_reader_of(0), i, sources[i])) return false;
     }
     return forwards ? assign_targets(1, *step) : step->target_count == 1;
   }
@@ -151,7 +175,11 @@ std::optional<SmallPlans::Launch> SmallPlans::launch_for(const Job& job) const {
   const SmallShape shape = entry->second.shape;
   const auto kernel = kernels_.find({shape, job.reduction.type});
   const Weights weights = Weights::of(job.reduction);
-  const bool is_plain_sum = job.reduction.op == ReduceOp::sum && !weights.divides();
+  // The kernel rounds even a group of one, which would lose bits of a scaled input.
+  const bool is_plain_sum =
+      job.reduction.op == ReduceOp::sum && !weights.divides() &&
+      (weights.input == 1 ||
+       std::has_single_bit(std::uint32_t{entry->second.call.arguments.counts.roundings}));
   if (kernel == kernels_.end() || (shape != SmallShape::all_gather && !is_plain_sum) ||
       schedule.block_bytes % granule_of(shape) != 0)
     return std::nullopt;

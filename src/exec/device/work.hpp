@@ -40,8 +40,9 @@ struct EndpointRow {
 struct CardState {
   /// Set by a workgroup that failed. What is left in the buffers must then never be sent.
   alignas(ccnuma::kLineBytes) std::uint64_t broken;
+  /// A plan that keeps several chunks here has at least two ranks for each, and so smaller ones.
   alignas(ccnuma::kLineBytes) std::byte simple_scratch[kSimpleChannels][kLargestSimpleChunk];
-  std::byte ll_scratch[kMaxChannels][kLLChunkBytes];
+  std::byte ll_scratch[kMaxChannels][kScratchOperands * kLLChunkBytes];
 };
 
 /// The op sequences' rows come before those of the queue ends, in reverse.

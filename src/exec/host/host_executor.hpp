@@ -138,7 +138,8 @@ class HostExecutor final : public Executor {
   std::vector<HostEnd> ends_;
   HostSteps steps_;
   const ReduceLoops loops_{simd_targets().front()};
-  std::vector<std::byte> scratch_ = std::vector<std::byte>(options_.geometry.slot_bytes);
+  std::vector<std::byte> scratch_ =
+      std::vector<std::byte>(std::size_t{kScratchOperands} * options_.geometry.slot_bytes);
   std::vector<Track> tracks_;  ///< By op sequence.
   std::vector<Track*> busy_;
   std::deque<Submission> later_stages_;

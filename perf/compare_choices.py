@@ -1,0 +1,61 @@
+"""The calibrated choice against every forced one, by the modelled time of virtual cards.
+
+Usage: compare_choices.py RISER_PERF [RIG:CARDS...]
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+RIGS = ["fast-p2p:2", "slow-p2p:2", "slow-host:2", "contended-p2p:4", "switched-p2p:4"]
+# Every other one lies between those that the calibration times.
+SIZES = ["-b", "4K", "-e", "1M", "-f", "2"]
+MOST_LAG = 1.1
+
+
+def times(program: str, rig: str, variables: dict[str, str]) -> list[float]:
+    name, cards = rig.split(":")
+    command = [program, "allreduce", "--virtual", name, "--ranks", "1", "-g", cards, *SIZES]
+    command += ["-d", "bfloat16", "-c", "0", "--json"]
+    output = subprocess.check_output(command, env={**os.environ, **variables})
+    return [row["time_us"] for row in json.loads(output)["rows"]]
+
+
+def forced_ways(rig: str) -> Iterator[dict[str, str]]:
+    """Those that keep the sum order. Between two cards, the others are no different."""
+    algorithms = ["oneshot", "twoshot"] + ([] if rig.endswith(":2") else ["hierarchical"])
+    for transport in ["host"] if rig.startswith("slow-host") else ["p2p", "host"]:
+        for algorithm in algorithms:
+            for protocol in ("Simple", "LL"):
+                for channels in ("32", "8", "4", "2", "1")[protocol == "Simple" :]:
+                    yield {
+                        "RISER_TRANSPORT": transport,
+                        "RISER_ALGO": algorithm,
+                        "NCCL_PROTO": protocol,
+                        "NCCL_MAX_NCHANNELS": channels,
+                    }
+    yield {"RISER_COPY_ENGINE_FROM": "0", "RISER_PROFILE": "none"}
+
+
+def main() -> int:
+    program, *rigs = sys.argv[1:]
+    worst = 0.0
+    for rig in rigs or RIGS:
+        with tempfile.TemporaryDirectory() as cache:
+            calibrated = times(program, rig, {"XDG_CACHE_HOME": cache})
+        modelled = times(program, rig, {"RISER_PROFILE": "none"})
+        best = [min(each) for each in zip(*(times(program, rig, way) for way in forced_ways(rig)))]
+        for name, row in (("calibrated", calibrated), ("by the model", modelled)):
+            lags = " ".join(f"{time / least:5.2f}" for time, least in zip(row, best))
+            print(f"{rig:16} {name:13} {lags}", flush=True)
+        worst = max(worst, *(time / least for time, least in zip(calibrated, best)))
+    return 0 if worst <= MOST_LAG else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
