@@ -113,8 +113,9 @@ class Builder {
   Plan plan(bool comes_down) && {
     const int period = schedule(ways_);
     for (int piece = 0; piece < leaders_.pieces(); ++piece) add_tasks(piece, comes_down);
-    std::ranges::stable_sort(
-        tasks_, {}, [](const Task& task) { return std::tie(task.role, task.time, task.distance); });
+    std::ranges::sort(tasks_, {}, [](const Task& task) {
+      return std::tie(task.role, task.time, task.distance, task.piece);
+    });
     PlanBuilder builder(period);
     std::set<std::pair<Role, int>> begun;
     for (Task& task : tasks_) {
@@ -136,12 +137,14 @@ class Builder {
     return (all_.place_of(to) - all_.place_of(from) + ranks) % ranks;
   }
 
-  [[nodiscard]] const SumGroup& highest_led(const SumGroup& group, int piece) const {
-    if (leaders_.of(group, piece) == rank_) return group;
+  [[nodiscard]] const SumGroup& highest_led(int piece) const {
     const auto holds_rank = [&](const SumGroup& member) {
       return std::ranges::count(member.ranks, rank_) != 0;
     };
-    return highest_led(*std::ranges::find_if(group.members, holds_rank), piece);
+    const SumGroup* group = &all_;
+    while (leaders_.of(*group, piece) != rank_)
+      group = &*std::ranges::find_if(group->members, holds_rank);
+    return *group;
   }
 
   [[nodiscard]] std::vector<Operand> children_and_output(const Way& way) const {
@@ -157,7 +160,7 @@ class Builder {
 
   void add_tasks(int piece, bool comes_down) {
     const Way& way = ways_[piece];
-    const SumGroup& led = highest_led(all_, piece);
+    const SumGroup& led = highest_led(piece);
     std::vector<Step> up = sum_steps(led, [&](const SumGroup& member) -> std::optional<Operand> {
       const int leader = leaders_.of(member, piece);
       if (leader != rank_) return QueueId{leader, rank_};

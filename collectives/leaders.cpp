@@ -45,7 +45,7 @@ void Leaders::assign(const SumGroup& group, const std::vector<int>& further) {
   const int members = static_cast<int>(group.members.size());
   std::vector<int> order(pieces_);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int piece) { return further[piece]; });
+  std::ranges::sort(order, {}, [&](int piece) { return std::pair(-further[piece], piece); });
   std::vector<int> chosen(pieces_);
   std::vector<int> loads(members, pieces_);
   std::vector<int> turns(members);

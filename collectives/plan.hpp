@@ -33,6 +33,7 @@ inline constexpr int kScratchChunks = kMaxDirectRanks / 2;
 class Operand {
  public:
   constexpr Operand() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): plans list queues as operands.
   constexpr Operand(const QueueId& queue) : queue_(queue) {}
   static constexpr Operand scratch(int index) {
     Operand operand;

@@ -14,6 +14,7 @@ SumGroup group_of(std::vector<SumGroup> members) {
   while (members.size() > kMaxDirectRanks) {
     const std::size_t count = divide_up(members.size(), kMaxDirectRanks);
     std::vector<SumGroup> fewer;
+    fewer.reserve(count);
     const auto start_of = [&](std::size_t index) {
       return members.begin() +
              static_cast<std::ptrdiff_t>(divide_up(index * members.size(), count));

@@ -60,6 +60,8 @@ double share_of_lan(std::uint32_t megabits, bool cable_works) {
     network.run(node, "ip addr add 198.51.100." + std::to_string(node + 1) +
                           "/24 dev cable0; ip link set cable0 up");
   }
+  for (const int node : {0, 1})
+    network.run(node, "until ip link show cable0 | grep -q 'state UP'; do sleep 0.02; done");
   const Cluster cluster{kHostRanks, 2, Spread::processes};
   const IdSource source({}, &network, 0);
   const std::uint64_t before = network.sent_bytes(0);

@@ -205,13 +205,12 @@ std::vector<std::vector<tcp::Address>> fastest_first(Bootstrap& bootstrap,
     return entry->second;
   };
   std::vector<std::vector<tcp::Address>> addresses;
-  for (Offer& offer : offers) {
-    for (RatedAddress& rated : offer) {
-      rated.megabits = rated.megabits > 0 ? std::min(rated.megabits, own_end_of(rated.address)) : 0;
-    }
-    std::ranges::stable_sort(offer, std::greater(), &RatedAddress::megabits);
+  for (const Offer& offer : offers) {
+    std::multimap<std::int64_t, tcp::Address, std::greater<>> by_speed;
+    for (const auto& [address, megabits] : offer)
+      by_speed.emplace(megabits > 0 ? std::min(megabits, own_end_of(address)) : 0, address);
     std::vector<tcp::Address>& order = addresses.emplace_back(offer.size());
-    std::ranges::transform(offer, order.begin(), &RatedAddress::address);
+    std::ranges::copy(std::views::values(by_speed), order.begin());
   }
   return addresses;
 }
