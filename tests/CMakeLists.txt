@@ -29,6 +29,8 @@ set(sampled_cases
 set(slow_cases
   */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p
   Calibrating.Serves*  */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p)
+# Its processes would starve any test beside it.
+set(lone_cases AcrossNodesSweep.SixtyFourRanks*)
 list(JOIN slow_cases : slow_cases)
 list(JOIN many_cases : many_cases)
 list(JOIN sampled_cases : sampled_cases)
@@ -45,7 +47,8 @@ function(riser_tests name)
   gtest_discover_tests(${name} TEST_FILTER "-${many_cases}:${slow_cases}" ${common})
   gtest_discover_tests(${name} TEST_FILTER "${slow_cases}" ${common} LABELS slow)
   gtest_discover_tests(${name} TEST_FILTER "${sampled_cases}" ${common} LABELS sweep)
-  gtest_discover_tests(${name} TEST_FILTER "${many_cases}-${sampled_cases}" ${common} LABELS full)
+  gtest_discover_tests(${name} TEST_FILTER "${many_cases}-${sampled_cases}:${lone_cases}" ${common} LABELS full)
+  gtest_discover_tests(${name} TEST_FILTER "${lone_cases}" ${common} LABELS full RUN_SERIAL ON)
 endfunction()
 
 # What only the tests labelled "full" need is left out of the default build, and made by this target.
