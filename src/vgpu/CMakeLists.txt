@@ -10,6 +10,10 @@ set_target_properties(vgpu PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6)
 # It tests the address of a weak function that another file here defines.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/kernels/kernels.cpp PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
+# In one unit its accesses inline the whole model, which a sanitizer takes over ten minutes to compile.
+if(RISER_SANITIZE)
+  set_source_files_properties(instructions.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 
 # A program may ask for any of the three sonames. RISER_VGPU_ABI says how the library behaves.
 foreach(major 5 7)
