@@ -73,6 +73,7 @@ add_library(rank_support STATIC support/checked_call.cpp support/ranks.cpp)
 target_link_libraries(rank_support PUBLIC test_support rccl vgpu)
 riser_use_precompiled(tests rank_support)
 riser_tests(api-tests FOLDERS api regions vgpu USES rank_support riser riser_base)
+target_compile_definitions(api-tests PRIVATE RISER_HAS_RADEON_CODE=$<BOOL:${RISER_HAS_RADEON_CODE}>)
 
 # Folders that define their own tests.
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -159,6 +159,8 @@ TEST(Initialisation, SaysWhatHelpsACardWithoutKernels) {
       {"gfx1034", "-DRISER_GPU_TARGETS=gfx1034"},
       {"gfx906", "only RDNA2, 3 and 4, so hide the card"}};
   for (const auto& [card, text] : advice) {
+    // Without Radeon code, virtual cards run the kernels' source for any RDNA target.
+    if (RISER_HAS_RADEON_CODE == 0 && card == "gfx1034") continue;
     expect_all_fail({"p2p",
                      2,
                      Spread::processes,
