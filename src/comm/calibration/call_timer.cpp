@@ -35,12 +35,17 @@ CallTimer::CallTimer(Comm& parent, Settings settings, const Origin& origin, cons
       hip::zero_now(trial_->card_buffers.get(), 2 * options.max_bytes, trial_->stream.get());
     });
   } catch (const std::exception&) {
-    hip::release_without_blocking(std::move(trial_), card_);
+    release();
     throw;
   }
 }
 
-CallTimer::~CallTimer() { hip::release_without_blocking(std::move(trial_), card_); }
+CallTimer::~CallTimer() { release(); }
+
+/// Host ranks must not load HIP.
+void CallTimer::release() noexcept {
+  if (card_) hip::release_without_blocking(std::move(trial_), card_);
+}
 
 /// Cards mostly sum bfloat16, whose conversions make the number of workgroups matter.
 Call CallTimer::call_of(Collective collective, std::uint64_t block_bytes) const {

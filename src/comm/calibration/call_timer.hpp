@@ -57,6 +57,7 @@ class CallTimer {
     std::shared_ptr<Comm> comm;
   };
 
+  void release() noexcept;
   [[nodiscard]] Call call_of(Collective collective, std::uint64_t block_bytes) const;
   void prefer(Collective collective, std::optional<Preference> way) const;
   void repeat(const Call& call, int calls) const;
