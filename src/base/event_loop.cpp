@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 
 /// After a step has run out of memory or descriptors.
 constexpr auto kRetryPause = 10ms;
+/// After so many of those in a row for want of memory, callers stop waiting for the loop.
+constexpr int kMostRetries = 40;
 /// A step that spins has no use for a poll, so the others' descriptors get one only so often.
 constexpr auto kLongestSpin = 200us;
 
@@ -34,6 +36,7 @@ struct EventLoop::Entry {
   std::vector<pollfd> watched;
   std::size_t first = 0;  ///< Where those lie among all that the loop polls.
   Step step;
+  int retries = 0;  ///< In a row, for want of memory.
 
   /// Says whether any descriptor is ready.
   bool take_events(std::span<const pollfd> polled) {
@@ -45,7 +48,13 @@ struct EventLoop::Entry {
     return any;
   }
 
-  void run() noexcept try { due = step(watched); } catch (const std::exception&) {
+  void run() noexcept try {
+    due = step(watched);
+    retries = 0;
+  } catch (const std::exception& error) {
+    retries = dynamic_cast<const std::bad_alloc*>(&error) != nullptr
+                  ? std::min(retries + 1, kMostRetries)
+                  : 0;
     watched.clear();
     due = Clock::now() + kRetryPause;
   }
@@ -110,11 +119,15 @@ void EventLoop::run() {
   running_here = this;
   std::vector<pollfd> polled;
   std::vector<pollfd> watched;
+  int retries = 0;
   for (Clock::time_point last_poll{}; !ending_; polled.swap(watched)) {
     Clock::time_point due;
     try {
       due = run_steps(polled, watched);
+      retries = 0;
     } catch (const std::bad_alloc&) {
+      retries = std::min(retries + 1, kMostRetries);
+      if (retries == kMostRetries) lacks_memory_ = true;
       watched.clear();
       due = Clock::now() + kRetryPause;
     }
@@ -142,6 +155,10 @@ EventLoop::Clock::time_point EventLoop::run_steps(const std::vector<pollfd>& pol
     entry->first = watched.size();
     for (const pollfd& one : entry->watched) watched.push_back({one.fd, one.events, 0});
   }
+  lacks_memory_.store(
+      std::ranges::any_of(entries_,
+                          [](const auto& entry) { return entry->retries == kMostRetries; }),
+      std::memory_order_relaxed);
   return due;
 }
 

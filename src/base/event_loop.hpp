@@ -54,6 +54,10 @@ class EventLoop {
   /// The next multiple of a period, so that tasks which share it also share a wake-up.
   [[nodiscard]] Clock::time_point next_multiple(double seconds) const;
   [[nodiscard]] std::size_t task_count() const { return task_count_; }
+  /// Throws if a step keeps running out of memory, since whoever waits for it would do so for ever.
+  void require_memory() const {
+    if (lacks_memory_) throw std::bad_alloc();
+  }
 
   /// Returns once the thread is out of the sleep that it is in. Until then, that keeps even a
   /// closed socket alive, and so its address taken.
@@ -69,6 +73,7 @@ class EventLoop {
   PrivateDescriptor wake_fd_;
   Clock::time_point origin_ = Clock::now();
   std::atomic<bool> ending_{false};
+  std::atomic<bool> lacks_memory_{false};
   std::atomic<std::uint64_t> sleeps_{0};  ///< Counts their starts and ends.
   std::atomic<std::size_t> task_count_{0};
   bool has_woken_a_task_ = false;  ///< Only the thread uses it.

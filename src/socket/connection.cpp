@@ -97,6 +97,7 @@ std::optional<Message> Connection::take() const {
 }
 
 bool Connection::wait(Event event) const {
+  plane_->loop().require_memory();
   std::unique_lock lock(plane_->mutex_);
   return state_->changed.wait_for(lock, std::chrono::duration<double>(timeouts::kTick), [&] {
     if (state_->stage != Stage::open) return state_->stage != Stage::connecting;

@@ -111,6 +111,7 @@ std::optional<Shortage> Service::take_shortage() {
 }
 
 void Service::wait() {
+  plane_->loop().require_memory();
   std::unique_lock lock(plane_->mutex_);
   state_.changed.wait_for(lock, std::chrono::duration<double>(timeouts::kTick),
                           [&] { return !state_.connections.empty() || state_.shortage; });
