@@ -13,8 +13,10 @@ void expect_no_growth(const Cluster& cluster, std::size_t count, std::size_t des
     const std::size_t descriptors = open_files().size();
     split_until(count, all);
     EXPECT_TRUE(eventually([&] { return thread_count() <= threads; })) << thread_count();
-    // Two ranks may connect to each other at once, and one of those connections then closes.
-    const std::size_t most = descriptors + descriptors_each * (count - 2);
+    // Two nodes' processes have at most one control socket each way, and the second may come late.
+    const std::size_t late = cluster.nodes.empty() ? 0 : 1;
+    const std::size_t most = descriptors + late + descriptors_each * (count - 2);
+    // Two ranks may also connect to each other at once, and one of those connections then closes.
     EXPECT_TRUE(eventually([&] { return open_files().size() <= most; })) << open_files().size();
     destroy_children(all);
   });
