@@ -33,7 +33,9 @@ class Install(PyTorchTest):
     def round_trip(self, where=None, **variables):
         before = snapshot(self.scratch)
         where = where or self.home
-        self.assertIn("PyTorch loads Riser from", self.riser("install", where, **variables).stdout)
+        said = self.riser("install", where, **variables).stdout
+        self.assertIn(f"PyTorch loads Riser from {self.home}", said)
+        self.assertNotIn(f"PyTorch loads Riser from {OURS}", said)
         self.assertGreater(self.version(**variables), 20000)
         installed = snapshot(self.scratch)
         self.assertIn("up to date", self.riser("install", where, **variables).stdout)

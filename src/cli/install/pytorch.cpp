@@ -151,7 +151,9 @@ std::set<fs::path> PyTorch::loaded_rccl(const fs::path& importer) const {
   std::set<fs::path> copies;
   for (const std::string& line : lines_of(answer.output)) {
     const fs::path file = line.substr(std::min(line.find('/'), line.size()));
-    if (has_rccl_name(file)) copies.insert(fs::weakly_canonical(file));
+    // A forked child also has the files that this program has mapped only to read them.
+    const bool is_code = line.find(" r-xp ") < line.find('/');
+    if (is_code && has_rccl_name(file)) copies.insert(fs::weakly_canonical(file));
   }
   return copies;
 }
