@@ -88,8 +88,7 @@ int run_tune(const TuneOptions& options) {
   } else {
     std::cout << formatted(
         "Measured on {}{}\n\nGB/s at {}, from the row to the column\n{}{}\nAlgorithms by the size "
-        "of "
-        "one rank's block\n{}",
+        "of one rank's block\n{}",
         counted(cards.size(), emulated        ? "virtual card"
                               : cards.front() ? "card"
                                               : "host rank"),

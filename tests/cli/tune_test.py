@@ -57,6 +57,12 @@ class Tuning(TuneTest):
         self.riser("tune", "-e", "1K", "--ranks", 3, **HOST)
         self.assertEqual(len(self.stored()), 2)
 
+    def test_the_profile_does_not_keep_to_what_this_shell_forces(self):
+        forced = {"NCCL_ALGO": "tree", "NCCL_PROTO": "Simple", **HOST}
+        profile = json.loads(self.riser("tune", "-e", "1K", "--json", **forced).stdout)
+        ways = {each["way"] for each in profile["timings"] if each["collective"] == "allreduce"}
+        self.assertTrue(any(way.startswith("oneshot") for way in ways), ways)
+
     def test_cards(self):
         cards = virtual("mixed:3")
         profile = json.loads(self.riser("tune", "-e", "4K", "--json", **cards).stdout)

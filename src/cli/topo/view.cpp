@@ -128,14 +128,14 @@ TopoView view_of(const Machine& machine, const Settings& settings, bool here) {
     view.links = links_of(view, topology, access, settings);
   }
   for (int position = 0; position < ring.size(); ++position) view.ring.push_back(ring.at(position));
-  for (const Tree& tree : double_binary_tree(ring)) {
-    auto& parents = view.trees.emplace_back();
-    for (int rank = 0; rank < ring.size(); ++rank) parents.push_back(tree.parent(rank));
-  }
   bool through_host = true;
   for (int rank = 0; rank < ring.size(); ++rank)
     through_host = through_host && p2p_readers(topology, rank, settings.transport).empty();
   const TopoGraph topo{ring, true, through_host};
+  for (const Tree& tree : shaped_by(topo, settings).trees) {
+    auto& parents = view.trees.emplace_back();
+    for (int rank = 0; rank < ring.size(); ++rank) parents.push_back(tree.parent(rank));
+  }
   AlgorithmSelector selector(topo, 0, settings);
   if (profile) {
     selector.prefer(profile->preferences);

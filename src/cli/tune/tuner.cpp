@@ -63,6 +63,8 @@ Profile measure_profile(const LocalGroup::Cards& cards, const Settings& settings
   // The profile serves every later job, whatever those force.
   Settings open = settings;
   open.algorithm.reset();
+  open.algorithms = {};
+  open.protocols = {};
   const Effort effort = Effort::thorough(max_bytes);
   Profile profile;
   group.each([&](const std::shared_ptr<Comm>& comm) {
