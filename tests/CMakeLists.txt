@@ -21,14 +21,17 @@ riser_use_precompiled(tests test_support)
 set(many_cases *Sweep.* */Proof.* */Rigs.* Cards/Coherence.* */Mutations.* HugeCalls.*
   Calibrating.Leaves* Calibrating.Remembers*)
 set(sampled_cases
-  */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_* */Sweep.*/p2p_3_threads_*
+  */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_*
   */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
   */UplinkSweep.*/2_2 */UplinkSweep.*/1_2 */BitsSweep.*/host_* */BitsSweep.*/p2p_2_2
-  Calibrating.Leaves*
   */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
 set(slow_cases
   */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p
-  Calibrating.Serves*  */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p)
+  Calibrating.Serves* */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p
+  SmallCall.ReadsNothingAcrossTheBus* TcpLiveness.NeitherLoss* StartingOnCards.WaitsForARankThatIsFrozen*
+  Routes.NoCollectiveReads* */Deadlock.InOneCommunicator*/p2p PathTest.FailsInitialisationWhen*
+  LlamaCppFallback.* */Nccl2.Trains*/p2p_* */PyTorch.Trains*/p2p_*_7 */Suspension.*/p2p
+  */Starting.WarnsWhile*/p2p */Faults.AWaitEnds*/no_p2p_* */Messages.AndCollectivesOfMany*/p2p_4_*)
 # Its processes would starve any test beside it.
 set(lone_cases AcrossNodesSweep.SixtyFourRanks*)
 list(JOIN slow_cases : slow_cases)
@@ -86,7 +89,7 @@ add_test(NAME layers
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.sh ${PROJECT_SOURCE_DIR} ${CMAKE_COMMAND})
 
 add_test(NAME riser-perf COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/perf/riser_perf_test.py -v)
-set_tests_properties(riser-perf PROPERTIES ENVIRONMENT RISER_PERF=$<TARGET_FILE:riser-perf>)
+set_tests_properties(riser-perf PROPERTIES LABELS slow ENVIRONMENT RISER_PERF=$<TARGET_FILE:riser-perf>)
 
 if(NOT RISER_SANITIZE)
   add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh

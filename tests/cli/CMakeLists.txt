@@ -15,7 +15,7 @@ riser_cli_test(doctor)
 riser_cli_test(doctor_board)
 riser_cli_test(topo)
 riser_cli_test(tune)
-set_tests_properties(riser-tune PROPERTIES LABELS slow)
+set_tests_properties(riser-doctor riser-tune PROPERTIES LABELS slow)
 # Python cannot load a sanitized library.
 if(NOT RISER_SANITIZE)
   riser_cli_test(install)
