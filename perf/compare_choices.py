@@ -11,17 +11,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 RIGS = ["fast-p2p:2", "slow-p2p:2", "slow-host:2", "contended-p2p:4", "switched-p2p:4"]
 # Every other one lies between those that the calibration times.
 SIZES = ["-b", "4K", "-e", "1M", "-f", "2"]
 MOST_LAG = 1.1
+# Four virtual cards, with two under each switch.
+TWO_SWITCHES = Path(__file__).with_name("two-switches.xml")
 
 
 def times(program: str, rig: str, variables: dict[str, str]) -> list[float]:
     name, cards = rig.split(":")
     command = [program, "allreduce", "--virtual", name, "--ranks", "1", "-g", cards, *SIZES]
     command += ["-d", "bfloat16", "-c", "0", "--json"]
+    if name == "switched-p2p":
+        variables = {"HWLOC_XMLFILE": str(TWO_SWITCHES), **variables}
     output = subprocess.check_output(command, env={**os.environ, **variables})
     return [row["time_us"] for row in json.loads(output)["rows"]]
 
