@@ -28,10 +28,15 @@ struct TopoGraph {
   /// Among many cards, writes between all pairs contend for shared links, which a ring crosses
   /// once.
   [[nodiscard]] double contention() const { return !through_host && ranks() > 4 ? 1.1 : 1; }
-  /// How much a block on the link above a group counts. Data on its way through host memory crosses
-  /// a switch's link whatever the plan.
-  [[nodiscard]] double weight_of(const SumGroup& group) const {
-    return through_host && group.is_switch ? 0 : group.slowness;
+  /// The load of the busiest link, given the blocks on the one above each group. Data on its way
+  /// through host memory crosses a switch's link whatever the plan, so that link does not count.
+  [[nodiscard]] double most_load(const std::function<double(const SumGroup&)>& blocks_over) const {
+    double most = 0;
+    for_each_group(sum_order, [&](const SumGroup& group) {
+      if (!through_host || !group.is_switch)
+        most = std::max(most, blocks_over(group) * group.slowness);
+    });
+    return most;
   }
 };
 

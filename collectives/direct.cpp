@@ -225,12 +225,10 @@ double fanned_hop(const TopoGraph& topo) { return 1 + (topo.ranks() - 2) / 8.0; 
 
 /// When all write to all, each rank of a group sends a block to each outside it.
 double busiest_link(const TopoGraph& topo) {
-  double most = 0;
-  for_each_group(topo.sum_order, [&](const SumGroup& group) {
+  return topo.most_load([&](const SumGroup& group) {
     const auto inside = static_cast<double>(group.ranks.size());
-    most = std::max(most, inside * (topo.ranks() - inside) * topo.weight_of(group));
+    return inside * (topo.ranks() - inside);
   });
-  return most;
 }
 
 Cost one_shot(const TopoGraph& topo) { return {1, busiest_link(topo)}; }

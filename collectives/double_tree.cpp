@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -43,23 +42,6 @@ struct Edges {
   }
 };
 
-/// The ranks, by the part at `depth` that they hang from. One whose branch has ended is alone.
-std::vector<std::vector<int>> split(const Ring& ring, std::span<const int> ranks,
-                                    std::size_t depth) {
-  std::vector<std::vector<int>> groups;
-  std::map<int, std::size_t> group_of_part;
-  for (const int rank : ranks) {
-    const std::vector<int>& branch = ring.site_of(rank).branch;
-    const std::size_t group =
-        depth < branch.size()
-            ? group_of_part.try_emplace(branch[depth], groups.size()).first->second
-            : groups.size();
-    groups.resize(std::max(groups.size(), group + 1));
-    groups[group].push_back(rank);
-  }
-  return groups;
-}
-
 /// Joins subtrees by a binary tree of their roots, and gives its root.
 int join_roots(Edges& edges, std::vector<int> roots, bool second) {
   // Mirroring an even count, or shifting an odd one, turns the inner vertices into leaves.
@@ -80,7 +62,11 @@ int build_subtree(Edges& edges, const Ring& ring, std::span<const int> ranks, st
                   bool second) {
   if (ranks.size() == 1) return ranks.front();
   std::vector<int> roots;
-  for (const std::vector<int>& group : split(ring, ranks, depth))
+  const auto next_part = [&](int rank) {
+    const std::vector<int>& branch = ring.site_of(rank).branch;
+    return depth < branch.size() ? std::optional(branch[depth]) : std::nullopt;
+  };
+  for (const std::vector<int>& group : split_by_part(ranks, next_part))
     roots.push_back(build_subtree(edges, ring, group, depth + 1, second));
   return join_roots(edges, std::move(roots), second);
 }

@@ -209,11 +209,7 @@ double hops_in(const SumGroup& group) {
 /// `blocks_over` tells what the link above a group carries in its busier direction.
 Cost cost_of(const TopoGraph& topo, int trips,
              const std::function<double(const SumGroup&)>& blocks_over) {
-  double most = 0;
-  for_each_group(topo.sum_order, [&](const SumGroup& group) {
-    most = std::max(most, blocks_over(group) * topo.weight_of(group));
-  });
-  return {trips * hops_in(topo.sum_order), most * topo.contention()};
+  return {trips * hops_in(topo.sum_order), topo.most_load(blocks_over) * topo.contention()};
 }
 
 /// The way down crosses each link as the way up does, in the other direction.

@@ -1,6 +1,7 @@
 #include "collectives/plan.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace riser {
@@ -55,6 +56,20 @@ std::vector<int> readers_of(const QueueId& queue, const Ring& ring) {
 bool crosses_nodes(const QueueId& queue, const Ring& ring) {
   return queue.reader != kEveryone &&
          ring.site_of(queue.writer).node != ring.site_of(queue.reader).node;
+}
+
+std::vector<std::vector<int>> split_by_part(std::span<const int> ranks,
+                                            const std::function<std::optional<int>(int)>& part_of) {
+  std::vector<std::vector<int>> sets;
+  std::map<int, std::size_t> set_of_part;
+  for (const int rank : ranks) {
+    const std::optional<int> part = part_of(rank);
+    const std::size_t set =
+        part ? set_of_part.try_emplace(*part, sets.size()).first->second : sets.size();
+    sets.resize(std::max(sets.size(), set + 1));
+    sets[set].push_back(rank);
+  }
+  return sets;
 }
 
 }  // namespace riser

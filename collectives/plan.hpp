@@ -3,7 +3,9 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace riser {
@@ -139,5 +141,9 @@ std::vector<int> readers_of(const QueueId& queue, const Ring& ring);
 
 /// Whether the network carries it. Such a queue has one reader.
 bool crosses_nodes(const QueueId& queue, const Ring& ring);
+
+/// The ranks, by the part of the machine that each hangs from. One without a part is alone.
+std::vector<std::vector<int>> split_by_part(std::span<const int> ranks,
+                                            const std::function<std::optional<int>(int)>& part_of);
 
 }  // namespace riser

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "base/names.hpp"
 #include "base/vocabulary.hpp"
 
 namespace riser {
@@ -79,6 +81,16 @@ constexpr Shape shape_of(Collective collective) {
 
 constexpr bool is_message(Collective collective) {
   return collective == Collective::send || collective == Collective::recv;
+}
+
+/// Those that every rank calls alike, which leaves out Send, Recv and the uneven all-to-all.
+inline std::vector<Collective> plain_collectives() {
+  std::vector<Collective> collectives;
+  for (const Collective collective : all_values<Collective>()) {
+    if (!is_message(collective) && collective != Collective::all_to_all_v)
+      collectives.push_back(collective);
+  }
+  return collectives;
 }
 
 }  // namespace riser

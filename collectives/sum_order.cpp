@@ -1,6 +1,5 @@
 #include "collectives/sum_order.hpp"
 
-#include <map>
 #include <utility>
 
 #include "base/format.hpp"
@@ -45,7 +44,11 @@ class OrderBuilder {
     if (ranks.size() == 1 && depth == links.size())
       return {ranks, {}, depth == 0 || !links.back().is_pcie ? 1 / usual_gbs_ : 0};
     std::vector<SumGroup> members;
-    for (const std::vector<int>& below : split(ranks, depth)) {
+    const auto next_part = [&](int rank) {
+      const std::vector<Uplink>& own = ring_.site_of(rank).uplinks;
+      return depth < own.size() ? std::optional(own[depth].part) : std::nullopt;
+    };
+    for (const std::vector<int>& below : split_by_part(ranks, next_part)) {
       const std::vector<Uplink>& own = ring_.site_of(below.front()).uplinks;
       SumGroup& member = members.emplace_back(build(below, std::min(depth + 1, own.size())));
       if (depth == own.size()) continue;
@@ -57,23 +60,6 @@ class OrderBuilder {
   }
 
  private:
-  /// By their next uplink. A rank that has no more is alone.
-  [[nodiscard]] std::vector<std::vector<int>> split(const std::vector<int>& ranks,
-                                                    std::size_t depth) const {
-    std::vector<std::vector<int>> sets;
-    std::map<int, std::size_t> set_of_part;
-    for (const int rank : ranks) {
-      const std::vector<Uplink>& links = ring_.site_of(rank).uplinks;
-      const std::size_t set =
-          depth < links.size()
-              ? set_of_part.try_emplace(links[depth].part, sets.size()).first->second
-              : sets.size();
-      sets.resize(std::max(sets.size(), set + 1));
-      sets[set].push_back(rank);
-    }
-    return sets;
-  }
-
   const Ring& ring_;
   double usual_gbs_ = 0;  ///< For links of unknown speed: that of the fastest card's.
 };

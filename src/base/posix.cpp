@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "base/error.hpp"
 #include "base/standard_descriptors.hpp"
 
@@ -63,6 +65,13 @@ std::uint64_t random_number() {
   std::uint64_t number = 0;
   fill_random(std::as_writable_bytes(std::span(&number, 1)));
   return number;
+}
+
+std::string boot_id() {
+  std::string id;
+  reserve_standard_descriptors();
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
 
 std::string process_identity() {

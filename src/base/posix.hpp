@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -59,6 +60,9 @@ class Mapping {
 /// Fills `bytes` from the kernel's random source.
 void fill_random(std::span<std::byte> bytes);
 std::uint64_t random_number();
+
+/// Tells running kernels apart, and is new after a restart. Empty without /proc.
+std::string boot_id();
 
 /// Tells processes apart, even across PID namespaces and after a fork.
 std::string process_identity();

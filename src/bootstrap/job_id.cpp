@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <string>
 
 #include "base/conf_files.hpp"
@@ -13,7 +12,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/posix.hpp"
-#include "base/standard_descriptors.hpp"
 #include "bootstrap/rank_directory.hpp"
 #include "bootstrap/root.hpp"
 #include "socket/siphash.hpp"
@@ -90,11 +88,9 @@ std::uint64_t root_at(const JobId& id) {
 }  // namespace
 
 std::uint64_t this_node() {
-  std::string boot;
+  std::string boot = boot_id();
   struct stat network{};
-  reserve_standard_descriptors();
-  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
-      stat("/proc/thread-self/ns/net", &network) != 0) {
+  if (boot.empty() || stat("/proc/thread-self/ns/net", &network) != 0) {
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     boot = host.data();

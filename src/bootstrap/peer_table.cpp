@@ -1,12 +1,12 @@
 #include "bootstrap/peer_table.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/names.hpp"
+#include "base/posix.hpp"
 #include "hip/card.hpp"
 #include "socket/message.hpp"
 #include "topology/discovery.hpp"
@@ -18,7 +18,7 @@ namespace {
 PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   PeerInfo self;
   self.process = process_identity();
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> self.kernel;
+  self.kernel = boot_id();
   self.cpus = allowed_cpus();
   if (card) self.pci_address = hip::pci_address(*card);
   self.place = card ? Discovery::here().place_of_card(self.pci_address)

@@ -5,7 +5,6 @@
 
 #include "base/error.hpp"
 #include "cli/survey.hpp"
-#include "collectives/shape.hpp"
 #include "comm/group.hpp"
 
 namespace riser::cli {
@@ -64,15 +63,6 @@ perf::Measurement LocalGroup::run(
     results[comm->rank()] = work(perf::Trial(comm, options));
   });
   return results.front();
-}
-
-std::vector<Collective> plain_collectives() {
-  std::vector<Collective> collectives;
-  for (const Collective collective : all_values<Collective>()) {
-    if (!is_message(collective) && collective != Collective::all_to_all_v)
-      collectives.push_back(collective);
-  }
-  return collectives;
 }
 
 }  // namespace riser::cli

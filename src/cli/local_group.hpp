@@ -42,7 +42,4 @@ class LocalGroup {
   std::optional<TransportKind> forced_network_;  ///< That all pairs are forced to.
 };
 
-/// Those that every rank calls alike, which leaves out Send, Recv and the uneven all-to-all.
-std::vector<Collective> plain_collectives();
-
 }  // namespace riser::cli

@@ -28,9 +28,7 @@ std::string name_start(bool are_virtual) {
   return file ? file->filename().string() : "";
 }
 
-std::string in_this_boot(std::string_view state) {
-  return std::string(state) + read_file("/proc/sys/kernel/random/boot_id", kMostBytes);
-}
+std::string in_this_boot(std::string_view state) { return formatted("{}{}\n", state, boot_id()); }
 
 /// Empty if another job has just replaced it, or it is another user's.
 std::string text_of(const fs::path& file) try {

@@ -278,12 +278,7 @@ Effort Effort::quick() {
 }
 
 Effort Effort::thorough(std::uint64_t max_bytes) {
-  Effort effort{{}, 256, max_bytes, 5e-3, HUGE_VAL};
-  for (const Collective collective : all_values<Collective>()) {
-    if (!is_message(collective) && collective != Collective::all_to_all_v)
-      effort.collectives.push_back(collective);
-  }
-  return effort;
+  return {plain_collectives(), 256, max_bytes, 5e-3, HUGE_VAL};
 }
 
 std::optional<std::string> first_failure(Comm& comm, const std::function<void()>& stage) {
