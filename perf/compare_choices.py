@@ -11,20 +11,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 RIGS = ["fast-p2p:2", "slow-p2p:2", "slow-host:2", "contended-p2p:4", "switched-p2p:4"]
-# Every other one lies between those that the calibration times.
-SIZES = ["-b", "4K", "-e", "1M", "-f", "2"]
+# Sizes double, so every other one lies between those that the calibration times.
+SMALL, LARGE = ("4K", "128K"), ("256K", "1M")
 MOST_LAG = 1.1
 # Four virtual cards, with two under each switch.
 TWO_SWITCHES = Path(__file__).with_name("two-switches.xml")
 
 
-def times(program: str, rig: str, variables: dict[str, str]) -> list[float]:
+def times(program: str, rig: str, sizes: tuple[str, str], variables: dict[str, str]) -> list[float]:
     name, cards = rig.split(":")
-    command = [program, "allreduce", "--virtual", name, "--ranks", "1", "-g", cards, *SIZES]
-    command += ["-d", "bfloat16", "-c", "0", "--json"]
+    command = [program, "allreduce", "--virtual", name, "--ranks", "1", "-g", cards]
+    command += ["-b", sizes[0], "-e", sizes[1], "-f", "2", "-d", "bfloat16", "-c", "0", "--json"]
     if name == "switched-p2p":
         variables = {"HWLOC_XMLFILE": str(TWO_SWITCHES), **variables}
     output = subprocess.check_output(command, env={**os.environ, **variables})
@@ -47,14 +49,27 @@ def forced_ways(rig: str) -> Iterator[dict[str, str]]:
     yield {"RISER_COPY_ENGINE_FROM": "0", "RISER_PROFILE": "none"}
 
 
+def best_forced(program: str, rig: str) -> list[float]:
+    ways = list(forced_ways(rig))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        small = list(pool.map(partial(times, program, rig, SMALL), ways))
+        # LL sends twice the bytes, so once behind Simple it stays so. It is very slow to simulate.
+        is_ll = [way.get("NCCL_PROTO") == "LL" for way in ways]
+        simple = min(row[-1] for row, ll in zip(small, is_ll) if not ll)
+        left = [way for way, row, ll in zip(ways, small, is_ll) if not ll or row[-1] < simple]
+        large = list(pool.map(partial(times, program, rig, LARGE), left))
+    return [min(each) for rows in (small, large) for each in zip(*rows)]
+
+
 def main() -> int:
     program, *rigs = sys.argv[1:]
     worst = 0.0
     for rig in rigs or RIGS:
+        sizes = (SMALL[0], LARGE[1])
         with tempfile.TemporaryDirectory() as cache:
-            calibrated = times(program, rig, {"XDG_CACHE_HOME": cache})
-        modelled = times(program, rig, {"RISER_PROFILE": "none"})
-        best = [min(each) for each in zip(*(times(program, rig, way) for way in forced_ways(rig)))]
+            calibrated = times(program, rig, sizes, {"XDG_CACHE_HOME": cache})
+        modelled = times(program, rig, sizes, {"RISER_PROFILE": "none"})
+        best = best_forced(program, rig)
         for name, row in (("calibrated", calibrated), ("by the model", modelled)):
             lags = " ".join(f"{time / least:5.2f}" for time, least in zip(row, best))
             print(f"{rig:16} {name:13} {lags}", flush=True)
