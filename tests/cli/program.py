@@ -60,7 +60,9 @@ class ProgramTest(unittest.TestCase):
                 return name[0] == '/' && strstr(name, STEM) ? "/absent" : name;
             }"""
         self.mock_library("hider.so", source, f'-DSTEM="{stem}"')
-        return {"LD_AUDIT": self.scratch / "hider.so"}
+        # An auditor fixes the thread-local block early, and ThreadSanitizer's part of it is large.
+        room = f"glibc.rtld.optional_static_tls={1 << 20}"
+        return {"LD_AUDIT": self.scratch / "hider.so", "GLIBC_TUNABLES": room}
 
     def riser(self, *arguments, status=0, program=RISER, prepare=obey_permissions, **variables):
         """A status of None accepts any."""
