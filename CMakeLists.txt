@@ -1,8 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(riser VERSION 0.1.0 LANGUAGES CXX)
 
-set(RISER_GPU_TARGETS "gfx1030;gfx1031;gfx1032;gfx1100;gfx1101;gfx1102;gfx1151;gfx1200;gfx1201"
-  CACHE STRING "The cards to build kernels for")
+set(RISER_GPU_TARGETS all CACHE STRING "The cards to build kernels for: a list, all, or native")
 option(RISER_RADEON_CODE "Build kernels for Radeons, where a HIP compiler is found" ON)
 option(RISER_TESTS "Build the tests whose libraries are found" ON)
 option(RISER_BENCHMARKS "With the tests, build the examples and benchmarks too" ON)

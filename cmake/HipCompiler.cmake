@@ -1,6 +1,8 @@
 # Chooses the compiler of the kernels, and their targets. Sets RISER_HIP_COMPILER,
-# RISER_HAS_RADEON_CODE, RISER_BUILT_TARGETS and RISER_KERNEL_IS_TUNED. pip hides warnings, so with
-# RISER_NEEDS_KERNELS it is an error to leave any out.
+# RISER_HAS_RADEON_CODE, RISER_BUILT_TARGETS, RISER_GENERIC_TARGETS and RISER_KERNEL_IS_TUNED. pip
+# hides warnings, so with RISER_NEEDS_KERNELS it is an error to leave any out.
+
+include(${CMAKE_CURRENT_LIST_DIR}/GpuTargets.cmake)
 
 function(riser_clang_major compiler result)
   execute_process(COMMAND "${compiler}" -dumpversion OUTPUT_VARIABLE version ERROR_QUIET)
@@ -23,8 +25,8 @@ endfunction()
 
 set(RISER_HAS_RADEON_CODE OFF)
 set(RISER_KERNEL_IS_TUNED OFF)
-# Virtual cards from a build without kernels answer to this name, and no real card does.
-set(RISER_BUILT_TARGETS virtual)
+set(RISER_BUILT_TARGETS)
+set(RISER_GENERIC_TARGETS)
 if(RISER_SANITIZE OR NOT RISER_RADEON_CODE OR NOT RISER_GPU_TARGETS)
   message(STATUS "Riser: Radeon code is off; building for host ranks and virtual cards only")
   return()
@@ -69,7 +71,7 @@ if(NOT RISER_HIP_COMPILER)
 endif()
 
 riser_clang_major("${RISER_HIP_COMPILER}" major)
-string(REGEX REPLACE "[, ]+" ";" targets "${RISER_GPU_TARGETS}")
+riser_wanted_targets(targets)
 if(major EQUAL 22 AND NOT RISER_HIP_COMPILER MATCHES amdclang)
   set(RISER_KERNEL_IS_TUNED ON)
 else()
@@ -84,5 +86,8 @@ endif()
 if(targets)
   set(RISER_HAS_RADEON_CODE ON)
   set(RISER_BUILT_TARGETS ${targets})
-  message(STATUS "Riser: kernels for ${RISER_BUILT_TARGETS}, by ${RISER_HIP_COMPILER}")
+  set(RISER_GENERIC_TARGETS ${targets})
+  list(FILTER RISER_BUILT_TARGETS EXCLUDE REGEX generic$)
+  list(FILTER RISER_GENERIC_TARGETS INCLUDE REGEX generic$)
+  message(STATUS "Riser: kernels for ${targets}, by ${RISER_HIP_COMPILER}")
 endif()

@@ -19,9 +19,16 @@ set(RISER_AUDIT ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/audit --t
 file(GLOB RISER_AUDIT_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/audit/*.py)
 
 # Builds SOURCE into an offload bundle, as the target <name>_image and the file ${<name>_IMAGE}.
-# AUDIT names the rules that every code object must pass first (see scripts/audit).
+# AUDIT names the rules that every code object must pass first (see scripts/audit). With GENERIC it
+# is for the generic targets, which need code object v6, and so a bundle that older runtimes never see.
 function(riser_kernel_image name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SOURCE;AUDIT" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GENERIC" "SOURCE;AUDIT" "")
+  set(targets ${RISER_BUILT_TARGETS})
+  set(flags ${RISER_HIP_FLAGS})
+  if(arg_GENERIC)
+    set(targets ${RISER_GENERIC_TARGETS})
+    list(TRANSFORM flags REPLACE version=5 version=6)
+  endif()
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.hipfb)
   set(${name}_IMAGE ${image} PARENT_SCOPE)
   add_custom_target(${name}_image ALL DEPENDS ${image})
@@ -36,11 +43,11 @@ function(riser_kernel_image name)
   set(objects)
   set(bundle_targets host-${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu)
   set(bundle_inputs --input=/dev/null)
-  foreach(target IN LISTS RISER_BUILT_TARGETS)
+  foreach(target IN LISTS targets)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.${target}.hsaco)
     # The object gets its name only once it has passed, so a failed audit fails the next build too.
     add_custom_command(OUTPUT ${object}
-      COMMAND ${RISER_HIP_COMPILER} ${RISER_HIP_FLAGS} ${RISER_COMMON_FLAGS} ${includes}
+      COMMAND ${RISER_HIP_COMPILER} ${flags} ${RISER_COMMON_FLAGS} ${includes}
               --offload-arch=${target} --no-gpu-bundle-output
               -Xclang -dependency-file -Xclang ${object}.d -Xclang -MT -Xclang ${object}
               ${arg_SOURCE} -o ${object}.unaudited

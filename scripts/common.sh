@@ -78,12 +78,14 @@ need_full_test_packages() {
 
 need_nvcc() { need_conda_packages cuda cuda-nvcc-impl=13.0; }
 
-# configure PRESET: in CI, warnings and missing test libraries are errors.
+# configure PRESET: in CI, warnings and missing test libraries are errors. GPU_TARGETS_TO_BUILD
+# replaces the targets that the build folder had.
 configure() {
   local options=() python=$PWD/build/conda/pytorch/bin/python cuda=$PWD/build/conda/cuda
   if [[ ${CI:-} == true ]]; then options+=(-DRISER_STRICT=ON); fi
   if [[ -x $python ]]; then options+=(-DRISER_PYTHON="$python"); fi
   if [[ -x $cuda/bin/nvcc ]]; then options+=(-DCUDAToolkit_ROOT="$cuda"); fi
+  if [[ -n ${GPU_TARGETS_TO_BUILD:-} ]]; then options+=(-DRISER_GPU_TARGETS="$GPU_TARGETS_TO_BUILD"); fi
   cmake --preset "$1" "${options[@]}" | { grep 'Riser:' || true; }
 }
 

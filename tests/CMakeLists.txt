@@ -24,7 +24,7 @@ set(sampled_cases
   */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_*
   */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
   */UplinkSweep.*/2_2 */UplinkSweep.*/1_2 */BitsSweep.*/host_* */BitsSweep.*/p2p_2_2
-  */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201)
+  */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201 Cards/Coherence.*/p2p*gfx906)
 set(slow_cases
   */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p
   Calibrating.Serves* */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p
@@ -105,7 +105,14 @@ endif()
 if(RISER_HAS_RADEON_CODE AND RISER_KERNEL_IS_TUNED)
   list(TRANSFORM RISER_BUILT_TARGETS REPLACE .+ ${PROJECT_BINARY_DIR}/src/kernels/kernels.\\0.hsaco
     OUTPUT_VARIABLE objects)
-  add_test(NAME audit-speed COMMAND ${RISER_AUDIT} fast ${objects})
+  list(TRANSFORM RISER_GENERIC_TARGETS REPLACE .+
+    ${PROJECT_BINARY_DIR}/src/kernels/generic_kernels.\\0.hsaco OUTPUT_VARIABLE generic_objects)
+  list(APPEND objects ${generic_objects})
+  # The kernels are not tuned for these (see docs/kernels.md).
+  list(FILTER objects EXCLUDE REGEX "\\.(gfx101.|gfx10-1-generic|gfx9-generic)\\.hsaco$")
+  if(objects)
+    add_test(NAME audit-speed COMMAND ${RISER_AUDIT} fast ${objects})
+  endif()
 endif()
 
 if(TARGET stencil AND RISER_EXAMPLES_RUNTIME STREQUAL vgpu)

@@ -30,7 +30,9 @@
 //   store_card(address, value)  them. A thread's accesses to one line keep their order
 //   drain()                     this wave's earlier system-scope stores precede its later stores
 //   lds_barrier()               as barrier, for threads that hand each other nothing but LDS
-//   ballot(condition)           a bit for each thread of the wave, all of which must call it
+//   wave_threads()              32 on RDNA, and 64 on GCN and CDNA
+//   ballot(condition)           a bit for each thread of the wave that has not ended, all of which
+//                               must call it. The bits make a WaveMask
 //   WaveValues(value).of(i)     the value that the wave's thread i gave; likewise
 #pragma once
 

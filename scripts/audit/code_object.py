@@ -42,8 +42,11 @@ class CodeObject:
 
     @property
     def generation(self) -> str:
-        """As in gfx11, for gfx1151."""
-        return self.target[:-2]
+        """As in gfx11, for gfx1151 and gfx11-generic. gfx90a has a memory model of its own."""
+        if self.target == "gfx90a":
+            return self.target
+        family, _, rest = self.target.partition("-")
+        return family if rest else family[:-2]
 
 
 def _run(tools: Path, tool: str, *arguments: str) -> str:
@@ -79,7 +82,7 @@ def _add_code(kernels: dict[str, Kernel], disassembly: str) -> None:
 
 def read(path: Path, tools: Path) -> CodeObject:
     notes = _run(tools, "llvm-readelf", "--notes", str(path))
-    target = re.search(r"amdhsa\.target:.*--(gfx\w+)", notes)
+    target = re.search(r"amdhsa\.target:.*--(gfx[\w:+-]+)", notes)
     kernels = {}
     for metadata in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
         symbol = re.search(r"\.symbol:\s+(\S+)\.kd", metadata)
@@ -87,6 +90,8 @@ def read(path: Path, tools: Path) -> CodeObject:
         kernels[name] = Kernel(name, metadata)
     if target is None or not kernels:
         raise AuditError("it holds no AMDGPU kernel")
+    if ":" in target[1]:
+        raise AuditError(f"{target[1]} loads under only one setting of xnack or sramecc")
     _add_code(kernels, _run(tools, "llvm-objdump", "-d", "--show-all-symbols", str(path)))
     if not all(kernel.instructions for kernel in kernels.values()):
         raise AuditError("a kernel in the metadata has no code")

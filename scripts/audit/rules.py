@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from code_object import Kernel
 
 _LONG_BRANCH_INSTRUCTIONS = 8
-# With these, three workgroups fit each of the smallest card's 14 processors. A kernel has 32.
-_MOST_REGISTERS = 160
+# By the width of a wave. With these, three workgroups fit a processor of RDNA, and one fits any
+# other, as src/hip/targets.hpp assumes.
+_MOST_REGISTERS = {32: 160, 64: 128}
+_STORES_DONE = {32: r"s_wait_storecnt(_dscnt)? 0x0", 64: r"s_waitcnt vmcnt\(0\).*"}
 
 
 def _calls(kernel: Kernel) -> Iterator[str]:
@@ -33,9 +35,9 @@ def _writes_back_without_waiting(kernel: Kernel) -> bool:
             r"global_(store|atomic)|s_barrier|s_c?branch|s_endpgm", instruction
         ):
             return True
-        if instruction.startswith("global_wb"):
+        if instruction.startswith(("global_wb", "buffer_wbl2")):
             pending = True
-        elif re.fullmatch(r"s_wait_storecnt(_dscnt)? 0x0", instruction):
+        elif re.fullmatch(_STORES_DONE[kernel.number("wavefront_size")], instruction):
             pending = False
     return False
 
@@ -52,11 +54,12 @@ def launch_flaws(kernel: Kernel) -> Iterator[str]:
     if call := next(_calls(kernel), None):
         yield f"makes an indirect call ({call})"
     if _writes_back_without_waiting(kernel):
-        yield "has a global_wb that nothing waits for"
+        yield "has a write-back that nothing waits for"
 
 
 def collective_flaws(kernel: Kernel) -> Iterator[str]:
-    if (registers := kernel.number("vgpr_count")) > _MOST_REGISTERS:
+    registers = kernel.number("vgpr_count")
+    if registers > _MOST_REGISTERS[kernel.number("wavefront_size")]:
         yield f"takes {registers} registers, so its workgroups might not all run at once"
     if any(re.match(r"v_fma_mix(lo|hi)_", instruction) for instruction in kernel.instructions):
         yield "fuses arithmetic into a conversion, and so departs from the defined results"

@@ -59,7 +59,28 @@ def _before_rdna4(load_bits: str, clock: str) -> Generation:
     )
 
 
+def _gfx9(write_back: list[str], invalidate_l2: list[str]) -> Generation:
+    """One counter serves loads and stores, and a workgroup's waves share their L1."""
+    accesses_done = r"s_waitcnt vmcnt\(0\).*"
+    return Generation(
+        system_load=" glc",
+        system_store="",
+        card_load=" glc",
+        card_store="",
+        write_back=[*write_back, accesses_done] if write_back else [],
+        stores_done=accesses_done,
+        acquire=[*invalidate_l2, "buffer_wbinvl1_vol"],
+        workgroup_acquire=[],
+        loads_done=accesses_done,
+        lds_done=r"s_waitcnt .*lgkmcnt\(0\)",
+        barrier=["s_barrier"],
+        clock=r"s_memrealtime .*",
+    )
+
+
 GENERATIONS = {
+    "gfx9": _gfx9([], []),
+    "gfx90a": _gfx9(["buffer_wbl2"], ["buffer_invl2"]),
     "gfx10": _before_rdna4("glc dlc", r"s_memrealtime .*"),
     "gfx11": _before_rdna4("glc", _REALTIME_MESSAGE),
     "gfx12": Generation(
@@ -109,7 +130,12 @@ def _expected(of: Generation) -> dict[str, list[str]]:
 
 
 def sequence_flaws(code: CodeObject) -> Iterator[str]:
-    generation = GENERATIONS.get(code.generation)
+    # Later CDNA cards are gfx9 by name, but have other cache bits.
+    generation = (
+        None
+        if code.target.startswith(("gfx94", "gfx95", "gfx9-4"))
+        else GENERATIONS.get(code.generation)
+    )
     if generation is None:
         yield f"no instruction sequences are known for {code.target}"
         return

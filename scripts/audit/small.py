@@ -38,10 +38,13 @@ class Counts(NamedTuple):
 # Two cards take one hop for a small call. Two-shot has two, and first loads a unit for seven peers.
 MOST = Counts(80, 300, 1)
 MOST_FOR_TWO_SHOT = Counts(200, 450, 1)
+# A wide wave first ends the threads that have no unit.
+WIDE_WAVE_START = 4
 
 
 # The movers pass theirs once they have sent.
 _ROLES = ("control_threads", "movers")
+_CACHE_FENCE = r"global_(wb|inv)|buffer_(gl\d_inv|wbinvl1|wbl2|invl2)"
 
 
 def _stores(kernel: Kernel, index: int) -> bool:
@@ -76,7 +79,7 @@ def small_flaws(kernel: Kernel) -> Iterator[str]:
         yield f"has {size} bytes of code, where {MOST_CODE_BYTES} should do"
     if (size := kernel.number("kernarg_segment_size")) > MOST_ARGUMENT_BYTES:
         yield f"has {size} bytes of arguments, where {MOST_ARGUMENT_BYTES} should do"
-    if any(re.match(r"global_(wb|inv)|buffer_gl\d_inv", each) for each in kernel.instructions):
+    if any(re.match(_CACHE_FENCE, each) for each in kernel.instructions):
         yield "has a fence that acts on a whole cache"
     graph = active_successors(kernel)
     if (loads := Paths(kernel, graph).most_loads_in_flight()) < FEWEST_LOADS_IN_FLIGHT:
@@ -84,6 +87,8 @@ def small_flaws(kernel: Kernel) -> Iterator[str]:
     sending = [[to for to in ways if kernel.marks.get(to) not in _ROLES] for ways in graph]
     yield from round_trip_flaws(Paths(kernel, sending), lambda index: _stores(kernel, index))
     most = MOST_FOR_TWO_SHOT if "two_shot" in kernel.name else MOST
+    if kernel.number("wavefront_size") == 64:
+        most = most._replace(to_first_store=most.to_first_store + WIDE_WAVE_START)
     for name, has, allowed in zip(Counts._fields, count(kernel), most):
         if has > allowed:
             yield f"counts {has} {name.replace('_', ' ')}, where {allowed} should do"

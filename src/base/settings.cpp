@@ -79,11 +79,12 @@ class SelectionReader {
 
 std::optional<P2pLevel> read_p2p_level() {
   using enum P2pLevel;
-  // The first five are also the numbers 0 to 4. The rest name links that desktop boards lack.
+  // The first five are also the numbers 0 to 4.
   constexpr auto kNames = std::to_array<std::string_view>(
       {"LOC", "PIX", "PXB", "PHB", "SYS", "PXN", "P2C", "NVL", "NVB", "XGMI", "C2C"});
-  constexpr std::array<P2pLevel, kNames.size()> kLevels{
-      never, one_switch, switches, socket, machine, switches, switches, never, never, never, never};
+  constexpr std::array<P2pLevel, kNames.size()> kLevels{never,   one_switch, switches, socket,
+                                                        machine, switches,   switches, bridge,
+                                                        bridge,  bridge,     bridge};
   constexpr const char* kName = "NCCL_P2P_LEVEL";
   const bool avoids_host = read_nccl_switch("NCCL_SHM_DISABLE").value_or(false);
   if (read_nccl_text(kName).value_or("").find_first_of("-0123456789") == 0) {

@@ -23,9 +23,9 @@ struct Selection {
 template <class Enum>
 using SelectionByCollective = std::array<Selection<Enum>, kValueCount<Collective>>;
 
-/// The farthest that two cards may be apart and still use p2p. NCCL calls these LOC, PIX, PXB, PHB
-/// and SYS.
-enum class P2pLevel : std::uint8_t { never, one_switch, switches, socket, machine };
+/// The farthest that two cards may be apart and still use p2p. NCCL calls these LOC, NVL, PIX,
+/// PXB, PHB and SYS.
+enum class P2pLevel : std::uint8_t { never, bridge, one_switch, switches, socket, machine };
 
 /// What a communicator is for.
 enum class Usage : std::uint8_t {

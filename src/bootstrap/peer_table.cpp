@@ -8,12 +8,21 @@
 #include "base/names.hpp"
 #include "base/posix.hpp"
 #include "hip/card.hpp"
+#include "hip/targets.hpp"
 #include "socket/message.hpp"
 #include "topology/discovery.hpp"
 #include "topology/peer_access.hpp"
 
 namespace riser {
 namespace {
+
+/// How one rank's card reaches the others.
+struct OwnPaths {
+  std::vector<std::string> obstacles;
+  std::vector<int> bridged;
+
+  static auto fields(auto& self) { return std::tie(self.obstacles, self.bridged); }
+};
 
 PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   PeerInfo self;
@@ -28,6 +37,7 @@ PeerInfo describe_self(std::optional<int> card, const Settings& settings) {
   self.p2p_disabled = settings.p2p_disabled;
   self.mixes_graphs = settings.graph_mixing;
   if (card) self.processors = hip::processor_count(*card);
+  if (card) self.reorders_in_hdp = hip::reorders_in_hdp(hip::architecture(*card));
   return self;
 }
 
@@ -67,6 +77,13 @@ std::string obstacle_to_hidden(const PeerInfo& self, const PeerInfo& peer) {
   return writer != nullptr && reader != nullptr
              ? peer_access(machine, {writer, reader})[0][1].obstacle
              : "";
+}
+
+bool are_bridged(const PeerInfo& self, const PeerInfo& peer) {
+  if (hip::find_card(peer.pci_address)) return hip::has_bridge_to(peer.pci_address);
+  const Part* own = Discovery::here().find_gpu(self.pci_address);
+  const Part* hidden = Discovery::here().find_gpu(peer.pci_address);
+  return own != nullptr && hidden != nullptr && own->hive != 0 && own->hive == hidden->hive;
 }
 
 }  // namespace
@@ -133,11 +150,20 @@ Topology PeerTable::survey(Bootstrap& bootstrap) const {
   };
   Topology topology;
   for (const PeerInfo& peer : peers_) topology.places.push_back(peer.place);
-  topology.p2p_obstacles = bootstrap.gather([&] {
-    std::vector<std::string> obstacles(peers_.size());
-    std::ranges::transform(peers_, obstacles.begin(), obstacle_to);
-    return obstacles;
+  std::vector<OwnPaths> by_writer = bootstrap.gather([&] {
+    OwnPaths paths;
+    for (const PeerInfo& peer : peers_) {
+      paths.obstacles.push_back(obstacle_to(peer));
+      if (paths.obstacles.back().empty() && are_bridged(self, peer))
+        paths.bridged.push_back(static_cast<int>(&peer - peers_.data()));
+    }
+    return paths;
   });
+  for (OwnPaths& paths : by_writer) {
+    for (const int reader : paths.bridged)
+      topology.bridges.emplace(topology.p2p_obstacles.size(), reader);
+    topology.p2p_obstacles.push_back(std::move(paths.obstacles));
+  }
   return topology;
 }
 

@@ -21,13 +21,14 @@ struct PeerInfo {
   std::map<std::string, std::string> agreed_settings;
   bool p2p_disabled = false;
   bool mixes_graphs = false;
-  int processors = 0;    ///< Of its card.
+  int processors = 0;  ///< Of its card.
+  bool reorders_in_hdp = false;
   Settings limits = {};  ///< Only its fields().
 
   static auto fields(auto& self) {
     return std::tie(self.process, self.kernel, self.pci_address, self.place, self.cpus,
                     self.agreed_settings, self.limits, self.p2p_disabled, self.mixes_graphs,
-                    self.processors);
+                    self.processors, self.reorders_in_hdp);
   }
 };
 

@@ -2,6 +2,7 @@
 #include <sys/file.h>
 
 #include <iostream>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/posix.hpp"
@@ -56,7 +57,8 @@ void require_kernels(const PyTorch& torch) {
   const auto list_cards = [] {
     std::string cards;
     for (const int card : usable_cards())
-      cards += formatted("{} {}\n", hip::pci_address(card), hip::architecture(card));
+      cards += formatted("{} {} {}\n", hip::pci_address(card), hip::architecture(card),
+                         hip::runtime().version);
     return cards;
   };
   std::string cards;
@@ -72,8 +74,13 @@ void require_kernels(const PyTorch& torch) {
     }
   }
   try {
-    for (const std::string& card : lines_of(cards))
-      require_kernels_for(card.substr(0, card.find(' ')), card.substr(card.find(' ') + 1));
+    for (const std::string& line : lines_of(cards)) {
+      std::string card;
+      std::string architecture;
+      int version = 0;
+      std::istringstream(line) >> card >> architecture >> version;
+      require_kernels_for(card, architecture, version != 0 ? std::optional(version) : std::nullopt);
+    }
   } catch (const Error& failure) {
     fail(failure.code(), "{}; nothing was changed", failure.what());
   }

@@ -20,7 +20,11 @@ Topology part_of(const Topology& topology, const std::vector<int>& ranks) {
   for (const int writer : ranks) {
     part.places.push_back(topology.places[writer]);
     auto& obstacles = part.p2p_obstacles.emplace_back();
-    for (const int reader : ranks) obstacles.push_back(topology.p2p_obstacles[writer][reader]);
+    for (const int reader : ranks) {
+      if (topology.bridges.contains({writer, reader}))
+        part.bridges.emplace(part.places.size() - 1, obstacles.size());
+      obstacles.push_back(topology.p2p_obstacles[writer][reader]);
+    }
   }
   return part;
 }

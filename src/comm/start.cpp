@@ -155,6 +155,8 @@ void Comm::log_routes(const Ring& ring, const Preferences& measured) const {
     }
   }
   if (!card_) return;
+  if (const std::uint32_t groups = kernels().resident_groups(); groups < kMaxGroups)
+    log(LogLevel::info, "the card of rank {} runs only {} op sequences at once", self, groups);
   if (const Place& place = topology().places[self]; place.numa != kUnknown) {
     log(LogLevel::info, "rank {} is nearest to NUMA node {}{}", self, place.numa,
         place.nic.empty() ? "" : " and NIC " + place.nic);
@@ -165,9 +167,10 @@ void Comm::log_routes(const Ring& ring, const Preferences& measured) const {
     const Link link = p2p.link(self, peer);
     log(LogLevel::info, "rank {} to rank {} by {}: {}{}", self, peer, name_of(link.transport),
         link.reason,
-        link.transport == TransportKind::p2p && p2p.needs_flush(peer)
-            ? ", and the path test shows that it needs the HDP flush"
-            : "");
+        link.transport != TransportKind::p2p || !p2p.needs_flush(peer) ? ""
+        : peer_table()[peer].reorders_in_hdp
+            ? ", and that kind of card needs the HDP flush"
+            : ", and the path test shows that it needs the HDP flush");
   }
 }
 

@@ -133,6 +133,11 @@ inline constexpr int kVersionPerMajor = 10'000'000;
 inline constexpr int kVersionPerMinor = 100'000;
 /// Before this version an executable graph does not hold the user objects of its graph.
 inline constexpr int kFirstToKeepUserObjects = 6 * kVersionPerMajor + 2 * kVersionPerMinor;
+inline constexpr int kFirstToLoadGenericTargets = 6 * kVersionPerMajor + 4 * kVersionPerMinor;
+
+/// As hipExtGetLinkTypeAndHopCount names links.
+inline constexpr unsigned kPcieLink = 2;
+inline constexpr unsigned kXgmiLink = 4;
 
 constexpr Abi abi_of(int major) {
   if (major == kOldestMajor) return {"hipGetDeviceProperties", 792, 396, 0, 0, 1, -1};
@@ -150,6 +155,7 @@ constexpr Abi abi_of(int major) {
   X(hipEventDestroy, Event)                                                                      \
   X(hipEventElapsedTime, float*, Event, Event)                                                   \
   X(hipEventRecord, Event, Stream)                                                               \
+  X(hipExtGetLinkTypeAndHopCount, int, int, unsigned*, unsigned*)                                \
   X(hipExtModuleLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, std::size_t, Stream, void**, void**, Event, Event, unsigned)                       \
   X(hipExtMallocWithFlags, void**, std::size_t, unsigned)                                        \

@@ -88,6 +88,16 @@ bool can_access_peer(int card, int peer) {
   return succeeded(runtime().hipDeviceCanAccessPeer(&allowed, card, peer)) && allowed != 0;
 }
 
+bool has_bridge_to(const std::string& pci_address) {
+  const int card = current_card();
+  const std::optional<int> peer = find_card(pci_address);
+  unsigned link = 0;
+  unsigned hops = 0;
+  return peer && peer != card &&
+         succeeded(runtime().hipExtGetLinkTypeAndHopCount(card, *peer, &link, &hops)) &&
+         link == kXgmiLink;
+}
+
 void enable_peer_access(int peer) {
   const Status status = runtime().hipDeviceEnablePeerAccess(peer, 0);
   if (!succeeded(status) && status != Status::peer_access_already_enabled) {

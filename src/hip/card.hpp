@@ -20,7 +20,7 @@ std::optional<int> find_card(std::string_view address);
 
 /// As in gfx1100.
 std::string architecture(int card);
-/// On a Radeon, half its compute units.
+/// Its compute units, or on RDNA half as many.
 int processor_count(int card);
 /// A time by the clock that the card's kernels read. Only zero gives zero.
 std::uint64_t to_ticks(double seconds, int card);
@@ -29,6 +29,9 @@ std::uint64_t to_ticks(double seconds, int card);
 std::uint32_t* hdp_flush_register(int card);
 
 bool can_access_peer(int card, int peer);
+/// Whether Infinity Fabric joins the current card to the one at this address. False for a hidden
+/// one.
+bool has_bridge_to(const std::string& pci_address);
 /// Lets the current card reach `peer`'s memory.
 void enable_peer_access(int peer);
 

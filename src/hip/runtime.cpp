@@ -75,6 +75,7 @@ Runtime bind(const SharedLibrary& library) {
   }
 #undef RISER_HIP_BIND
   bound.abi = abi_of(major);
+  bound.version = version;
   library.bind(bound.get_properties, bound.abi.properties_symbol);
   log(LogLevel::info, "using HIP {} from {}", major, library.name());
   return bound;

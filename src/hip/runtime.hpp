@@ -18,6 +18,7 @@ struct Runtime {
   const char* (*hipGetErrorString)(Status) = nullptr;
   Status (*get_properties)(void*, int) = nullptr;
   Abi abi{};
+  int version = 0;  ///< Zero if it will not tell.
 };
 
 /// Gives the file of a runtime, which then comes before the system's, though after LD_LIBRARY_PATH.

@@ -7,13 +7,21 @@
 #include "transports/p2p/queue_test.hpp"
 #include "transports/p2p/read_test.hpp"
 
-RISER_KERNEL(riser_collectives, riser::kGroupThreads, const riser::WorkList list) {
+namespace {
+
+/// Of a workgroup, on any card that this file is compiled for.
+constexpr std::uint32_t kMostThreads =
+    riser::group_threads(8 * sizeof(riser::device::detail::WaveMask));
+
+}  // namespace
+
+RISER_KERNEL(riser_collectives, kMostThreads, const riser::WorkList list) {
   riser::kernel::run_track(list);
 }
 
-#define RISER_SMALL_KERNEL(name, ...)                                                   \
-  RISER_KERNEL(riser_small_##name, riser::kGroupThreads, const riser::SmallCall call) { \
-    riser::kernel::run_small_call<riser::SmallShape::__VA_ARGS__>(call);                \
+#define RISER_SMALL_KERNEL(name, ...)                                           \
+  RISER_KERNEL(riser_small_##name, kMostThreads, const riser::SmallCall call) { \
+    riser::kernel::run_small_call<riser::SmallShape::__VA_ARGS__>(call);        \
   }
 
 RISER_SMALL_KERNEL(one_shot_half, one_shot, riser::Float16)
@@ -24,18 +32,20 @@ RISER_SMALL_KERNEL(two_shot_bfloat16, two_shot, riser::BFloat16)
 RISER_SMALL_KERNEL(two_shot_float, two_shot, float)
 RISER_SMALL_KERNEL(all_gather, all_gather)
 
-RISER_KERNEL(riser_deliver_work, riser::kGroupThreads, const riser::WorkDelivery delivery) {
+RISER_KERNEL(riser_deliver_work, riser::WorkDelivery::kThreads,
+             const riser::WorkDelivery delivery) {
   for (std::uint32_t i = riser::device::thread_index(); i < delivery.word_count;
-       i += riser::kGroupThreads) {
+       i += riser::WorkDelivery::kThreads) {
     riser::device::store(delivery.target + i, delivery.words[i]);
   }
 }
 
-RISER_KERNEL(riser_pipeline_barrier, riser::kWaveThreads, const riser::PipelineStep pipeline) {
+RISER_KERNEL(riser_pipeline_barrier, riser::kNarrowWaveThreads,
+             const riser::PipelineStep pipeline) {
   riser::kernel::PipelineBarrier(pipeline).run();
 }
 
-RISER_KERNEL(riser_pipeline_reduce, riser::kGroupThreads, const riser::PipelineStep pipeline) {
+RISER_KERNEL(riser_pipeline_reduce, kMostThreads, const riser::PipelineStep pipeline) {
   riser::kernel::reduce_pipeline_step(pipeline);
 }
 

@@ -42,6 +42,8 @@ Link choose_link(const Topology& topology, int writer, int reader,
   }
   if (forced) return {*forced, "RISER_TRANSPORT asks for it"};
   if (!obstacle.empty()) return {TransportKind::host, obstacle};
+  if (topology.bridges.contains({writer, reader}))
+    return {TransportKind::p2p, "an Infinity Fabric bridge joins the cards"};
 
   const P2pLevel apart = distance(topology.places[writer], topology.places[reader]);
   if (apart <= topology.p2p_level.value_or(P2pLevel::socket))

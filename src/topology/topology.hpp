@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -64,6 +65,8 @@ struct Topology {
   std::vector<std::vector<std::string>> p2p_obstacles;
   /// Without one, p2p stays within a socket.
   std::optional<P2pLevel> p2p_level;
+  /// The writers and readers that an Infinity Fabric bridge joins.
+  std::set<std::pair<int, int>> bridges = {};
 };
 
 }  // namespace riser

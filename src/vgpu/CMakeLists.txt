@@ -23,7 +23,7 @@ foreach(major 5 7)
   install(FILES ${link} DESTINATION lib/riser/vgpu)
 endforeach()
 
-if(NOT RISER_HAS_RADEON_CODE OR gfx1100 IN_LIST RISER_BUILT_TARGETS)
+if(NOT RISER_BUILT_TARGETS OR gfx1100 IN_LIST RISER_BUILT_TARGETS)
   set(usual gfx1100)
 else()
   list(GET RISER_BUILT_TARGETS 0 usual)

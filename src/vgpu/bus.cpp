@@ -15,6 +15,15 @@ constexpr std::uint32_t kRarelyOvertakenTicks = 256;
 
 }  // namespace
 
+Bus::Bus(const Rig& rig, RandomSource& random)
+    : random_(random), cards_(static_cast<int>(rig.architectures.size())) {
+  for (int card = 0; card < cards_; ++card) {
+    hdp_buffers_[card].reordering_period = rig.reordering_period(card);
+    for (int home = 0; home < cards_; ++home)
+      path(card, home).crosses_bridge = rig.are_bridged(card, home);
+  }
+}
+
 void Bus::write(int card, const LineWrite& write) {
   if (write.address.home == card)
     return write_memory(write.address.backing, write.data, write.mask);
@@ -31,7 +40,7 @@ void Bus::read(int card, const LineAddress& address, LineData& data) {
     deliver(queue, queue.writes.size());
   }
   read_memory(address.backing, data);
-  if (!remote || address.home == kHost) return;
+  if (!remote || address.home == kHost || path(card, address.home).crosses_bridge) return;
   // Through the BAR, buffered writes can be read back before the card's own kernels see them.
   for (const LineWrite& buffered : hdp_buffers_[address.home].writes) {
     if (buffered.overlaps(address, kWholeLine)) data.take(buffered.data, buffered.mask);
@@ -41,7 +50,7 @@ void Bus::read(int card, const LineAddress& address, LineData& data) {
 void Bus::deliver(Queue& path, std::size_t count) {
   for (; count > 0; --count, path.writes.pop_front()) {
     const LineWrite& write = path.writes.front();
-    if (write.address.home == kHost) {
+    if (write.address.home == kHost || path.crosses_bridge) {
       write_memory(write.address.backing, write.data, write.mask);
       continue;
     }
@@ -60,12 +69,13 @@ void Bus::buffer(Queue& hdp, const LineWrite& write) {
   const bool follows_payload = write.is_flag && !hdp.writes.empty() && !hdp.writes.back().is_flag;
   hdp.writes.push_back(write);
   if (hdp.writes.size() > kQueueLines) drain(hdp, 1);
-  const bool is_rare = reordering_period_ > kOftenReorders;
+  const bool is_rare = hdp.reordering_period > kOftenReorders;
   const bool came_after_payload =
       std::exchange(hdp.last_was_payload, !write.is_flag) && write.is_flag;
   // A rare fault keeps its rate however soon payloads leave the buffer.
   if (is_rare ? came_after_payload : follows_payload) ++hdp.flags_behind_payload;
-  if (reordering_period_ == 0 || !follows_payload || hdp.flags_behind_payload < reordering_period_)
+  if (hdp.reordering_period == 0 || !follows_payload ||
+      hdp.flags_behind_payload < hdp.reordering_period)
     return;
   hdp.flags_behind_payload = 0;
   // A reader that still waited for an earlier flag would never see this one come early.
@@ -117,14 +127,15 @@ void Bus::tick() {
       busy_ = true;
       if (queue.stall.holds(random_, 4)) continue;
       deliver(queue, some_of(queue));
-      if (home == kHost && !queue.writes.empty()) tear(queue.writes.front());
+      if ((home == kHost || queue.crosses_bridge) && !queue.writes.empty())
+        tear(queue.writes.front());
     }
   }
   for (int card = 0; card < cards_; ++card) {
     Queue& hdp = hdp_buffers_[card];
     if (hdp.writes.empty()) continue;
     busy_ = true;
-    if (reordering_period_ == kOftenReorders && random_.one_in(2)) overtake(hdp);
+    if (hdp.reordering_period == kOftenReorders && random_.one_in(2)) overtake(hdp);
     if (hdp.held_ticks > 0) {
       --hdp.held_ticks;
       continue;

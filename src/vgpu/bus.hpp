@@ -2,8 +2,8 @@
 //
 // Writes are posted. They keep their order on one path, and have none between paths. A read pushes
 // the writes ahead of it on its own path only. Writes that reach a card wait in its HDP buffer,
-// which on some rigs lets later ones overtake earlier ones until its register is written. A write
-// may land eight bytes at a time.
+// which on some rigs and cards lets later ones overtake earlier ones until its register is written.
+// A bridge bypasses that buffer. A write may land eight bytes at a time.
 #pragma once
 
 #include <array>
@@ -17,10 +17,7 @@ namespace riser::vgpu {
 
 class Bus {
  public:
-  Bus(const Rig& rig, RandomSource& random)
-      : random_(random),
-        cards_(static_cast<int>(rig.architectures.size())),
-        reordering_period_(rig.reordering_period()) {}
+  Bus(const Rig& rig, RandomSource& random);
 
   void write(int card, const LineWrite& write);
   void read(int card, const LineAddress& address, LineData& data);
@@ -34,6 +31,8 @@ class Bus {
   struct Queue {
     std::deque<LineWrite> writes;
     Stall stall;
+    bool crosses_bridge = false;          ///< Of a path.
+    std::uint32_t reordering_period = 0;  ///< Of an HDP buffer.
     /// By the clock, so that a reader in another process has time to see what was overtaken.
     std::chrono::steady_clock::time_point held_until;
     /// And by ticks, since this process may not run in that time.
@@ -52,7 +51,6 @@ class Bus {
 
   RandomSource& random_;
   int cards_;
-  std::uint32_t reordering_period_;
   bool busy_ = false;
   std::array<std::array<Queue, kMaxCards + 1>, kMaxCards> paths_;
   std::array<Queue, kMaxCards> hdp_buffers_;

@@ -3,12 +3,13 @@
 namespace riser::vgpu {
 
 bool CardMemory::holds(const LineAddress& address) const {
-  return address.cached || (rdna4_ && address.home == kHost);
+  return address.cached || (is_rdna4() && address.home == kHost);
 }
 
 /// Memory that the host asked to have cached is beyond help on every generation.
 bool CardMemory::reaches_through(const LineAddress& address) const {
-  return rdna4_ && address.home != card_ && !(address.home == kHost && address.cached);
+  return rules_ != L2Rules::nothing && address.home != card_ &&
+         !(address.home == kHost && address.cached);
 }
 
 LineCache::Entry& CardMemory::claim(const LineAddress& address) {
@@ -24,7 +25,7 @@ void CardMemory::read(const LineAddress& address, LineData& data, Scope scope) {
   LineCache::Entry& entry = claim(address);
   const bool refreshable = reaches_through(address);
   if (entry.filled_at < (refreshable ? acquired_at_ : kernel_began_at_) ||
-      (refreshable && scope == Scope::system)) {
+      (refreshable && is_rdna4() && scope == Scope::system)) {
     bus_.read(card_, address, data);
     entry.line.data.take(data, ~entry.line.mask);
     entry.filled_at = clock_;
@@ -35,7 +36,7 @@ void CardMemory::read(const LineAddress& address, LineData& data, Scope scope) {
 void CardMemory::write(const LineWrite& write, Scope scope) {
   const LineAddress& address = write.address;
   if (!holds(address)) return bus_.write(card_, write);
-  if (address.home == card_ || (scope == Scope::system && reaches_through(address))) {
+  if (address.home == card_ || (is_rdna4() && scope == Scope::system && reaches_through(address))) {
     if (LineCache::Entry* entry = cache_.find(address)) {
       entry->line.data.take(write.data, write.mask);
       entry->line.mask &= ~write.mask;
@@ -54,7 +55,7 @@ void CardMemory::write_back_all() {
 }
 
 void CardMemory::release() {
-  if (rdna4_) write_back_all();
+  if (rules_ != L2Rules::nothing) write_back_all();
 }
 
 void CardMemory::acquire() { acquired_at_ = ++clock_; }

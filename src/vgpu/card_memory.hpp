@@ -1,9 +1,9 @@
 // A card's L2, between its workgroups and the bus.
 //
 // Uncached memory passes it. Cached memory stays in it, blind to outside writes, until a kernel
-// starts; what is written to remote cached memory stays in it until the kernel ends. No RDNA2 or
-// RDNA3 fence changes that. RDNA4 also caches all host memory, but there system-scope accesses and
-// fences do reach through to remote memory.
+// starts; what is written to remote cached memory stays in it until the kernel ends. On most cards
+// no fence changes that. On gfx90a fences reach through to remote memory. On RDNA4, which also
+// caches all host memory, system-scope accesses do too.
 #pragma once
 
 #include <vector>
@@ -17,7 +17,7 @@ enum class Scope : std::uint8_t { plain, system };
 
 class CardMemory {
  public:
-  CardMemory(int card, bool rdna4, Bus& bus) : card_(card), rdna4_(rdna4), bus_(bus) {}
+  CardMemory(int card, L2Rules rules, Bus& bus) : card_(card), rules_(rules), bus_(bus) {}
 
   void read(const LineAddress& address, LineData& data, Scope scope);
   void write(const LineWrite& write, Scope scope);
@@ -29,6 +29,7 @@ class CardMemory {
   void end_kernel();
 
  private:
+  [[nodiscard]] bool is_rdna4() const { return rules_ == L2Rules::fences_and_system_accesses; }
   [[nodiscard]] bool holds(const LineAddress& address) const;
   [[nodiscard]] bool reaches_through(const LineAddress& address) const;
   LineCache::Entry& claim(const LineAddress& address);
@@ -36,7 +37,7 @@ class CardMemory {
   void write_back_all();
 
   int card_;
-  bool rdna4_;
+  L2Rules rules_;
   Bus& bus_;
   LineCache cache_{16381};
   std::vector<LineCache::Entry*> dirty_;

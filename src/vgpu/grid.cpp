@@ -25,7 +25,8 @@ void Grid::start_groups() {
   const bool neighbour_starts = hardware_.rig.has_busy_neighbour() && hardware_.random.one_in(2000);
   if (started_ == 0) traffic_at_start_ = hardware_.traffic[dispatch_.card];
   if (started_ == 0 || neighbour_starts) hardware_.cards[dispatch_.card].begin_kernel();
-  while (started_ < dispatch_.groups && resident_.size() < kResidentGroups) {
+  while (started_ < dispatch_.groups &&
+         resident_.size() < hardware_.rig.resident_groups(dispatch_.card)) {
     if (pool_.empty()) pool_.push_back(std::make_unique<Workgroup>(hardware_));
     resident_.push_back(std::move(pool_.back()));
     pool_.pop_back();

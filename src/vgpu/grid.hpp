@@ -8,9 +8,6 @@
 
 namespace riser::vgpu {
 
-/// As on a card, further workgroups start only when earlier ones end.
-inline constexpr std::uint32_t kResidentGroups = 32;
-
 using WorkgroupPool = std::vector<std::unique_ptr<Workgroup>>;
 
 /// A copy of a launch's arguments. Every replay of a captured launch gets the same.

@@ -12,8 +12,6 @@
 
 namespace riser::vgpu {
 
-inline constexpr std::uint32_t kWaveThreads = 32;
-
 class GroupMemory {
  public:
   void begin(CardMemory& card, std::uint32_t waves);

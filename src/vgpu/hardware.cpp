@@ -7,7 +7,7 @@ namespace riser::vgpu {
 Hardware::Hardware(const Rig& its_rig, const AddressSpace& memory)
     : rig(its_rig), addresses(memory), random(its_rig.seed), bus(its_rig, random) {
   for (int card = 0; card < static_cast<int>(rig.architectures.size()); ++card) {
-    cards.emplace_back(card, rig.is_rdna4(card), bus);
+    cards.emplace_back(card, rig.l2_rules(card), bus);
   }
 }
 

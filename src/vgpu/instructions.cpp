@@ -64,6 +64,9 @@ class Access {
   void store(const void* value, Scope scope) const {
     count(scope == Scope::plain ? traffic().payload_written : traffic().flags_written);
     if (path() == PeerPath::dead) return;
+    if (allocation_.origin == Origin::hdp_register &&
+        group_.hardware().rig.are_bridged(card(), allocation_.home))
+      group_.fault("flushes an HDP buffer that its writes bypass");
     constexpr std::uint64_t kCorruptionPeriod = 97;
     if (path() == PeerPath::corrupting && scope == Scope::plain &&
         ++group_.hardware().stores_to_peers % kCorruptionPeriod == 0) {
@@ -234,6 +237,8 @@ void riser_vgpu_drain() noexcept {
 void riser_vgpu_barrier() noexcept { Workgroup::current().barrier(true); }
 
 void riser_vgpu_lds_barrier() noexcept { Workgroup::current().barrier(false); }
+
+std::uint32_t riser_vgpu_wave_threads() noexcept { return Workgroup::current().wave_threads(); }
 
 void riser_vgpu_gather(void* values, const void* value, std::size_t bytes) noexcept {
   Workgroup::current().gather(values, value, bytes);

@@ -36,7 +36,8 @@ constexpr auto kRigNames = std::to_array<std::string_view>({"p2p",
                                                             "slow-p2p",
                                                             "switched-p2p",
                                                             "contended-p2p",
-                                                            "slow-host"});
+                                                            "slow-host",
+                                                            "bridged"});
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> fields;
@@ -53,7 +54,9 @@ int to_number(const std::string& text) {
 }
 
 std::vector<std::string> read_architectures(RigKind kind, int cards) {
-  const char* usual = kind == RigKind::mixed ? "gfx1100,gfx1201,gfx1030" : RISER_USUAL_ARCHITECTURE;
+  const char* usual = kind == RigKind::mixed     ? "gfx1100,gfx1201,gfx1030"
+                      : kind == RigKind::bridged ? "gfx906"
+                                                 : RISER_USUAL_ARCHITECTURE;
   const auto cycle = split(read_variable("RISER_VGPU_ARCH").value_or(usual), ',');
   std::vector<std::string> architectures(cards);
   for (int card = 0; card < cards; ++card) architectures[card] = cycle[card % cycle.size()];
@@ -115,11 +118,22 @@ int Rig::hip_version() const {
   return hip_major * hip::kVersionPerMajor + (hip_major == 5 ? 7 : 2) * hip::kVersionPerMinor;
 }
 
-std::uint32_t Rig::reordering_period() const {
+std::uint32_t Rig::reordering_period(int card) const {
   if (kind == RigKind::rarely_reordering_p2p) return 64;
   const bool reorders = kind == RigKind::reordering_p2p || kind == RigKind::reordering_no_hdp ||
-                        kind == RigKind::mixed;
+                        kind == RigKind::mixed || architectures[card] == "gfx906" ||
+                        architectures[card] == "gfx908";
   return reorders ? kOftenReorders : 0;
+}
+
+L2Rules Rig::l2_rules(int card) const {
+  if (architectures[card].starts_with("gfx12")) return L2Rules::fences_and_system_accesses;
+  return architectures[card] == "gfx90a" ? L2Rules::fences : L2Rules::nothing;
+}
+
+std::size_t Rig::resident_groups(int card) const {
+  constexpr int kMostSimulated = 32;
+  return std::clamp(processors * (wave_threads(card) == 64 ? 1 : 3), 2, kMostSimulated);
 }
 
 PeerPath Rig::path(int from, int to) const {
@@ -146,8 +160,9 @@ PeerPath Rig::path(int from, int to) const {
 
 std::string Rig::reported_architecture(int card) const {
   const std::string& name = architectures[card];
-  const bool is_radeon = name.starts_with("gfx1");
-  return RISER_HAS_RADEON_CODE || !is_radeon ? name : "virtual";
+  const bool is_served =
+      name.starts_with("gfx1") || name == "gfx906" || name == "gfx908" || name == "gfx90a";
+  return RISER_HAS_RADEON_CODE || !is_served ? name : name + "-virtual";
 }
 
 }  // namespace riser::vgpu

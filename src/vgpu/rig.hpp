@@ -39,10 +39,14 @@ enum class RigKind : std::uint8_t {
   switched_p2p,
   contended_p2p,
   slow_host,
+  bridged,
 };
 
 /// What happens between one card and another's VRAM.
 enum class PeerPath : std::uint8_t { refused, ok, dead, corrupting, write_only };
+
+/// What reaches through a card's L2 to remote memory that it caches.
+enum class L2Rules : std::uint8_t { nothing, fences, fences_and_system_accesses };
 
 /// Cards are numbered as the machine has them. A HIP device number is an index into `visible`.
 struct Rig {
@@ -73,9 +77,17 @@ struct Rig {
   }
   /// One in so many flags overtakes its payload in an HDP buffer that is not flushed. Zero for
   /// none.
-  [[nodiscard]] std::uint32_t reordering_period() const;
+  [[nodiscard]] std::uint32_t reordering_period(int card) const;
+  [[nodiscard]] bool are_bridged(int card, int other) const {
+    return kind == RigKind::bridged && card != other && card / 2 == other / 2;
+  }
   [[nodiscard]] PeerPath path(int from, int to) const;
-  [[nodiscard]] bool is_rdna4(int card) const { return architectures[card].starts_with("gfx12"); }
+  [[nodiscard]] L2Rules l2_rules(int card) const;
+  [[nodiscard]] std::uint32_t wave_threads(int card) const {
+    return architectures[card].starts_with("gfx9") ? 64 : 32;
+  }
+  /// As on a card, further workgroups of a launch start only when earlier ones end.
+  [[nodiscard]] std::size_t resident_groups(int card) const;
   /// What the runtime calls the card.
   [[nodiscard]] std::string reported_architecture(int card) const;
   [[nodiscard]] static int pci_bus(int card) { return 3 + 4 * card; }

@@ -16,6 +16,9 @@ namespace {
 /// The odd part keeps the tops of the stacks from sharing cache sets.
 constexpr std::size_t kStackBytes = (std::size_t{64} << 10) + 320;
 
+/// A wave naps longer if more than these poll.
+constexpr std::uint32_t kManyThreads = 8;
+
 /// Null on every thread but the scheduler's. Every access looks here, hence the quick model.
 [[gnu::tls_model("initial-exec")]] thread_local Workgroup* running_group = nullptr;
 
@@ -30,14 +33,15 @@ void Workgroup::begin(Dispatch& dispatch, std::uint32_t index) {
   index_ = index;
   shared_.clear();
   steps_ = {};
+  wave_shift_ = std::countr_zero(hardware_.rig.wave_threads(dispatch.card));
   if (fibers_.size() < dispatch.threads) {
     fibers_ = std::vector<Fiber>(dispatch.threads);
     stacks_ = Mapping::anonymous(dispatch.threads * kStackBytes);
   }
-  waves_.assign(divide_up(dispatch.threads, kWaveThreads), {});
+  waves_.assign(divide_up(dispatch.threads, wave_threads()), {});
   for (std::uint32_t thread = 0; thread < dispatch.threads; ++thread) {
     fibers_[thread].start({stacks_.data() + thread * kStackBytes, kStackBytes}, run_thread, this);
-    waves_[thread / kWaveThreads].runnable |= 1U << thread % kWaveThreads;
+    waves_[thread / wave_threads()].runnable |= std::uint64_t{1} << thread % wave_threads();
   }
   memory_.begin(hardware_.cards[dispatch.card], static_cast<std::uint32_t>(waves_.size()));
 }
@@ -48,31 +52,31 @@ void Workgroup::end() {
   memory_.end();
 }
 
-std::uint64_t Workgroup::FenceCount::take() {
+std::uint64_t Workgroup::FenceCount::take(std::uint32_t wave_threads) {
   std::uint64_t fences = 0;
-  for (auto wave = by_thread.begin(); wave != by_thread.end(); wave += kWaveThreads)
-    fences += *std::max_element(wave, wave + kWaveThreads);
+  for (auto wave = by_thread.begin(); wave != by_thread.end(); wave += wave_threads)
+    fences += *std::max_element(wave, wave + wave_threads);
   by_thread.clear();
   return fences;
 }
 
 void Workgroup::count_fences() {
   RiserVgpuFences& fences = hardware_.fences[dispatch_->card];
-  const std::uint64_t releases = releases_.take();
-  const std::uint64_t acquires = acquires_.take();
+  const std::uint64_t releases = releases_.take(wave_threads());
+  const std::uint64_t acquires = acquires_.take(wave_threads());
   std::atomic_ref(fences.releases) += releases;
   std::atomic_ref(fences.acquires) += acquires;
   steps_.fences += releases + acquires;
 }
 
 void Workgroup::release() {
-  releases_.by_thread.resize(waves_.size() * kWaveThreads);
+  releases_.by_thread.resize(waves_.size() * wave_threads());
   ++releases_.by_thread[running_];
   memory_.release(wave());
 }
 
 void Workgroup::acquire() {
-  acquires_.by_thread.resize(waves_.size() * kWaveThreads);
+  acquires_.by_thread.resize(waves_.size() * wave_threads());
   ++acquires_.by_thread[running_];
   memory_.acquire(wave());
 }
@@ -85,10 +89,10 @@ void Workgroup::barrier(bool orders_memory) {
 
 void Workgroup::gather(void* values, const void* value, std::size_t bytes) {
   Wave& own = waves_[wave()];
-  if (own.at_barrier != 0 || (own.at_gather != 0 && own.offered.size() != bytes * kWaveThreads))
+  if (own.at_barrier != 0 || (own.at_gather != 0 && own.offered.size() != bytes * wave_threads()))
     fault("exchanges values while the rest of its wave is elsewhere");
-  own.offered.resize(bytes * kWaveThreads);
-  std::memcpy(&own.offered[running_ % kWaveThreads * bytes], value, bytes);
+  if (own.at_gather == 0) own.offered.assign(bytes * wave_threads(), {});
+  std::memcpy(&own.offered[running_ % wave_threads() * bytes], value, bytes);
   leave(State::at_gather);
   std::memcpy(values, own.gathered.data(), own.gathered.size());
 }
@@ -126,23 +130,23 @@ Progress Workgroup::step_wave(std::uint32_t index) {
   if (wave.asleep_for > 0) return progress;
   if (wave.runnable == 0 || wave.stall.holds(hardware_.random, 32)) return progress;
   std::uint32_t naps = 0;
-  for (std::uint32_t rest = wave.runnable; rest != 0 && !hardware_.faulted;) {
+  for (std::uint64_t rest = wave.runnable; rest != 0 && !hardware_.faulted;) {
     const int lane = std::countr_zero(rest);
     rest &= rest - 1;
-    running_ = index * kWaveThreads + lane;
+    running_ = index * wave_threads() + lane;
     fibers_[running_].resume();
     naps += left_as_ == State::napping ? 1 : 0;
     if (left_as_ <= State::napping) continue;
-    wave.runnable &= ~(1U << lane);
+    wave.runnable &= ~(std::uint64_t{1} << lane);
     if (left_as_ != State::at_gather) progress = Progress::moved;
-    if (left_as_ == State::at_barrier) wave.at_barrier |= 1U << lane;
-    if (left_as_ == State::at_gather) wave.at_gather |= 1U << lane;
+    if (left_as_ == State::at_barrier) wave.at_barrier |= std::uint64_t{1} << lane;
+    if (left_as_ == State::at_gather) wave.at_gather |= std::uint64_t{1} << lane;
     if (wave.runnable != 0) continue;
     rest = wave.runnable = std::exchange(wave.at_gather, 0);
     wave.gathered.swap(wave.offered);
   }
   if (progress == Progress::moved) wave.nap_ticks = 0;
-  if (naps > kWaveThreads / 4)
+  if (naps > kManyThreads)
     wave.asleep_for = wave.nap_ticks =
         std::min(2 * wave.nap_ticks + 4, kLongestNapTicks / (hardware_.is_idle ? 8 : 1));
   return progress;

@@ -55,12 +55,13 @@ class Workgroup {
   [[nodiscard]] Dispatch& dispatch() const { return *dispatch_; }
   [[nodiscard]] std::uint32_t index() const { return index_; }
   [[nodiscard]] std::uint32_t thread() const { return running_; }
-  [[nodiscard]] std::uint32_t wave() const { return running_ / kWaveThreads; }
+  [[nodiscard]] std::uint32_t wave() const { return running_ >> wave_shift_; }
+  [[nodiscard]] std::uint32_t wave_threads() const { return 1U << wave_shift_; }
   [[nodiscard]] GroupMemory& memory() { return memory_; }
 
   void* shared(const void* key, std::size_t bytes);
   void barrier(bool orders_memory);
-  /// Meets the rest of the wave, and copies out every thread's value.
+  /// Meets the rest of the wave, and copies out every thread's value. An ended one's is zero.
   void gather(void* values, const void* value, std::size_t bytes);
   void release();
   void acquire();
@@ -78,9 +79,9 @@ class Workgroup {
   };
 
   struct Wave {
-    std::uint32_t runnable = 0;  ///< A bit for each thread.
-    std::uint32_t at_gather = 0;
-    std::uint32_t at_barrier = 0;
+    std::uint64_t runnable = 0;  ///< A bit for each thread.
+    std::uint64_t at_gather = 0;
+    std::uint64_t at_barrier = 0;
     Stall stall;
     std::uint32_t nap_ticks = 0;  ///< Of its last nap, if it has done nothing but poll since.
     std::uint32_t asleep_for = 0;
@@ -91,7 +92,7 @@ class Workgroup {
   /// A wave runs a fence once for all its threads, so it has run as many as any one of them has.
   struct FenceCount {
     std::vector<std::uint32_t> by_thread;
-    std::uint64_t take();
+    std::uint64_t take(std::uint32_t wave_threads);
   };
 
   static void run_thread(void* self);
@@ -103,6 +104,7 @@ class Workgroup {
   Dispatch* dispatch_ = nullptr;
   std::uint32_t index_ = 0;
   std::uint32_t running_ = 0;
+  int wave_shift_ = 0;
   State left_as_ = State::paused;
   Mapping stacks_;
   std::vector<Fiber> fibers_;

@@ -155,17 +155,17 @@ void expect_all_fail(const Cluster& cluster, ncclResult_t code, const std::strin
 }
 
 TEST(Initialisation, SaysWhatHelpsACardWithoutKernels) {
-  const std::map<std::string, std::string> advice{
-      {"gfx1034", "-DRISER_GPU_TARGETS=gfx1034"},
-      {"gfx906", "only RDNA2, 3 and 4, so hide the card"}};
+  // No runtime of version 6.2 loads a generic target.
+  const std::map<std::string, std::string> advice{{"gfx900", "-DRISER_GPU_TARGETS=gfx900"},
+                                                  {"gfx803", "RDNA1 to RDNA4, so hide the card"},
+                                                  {"gfx942", "RDNA1 to RDNA4, so hide the card"}};
   for (const auto& [card, text] : advice) {
-    // Without Radeon code, virtual cards run the kernels' source for any RDNA target.
-    if (RISER_HAS_RADEON_CODE == 0 && card == "gfx1034") continue;
-    expect_all_fail({"p2p",
-                     2,
-                     Spread::processes,
-                     {{"RISER_VGPU_ARCH", "gfx1100," + card}, {"NCCL_DEBUG", "none"}}},
-                    ncclInvalidUsage, text);
+    expect_all_fail(
+        {"p2p",
+         2,
+         Spread::processes,
+         {{"RISER_VGPU_ARCH", "gfx1100," + card}, {"RISER_VGPU_ABI", "6"}, {"NCCL_DEBUG", "none"}}},
+        ncclInvalidUsage, text);
   }
 }
 

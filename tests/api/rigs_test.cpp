@@ -16,7 +16,7 @@ bool should_use_p2p(const Cluster& cluster, int writer, int reader) {
   if (cluster.rig == "no-ipc") return cluster.spread == Spread::threads;
   if (cluster.rig == "hidden-peers") return cluster.spread == Spread::processes;
   return cluster.rig == "p2p" || cluster.rig == "reordering-p2p" || cluster.rig == "no-hdp" ||
-         cluster.rig == "write-only-p2p";
+         cluster.rig == "write-only-p2p" || cluster.rig == "bridged";
 }
 
 class Rigs : public testing::TestWithParam<Cluster> {};

@@ -27,6 +27,9 @@ std::vector<Cluster> clusters() {
            Spread::threads,
            {{"RISER_ALGO", algorithm}, {"NCCL_PROTO", "LL"}, {"NCCL_MAX_NCHANNELS", "2"}}});
     }
+    all.push_back(all[all.size() - 4]);
+    all.back().ranks = 3;
+    all.back().extra["RISER_VGPU_ARCH"] = "gfx906,gfx1100";
   }
   return all;
 }

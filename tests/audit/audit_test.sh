@@ -72,6 +72,22 @@ expect "read-modify-write atomic" collective "$bad" -DFLAW=8
 expect "marks no bulk loop" fast "$slow" -DUNMARKED
 expect "marks no way to a first store" fast "$slow" -DALL_ASIDE
 
+for target in gfx906 gfx90a; do
+  expect "hostcall buffer" collective "$bad" -DFLAW=1
+  expect "scratch memory" collective "$bad" -DFLAW=2
+  expect "read-modify-write atomic" collective "$bad" -DFLAW=4
+  expect "might not all run at once" collective "$bad" -DFLAW=7
+  expect_with_edit "" ""
+  expect_with_edit "primitive_release lacks" '/__ATOMIC_RELEASE, ""/d'
+  expect_with_edit "primitive_acquire lacks" 's/__ATOMIC_ACQUIRE, ""/__ATOMIC_ACQUIRE, "workgroup"/'
+  expect_with_edit "primitive_load_system lacks" 's/__HIP_MEMORY_SCOPE_SYSTEM/__HIP_MEMORY_SCOPE_WAVEFRONT/'
+done
+target=gfx90a expect_with_edit "primitive_seal lacks" '/s_waitcnt vmcnt/d'
+target=gfx90a expect "nothing waits for" launchable "$bad" -DFLAW=6
+target=gfx90a expect_with_edit "primitive_acquire lacks 'buffer_invl2'" 's/__ATOMIC_ACQUIRE, ""/__ATOMIC_ACQUIRE, "agent"/'
+target=gfx906:xnack- expect "only one setting" collective "$bad" -DFLAW=0
+target=gfx942 expect "no instruction sequences are known" primitives "$bad" -DFLAW=0
+
 echo "not a code object" >"$work/junk"
 if python3 -B "$source_dir/scripts/audit" --tools "$tools" collective "$work/junk" 2>/dev/null; then
   echo "FAILED: the audit passed a file that is no code object"

@@ -29,7 +29,11 @@ RISER_KERNEL(fused, 64, _Float16* values, float scale) {
 }
 #elif FLAW == 6
 RISER_KERNEL(unawaited, 64, std::uint64_t* flag) {
+#ifdef __gfx90a__
+  asm volatile("buffer_wbl2" ::: "memory");
+#else
   asm volatile("global_wb scope:SCOPE_SYS" ::: "memory");
+#endif
   store_system(flag, std::uint64_t{1});
 }
 #elif FLAW == 7

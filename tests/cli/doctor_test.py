@@ -117,8 +117,8 @@ class Software(DoctorTest):
         self.expect("driver", "warning", "vfio-pci", SECOND)
 
     def test_a_card_without_kernels(self):
-        self.doctor(RISER_VGPU_ARCH="gfx1100,gfx906")
-        self.expect("kernels", "error", "gfx906", SECOND)
+        self.doctor(RISER_VGPU_ARCH="gfx1100,gfx803")
+        self.expect("kernels", "error", "gfx803", SECOND)
 
     def test_an_integrated_gpu(self):
         self.use(machines.am5_desktop)

@@ -20,7 +20,10 @@ add_custom_command(OUTPUT kernels.o
 add_library(cuda-bridge SHARED api.cpp gpu.cpp refusals.cpp kernels.o)
 riser_only_for_full_tests(cuda-bridge)
 target_link_libraries(cuda-bridge PRIVATE riser_options CUDA::cudart_static)
-list(GET RISER_BUILT_TARGETS 0 architecture)
+# The card must seem one with narrow waves that the library has kernels for.
+set(architecture ${RISER_BUILT_TARGETS} gfx1100-virtual)
+list(FILTER architecture EXCLUDE REGEX ^gfx9)
+list(GET architecture 0 architecture)
 target_compile_definitions(cuda-bridge PRIVATE RISER_ARCHITECTURE="${architecture}")
 target_link_options(cuda-bridge PRIVATE
   LINKER:--no-undefined,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

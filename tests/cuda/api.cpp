@@ -121,6 +121,12 @@ Status hipDeviceCanAccessPeer(int* allowed, int card, int peer) {
   return serve([&] { *allowed = valid(card) != valid(peer) ? 1 : 0; });
 }
 
+Status hipExtGetLinkTypeAndHopCount(int /*card*/, int /*peer*/, unsigned* link, unsigned* hops) {
+  *link = kPcieLink;
+  *hops = 1;
+  return Status::success;
+}
+
 /// The cards have one memory.
 Status hipDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
   return serve([&] { valid(peer); });

@@ -31,7 +31,7 @@ for file in $rccl prefix/lib/libriser.so prefix/lib/riser/vgpu/libamdhip64.so.6 
   same "run-time needs of $file" "$(other_needs "$file")" ""
 done
 for target in "$@"; do
-  [[ $target == virtual ]] || same "code for $target" "$(grep -acm1 "hipv4-amdgcn-amd-amdhsa--$target" $rccl)" 1
+  same "code for $target" "$(grep -acm1 "hipv4-amdgcn-amd-amdhsa--$target" $rccl)" 1
 done
 
 # librccl.so.1 alone, with and without HIP's header.

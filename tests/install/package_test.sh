@@ -43,8 +43,9 @@ for file in "${binaries[@]}"; do
   same "C++ exports of $file" "$(nm -DC --defined-only "$file" | cut -d'(' -f1 | grep -E ' (std::|__cxa_|_Unwind|operator new)' || true)" ""
 done
 rccl=$prefix/lib/riser/rccl/librccl.so.1
-same "targets" "$(grep -aoE 'hipv4-amdgcn-amd-amdhsa--gfx[0-9]+' "$rccl" | sed 's/.*--//' | sort -u | paste -sd';')" \
-  "$(sed -n 's/^set(RISER_GPU_TARGETS "\(.*\)"/\1/p' "$source_dir/CMakeLists.txt")"
+same "targets" "$(grep -aoE 'hipv4-amdgcn-amd-amdhsa--gfx([0-9-]+generic|[0-9]+a?)' "$rccl" | sed 's/.*--//' | sort -u)" \
+  "$(sed -n '/^set(RISER_ALL_TARGETS/,/)/p' "$source_dir/cmake/GpuTargets.cmake" | grep -oE 'gfx[^ )]+' | sort)"
+same "librccl.so.1 is under 20 MB" "$(($(stat -Lc %s "$rccl") < 20000000))" 1
 
 # A real load on glibc 2.28, with no C++ runtime in reach.
 "$(dirname "$python")/$(uname -m)-conda-linux-gnu-gcc" -DRISER_NO_HIP_HEADER -I"$source_dir/include" -I"$source_dir/include/rccl" \

@@ -14,11 +14,14 @@ namespace {
 constexpr std::size_t kGuardBytes = 64;
 constexpr std::byte kGuard{0xa5};
 
-/// Read at start-up, since child processes lose the variable.
-const std::string kRound = [] {
-  const char* round = secure_getenv("RISER_TEST_ROUND");
-  return round != nullptr ? round : "";
-}();
+std::string variable(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// Read at start-up, since child processes lose the variables.
+const std::string kRound = variable("RISER_TEST_ROUND");
+const std::string kArchitectures = variable("RISER_TEST_ARCH");
 
 }  // namespace
 
@@ -66,6 +69,7 @@ Environment Cluster::environment() const {
   if (!on_cards()) return variables;
   variables.try_emplace("RISER_VGPU", rig + ":" + std::to_string(ranks));
   variables.try_emplace("RISER_VGPU_SEED", std::to_string(seed_of_this_test()));
+  if (!kArchitectures.empty()) variables.try_emplace("RISER_VGPU_ARCH", kArchitectures);
   // Only this one keeps an error until it is asked for, so that a stray one shows.
   variables.try_emplace("RISER_VGPU_ABI", "7");
   return variables;

@@ -40,6 +40,7 @@ struct Cluster {
   Addressing addressing = Addressing::ipv4;
 
   [[nodiscard]] bool on_cards() const { return rig != kHostRanks; }
+  /// Cards that `extra` does not name are those of RISER_TEST_ARCH, if that is set.
   [[nodiscard]] Environment environment() const;
 };
 

@@ -7,8 +7,7 @@
 
 namespace riser::test {
 
-/// Four cards on every rig that has a working path, and on RDNA2 and RDNA4, which follow other
-/// rules.
+/// Four cards on every rig that has a working path, and of the generations that follow other rules.
 inline std::vector<Cluster> every_rig() {
   std::vector<Cluster> clusters;
   for (const Spread spread : {Spread::threads, Spread::processes}) {
@@ -22,6 +21,11 @@ inline std::vector<Cluster> every_rig() {
     clusters.push_back({rig, 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1201"}}});
   }
   clusters.push_back({"p2p", 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1030"}}});
+  for (const char* rig : {"p2p", "no-p2p", "stale-p2p"})
+    clusters.push_back({rig, 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx90a,gfx1100"}}});
+  clusters.push_back({"p2p", 4, Spread::threads, {{"RISER_VGPU_ARCH", "gfx1201,gfx906"}}});
+  clusters.push_back(
+      {"bridged", 4, Spread::processes, {{"RISER_VGPU_ARCH", "gfx906"}, {"RISER_VGPU_ABI", "6"}}});
   clusters.push_back({"busy-stale-p2p", 4});
   clusters.push_back({"busy-stale-no-hdp", 4});
   return clusters;

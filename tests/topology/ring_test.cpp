@@ -73,7 +73,7 @@ TEST(RingOrder, IsAsGoodAsBruteForceUpToEightCards) {
     const int ranks = 2 + trial % 7;
     Topology topology =
         test::random_topology(ranks, std::array{0.0, 0.2, 0.5, 1.0}[trial % 4], random);
-    if (trial % 5 == 0) topology.p2p_level = static_cast<P2pLevel>(1 + random() % 4);
+    if (trial % 5 == 0) topology.p2p_level = static_cast<P2pLevel>(1 + random() % 5);
     const Judge judge(topology);
     std::vector<int> ring = in_order(ranks);
     double least = judge.worst(ring);

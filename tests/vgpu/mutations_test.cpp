@@ -79,7 +79,7 @@ std::ostream& operator<<(std::ostream& stream, const Mutation& mutation) {
 }
 
 /// The transport is forced, since the path test may notice a mutation and take another path.
-Cluster mutated(const Mutation& mutation, int seed) {
+Cluster mutated(const Mutation& mutation, int seed, const char* architectures) {
   const std::string rig = mutation.rig;
   return {rig,
           3,
@@ -88,60 +88,68 @@ Cluster mutated(const Mutation& mutation, int seed) {
            {"RISER_VGPU_SEED", std::to_string(seed)},
            {"RISER_TIMEOUT", "4"},
            {"RISER_TRANSPORT", rig == "no-p2p" ? "host" : "p2p"},
-           {"RISER_VGPU_ARCH", "gfx1100,gfx1201"}}};
+           {"RISER_VGPU_ARCH", architectures}}};
 }
 
-class Mutations : public testing::TestWithParam<Mutation> {};
+constexpr const char* kNarrowWaves = "gfx1100,gfx1201";
+constexpr const char* kWideWaves = "gfx906,gfx90a";
 
-TEST_P(Mutations, AreCaught) {
-  in_child({}, [] {
+void expect_caught(const Mutation& mutation, const char* architectures) {
+  in_child({}, [&] {
     const int output = dup(STDOUT_FILENO);
     silence_output();
     int seed = 1;
-    while (seed <= kSeeds && GetParam().passes(mutated(GetParam(), seed))) ++seed;
+    while (seed <= kSeeds && mutation.passes(mutated(mutation, seed, architectures))) ++seed;
     dup2(output, STDOUT_FILENO);
     EXPECT_LE(seed, kSeeds) << "no seed noticed";
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    All, Mutations,
-    testing::Values(
-        Mutation{"release@seal", collectives_pass},
-        Mutation{"release@seal", collectives_pass, "no-p2p"},
-        Mutation{"barrier@seal", collectives_pass}, Mutation{"guard@flush_hdp", collectives_pass},
-        Mutation{"drain@flush_hdp", collectives_pass}, Mutation{"barrier@admit", collectives_pass},
-        Mutation{"acquire@admit", collectives_pass},
-        Mutation{"acquire@admit", collectives_pass, "no-p2p"},
-        Mutation{"guard@lacks_credit", collectives_pass},
-        Mutation{"guard@lacks_credit", collectives_pass, "no-p2p"}, Mutation{"guard@poll", ll_pass},
-        Mutation{"guard@load_tag", ll_pass}, Mutation{"barrier@run_ll", ll_pass},
-        Mutation{"lds_barrier@run_ll", ll_pass}, Mutation{"lds_barrier@end", ll_pass},
-        Mutation{"guard@threads_that_lack", small_pass}, Mutation{"guard@load_tag", small_pass},
-        Mutation{"guard@lacks_credit", small_pass}, Mutation{"lds_barrier@barrier", small_pass},
-        Mutation{"guard@lock", overlap_passes<ncclFloat32>},
-        Mutation{"guard@is_contended", overlap_passes<ncclInt32>},
-        Mutation{"guard@lacks_credit", ll_pass, "no-p2p"},
-        Mutation{"release@flush_stores", regions_pass},
-        Mutation{"barrier@flush_stores", regions_pass}, Mutation{"guard@read_back", regions_pass},
-        Mutation{"guard@raise_versions", regions_pass},
-        Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
-        Mutation{"barrier@acquire", regions_pass}, Mutation{"barrier@refresh", regions_pass},
-        Mutation{"acquire@refresh", regions_pass}, Mutation{"barrier@by_one_thread", regions_pass},
-        Mutation{"release@announce", regions_pass, "no-p2p"},
-        Mutation{"guard@announce", regions_pass}),
-    testing::PrintToStringParamName());
+class Mutations : public testing::TestWithParam<Mutation> {};
+class MutationSweep : public Mutations {};
 
-TEST(MutationWorkloads, PassWhenNothingIsLeftOut) {
+TEST_P(Mutations, AreCaught) { expect_caught(GetParam(), kNarrowWaves); }
+TEST_P(MutationSweep, AreCaughtOnWideWaves) { expect_caught(GetParam(), kWideWaves); }
+
+const auto kMutations = testing::Values(
+    Mutation{"release@seal", collectives_pass},
+    Mutation{"release@seal", collectives_pass, "no-p2p"},
+    Mutation{"barrier@seal", collectives_pass}, Mutation{"guard@flush_hdp", collectives_pass},
+    Mutation{"drain@flush_hdp", collectives_pass}, Mutation{"barrier@admit", collectives_pass},
+    Mutation{"acquire@admit", collectives_pass},
+    Mutation{"acquire@admit", collectives_pass, "no-p2p"},
+    Mutation{"guard@lacks_credit", collectives_pass},
+    Mutation{"guard@lacks_credit", collectives_pass, "no-p2p"}, Mutation{"guard@poll", ll_pass},
+    Mutation{"guard@load_tag", ll_pass}, Mutation{"barrier@run_ll", ll_pass},
+    Mutation{"lds_barrier@run_ll", ll_pass}, Mutation{"lds_barrier@end", ll_pass},
+    Mutation{"guard@threads_that_lack", small_pass}, Mutation{"guard@load_tag", small_pass},
+    Mutation{"guard@lacks_credit", small_pass}, Mutation{"lds_barrier@barrier", small_pass},
+    Mutation{"guard@lock", overlap_passes<ncclFloat32>},
+    Mutation{"guard@is_contended", overlap_passes<ncclInt32>},
+    Mutation{"guard@lacks_credit", ll_pass, "no-p2p"},
+    Mutation{"release@flush_stores", regions_pass}, Mutation{"barrier@flush_stores", regions_pass},
+    Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
+    Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
+    Mutation{"barrier@acquire", regions_pass}, Mutation{"barrier@refresh", regions_pass},
+    Mutation{"acquire@refresh", regions_pass}, Mutation{"barrier@by_one_thread", regions_pass},
+    Mutation{"release@announce", regions_pass, "no-p2p"}, Mutation{"guard@announce", regions_pass});
+
+INSTANTIATE_TEST_SUITE_P(All, Mutations, kMutations, testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(All, MutationSweep, kMutations, testing::PrintToStringParamName());
+
+void expect_workloads_pass(const char* architectures) {
   for (const Workload passes : {collectives_pass, ll_pass, small_pass, regions_pass,
                                 overlap_passes<ncclFloat32>, overlap_passes<ncclInt32>}) {
     for (const char* rig : {"reordering-p2p", "no-p2p"}) {
-      Cluster cluster = mutated({"release@nowhere", passes, rig}, 1);
+      Cluster cluster = mutated({"release@nowhere", passes, rig}, 1, architectures);
       cluster.extra.erase("RISER_TIMEOUT");
       EXPECT_TRUE(passes(cluster)) << rig;
     }
   }
 }
+
+TEST(MutationWorkloads, PassWhenNothingIsLeftOut) { expect_workloads_pass(kNarrowWaves); }
+TEST(MutationWorkloadSweep, PassOnWideWaves) { expect_workloads_pass(kWideWaves); }
 
 }  // namespace
 }  // namespace riser::test

@@ -27,8 +27,10 @@ class P2pTransport final : public Transport {
   [[nodiscard]] bool fell_back(int writer, int reader) const {
     return fallbacks_.contains({writer, reader});
   }
-  /// Whether the path test saw this rank's VRAM take writes out of order.
-  [[nodiscard]] bool needs_flush(int reader) const { return need_flush_.contains(reader); }
+  /// Whether that rank's VRAM may take this one's writes out of order.
+  [[nodiscard]] bool needs_flush(int reader) const {
+    return need_flush_.contains(reader) && !topology_->bridges.contains({rank_, reader});
+  }
   /// Whether every other rank can write, flush and read this one's VRAM.
   [[nodiscard]] bool can_hold_regions(int owner) const;
   /// Directed pairs, in all nodes.

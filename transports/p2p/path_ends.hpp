@@ -48,6 +48,7 @@ struct PathEnd {
   PathArea* area;
   PathControl* control;
   std::uint32_t* hdp_flush;
+  std::uint64_t crosses_bridge;
   std::uint64_t finding;
   alignas(sizeof(Endpoint)) Endpoint queue{};
 };

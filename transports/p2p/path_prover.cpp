@@ -85,6 +85,8 @@ double PathProver::limit_seconds(double timeout_seconds) {
 PathProver::PathProver(const Setup& setup)
     : bootstrap_(setup.bootstrap),
       watchdog_(*setup.watchdog),
+      peers_(setup.peers),
+      topology_(setup.topology),
       nodes_(setup.peers.nodes()),
       node_(setup.peers.node_of(bootstrap_.rank())),
       kernels_(*setup.kernels),
@@ -125,6 +127,7 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   const auto can_flush = [&](int writer, int reader) {
     return wanted(writer, reader) && registers[writer].at(reader) != 0;
   };
+  const auto is_bridged = [&](const Pair& pair) { return topology_.bridges.contains(pair); };
   const auto flushed = [&](int reader) {
     return Memory{windows.at(reader).address(), windows.at(reader).hdp_flush()};
   };
@@ -133,8 +136,8 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   // This also tells of cached memory, which queues might limp through. Wrong data counts only if it
   // was flushed and read back.
   for (const auto& [pair, findings] : test(Test::reads, TransportKind::p2p, flushed, wanted)) {
-    const bool is_strict =
-        can_flush(pair.first, pair.second) && findings.by_writer == PathFinding::ok;
+    const bool is_strict = (is_bridged(pair) || can_flush(pair.first, pair.second)) &&
+                           findings.by_writer == PathFinding::ok;
     if (!is_strict || findings.by_reader != PathFinding::ok)
       verdict.unfit_for_regions.insert(pair.second);
     if (is_strict || findings.by_reader == PathFinding::no_flag)
@@ -146,24 +149,32 @@ PathProver::Verdict PathProver::test_p2p(const std::map<int, PeerWindow>& window
   };
   std::map<Pair, Findings> outcomes = test(Test::queues, TransportKind::p2p, unflushed, is_left);
   for (const auto& [pair, findings] : outcomes) {
-    if (findings.by_reader == PathFinding::bad_write) verdict.need_flush.insert(pair.second);
+    // A test that passes is no proof against a known fault.
+    const bool reorders =
+        findings.by_reader == PathFinding::bad_write || peers_[pair.second].reorders_in_hdp;
+    if (reorders && !is_bridged(pair)) verdict.need_flush.insert(pair.second);
   }
   // One writer's wrong data shows that the receiver may reorder any writer's.
   for (auto& [pair, findings] : outcomes) {
-    if (verdict.need_flush.contains(pair.second)) findings.by_reader = PathFinding::bad_write;
+    if (verdict.need_flush.contains(pair.second) && !is_bridged(pair))
+      findings.by_reader = std::max(findings.by_reader, PathFinding::bad_write);
   }
+  // No flush would save a lost LL word or credit.
   const auto again = [&](int writer, int reader) {
     return is_left(writer, reader) && can_flush(writer, reader) &&
-           verdict.need_flush.contains(reader);
+           outcomes.at({writer, reader}).by_reader == PathFinding::bad_write &&
+           !is_bridged({writer, reader});
   };
   for (const auto& [pair, findings] : test(Test::queues, TransportKind::p2p, flushed, again))
     outcomes[pair] = findings;
 
   for (const auto& [pair, findings] : outcomes) {
     const auto [writer, reader] = pair;
-    const bool lacks_flush = verdict.need_flush.contains(reader) && !can_flush(writer, reader);
+    const bool lacks_flush =
+        verdict.need_flush.contains(reader) && !is_bridged(pair) && !can_flush(writer, reader);
     verdict.flaws[writer][reader] =
-        explain(findings.worst()) +
+        (lacks_flush && peers_[reader].reorders_in_hdp ? "the receiving card may reorder writes"
+                                                       : explain(findings.worst())) +
         (lacks_flush ? ", and the sender has no HDP flush register to prevent that" : "");
   }
   return verdict;
@@ -212,6 +223,7 @@ std::vector<PathEnd> PathProver::own_ends(const MemoryOf& memory_of,
     return {area,
             control,
             memory.hdp_flush,
+            topology_.bridges.count({node_[writer], node_[reader]}),
             static_cast<std::uint64_t>(PathFinding::no_answer),
             {.slots = reinterpret_cast<std::byte*>(area) + offsetof(PathArea, slots),
              .credits = &control->credit,

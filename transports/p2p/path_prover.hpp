@@ -71,6 +71,8 @@ class PathProver {
 
   Bootstrap& bootstrap_;
   Watchdog& watchdog_;
+  const PeerTable& peers_;
+  const Topology& topology_;
   std::vector<std::vector<int>> nodes_;
   std::vector<int> node_;  ///< This rank's.
   const KernelModule& kernels_;

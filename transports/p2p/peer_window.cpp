@@ -82,7 +82,7 @@ PeerWindow PeerWindow::open(const std::string& ticket, const std::string& owner_
   // A hidden card's memory can still be imported, which gives access to it, but has no register.
   if (const auto owner = hip::find_card(owner_pci_address)) {
     hip::enable_peer_access(*owner);
-    window.hdp_flush_ = hip::hdp_flush_register(*owner);
+    if (!hip::has_bridge_to(owner_pci_address)) window.hdp_flush_ = hip::hdp_flush_register(*owner);
   } else if (window.memory_) {
     fail(ErrorCode::hip, "card {} is hidden from the sending thread", owner_pci_address);
   }

@@ -29,7 +29,8 @@ class PeerWindow {
   static std::string failure_ticket(const std::string& cause);
 
   [[nodiscard]] std::byte* address() const { return memory_.get(); }
-  /// The owner's register, or null where there is none, as in the owner's own view.
+  /// The owner's register, or null where there is none, as in the owner's own view, and where
+  /// writes cross a bridge, which bypasses the buffer.
   [[nodiscard]] std::uint32_t* hdp_flush() const { return hdp_flush_; }
 
  private:

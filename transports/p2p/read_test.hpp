@@ -20,7 +20,8 @@ class ReadTester {
       : tests_(tests),
         area_(device::load<PathArea*>(&end->area)),
         control_(device::load<PathControl*>(&end->control)),
-        hdp_flush_(device::load<std::uint32_t*>(&end->hdp_flush)) {}
+        hdp_flush_(device::load<std::uint32_t*>(&end->hdp_flush)),
+        crosses_bridge_(device::load<std::uint64_t>(&end->crosses_bridge) != 0) {}
 
   [[nodiscard]] RISER_DEVICE PathFinding write() const {
     bool misread = false;
@@ -95,7 +96,7 @@ class ReadTester {
   }
 
   [[nodiscard]] RISER_DEVICE bool lacks_flush() const {
-    return tests_.in_vram != 0 && hdp_flush_ == nullptr;
+    return tests_.in_vram != 0 && hdp_flush_ == nullptr && !crosses_bridge_;
   }
 
   /// Without a flush and a read that works, nothing tells when a write has landed.
@@ -118,6 +119,7 @@ class ReadTester {
   PathArea* area_;
   PathControl* control_;
   std::uint32_t* hdp_flush_;
+  bool crosses_bridge_;
 };
 
 }  // namespace riser::ccnuma::path_test

@@ -57,6 +57,7 @@ RISER_HOOK std::uint64_t riser_vgpu_launch_id() noexcept;
 RISER_HOOK void riser_vgpu_store_card(std::uint64_t* address, std::uint64_t value) noexcept;
 RISER_HOOK void riser_vgpu_drain() noexcept;
 RISER_HOOK void riser_vgpu_lds_barrier() noexcept;
+RISER_HOOK std::uint32_t riser_vgpu_wave_threads() noexcept;
 RISER_HOOK void riser_vgpu_gather(void* values, const void* value, std::size_t bytes) noexcept;
 #undef RISER_HOOK
 }
@@ -233,6 +234,10 @@ inline void lds_barrier(const char* site = __builtin_FUNCTION()) {
   if (!riser_vgpu_omits("lds_barrier", site)) riser_vgpu_lds_barrier();
 }
 
+using WaveMask = std::uint64_t;
+
+inline std::uint32_t wave_threads() { return riser_vgpu_wave_threads(); }
+
 template <class T>
 class WaveValues {
  public:
@@ -245,14 +250,14 @@ class WaveValues {
   }
 
  private:
-  std::byte values_[32][sizeof(T)];
+  std::byte values_[8 * sizeof(WaveMask)][sizeof(T)];
 };
 
-inline std::uint32_t ballot(bool condition) {
+inline WaveMask ballot(bool condition) {
   const WaveValues conditions(condition);
-  std::uint32_t bits = 0;
-  for (std::uint32_t thread = 0; thread < 32; ++thread)
-    bits |= std::uint32_t{conditions.of(thread)} << thread;
+  WaveMask bits = 0;
+  for (std::uint32_t thread = wave_threads(); thread-- > 0;)
+    bits = bits << 1 | WaveMask{conditions.of(thread)};
   return bits;
 }
 

@@ -129,9 +129,11 @@ RISER_DEVICE std::uint64_t compare_exchange(std::uint64_t* address, std::uint64_
 
 RISER_DEVICE void release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
-#ifdef __GFX12__
-  // Some compilers drop the wait after global_wb when the wave has no store outstanding.
+  // Some compilers drop the wait after the write-back when the wave has no store outstanding.
+#if defined(__GFX12__)
   asm volatile("s_wait_storecnt 0" ::: "memory");
+#elif defined(__gfx90a__)
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
 #endif
 }
 
@@ -139,6 +141,11 @@ RISER_DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
 RISER_DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+#ifdef __GFX9__
+  // The waves share their L1, so that fence waits for no access. But a later release by one wave
+  // waits only for its own.
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
@@ -183,14 +190,22 @@ RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
 /// A system-scope store is not held in L2, so waiting for it is enough.
 RISER_DEVICE void drain() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
 
-/// It waits for no access to memory.
+/// It waits for no access to memory, except on gfx906 and gfx908, whose every barrier does.
 RISER_DEVICE void lds_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
 
-RISER_DEVICE std::uint32_t ballot(bool condition) { return __builtin_amdgcn_ballot_w32(condition); }
+#ifdef __GFX9__
+using WaveMask = std::uint64_t;
+RISER_DEVICE WaveMask ballot(bool condition) { return __builtin_amdgcn_ballot_w64(condition); }
+#else
+using WaveMask = std::uint32_t;
+RISER_DEVICE WaveMask ballot(bool condition) { return __builtin_amdgcn_ballot_w32(condition); }
+#endif
+
+RISER_DEVICE constexpr std::uint32_t wave_threads() { return 8 * sizeof(WaveMask); }
 
 template <class T>
 class WaveValues {

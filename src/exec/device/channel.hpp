@@ -131,7 +131,7 @@ class Channel {
 
   /// Nothing is sent on before the tags are checked, since a word is public once it is stored.
   RISER_DEVICE bool run_ll(const Chunk& chunk) {
-    const bool is_mover = thread_ >= kWaveThreads;
+    const bool is_mover = thread_ >= wave_threads();
     LLMover mover(step_, thread_, chunk.bytes);
     std::uint32_t stop = 0;
     if (is_mover) {
@@ -214,7 +214,7 @@ class Channel {
     if (has_loaded_stop_ || !step_.writes_output) return 0;
     has_loaded_stop_ = true;
     const auto* low_word = reinterpret_cast<const std::uint32_t*>(limits().stop);
-    return thread_ == kGroupThreads - 1 ? device::load_system(low_word) : 0;
+    return thread_ == group_threads(wave_threads()) - 1 ? device::load_system(low_word) : 0;
   }
 
   RISER_DEVICE void check_tag(ccnuma::Tag theirs) {

@@ -55,7 +55,8 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
       parts_(options.plan.parts),
       own_progress_(reinterpret_cast<ProgressFlags*>(options.staging[options.rank].on_host)),
       barrier_kernel_(kernels.function("riser_pipeline_barrier")),
-      reduction_kernel_(kernels.function("riser_pipeline_reduce")) {
+      reduction_kernel_(kernels.function("riser_pipeline_reduce")),
+      reduction_threads_(group_threads(kernels.wave_threads())) {
   // A queue lies in its writer's staging, at the place of the part that it carries.
   std::vector<QueueId> queues;
   std::vector<ccnuma::QueueEnd> ends;
@@ -177,7 +178,7 @@ void CopySchedule::queue_reduction(PipelineStep& pipeline, hip::Stream stream) c
            staged_of(pipeline.job.schedule, step, Stage::reduce, pipeline.number).chunk.bytes != 0;
   };
   if (std::ranges::none_of(steps_, has_work)) return;
-  launch_kernel(reduction_kernel_, pipeline.groups * steps_.size(), kGroupThreads, &pipeline,
+  launch_kernel(reduction_kernel_, pipeline.groups * steps_.size(), reduction_threads_, &pipeline,
                 stream);
 }
 
@@ -189,7 +190,7 @@ bool CopySchedule::queue(PipelineStep& pipeline, hip::Stream stream) const {
   const bool last = pipeline.number + 1 ==
                     job.schedule.rounds + std::uint64_t{kPipelineStepsPerHop} * job.max_lag;
   if (last) pipeline.phase = Phase::last;
-  launch_kernel(barrier_kernel_, 1, kWaveThreads, &pipeline, stream);
+  launch_kernel(barrier_kernel_, 1, kNarrowWaveThreads, &pipeline, stream);
 
   constexpr std::array<Stage, kCopyStreams> kStages{Stage::down, Stage::up};
   const auto for_each_copy_stream = [&](auto act) {

@@ -78,6 +78,7 @@ class CopySchedule {
   ProgressFlags* own_progress_;  ///< As the host sees it.
   hip::Function barrier_kernel_;
   hip::Function reduction_kernel_;
+  std::uint32_t reduction_threads_;
   std::vector<std::byte*> host_slots_;  ///< By queue end.
   std::vector<BoundStep> steps_;
   hip::OwnedEvent after_barrier_ = hip::create_event();

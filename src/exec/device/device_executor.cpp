@@ -68,6 +68,8 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
       card_(hip::current_card()),
       kernel_(kernels.function("riser_collectives")),
       delivery_kernel_(kernels.function("riser_deliver_work")),
+      wave_threads_(kernels.wave_threads()),
+      most_groups_(std::min(kernels.resident_groups(), kMaxGroups)),
       order_(options.mixes_graphs),
       calls_(OpSequence::count(program.ranks())) {
   common_.steps = upload(program.steps(), stream);
@@ -234,7 +236,7 @@ void DeviceExecutor::launch(std::span<const Submission> submissions) {
                     [&](const Submission& each) { of(each).order_.after_kernel(site, end); });
   const auto is_of_leader = [&](const Submission& each) { return each.executor == &leader; };
   const bool shares_tracks =
-      submissions.size() > kMaxGroups && !std::ranges::all_of(submissions, is_of_leader);
+      submissions.size() > leader.most_groups_ && !std::ranges::all_of(submissions, is_of_leader);
   for (const Submission& each : submissions) {
     if (!site.capture) of(each).expect_eager(each.job.sequence, site.stream);
     if (!shares_tracks) continue;
@@ -265,7 +267,7 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
     self.order_.follow(each.stream);
     self.expect_eager(OpSequence::collectives(), each.stream);
     KeyedWork closing = self.work_for(each.job);
-    const std::uint32_t groups = assign_tracks({&closing, 1});
+    const std::uint32_t groups = assign_tracks({&closing, 1}, self.most_groups_);
     self.deliver({&closing, 1}, self.long_list_.data(), each.stream);
     runs.push_back({&each, self.copies_->open(closing.work, self.long_list_.data()), groups});
   }
@@ -276,7 +278,8 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
       const hip::CardScope scope(self.card_);
       if (self.copies_->queue(run.pipeline, stream)) continue;
       WorkList list{.long_list = self.long_list_.data(), .count = 1, .short_list = {}};
-      launch_kernel(self.kernel_, run.closing_groups, kGroupThreads, &list, stream);
+      launch_kernel(self.kernel_, run.closing_groups, group_threads(self.wave_threads_), &list,
+                    stream);
       self.order_.after_kernel({stream, std::nullopt});
       run.submission = nullptr;
     }
@@ -286,15 +289,15 @@ void DeviceExecutor::launch_by_copies(std::span<const Submission> submissions) {
 
 void DeviceExecutor::start_lone(const Job& job, const LaunchSite& site, hip::Event end) {
   if (auto small = small_plans_.value().launch_for(job))
-    return launch_kernel(small->kernel, small->call.arguments.counts.channels, small->threads(),
-                         &small->call, site.stream, end);
+    return launch_kernel(small->kernel, small->call.arguments.counts.channels,
+                         small->threads(wave_threads_), &small->call, site.stream, end);
   KeyedWork work = work_for(job);
   start_general({&work, 1}, site, end);
 }
 
 void DeviceExecutor::start_general(std::span<KeyedWork> works, const LaunchSite& site,
                                    hip::Event end) {
-  const std::uint32_t groups = assign_tracks(works);
+  const std::uint32_t groups = assign_tracks(works, most_groups_);
   WorkList list{.long_list = nullptr, .count = works.size(), .short_list = {}};
   if (works.size() <= WorkList::kInlineCapacity) {
     std::ranges::transform(works, list.short_list, &KeyedWork::work);
@@ -303,7 +306,7 @@ void DeviceExecutor::start_general(std::span<KeyedWork> works, const LaunchSite&
     deliver(works, place, site.stream);
     list.long_list = place;
   }
-  launch_kernel(kernel_, groups, kGroupThreads, &list, site.stream, end);
+  launch_kernel(kernel_, groups, group_threads(wave_threads_), &list, site.stream, end);
 }
 
 /// One place serves every list whose kernel this executor keeps in order. A replay that it does
@@ -332,7 +335,7 @@ void DeviceExecutor::deliver(std::span<const KeyedWork> works, Work* place,
         reinterpret_cast<std::uint64_t*>(place + first), count * kWordsPerWork, {}};
     for (std::size_t i = 0; i < count; ++i)
       std::memcpy(&delivery.words[i * kWordsPerWork], &works[first + i].work, sizeof(Work));
-    launch_kernel(delivery_kernel_, 1, kGroupThreads, &delivery, stream);
+    launch_kernel(delivery_kernel_, 1, WorkDelivery::kThreads, &delivery, stream);
   }
 }
 

@@ -108,6 +108,8 @@ class DeviceExecutor final : public Executor {
   int card_;
   hip::Function kernel_;
   hip::Function delivery_kernel_;
+  std::uint32_t wave_threads_;
+  std::uint32_t most_groups_;
   KernelOrder order_;
   hip::OwnedEvent handover_ = hip::create_event();
   const CopySchedule* copies_ = nullptr;

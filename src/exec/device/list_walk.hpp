@@ -12,7 +12,7 @@ namespace riser::kernel {
 /// Fills `target` in one round trip, a word for each thread. `word_at` takes an offset in bytes.
 template <class T, class WordAt>
 RISER_DEVICE void post(T& target, WordAt word_at) {
-  static_assert(sizeof(T) <= kGroupThreads * sizeof(std::uint64_t));
+  static_assert(sizeof(T) <= group_threads(kNarrowWaveThreads) * sizeof(std::uint64_t));
   const std::uint32_t offset = ccnuma::thread_in_row() * sizeof(std::uint64_t);
   if (offset < sizeof(T)) {
     const std::uint64_t word = word_at(offset);

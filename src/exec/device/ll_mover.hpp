@@ -14,7 +14,7 @@ class LLMover {
  public:
   /// Only threads beyond the first wave have any use for one.
   RISER_DEVICE LLMover(const BoundStep& step, std::uint32_t thread, std::uint32_t chunk_bytes)
-      : step_(step), unit_(thread - kWaveThreads) {
+      : step_(step), unit_(thread - device::detail::wave_threads()) {
     const std::uint32_t rest = offset() < chunk_bytes ? chunk_bytes - offset() : 0;
     bytes_ = rest < ccnuma::kUnitBytes ? rest : ccnuma::kUnitBytes;
   }

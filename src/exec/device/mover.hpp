@@ -10,9 +10,11 @@
 
 namespace riser::kernel {
 
+using device::detail::wave_threads;
+
 /// Neighbouring threads touch neighbouring bytes, so that a wave's access coalesces. Its next
-/// access follows on, so that one address serves a batch.
-inline constexpr std::uint32_t kWaveAccessBytes = kWaveThreads * sizeof(device::Pack);
+/// access follows on, so that one address serves a batch. A wide wave acts as two.
+inline constexpr std::uint32_t kWaveAccessBytes = kNarrowWaveThreads * sizeof(device::Pack);
 
 /// One thread's `Batch` accesses from `at`, which are in flight together. Unless they are `Whole`,
 /// it leaves out those beyond `end`.
@@ -50,20 +52,20 @@ RISER_DEVICE void move_packs(const Move& move, std::uint32_t end) {
   using T = typename Reducer::Element;
   // The sums of 8-bit floats take four times their room, so those come in smaller batches.
   constexpr std::uint32_t kBatch = sizeof(typename Element<T>::Wide) == 4 * sizeof(T) ? 3 : 4;
-  constexpr std::uint32_t kPassBytes = kBatch * kGroupThreads * sizeof(device::Pack);
+  const std::uint32_t pass_bytes = kBatch * group_threads(wave_threads()) * sizeof(device::Pack);
   const std::uint32_t thread = unhoisted(move.thread);
-  std::uint32_t at = thread / kWaveThreads * kBatch * kWaveAccessBytes +
-                     thread % kWaveThreads * sizeof(device::Pack);
+  std::uint32_t at = thread / kNarrowWaveThreads * kBatch * kWaveAccessBytes +
+                     thread % kNarrowWaveThreads * sizeof(device::Pack);
   if constexpr (Reducer::is_hot) {
     RISER_NO_UNROLL
-    for (std::uint32_t passes = end / kPassBytes; passes != 0; --passes, at += kPassBytes) {
+    for (std::uint32_t passes = end / pass_bytes; passes != 0; --passes, at += pass_bytes) {
       RISER_MARK(whole_begin);
       move_batch<Reducer, device::Pack, kBatch, true>(move, at, end);
       RISER_MARK(bulk_end);
     }
   }
   RISER_NO_UNROLL
-  for (; at < end; at += kPassBytes) {
+  for (; at < end; at += pass_bytes) {
     RISER_MARK(bulk_begin);
     move_batch<Reducer, device::Pack, kBatch>(move, at, end);
     RISER_MARK(bulk_end);
@@ -86,9 +88,9 @@ RISER_DEVICE void move_chunk(const Move& move, std::uint32_t bytes) {
 RISER_DEVICE void poison_chunk(std::byte* first, std::uint32_t bytes, std::uint32_t thread) {
   constexpr std::uint32_t kPackBytes = sizeof(device::Pack);
   const std::uint32_t packs_end = bytes - bytes % kPackBytes;
-  for (std::uint32_t at = thread * kPackBytes; at < packs_end; at += kGroupThreads * kPackBytes) {
+  const std::uint32_t pass_bytes = group_threads(wave_threads()) * kPackBytes;
+  for (std::uint32_t at = thread * kPackBytes; at < packs_end; at += pass_bytes)
     device::store(first + at, ~device::Pack{});
-  }
   if (packs_end + thread < bytes) device::store(first + packs_end + thread, std::uint8_t{0xff});
 }
 

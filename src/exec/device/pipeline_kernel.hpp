@@ -101,7 +101,7 @@ class PipelineBarrier {
     };
     const WaitOutcome outcome = ccnuma::poll_until(
         pipeline_.journal->limits(divide_up(pipeline_.timeout_ticks, 2)), are_done);
-    constexpr std::uint64_t kHalfASecond = 50'000'000;
+    constexpr std::uint64_t kHalfASecond = 50'000'000;  // Longer on a slower clock.
     if (outcome == WaitOutcome::stopped &&
         ccnuma::poll_until({pipeline_.has_stalled, nullptr, kHalfASecond}, are_done) !=
             WaitOutcome::arrived)

@@ -17,13 +17,20 @@ enum class SmallShape : std::uint8_t {
 };
 
 /// Every wave has a thread for each queue end: eight for those that a hop writes, and then eight
-/// for those that it reads.
+/// for those that it reads. The second half of a wide wave repeats the first.
 constexpr std::uint32_t first_writer_of(std::uint32_t hop) { return hop * kControlThreads; }
 constexpr std::uint32_t first_reader_of(std::uint32_t hop) {
   return hop * kControlThreads + kMaxOperands;
 }
 /// There are at most seven peers, so the last thread is free to handle the call counter.
-inline constexpr std::uint32_t kCounterThread = kWaveThreads - 1;
+inline constexpr std::uint32_t kCounterThread = kNarrowWaveThreads - 1;
+
+/// The movers come first, and then the control threads, in a wave of their own. A chunk is a whole
+/// number of narrow waves.
+constexpr std::uint32_t first_control_thread(std::uint32_t chunk_units,
+                                             std::uint32_t wave_threads) {
+  return chunk_units + (chunk_units & (wave_threads - kNarrowWaveThreads));
+}
 
 /// A small kernel takes only blocks whose size is a multiple of this.
 constexpr std::uint32_t granule_of(SmallShape shape) {
@@ -63,7 +70,7 @@ struct SmallCall {
   static constexpr std::uint8_t kNoRow = 0xff;
 
   SmallArguments arguments;
-  std::uint8_t row_of_thread[kWaveThreads];
+  std::uint8_t row_of_thread[kNarrowWaveThreads];
 };
 
 static_assert(sizeof(SmallCall) <= 128, "each line of arguments is a read across the bus");

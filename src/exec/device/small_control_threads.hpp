@@ -98,7 +98,7 @@ class SmallControlThreads {
       if (reads) flag_diff = wave_.slot().load_tag(theirs_);
       return failed_ = ballot(ccnuma::unhoisted(flag_diff) != 0);
     });
-    const std::uint32_t differ =
+    const WaveMask differ =
         ballot(theirs_.first != tag_.first) | ballot(theirs_.second != tag_.second);
     vote_ = failed_ != 0 ? vote_ : vote_for(FaultKind::mismatch);
     failed_ = failed_ != 0 ? failed_ : differ;
@@ -125,11 +125,11 @@ class SmallControlThreads {
   SmallWave<Shape> wave_;
   ccnuma::Tag tag_{};
   std::uint64_t credit_ = 0;  ///< What the next call may count on.
-  std::uint32_t failed_ = 0;  ///< A bit for each thread whose fault the rest of these describe.
+  WaveMask failed_ = 0;       ///< A bit for each thread whose fault the rest of these describe.
   Vote vote_ = vote_for(FaultKind::overlap);
   std::uint32_t reader_ = 0;
   ccnuma::Tag theirs_{};
-  std::uint32_t has_voted_ = 0;
+  WaveMask has_voted_ = 0;
 };
 
 }  // namespace riser::kernel

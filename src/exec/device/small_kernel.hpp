@@ -19,7 +19,7 @@ class SmallMover {
 
   RISER_DEVICE void run() {
     load_input();
-    if (const std::uint32_t refused = wave_.lock(); (refused | wave_.must_make_room(0)) != 0) {
+    if (const WaveMask refused = wave_.lock(); (refused | wave_.must_make_room(0)) != 0) {
       RISER_MARK(aside);
       barrier(refused != 0 ? vote_for(FaultKind::overlap) : 0);
     }
@@ -173,7 +173,7 @@ class SmallMover {
     }
   }
 
-  static RISER_DEVICE std::uint32_t threads_that_lack(std::uint32_t flag_diff) {
+  static RISER_DEVICE WaveMask threads_that_lack(std::uint32_t flag_diff) {
     return ballot(device::guard(flag_diff != 0));
   }
 
@@ -186,7 +186,7 @@ class SmallMover {
     const std::uint32_t first = first_reader_of(hop);
     return wave_.await([&](std::uint32_t polls) RISER_INLINE {
       wave_.begin_pass();
-      std::uint32_t lacking = 0;
+      WaveMask lacking = 0;
       if (polls >= kEagerPolls) {
         RISER_MARK(aside);
         const bool has_message = wave_.has_message();
@@ -279,6 +279,9 @@ template <SmallShape Shape, class T = float>
 RISER_DEVICE void run_small_call(const SmallCall& call) {
   const SmallWave<Shape> wave(call);
   const std::uint32_t first = uniform(wave.thread);
+  // The last movers may fill only half of a wide wave.
+  const std::uint32_t units = wave.call.chunk_units;
+  if (wave.thread - units < first_control_thread(units, wave_threads()) - units) return;
   if (first < wave.call.chunk_units) SmallMover<Shape, T>(wave).run();
   if (uniform(first) >= wave.call.chunk_units) {
     RISER_MARK(control_threads);

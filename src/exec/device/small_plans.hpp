@@ -17,8 +17,8 @@ class SmallPlans {
     hip::Function kernel;
     SmallCall call;
 
-    [[nodiscard]] std::uint32_t threads() const {
-      return kWaveThreads + call.arguments.chunk_units;
+    [[nodiscard]] std::uint32_t threads(std::uint32_t wave_threads) const {
+      return first_control_thread(call.arguments.chunk_units, wave_threads) + kNarrowWaveThreads;
     }
   };
 

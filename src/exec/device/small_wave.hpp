@@ -14,6 +14,8 @@ namespace riser::kernel {
 
 using ccnuma::uniform;
 using device::detail::ballot;
+using device::detail::wave_threads;
+using device::detail::WaveMask;
 
 /// Zero for going on, or else one more than a FaultKind.
 using Vote = std::uint32_t;
@@ -34,7 +36,9 @@ struct SmallWave {
   }
 
   [[nodiscard]] RISER_DEVICE std::uint32_t channel() const { return ccnuma::group_in_row(); }
-  [[nodiscard]] RISER_DEVICE std::uint32_t control_thread() const { return thread % kWaveThreads; }
+  [[nodiscard]] RISER_DEVICE std::uint32_t control_thread() const {
+    return thread % kNarrowWaveThreads;
+  }
   [[nodiscard]] RISER_DEVICE bool has_row() const { return row != SmallCall::kNoRow; }
 
   [[nodiscard]] RISER_DEVICE ccnuma::Endpoint* end() const {
@@ -52,7 +56,7 @@ struct SmallWave {
 
   /// Reads the state of every end. The result is not zero if another launch has one of them, or an
   /// earlier call has failed.
-  [[nodiscard]] RISER_DEVICE std::uint32_t lock() {
+  [[nodiscard]] RISER_DEVICE WaveMask lock() {
     const bool is_broken = journal().broken() != 0;
     const std::uint64_t launch = device::detail::launch_id();
     seen.slots = ccnuma::unspecified<std::byte*>();
@@ -75,9 +79,9 @@ struct SmallWave {
   /// began with.
   [[nodiscard]] RISER_DEVICE std::uint32_t must_make_room(std::uint32_t hop) const {
     constexpr std::uint32_t kWriters = (1U << (kMaxOperands - 1)) - 1;
-    return (ballot(ccnuma::lacks_credit(seen, geometry())) |
-            ballot(slot().must_be_filled(geometry()))) &
-           kWriters << first_writer_of(hop);
+    const WaveMask lacking =
+        ballot(ccnuma::lacks_credit(seen, geometry())) | ballot(slot().must_be_filled(geometry()));
+    return static_cast<std::uint32_t>(lacking) & kWriters << first_writer_of(hop);
   }
 
   static RISER_DEVICE std::uint32_t piece_of(std::uint32_t pieces, std::uint32_t index) {
@@ -105,7 +109,7 @@ struct SmallWave {
   [[nodiscard]] RISER_DEVICE Vote await(Lacking lacking) {
     device::detail::WaitTimer timer(call.journal->limits(call.timeout_ticks));
     Vote vote = 0;
-    std::uint32_t lacks = 0;
+    WaveMask lacks = 0;
     do {
       lacks = lacking(timer.polls());
       if (lacks != 0) {
@@ -125,12 +129,13 @@ struct SmallWave {
   /// already sees another's vote for the next barrier only gives up the sooner.
   [[nodiscard]] RISER_DEVICE Vote barrier(Vote mine) const {
     struct Votes {
-      Vote of_wave[kWaveThreads];
+      Vote of_wave[kNarrowWaveThreads];
     };
     Votes& votes = device::shared<Votes>();
-    votes.of_wave[thread / kWaveThreads] = mine;
+    votes.of_wave[thread / wave_threads()] = mine;
     device::detail::lds_barrier();
-    const std::uint32_t last_wave = call.chunk_units / kWaveThreads;
+    const std::uint32_t last_wave =
+        first_control_thread(call.chunk_units, wave_threads()) / wave_threads();
     return votes.of_wave[control_thread() < last_wave ? control_thread() : last_wave];
   }
 

@@ -29,15 +29,15 @@ std::vector<Track> track_per_sequence(std::span<const KeyedWork> works) {
   return tracks;
 }
 
-void fit_into_one_kernel(std::vector<Track>& tracks) {
-  if (const std::size_t sequences = tracks.size(); sequences > kMaxGroups) {
-    for (std::size_t i = 0; i < kMaxGroups; ++i)
-      tracks[i] = {tracks[(i + 1) * sequences / kMaxGroups - 1].end, 1};
-    tracks.resize(kMaxGroups);
+void fit_into_one_kernel(std::vector<Track>& tracks, std::uint32_t most_groups) {
+  if (const std::size_t sequences = tracks.size(); sequences > most_groups) {
+    for (std::size_t i = 0; i < most_groups; ++i)
+      tracks[i] = {tracks[(i + 1) * sequences / most_groups - 1].end, 1};
+    tracks.resize(most_groups);
   }
   std::uint32_t groups = 0;
   for (const Track& track : tracks) groups += track.groups;
-  for (; groups > kMaxGroups; --groups)
+  for (; groups > most_groups; --groups)
     --std::ranges::max_element(tracks, {}, &Track::groups)->groups;
 }
 
@@ -49,7 +49,7 @@ SequenceKey SequenceKey::of(std::uint64_t communicator, int rank, OpSequence seq
                           : SequenceKey{communicator, sequence.peer(), rank};
 }
 
-std::uint32_t assign_tracks(std::span<KeyedWork> works) {
+std::uint32_t assign_tracks(std::span<KeyedWork> works, std::uint32_t most_groups) {
   std::uint32_t next = 0;
   std::uint16_t groups = 0;
   const auto assign = [&](const Track& track) {
@@ -61,14 +61,14 @@ std::uint32_t assign_tracks(std::span<KeyedWork> works) {
     groups += track.groups;
   };
   if (works.size() == 1) {  // The usual case allocates nothing.
-    assign({1, groups_wanted(works[0].work)});
+    assign({1, std::min<std::uint16_t>(groups_wanted(works[0].work), most_groups)});
     return groups;
   }
   for (std::size_t i = 0; i < works.size(); ++i) works[i].position = i;
   std::ranges::sort(works, {},
                     [](const KeyedWork& each) { return std::tie(each.key, each.position); });
   std::vector<Track> tracks = track_per_sequence(works);
-  fit_into_one_kernel(tracks);
+  fit_into_one_kernel(tracks, most_groups);
   std::ranges::for_each(tracks, assign);
   return groups;
 }

@@ -28,11 +28,11 @@ struct KeyedWork {
   bool needs_one_workgroup = false;
 };
 
-/// Sorts the jobs into tracks, and returns the number of workgroups.
+/// Sorts the jobs into tracks, and returns the number of workgroups, which must all run at once.
 ///
-/// Each op sequence gets a track, so that none waits behind another. Beyond kMaxGroups op
+/// Each op sequence gets a track, so that none waits behind another. Beyond `most_groups` op
 /// sequences, several share one, in the order of their keys. The least unfinished key is then
 /// running on all its ranks, so groups that match each other still cannot deadlock.
-std::uint32_t assign_tracks(std::span<KeyedWork> works);
+std::uint32_t assign_tracks(std::span<KeyedWork> works, std::uint32_t most_groups);
 
 }  // namespace riser

@@ -9,8 +9,16 @@
 
 namespace riser {
 
-inline constexpr std::uint32_t kGroupThreads = 256;
-inline constexpr std::uint32_t kWaveThreads = 32;
+/// What cards hand each other is laid out for waves of this width, whatever their own is.
+inline constexpr std::uint32_t kNarrowWaveThreads = 32;
+
+/// Threads of one wave cannot wait for each other. So a workgroup has a wave for its control
+/// threads, and then these, which carry an LL chunk.
+inline constexpr std::uint32_t kMoverThreads = 7 * kNarrowWaveThreads;
+
+constexpr std::uint32_t group_threads(std::uint32_t wave_threads) {
+  return wave_threads + kMoverThreads;
+}
 
 /// The first threads of a workgroup each handle one operand of a step: sources, then targets.
 inline constexpr std::uint32_t kControlThreads = 2 * kMaxOperands;
@@ -23,8 +31,8 @@ inline constexpr std::uint32_t kLargestSimpleChunk = 512 << 10;
 /// Of a queue between nodes.
 inline constexpr ccnuma::Geometry kNetworkCardGeometry{kSimpleChannels, kCardSlots, 64 << 10};
 
-/// Each thread beyond the control threads' wave carries 8 bytes, as 16.
-inline constexpr std::uint32_t kLLChunkBytes = (kGroupThreads - kWaveThreads) * 8;
+/// Each mover carries 8 bytes, as 16.
+inline constexpr std::uint32_t kLLChunkBytes = kMoverThreads * 8;
 inline constexpr ccnuma::Geometry kLLGeometry{kMaxChannels, kCardSlots, 2 * kLLChunkBytes};
 
 /// A row of the table of endpoints, in VRAM. Each queue end has one. Each op sequence has one too,
@@ -79,6 +87,7 @@ struct WorkList {
 /// A piece of a long list, on its way to VRAM. A graph keeps its kernels' arguments, so a list that
 /// travels in them needs no other home for replay.
 struct WorkDelivery {
+  static constexpr std::uint32_t kThreads = 256;
   static constexpr std::uint32_t kCapacity = 20;
   static constexpr std::uint32_t kWords = kCapacity * sizeof(Work) / sizeof(std::uint64_t);
 

@@ -25,7 +25,7 @@ int plain_attribute(const Rig& rig, Attribute attribute, int card) {
     case Attribute::pci_domain:
       return 0;
     case Attribute::warp_size:
-      return kWaveThreads;
+      return static_cast<int>(rig.wave_threads(card));
     case Attribute::is_large_bar:
       return 1;
     case Attribute::wall_clock_khz:
@@ -39,7 +39,9 @@ int plain_attribute(const Rig& rig, Attribute attribute, int card) {
 Status describe(void* properties, int device, const Abi& layout) {
   return entry_point([&](Simulator& simulator) {
     require(layout.properties_bytes <= simulator.abi.properties_bytes, Status::not_found);
-    const std::string architecture = simulator.rig.reported_architecture(simulator.card_of(device));
+    const std::string architecture =
+        simulator.rig.reported_architecture(simulator.card_of(device)) +
+        (simulator.rig.wave_threads(simulator.card_of(device)) == 64 ? ":sramecc+:xnack-" : "");
     char* bytes = &out(static_cast<char*>(properties));
     std::memset(bytes, 0, layout.properties_bytes);
     constexpr std::size_t kTextBytes = 255;
@@ -183,6 +185,16 @@ RISER_HIP_ENTRY hipDeviceCanAccessPeer(int* allowed, int device, int peer) {
   return entry_point([&](Simulator& simulator) {
     out(allowed) =
         can_access(simulator, simulator.card_of(device), simulator.card_of(peer)) ? 1 : 0;
+  });
+}
+
+RISER_HIP_ENTRY hipExtGetLinkTypeAndHopCount(int device, int peer, unsigned* link, unsigned* hops) {
+  return entry_point([&](Simulator& simulator) {
+    require(device != peer);
+    const bool is_bridge =
+        simulator.rig.are_bridged(simulator.card_of(device), simulator.card_of(peer));
+    out(link) = is_bridge ? kXgmiLink : kPcieLink;
+    out(hops) = is_bridge ? 1 : 2;
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "hip/targets.hpp"
 #include "vgpu/simulator.hpp"
 
 namespace riser::hip {
@@ -29,7 +30,7 @@ std::uint64_t take_number(const char*& cursor) {
   return number;
 }
 
-std::string code_object_for(const char* image, const std::string& architecture) {
+std::string code_object_for(const char* image, const std::string& architecture, int version) {
   if (starts_with(image, kCpuImage)) return {};
   require(starts_with(image, kBundleMagic), Status::invalid_image);
   const char* cursor = image + kBundleMagic.size();
@@ -39,7 +40,13 @@ std::string code_object_for(const char* image, const std::string& architecture) 
     const std::uint64_t name_bytes = take_number(cursor);
     const std::string_view name(cursor, name_bytes);
     cursor += name_bytes;
-    if (name.ends_with("-amdgcn-amd-amdhsa--" + architecture)) return {image + offset, bytes};
+    const auto is_for = [&](std::string_view target) {
+      return name.ends_with(formatted("-amdgcn-amd-amdhsa--{}", target));
+    };
+    const auto family = generic_target_of(architecture);
+    if (is_for(architecture) ||
+        (family && is_for(*family) && version >= kFirstToLoadGenericTargets))
+      return {image + offset, bytes};
   }
   throw vgpu::StatusError{Status::no_binary_for_gpu};
 }
@@ -82,7 +89,8 @@ RISER_HIP_ENTRY hipModuleLoadData(Module* module, const void* image) {
     const int card = simulator.current_card();
     *module = simulator.modules.add(std::make_shared<vgpu::Module>(vgpu::Module{
         card,
-        code_object_for(static_cast<const char*>(image), simulator.rig.architectures[card]),
+        code_object_for(static_cast<const char*>(image), simulator.rig.architectures[card],
+                        simulator.rig.hip_version()),
         {}}));
   });
 }

@@ -176,7 +176,9 @@ RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
 RISER_DEVICE void drain() { release(); }
 RISER_DEVICE void lds_barrier() { barrier(); }
 
-RISER_DEVICE std::uint32_t ballot(bool condition) { return __ballot_sync(~0U, condition); }
+using WaveMask = std::uint32_t;
+RISER_DEVICE constexpr std::uint32_t wave_threads() { return 32; }
+RISER_DEVICE WaveMask ballot(bool condition) { return __ballot_sync(~0U, condition); }
 
 template <class T>
 class WaveValues {
