@@ -30,7 +30,9 @@ set(slow_cases
   Calibrating.Serves* */Starting.AndDestroyingOverAndOver*/p2p */Disagreement.IsSpelledOutOnEveryRank/p2p
   SmallCall.ReadsNothingAcrossTheBus* TcpLiveness.NeitherLoss* StartingOnCards.WaitsForARankThatIsFrozen*
   Routes.NoCollectiveReads* */Deadlock.InOneCommunicator*/p2p PathTest.FailsInitialisationWhen*
-  LlamaCppFallback.* */Nccl2.Trains*/p2p_* */PyTorch.Trains*/p2p_*_7 */Suspension.*/p2p
+  LlamaCppFallback.* */Nccl2.Trains*/p2p_* */PyTorch.Trains*/p2p_* */Suspension.*/p2p
+  MutationWorkloads.* DeadlockOnCards.OfCommunicators* TcpLiveness.ACutShows* Enqueue.NoTwoCards*
+  */Stalling.FollowsAChain* AcrossNodes.AFirstSendToAFrozen* CopyEngineFaults.AStalledCopy*
   */Starting.WarnsWhile*/p2p */Faults.AWaitEnds*/no_p2p_* */Messages.AndCollectivesOfMany*/p2p_4_*)
 # Its processes would starve any test beside it.
 set(lone_cases AcrossNodesSweep.SixtyFourRanks*)
