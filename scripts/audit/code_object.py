@@ -42,8 +42,8 @@ class CodeObject:
 
     @property
     def generation(self) -> str:
-        """As in gfx11, for gfx1151 and gfx11-generic. gfx90a has a memory model of its own."""
-        if self.target == "gfx90a":
+        """As in gfx11, for gfx1151 and gfx11-generic. From gfx90a on, CDNA has other cache bits."""
+        if self.target.startswith(("gfx90a", "gfx94", "gfx95", "gfx9-4")):
             return self.target
         family, _, rest = self.target.partition("-")
         return family if rest else family[:-2]

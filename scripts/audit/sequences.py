@@ -130,12 +130,7 @@ def _expected(of: Generation) -> dict[str, list[str]]:
 
 
 def sequence_flaws(code: CodeObject) -> Iterator[str]:
-    # Later CDNA cards are gfx9 by name, but have other cache bits.
-    generation = (
-        None
-        if code.target.startswith(("gfx94", "gfx95", "gfx9-4"))
-        else GENERATIONS.get(code.generation)
-    )
+    generation = GENERATIONS.get(code.generation)
     if generation is None:
         yield f"no instruction sequences are known for {code.target}"
         return

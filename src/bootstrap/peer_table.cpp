@@ -83,7 +83,7 @@ bool are_bridged(const PeerInfo& self, const PeerInfo& peer) {
   if (hip::find_card(peer.pci_address)) return hip::has_bridge_to(peer.pci_address);
   const Part* own = Discovery::here().find_gpu(self.pci_address);
   const Part* hidden = Discovery::here().find_gpu(peer.pci_address);
-  return own != nullptr && hidden != nullptr && own->hive != 0 && own->hive == hidden->hive;
+  return own != nullptr && hidden != nullptr && own->is_bridged_to(*hidden);
 }
 
 }  // namespace

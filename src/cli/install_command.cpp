@@ -79,7 +79,9 @@ void require_kernels(const PyTorch& torch) {
       std::string architecture;
       int version = 0;
       std::istringstream(line) >> card >> architecture >> version;
-      require_kernels_for(card, architecture, version != 0 ? std::optional(version) : std::nullopt);
+      // A runtime that cannot be asked here may be new enough.
+      require_kernels_for(card, architecture,
+                          version != 0 ? version : hip::kFirstToLoadGenericTargets);
     }
   } catch (const Error& failure) {
     fail(failure.code(), "{}; nothing was changed", failure.what());

@@ -28,11 +28,11 @@ bool is_built(std::string_view target) {
 }
 
 /// Some runtimes abort the process when a bundle lacks the card, so they are never given one.
-const char* image_for(std::string_view card, const std::string& architecture,
-                      bool loads_generic_targets) {
+const char* image_for(std::string_view card, const std::string& architecture, int hip_version) {
   if (is_built(architecture)) return riser_kernel_image;
   const auto family = hip::generic_target_of(architecture);
-  if (family && is_built(*family) && loads_generic_targets) return riser_generic_image;
+  if (family && is_built(*family) && hip_version >= hip::kFirstToLoadGenericTargets)
+    return riser_generic_image;
 
   std::string remedy = "Riser serves only Vega, the MI100 and MI200, and RDNA1 to RDNA4, so";
   if (family || architecture == "gfx908" || architecture == "gfx90a") {
@@ -50,16 +50,14 @@ const char* image_for(std::string_view card, const std::string& architecture,
 
 }  // namespace
 
-void require_kernels_for(std::string_view card, const std::string& architecture,
-                         std::optional<int> hip_version) {
-  image_for(card, architecture, !hip_version || *hip_version >= hip::kFirstToLoadGenericTargets);
+void require_kernels_for(std::string_view card, const std::string& architecture, int hip_version) {
+  image_for(card, architecture, hip_version);
 }
 
 KernelModule::KernelModule() {
   const int card = hip::current_card();
   const std::string architecture = hip::architecture(card);
-  const char* image = image_for(hip::pci_address(card), architecture,
-                                hip::runtime().version >= hip::kFirstToLoadGenericTargets);
+  const char* image = image_for(hip::pci_address(card), architecture, hip::runtime().version);
   hip::Module module = nullptr;
   hip::check(hip::runtime().hipModuleLoadData(&module, image),
              formatted("load Riser's kernels for a {}", architecture));

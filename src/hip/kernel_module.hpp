@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "hip/resources.hpp"
@@ -8,9 +7,8 @@
 namespace riser {
 
 /// Fails, with what would help, if this build has no code for a card that a runtime of this version
-/// could load. An unknown version counts as new.
-void require_kernels_for(std::string_view card, const std::string& architecture,
-                         std::optional<int> hip_version);
+/// could load.
+void require_kernels_for(std::string_view card, const std::string& architecture, int hip_version);
 
 /// Riser's kernels, loaded on the current card.
 class KernelModule {

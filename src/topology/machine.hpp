@@ -38,6 +38,9 @@ struct Part {
   std::string ignored;
 
   [[nodiscard]] bool is_card() const { return kind == PartKind::gpu && ignored.empty(); }
+  [[nodiscard]] bool is_bridged_to(const Part& other) const {
+    return hive != 0 && hive == other.hive;
+  }
 };
 
 struct NumaNode {

@@ -83,6 +83,7 @@ struct Rig {
   }
   [[nodiscard]] PeerPath path(int from, int to) const;
   [[nodiscard]] L2Rules l2_rules(int card) const;
+  /// Not taken from hip/targets.hpp, so that a mistake there fails a test.
   [[nodiscard]] std::uint32_t wave_threads(int card) const {
     return architectures[card].starts_with("gfx9") ? 64 : 32;
   }

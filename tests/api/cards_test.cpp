@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "riser/vgpu.hpp"
+#include "tests/api/machine_file.hpp"
 #include "tests/support/checked_call.hpp"
 #include "tests/support/outcomes.hpp"
 
@@ -117,6 +118,25 @@ TEST(Bridges, NeedNoFlush) {
     EXPECT_EQ(flags[self.rank ^ 1], kFlagAndCredit);
     EXPECT_EQ(flags[self.rank ^ 2], kFlagAndCredit + kFlush);
   });
+}
+
+/// The runtime then says nothing of the peer, and has no register to flush with.
+TEST(Bridges, ComeFromTheTopologyWhenEachProcessIsShownOneCard) {
+  for (const bool is_known : {true, false}) {
+    const MachineFile machine({2}, {16}, is_known);
+    const IdSource source;
+    const Environment variables{
+        {"RISER_VGPU", "bridged:2"}, {"HWLOC_XMLFILE", machine.path()}, {"NCCL_DEBUG", "none"}};
+    EXPECT_TRUE(children_pass(2, variables, [&](int rank) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): each rank is a process of its own.
+      setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1);
+      TestRank self{rank, 2, true};
+      EXPECT_NCCL(ncclCommInitRank(&self.comm, 2, source.id(), rank));
+      const std::uint64_t staged = riser_vgpu_traffic(0, -1).payload_written;
+      check(self, {Kind::all_reduce, 100'000});
+      EXPECT_EQ(riser_vgpu_traffic(0, -1).payload_written == staged, is_known);
+    }));
+  }
 }
 
 TEST(Bridges, CarryP2pBetweenSocketsAndAloneAtTheLevelOfThatName) {

@@ -82,7 +82,7 @@ class RiserPerf(unittest.TestCase):
             self.assertIn(text, output)
 
     def test_an_integrated_gpu_is_left_out(self):
-        cards = {"RISER_VGPU": "p2p:3", "RISER_VGPU_ARCH": "gfx90c,gfx1100,gfx1100"}
+        cards = {"RISER_VGPU": "p2p:3", "RISER_VGPU_ARCH": "gfx1036,gfx1100,gfx1100"}
         cards["LD_LIBRARY_PATH"] = str(RCCL.parent.parent / "vgpu")
         status, output, errors = finish(start("allreduce -e 8 -n 1 -w 0", cards))
         self.assertEqual(status, 0, errors)

@@ -21,7 +21,7 @@ Topology topology_of(const TopoView& view, const Access& access, const Settings&
   for (int writer = 0; writer < view.ranks(); ++writer) {
     auto& obstacles = topology.p2p_obstacles.emplace_back();
     for (int reader = 0; reader < view.ranks(); ++reader) {
-      if (const int hive = view.card(writer).hive; hive != 0 && hive == view.card(reader).hive)
+      if (view.card(writer).is_bridged_to(view.card(reader)))
         topology.bridges.emplace(writer, reader);
       obstacles.push_back(settings.p2p_disabled ? "NCCL_P2P_DISABLE or NCCL_P2P_LEVEL turns p2p off"
                                                 : access[writer][reader].obstacle);
