@@ -1,6 +1,7 @@
 // Default settings give right results on every rig, over the paths that really work.
 #include <gmock/gmock.h>
 
+#include "base/environment.hpp"
 #include "riser/vgpu.hpp"
 #include "tests/support/checked_call.hpp"
 #include "tests/support/rigs.hpp"
@@ -10,7 +11,14 @@ namespace {
 
 using testing::HasSubstr;
 
+bool is_mi50(const Cluster& cluster, int card) {
+  const std::vector<std::string> cycle = split_list(cluster.environment()["RISER_VGPU_ARCH"], ',');
+  return !cycle.empty() && cycle[card % cycle.size()] == "gfx906";
+}
+
 bool should_use_p2p(const Cluster& cluster, int writer, int reader) {
+  const bool has_no_flush = cluster.rig == "no-hdp" || cluster.rig == "hidden-peers";
+  if (has_no_flush && is_mi50(cluster, reader)) return false;
   if (cluster.rig == "one-way-p2p") return writer < reader;
   if (cluster.rig == "mixed") return writer != 3 && reader != 3;
   if (cluster.rig == "no-ipc") return cluster.spread == Spread::threads;
@@ -51,16 +59,15 @@ TEST_P(Rigs, UseP2pForJustThePairsThatPassTheTest) {
 INSTANTIATE_TEST_SUITE_P(All, Rigs, testing::ValuesIn(every_rig()),
                          testing::PrintToStringParamName());
 
-/// What rank 1 of two processes logs as it joins.
+/// What rank 1 of two processes logs as it joins, on cards that are not known to need a flush.
 void expect_logged(const std::string& rig, const std::string& level, const std::string& text) {
-  EXPECT_TRUE(unjoined_ranks_pass({rig, 2, Spread::processes, {{"NCCL_DEBUG", level}}},
-                                  [&](TestRank& self, const ncclUniqueId& id) {
-                                    const std::string log = stderr_of(
-                                        [&] { ncclCommInitRank(&self.comm, 2, id, self.rank); });
-                                    EXPECT_NE(self.comm, nullptr);
-                                    EXPECT_THAT(log, HasSubstr(self.rank == 1 ? text : ""));
-                                  }))
-      << rig;
+  const Cluster cluster{
+      rig, 2, Spread::processes, {{"NCCL_DEBUG", level}, {"RISER_VGPU_ARCH", "gfx1100"}}};
+  EXPECT_TRUE(unjoined_ranks_pass(cluster, [&](TestRank& self, const ncclUniqueId& id) {
+    const std::string log = stderr_of([&] { ncclCommInitRank(&self.comm, 2, id, self.rank); });
+    EXPECT_NE(self.comm, nullptr);
+    EXPECT_THAT(log, HasSubstr(self.rank == 1 ? text : ""));
+  })) << rig;
 }
 
 TEST(PathTest, LogsWhyAPairFallsBack) {
@@ -84,8 +91,9 @@ TEST(PathTest, KeepsTheFlushForJustTheCardsThatReorder) {
         const std::uint64_t before = riser_vgpu_traffic(self.rank, next).flags_written;
         check(self, {Kind::all_reduce, 100});
         constexpr std::uint64_t kFlagAndCredit = 16;
-        EXPECT_EQ(riser_vgpu_traffic(self.rank, next).flags_written - before,
-                  kFlagAndCredit + (rig == "p2p" ? 0 : sizeof(std::uint32_t)))
+        EXPECT_EQ(
+            riser_vgpu_traffic(self.rank, next).flags_written - before,
+            kFlagAndCredit + (rig == "p2p" && !is_mi50(cluster, next) ? 0 : sizeof(std::uint32_t)))
             << rig;
       });
     }

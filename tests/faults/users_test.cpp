@@ -38,8 +38,10 @@ TEST_P(Users, JoinAndSplitWithOneSecretId) {
 
 /// /proc shows another user's process as having exited with 0, however it ended.
 TEST_P(Users, NeverTakeAKillForACleanExit) {
-  run_with_other_user_on(1, [](TestRank& self) {
+  const Rendezvous all_ready;
+  run_with_other_user_on(1, [&](TestRank& self) {
     check(self, kAllReduce);
+    all_ready.pass(self.size);
     if (self.rank == 0) return end_by(SIGKILL);
     expect_prompt(receive_from(self, 0), ncclRemoteError,
                   testing::ContainsRegex("rank 0 .*was killed"));
