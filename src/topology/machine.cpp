@@ -80,7 +80,8 @@ bool is_integrated(std::string_view architecture) {
   constexpr auto kTargets = std::to_array<std::string_view>(
       {"gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1037", "gfx1103",
        "gfx1150", "gfx1152", "gfx1153"});
-  return std::ranges::find(kTargets, architecture) != kTargets.end();
+  // Virtual cards may have an ending.
+  return std::ranges::count(kTargets, architecture.substr(0, architecture.find('-'))) != 0;
 }
 
 std::string without_guid(std::string name) {
