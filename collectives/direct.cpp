@@ -131,7 +131,7 @@ Plan two_shot_all_reduce(const TopoGraph& topo, int rank, int /*root*/) {
                                         std::exchange(step.output_block, 0));
   }
   plan.parts = ring.size();
-  return plan;
+  return with_lossy_queues(std::move(plan));
 }
 
 Plan broadcast(const TopoGraph& topo, int rank, int root) {
@@ -143,7 +143,7 @@ Plan reduce(const TopoGraph& topo, int rank, int root) {
   Plan plan = rank != root ? only_send({rank, root}) : Plan{};
   if (rank == root) add_sum(plan, topo, rank, rank, 0);
   plan.marks_inputs = true;
-  return plan;
+  return with_lossy_queues(std::move(plan));
 }
 
 Plan gather(const TopoGraph& topo, int rank, int root) {
@@ -171,7 +171,7 @@ Plan all_gather(const TopoGraph& topo, int rank, int /*root*/) {
 Plan reduce_scatter(const TopoGraph& topo, int rank, int /*root*/) {
   Plan plan = scatter_blocks(topo.ring, rank);
   add_sum(plan, topo, rank, rank, 1, rank);
-  return plan;
+  return with_lossy_queues(std::move(plan));
 }
 
 Plan all_to_all(const TopoGraph& topo, int rank, int /*root*/) {

@@ -4,6 +4,8 @@
 // A message takes one tick. In a tick, a queue carries at most one message up a tree and one down,
 // and both of its ends handle them in that order. So four slots suffice, and ranks are otherwise
 // free to order a tick's steps.
+//
+// The last hop up may be lossy, which crosses the highest links, and so may the whole way down.
 #include <algorithm>
 #include <array>
 #include <set>
@@ -92,14 +94,18 @@ struct Task {
   std::vector<Step> steps;
 };
 
-/// Gives the last step these targets. What a step cannot hold goes by way of scratch memory.
+/// Gives the last step these targets, of which only the last is the output. What a step cannot hold
+/// goes by way of scratch memory, where sums and a bias use another chunk.
 void set_targets(std::vector<Step>& steps, std::span<const Operand> targets) {
+  constexpr Operand kKept = Operand::scratch(1);
   for (; targets.size() > kMaxDirectRanks; targets = targets.subspan(kMaxDirectRanks - 1)) {
     steps.back().targets.assign(targets.begin(), targets.begin() + kMaxDirectRanks - 1);
-    steps.back().targets.push_back(Operand::scratch(0));
-    steps.push_back({.sources = {Operand::scratch(0)}, .targets = {}});
+    steps.back().targets.push_back(kKept);
+    steps.back().lossy_targets = (1U << kMaxDirectRanks) - 1;
+    steps.push_back({.sources = {kKept}, .targets = {}, .lossy_sources = 1});
   }
   steps.back().targets.assign(targets.begin(), targets.end());
+  steps.back().lossy_targets = queues_among(targets);
 }
 
 class Builder {
@@ -127,7 +133,7 @@ class Builder {
       }
     }
     Plan plan = std::move(builder).plan(comes_down ? leaders_.pieces() : 1);
-    plan.marks_inputs = true;
+    plan.marks_inputs = plan.may_be_lossy = true;
     return plan;
   }
 
@@ -169,15 +175,18 @@ class Builder {
     const int parent = way.parents[rank_];
     if (parent == kNoParent) {
       up.back().finishes = true;
+      for (Step& step : up) step.lossy_sources = queues_among(step.sources);
       if (comes_down) set_targets(up, children_and_output(way));
       tasks_.push_back({Role::finishes, way.up_time(rank_), 0, piece, std::move(up)});
       return;
     }
     up.back().targets.front() = QueueId{rank_, parent};
+    up.back().lossy_targets = way.depths[rank_] == 1 ? 1 : 0;
     tasks_.push_back({led.is_rank() ? Role::sends_input : Role::sends_sum, way.up_time(rank_),
                       distance(rank_, parent), piece, std::move(up)});
     if (!comes_down) return;
-    std::vector<Step> down{{.sources = {QueueId{parent, rank_}}, .targets = {}}};
+    std::vector<Step> down{
+        {.sources = {QueueId{parent, rank_}}, .targets = {}, .lossy_sources = 1}};
     set_targets(down, children_and_output(way));
     tasks_.push_back({led.is_rank() ? Role::receives : Role::forwards, way.down_time(rank_),
                       distance(parent, rank_), piece, std::move(down)});

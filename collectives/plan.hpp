@@ -69,6 +69,10 @@ struct Step {
   bool joins_previous = false;
   /// A bit for each queue among several sources that brings another rank's input unchanged.
   unsigned peer_inputs = 0;
+  /// A bit for each operand that a lossy codec may code. A step that has such targets gives its
+  /// others what those will see, and one that only passes such a source on does not code it again.
+  unsigned lossy_sources = 0;
+  unsigned lossy_targets = 0;
 };
 
 /// A message is cut into rounds of `parts` chunks. Iteration i runs each step on round i - lag.
@@ -78,6 +82,9 @@ struct Plan {
   bool takes_bias = false;  ///< A call may combine its output with one more local buffer.
   /// Its steps give their `peer_inputs`, so an average can scale each input on its first use.
   bool marks_inputs = false;
+  /// Its steps mark lossy operands, so that all ranks get the same bits, and no value is coded more
+  /// than twice in a node.
+  bool may_be_lossy = false;
 
   [[nodiscard]] int max_lag() const;
 };

@@ -170,6 +170,12 @@ Plan lap_of_blocks(const TopoGraph& topo, int rank, int /*root*/) {
   return std::move(builder).plan(parts);
 }
 
+/// Inside a node a sum passes every rank, so only the network is lossy.
+template <Plan (*kBuild)(const TopoGraph&, int, int)>
+Plan lossy_between_nodes(const TopoGraph& topo, int rank, int root) {
+  return with_lossy_queues(kBuild(topo, rank, root), &topo.ring);
+}
+
 Cost two_laps(const TopoGraph& topo) {
   return {.hops = 2.0 * (topo.ring.largest_node() - 1),
           .passes = 2.0 * (topo.ranks() - 1) / topo.ranks() * topo.host_traffic_factor(),
@@ -192,13 +198,16 @@ Cost one_lap_each(const TopoGraph& topo) {
 }
 
 constexpr std::array kAlgorithms{
-    AlgorithmEntry{Collective::all_reduce, Algorithm::ring, kNoLimit, all_reduce, two_laps},
+    AlgorithmEntry{Collective::all_reduce, Algorithm::ring, kNoLimit,
+                   lossy_between_nodes<all_reduce>, two_laps},
     AlgorithmEntry{Collective::broadcast, Algorithm::ring, kNoLimit, chain<&Rails::from>, one_lap},
-    AlgorithmEntry{Collective::reduce, Algorithm::ring, kNoLimit, chain<&Rails::toward>, one_lap},
+    AlgorithmEntry{Collective::reduce, Algorithm::ring, kNoLimit,
+                   lossy_between_nodes<chain<&Rails::toward>>, one_lap},
     AlgorithmEntry{Collective::all_gather, Algorithm::ring, kNoLimit,
                    lap_of_blocks<&Rails::from, &Step::output_block>, one_lap_each},
     AlgorithmEntry{Collective::reduce_scatter, Algorithm::ring, kNoLimit,
-                   lap_of_blocks<&Rails::toward, &Step::input_block>, one_lap_each},
+                   lossy_between_nodes<lap_of_blocks<&Rails::toward, &Step::input_block>>,
+                   one_lap_each},
 };
 
 }  // namespace

@@ -178,20 +178,39 @@ std::pair<const AlgorithmSelector::Candidate*, std::uint32_t> AlgorithmSelector:
   return {};
 }
 
-AlgorithmSelector::Choice AlgorithmSelector::choose(Collective collective,
-                                                    std::uint64_t block_bytes, int root) const {
+template <class Allows>
+std::optional<AlgorithmSelector::Choice> AlgorithmSelector::choose_among(Collective collective,
+                                                                         std::uint64_t block_bytes,
+                                                                         int root,
+                                                                         Allows allows) const {
   auto [best, most_channels] = preferred(collective, block_bytes);
-  if (best == nullptr) {
+  if (best == nullptr || !allows(*best)) {
+    best = nullptr;
+    most_channels = 0;
     for (const Candidate& candidate : candidates_[static_cast<std::size_t>(collective)]) {
-      if (block_bytes > candidate.max_bytes) continue;
+      if (block_bytes > candidate.max_bytes || !allows(candidate)) continue;
       if (best == nullptr || candidate.seconds(block_bytes) < best->seconds(block_bytes))
         best = &candidate;
     }
   }
-  if (best == nullptr) return {};
-  return {best->algorithm, best->protocol,
-          best->first_plan + (has_plan_per_root(collective) ? root : 0), best->seconds(block_bytes),
-          most_channels};
+  if (best == nullptr) return std::nullopt;
+  return Choice{best->algorithm, best->protocol,
+                best->first_plan + (has_plan_per_root(collective) ? root : 0),
+                best->seconds(block_bytes), most_channels};
+}
+
+AlgorithmSelector::Choice AlgorithmSelector::choose(Collective collective,
+                                                    std::uint64_t block_bytes, int root) const {
+  return choose_among(collective, block_bytes, root, [](const Candidate&) { return true; })
+      .value_or(Choice{});
+}
+
+std::optional<AlgorithmSelector::Choice> AlgorithmSelector::choose_lossy(Collective collective,
+                                                                         std::uint64_t block_bytes,
+                                                                         int root) const {
+  return choose_among(collective, block_bytes, root, [&](const Candidate& candidate) {
+    return candidate.protocol == Protocol::simple && plans_[candidate.first_plan].may_be_lossy;
+  });
 }
 
 Preferences AlgorithmSelector::choices_by_size() const {

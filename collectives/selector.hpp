@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -54,6 +55,9 @@ class AlgorithmSelector {
   }
   /// For Send and Recv, `root` is the peer.
   [[nodiscard]] Choice choose(Collective collective, std::uint64_t block_bytes, int root) const;
+  /// The same among the plans that may be lossy, under `Simple`. The settings may have left none.
+  [[nodiscard]] std::optional<Choice> choose_lossy(Collective collective, std::uint64_t block_bytes,
+                                                   int root) const;
 
   /// Every algorithm and protocol that the model could choose at this size.
   [[nodiscard]] std::vector<Preference> options(Collective collective,
@@ -78,6 +82,9 @@ class AlgorithmSelector {
 
   [[nodiscard]] std::pair<const Candidate*, std::uint32_t> preferred(
       Collective collective, std::uint64_t block_bytes) const;
+  template <class Allows>
+  [[nodiscard]] std::optional<Choice> choose_among(Collective collective, std::uint64_t block_bytes,
+                                                   int root, Allows allows) const;
   void add(const AlgorithmEntry& entry, const TopoGraph& topo, Selection<Protocol> protocols);
 
   std::vector<Plan> plans_;

@@ -22,6 +22,23 @@ Step broadcast_step(int rank, int parent, std::span<const int> children) {
   return step;
 }
 
+unsigned queues_among(std::span<const Operand> operands, const Ring* ring) {
+  unsigned bits = 0;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i] && (ring == nullptr || crosses_nodes(*operands[i], *ring))) bits |= 1U << i;
+  }
+  return bits;
+}
+
+Plan with_lossy_queues(Plan plan, const Ring* ring) {
+  for (Step& step : plan.steps) {
+    step.lossy_sources = queues_among(step.sources, ring);
+    step.lossy_targets = queues_among(step.targets, ring);
+  }
+  plan.may_be_lossy = true;
+  return plan;
+}
+
 Step& PlanBuilder::add(int time, int part, Step step) {
   step.part = part;
   step.lag = time / period_;

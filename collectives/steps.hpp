@@ -21,6 +21,12 @@ Step reduce_step(int rank, int parent, std::span<const int> children);
 /// Takes the finished chunk, from the parent or else the input, keeps it and hands it down.
 Step broadcast_step(int rank, int parent, std::span<const int> children);
 
+/// A bit for each operand that is a queue. With a ring, only for those between its nodes.
+unsigned queues_among(std::span<const Operand> operands, const Ring* ring = nullptr);
+
+/// The plan, with those queues of all its steps marked as lossy.
+Plan with_lossy_queues(Plan plan, const Ring* ring = nullptr);
+
 /// Makes a plan from steps that each have a time on a clock that all ranks share, on which a round
 /// starts every `period` ticks. The times only give the steps their order and their lags.
 ///

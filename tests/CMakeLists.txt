@@ -24,6 +24,7 @@ set(sampled_cases
   */Proof.* */Mutations.* */Sweep.*/host_* */Sweep.*p2p_2_processes_*
   */CostSweep.*_10_KB */FenceSweep.*_2_threads */LinkSweep.*_2_threads
   */UplinkSweep.*/2_2 */UplinkSweep.*/1_2 */BitsSweep.*/host_* */BitsSweep.*/p2p_2_2
+  */CodecSweep.*/host_2 */CodecSweep.*/cards_4 */SavingSweep.*/2
   */Rigs.Use*_processes */Rigs.*/p2p*gfx1201 Cards/Coherence.*gfx1201 Cards/Coherence.*/p2p*gfx906)
 set(slow_cases
   */SmallCalls.*/p2p_8_* */UnorderedReplays.NeverGiveWrongData/* */Stalling.*/p2p

@@ -34,6 +34,8 @@
 //   ballot(condition)           a bit for each thread of the wave that has not ended, all of which
 //                               must call it. The bits make a WaveMask
 //   WaveValues(value).of(i)     the value that the wave's thread i gave; likewise
+//   shuffle(value, i)           the same for 32 bits, where each thread may name another
+//   add_shared(word, amount)    adds atomically to a word in LDS, and gives what it held
 #pragma once
 
 #include <cstdint>

@@ -99,8 +99,11 @@ class RISER_EXPORT Communicator {
  public:
   /// Returns when all ranks have joined.
   Communicator(const UniqueId& id, int rank, int size, Device device);
+  /// With a codec in place of RISER_COMPRESS. All ranks must give the same.
+  Communicator(const UniqueId& id, int rank, int size, Device device, Codec codec);
   /// Every rank of a communicator, in this process.
   static std::vector<Communicator> create_all(std::span<const Device> devices);
+  static std::vector<Communicator> create_all(std::span<const Device> devices, Codec codec);
 
   Communicator(Communicator&&) noexcept = default;
   Communicator& operator=(Communicator&&) noexcept = default;
@@ -140,6 +143,7 @@ class RISER_EXPORT Communicator {
   friend class Region;
 
   explicit Communicator(std::shared_ptr<Comm> comm) : comm_(std::move(comm)) {}
+  static std::vector<Communicator> wrap(std::vector<std::shared_ptr<Comm>> comms);
   [[nodiscard]] const std::shared_ptr<Comm>& self() const;
 
   std::shared_ptr<Comm> comm_;

@@ -26,6 +26,9 @@ enum class DataType : std::uint8_t {
 /// Numbered as in the NCCL ABI.
 enum class ReduceOp : std::uint8_t { sum, prod, max, min, avg };
 
+/// How values cross a link. The last three are lossy. docs/settings.md has the rules.
+enum class Codec : std::uint8_t { none, lossless, bf16, int8, int6 };
+
 /// An IEEE 754 binary16 value.
 struct Float16 {
   std::uint16_t bits;

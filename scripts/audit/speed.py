@@ -2,6 +2,8 @@
 
 bulk_begin, bulk_end      one pass of a loop that moves payload
 whole_begin               in place of bulk_begin, in a copy's or a sum's loop over whole passes
+lossless_begin,           one pass of a codec over 64 B of bfloat16 a thread, up to coded_end
+lossy_begin
 first_store               where a small message first leaves the card
 aside                     a place that a usual call does not pass
 control_threads, movers   work of which no wave does both between two barriers
@@ -24,6 +26,9 @@ FEWEST_LOADS_IN_FLIGHT = 3
 MOST_ROUND_TRIPS = 2
 # In one pass of 2 KiB with one source and one target: a copy, and sums of float, half and bfloat16.
 MOST_PASS_INSTRUCTIONS = (50, 100, 150, 330)
+# In one pass that decodes a source, keeps the result and codes it. The lossless ones are a copy and
+# a sum. The lossy one also adds the input, and decodes what it has sent.
+MOST_CODEC_INSTRUCTIONS = {"lossless_begin": (700, 1000), "lossy_begin": (2000,)}
 
 _ACCESS = re.compile(r"(global|flat|buffer)_(load|store)_(\w+)")
 _WIDEST = ("dwordx4", "b128")
@@ -78,6 +83,22 @@ class Paths:
 
         found = (_ACCESS.match(self._code[index]) for index, _ in _explore(loop, None, step))
         return [access for access in found if access]
+
+    def codec_instructions(self, begin: str) -> list[int]:
+        """For each loop with this mark, in rising order: all that a usual pass can run."""
+        aside = set()
+        for index in (index for index, mark in self._marks.items() if mark == "aside"):
+            # The compiler may move part of the work before its mark.
+            while self._next[index - 1] == [index]:
+                index -= 1
+            aside.add(index)
+
+        def step(index: int, _: None) -> list[tuple[int, None]]:
+            ends = index in aside or self._marks.get(index) == "coded_end"
+            return [] if ends else [(to, None) for to in self._next[index]]
+
+        starts = [index for index, mark in self._marks.items() if mark == begin]
+        return sorted(len(_explore(start, None, step)) for start in starts)
 
     def loads_in_flight(self, loop: int) -> int:
         """The fewest that a wave with all threads active has issued when it first waits for one."""
@@ -150,6 +171,13 @@ def pass_instructions(kernel: Kernel) -> list[int]:
     )
 
 
+def budget_flaws(counts: list[int], budgets: tuple[int, ...]) -> Iterator[str]:
+    if len(counts) != len(budgets) or not all(
+        0 < count <= most for count, most in zip(counts, budgets)
+    ):
+        yield f"takes {counts} instructions for its passes, beyond {budgets}"
+
+
 def speed_flaws(kernel: Kernel) -> Iterator[str]:
     is_main = kernel.name == MAIN_KERNEL
     if not is_main and not kernel.marks:
@@ -168,8 +196,6 @@ def speed_flaws(kernel: Kernel) -> Iterator[str]:
     if not paths.bulk_loops():
         yield "marks no bulk loop"
     yield from round_trip_flaws(paths, lambda index: kernel.marks.get(index) == "first_store")
-    counts = pass_instructions(kernel)
-    if len(counts) != len(MOST_PASS_INSTRUCTIONS) or not all(
-        0 < count <= most for count, most in zip(counts, MOST_PASS_INSTRUCTIONS)
-    ):
-        yield f"takes {counts} instructions for its passes, beyond {MOST_PASS_INSTRUCTIONS}"
+    yield from budget_flaws(pass_instructions(kernel), MOST_PASS_INSTRUCTIONS)
+    for begin, budgets in MOST_CODEC_INSTRUCTIONS.items():
+        yield from budget_flaws(paths.codec_instructions(begin), budgets)

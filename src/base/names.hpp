@@ -36,6 +36,12 @@ struct Names<TransportKind> {
 };
 
 template <>
+struct Names<Codec> {
+  static constexpr auto all =
+      std::to_array<std::string_view>({"none", "lossless", "bf16", "int8", "int6"});
+};
+
+template <>
 struct Names<ReduceOp> {
   static constexpr auto all = std::to_array<std::string_view>({"sum", "prod", "max", "min", "avg"});
 };

@@ -124,6 +124,15 @@ std::optional<std::uint64_t> read_threshold(const char* name) {
   return number << 10 * *unit;
 }
 
+constexpr auto kLinkChoices = std::to_array<std::string_view>({"all", "network"});
+
+std::optional<Codec> read_codec() {
+  std::vector<std::string_view> choices{"auto"};
+  choices.insert(choices.end(), Names<Codec>::all.begin(), Names<Codec>::all.end());
+  const std::size_t index = read_choice("RISER_COMPRESS", choices).value_or(0);
+  return index == 0 ? std::nullopt : std::optional(static_cast<Codec>(index - 1));
+}
+
 std::string spell_threshold(std::uint64_t bytes) {
   return bytes == Settings::kNever ? "never" : std::to_string(bytes);
 }
@@ -161,6 +170,8 @@ Settings Settings::from_environment() {
       read_nccl_switch("NCCL_P2P_DISABLE").value_or(false) || settings.p2p_level == P2pLevel::never;
   settings.max_channels = read_max_channels();
   settings.copy_engine_from = read_threshold("RISER_COPY_ENGINE_FROM");
+  settings.codec = read_codec();
+  settings.codes_only_network = read_choice("RISER_COMPRESS_LINKS", kLinkChoices) == 1;
   settings.graph_mixing = read_nccl_switch("NCCL_GRAPH_MIXING_SUPPORT").value_or(false);
   settings.host_forced =
       read_choice("RISER_DEVICE", std::to_array<std::string_view>({"auto", "host"})) == 1;
@@ -176,6 +187,8 @@ std::map<std::string, std::string> Settings::agreed() const {
       {"RISER_ALGO", algorithm ? std::string(name_of(*algorithm)) : unset},
       {"RISER_TRANSPORT", transport ? std::string(name_of(*transport)) : unset},
       {"RISER_COPY_ENGINE_FROM", copy_engine_from ? spell_threshold(*copy_engine_from) : unset},
+      {"RISER_COMPRESS", std::string(codec ? name_of(*codec) : "auto")},
+      {"RISER_COMPRESS_LINKS", std::string(kLinkChoices.at(codes_only_network ? 1 : 0))},
   };
 }
 

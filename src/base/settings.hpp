@@ -47,6 +47,8 @@ struct Settings {
   std::optional<P2pLevel> p2p_level;              ///< NCCL_P2P_LEVEL, or else NCCL_SHM_DISABLE
   std::optional<int> max_channels;                ///< NCCL_MAX_NCHANNELS, NCCL_MIN_NCHANNELS
   std::optional<std::uint64_t> copy_engine_from;  ///< RISER_COPY_ENGINE_FROM, in bytes
+  std::optional<Codec> codec;                     ///< RISER_COMPRESS, unless that is auto
+  bool codes_only_network = false;                ///< RISER_COMPRESS_LINKS=network
   bool graph_mixing = false;                      ///< NCCL_GRAPH_MIXING_SUPPORT
   bool host_forced = false;                       ///< RISER_DEVICE=host
   double timeout_seconds = 0;                     ///< RISER_TIMEOUT; 0 waits for ever

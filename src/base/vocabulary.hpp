@@ -29,6 +29,8 @@ constexpr bool is_network(TransportKind transport) { return transport >= Transpo
 /// How a reader learns that data has come: by a flag behind it, or by one in each 8-byte word.
 enum class Protocol : std::uint8_t { simple, ll };
 
+constexpr bool is_lossy(Codec codec) { return codec > Codec::lossless; }
+
 /// A sum of inputs that each rank has multiplied by a factor of its own. Callers never pass it.
 inline constexpr auto kPreMulSum = static_cast<ReduceOp>(5);
 

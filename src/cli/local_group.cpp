@@ -21,6 +21,7 @@ LocalGroup::LocalGroup(const Cards& cards, Settings settings) {
     settings.timeout_seconds = kTimeoutSeconds;
   settings.topology_dump_file.reset();
   settings.usage = Usage::tool;
+  settings.codec = Codec::none;  // The tools time links, and check for exact results.
   if (forces_network(settings)) forced_network_ = settings.transport;
   comms_ = create_all_comms(cards, settings);
 }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "collectives/shape.hpp"
+#include "exec/coded_chunk.hpp"
 #include "exec/device/work.hpp"
 #include "exec/host/host_executor.hpp"
 
@@ -57,9 +58,14 @@ ChannelLayout::ChannelLayout(const PeerTable& peer_table, const Settings& settin
       pair_(pair_geometry(peer_table, ring.size())),
       are_uniform_(!peer_table.on_cards() || peer_table.nodes().size() > 1),
       on_cards_(peer_table.on_cards()),
+      may_code_(on_cards_ || settings.codec.value_or(Codec::none) != Codec::none),
       // A workgroup for each processor, so that every channel has one to itself.
       ll_channels_(std::clamp<std::uint32_t>(peer_table.fewest_processors(), 1, kMaxChannels)),
       most_channels_(settings.max_channels.value_or(kMaxChannels)) {}
+
+ccnuma::Geometry ChannelLayout::with_room(const ccnuma::Geometry& geometry) const {
+  return may_code_ ? with_room_for_codes(geometry) : geometry;
+}
 
 /// A round of a two-shot allreduce is a chunk for each rank, and takes two fences of each kind.
 ccnuma::Geometry ChannelLayout::direct() const {
@@ -89,18 +95,19 @@ ccnuma::QueueSpec ChannelLayout::spec_of(const QueueId& queue) const {
     if (are_uniform_) {
       const bool is_of_ring =
           queue.traffic == Traffic::collective && queue.reader == ring_.next(queue.writer);
-      geometries = {is_of_ring ? uniform_ : pair_};
+      geometries = {with_room(is_of_ring ? uniform_ : pair_)};
     } else if (queue.traffic == Traffic::point_to_point) {
       // A card's table has a place for every Simple channel.
-      geometries = {point_to_point(),
+      geometries = {with_room(point_to_point()),
                     {kSimpleChannels - point_to_point().channels, 0, 0},
                     {std::min(ll_channels_, kSimpleChannels), kCardSlots, kLLGeometry.slot_bytes}};
     } else {
       const bool is_wide = queue.reader == kEveryone ? home == TransportKind::host
                                                      : queue.reader == ring_.next(queue.writer);
-      geometries = {{kWideChannels, kCardSlots, (is_wide ? wide() : direct()).slot_bytes},
-                    {kSimpleChannels - kWideChannels, kCardSlots, direct().slot_bytes},
-                    {ll_channels_, kCardSlots, kLLGeometry.slot_bytes}};
+      geometries = {
+          with_room({kWideChannels, kCardSlots, (is_wide ? wide() : direct()).slot_bytes}),
+          with_room({kSimpleChannels - kWideChannels, kCardSlots, direct().slot_bytes}),
+          {ll_channels_, kCardSlots, kLLGeometry.slot_bytes}};
     }
   }
   return spec;

@@ -15,9 +15,9 @@ class ChannelLayout {
   ChannelLayout(const PeerTable& peer_table, const Settings& settings, const Ring& ring);
 
   /// Of any queue between nodes, and of those along a ring of host ranks.
-  [[nodiscard]] ccnuma::Geometry uniform() const { return uniform_; }
-  /// Of the other queues between host ranks. It is the same unless one node has many ranks.
-  [[nodiscard]] ccnuma::Geometry pair() const { return pair_; }
+  [[nodiscard]] ccnuma::Geometry uniform() const { return with_room(uniform_); }
+  /// The most of a chunk in the other queues between host ranks.
+  [[nodiscard]] std::uint32_t pair_chunk_bytes() const { return pair_.slot_bytes; }
 
   /// For a queue within a node.
   [[nodiscard]] ccnuma::QueueSpec spec_of(const QueueId& queue) const;
@@ -34,6 +34,8 @@ class ChannelLayout {
   [[nodiscard]] ChunkLimits limits_for(const Use& use) const;
 
  private:
+  /// Calls are cut alike with and without a codec, so that they sum in one order.
+  [[nodiscard]] ccnuma::Geometry with_room(const ccnuma::Geometry& geometry) const;
   [[nodiscard]] ChunkLimits card_limits_for(const Use& use) const;
   [[nodiscard]] ccnuma::Geometry direct() const;
   [[nodiscard]] ccnuma::Geometry wide() const;
@@ -44,6 +46,7 @@ class ChannelLayout {
   ccnuma::Geometry pair_;
   bool are_uniform_;
   bool on_cards_;
+  bool may_code_;
   std::uint32_t ll_channels_;
   std::uint32_t most_channels_;
 };

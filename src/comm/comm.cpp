@@ -78,6 +78,7 @@ Route Comm::route_of(const Call& call) const {
   if (executor().has_copies_for(job)) {
     route.algorithm = copy_engine_algorithm(size_);
     route.protocol = Protocol::simple;
+    route.codec = Codec::none;
     route.transports = {TransportKind::host};
   }
   return route;

@@ -65,7 +65,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
   [[nodiscard]] std::size_t vram_bytes() const;
   /// A host rank's Send of up to so many bytes is one chunk.
   [[nodiscard]] std::uint32_t message_chunk_bytes() const {
-    return parts_->planner->layout().pair().slot_bytes;
+    return parts_->planner->layout().pair_chunk_bytes();
   }
 
   /// Counts from 1, for each purpose.
@@ -115,7 +115,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
   Profile set_up_transports(const Setup& setup, const Origin& origin);
   void start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows);
   void start_device_executor(const Setup& setup, std::uint64_t number);
-  void log_routes(const Ring& ring, const Preferences& measured) const;
+  void log_routes(const Ring& ring, const Profile& tuned) const;
   /// Waits for every call so far, and for the network to take its messages.
   void finish() const;
   [[noreturn]] void throw_failure() const;

@@ -12,24 +12,25 @@ bool differ_only_in_buffers(const Call& one, const Call& other) {
 }  // namespace
 
 Planner::Planner(int rank, const TopoGraph& topo, AlgorithmSelector selector, ChannelLayout layout,
-                 const Transports& transports, Connections connections)
+                 Compression compression, const Transports& transports, Connections connections)
     : rank_(rank),
       on_card_(topo.on_cards),
       all_through_host_(topo.through_host),
       selector_(std::move(selector)),
       layout_(std::move(layout)),
+      compression_(compression),
       transports_(transports),
       queues_(std::move(connections.queues)),
-      program_(topo.ranks(), selector_.plans(), queues_, std::move(connections.ends)) {}
+      program_(topo.ranks(), selector_.plans(), queues_, std::move(connections.ends),
+               compression.operands()) {}
 
-Program::Method Planner::method_for(const Call& call,
-                                    const AlgorithmSelector::Choice& choice) const {
+Program::Method Planner::method_for(const Call& call, const Compression::Choice& choice) const {
   const auto parts = static_cast<std::uint32_t>(selector_.plans()[choice.plan].parts);
   ChunkLimits limits = layout_.limits_for({call.collective, choice.algorithm, choice.protocol,
                                            parts, call.block_bytes(), all_through_host_});
   if (choice.most_channels != 0)
     limits.max_channels = std::min(limits.max_channels, choice.most_channels);
-  return {choice.algorithm, choice.protocol, choice.plan, limits, on_card_};
+  return {choice.algorithm, choice.protocol, choice.plan, limits, on_card_, choice.codec};
 }
 
 void Planner::prefer(const Preferences& preferences) {
@@ -53,7 +54,7 @@ const Job& Planner::prepare(const Call& call) {
 [[gnu::noinline]] void Planner::plan(const Call& call) {
   const Extents extents = validate_shape(call, rank_, program_.ranks());
   validate_buffers(call, extents, on_card_);
-  const auto choice = selector_.choose(call.collective, call.block_bytes(), call.root);
+  const auto choice = compression_.choose(selector_, call);
   const Job job = program_.prepare(call, method_for(call, choice));
   if (job.reach == Reach::new_peers) open_queues_of(choice.plan);
   last_job_ = job;
@@ -76,10 +77,10 @@ Transport& Planner::transport_of(const ccnuma::QueueEnd& end) const {
 }
 
 std::pair<Route, Job> Planner::route_of(const Call& call) const {
-  const auto choice = selector_.choose(call.collective, call.block_bytes(), call.root);
+  const auto choice = compression_.choose(selector_, call);
   const Job job = program_.prepare(call, method_for(call, choice));
-  Route route{
-      choice.algorithm, choice.protocol, job.schedule.channels, {}, choice.modelled_seconds};
+  Route route{choice.algorithm,        choice.protocol, job.schedule.channels,         {},
+              choice.modelled_seconds, job.codec,       program_.plain_bytes_sent(job)};
   for (const std::uint32_t index : program_.ends_of(choice.plan)) {
     const ccnuma::QueueEnd& end = program_.ends()[index];
     route.transports.insert(transport_of(end).kind(end.peers.front()));

@@ -5,6 +5,7 @@
 
 #include "collectives/selector.hpp"
 #include "comm/channel_layout.hpp"
+#include "comm/compression.hpp"
 #include "comm/transports.hpp"
 #include "comm/validation.hpp"
 #include "exec/program.hpp"
@@ -18,6 +19,8 @@ struct Route {
   int channels;
   std::set<TransportKind> transports;
   double modelled_seconds;
+  Codec codec;
+  std::uint64_t plain_bytes_sent;  ///< By this rank, if there were no codec.
 };
 
 /// Turns one rank's calls into jobs: it checks each, picks its plan, and cuts it into chunks.
@@ -25,7 +28,7 @@ class Planner {
  public:
   /// The transports outlive it.
   Planner(int rank, const TopoGraph& topo, AlgorithmSelector selector, ChannelLayout layout,
-          const Transports& transports, Connections connections);
+          Compression compression, const Transports& transports, Connections connections);
 
   [[nodiscard]] const AlgorithmSelector& selector() const { return selector_; }
   [[nodiscard]] const ChannelLayout& layout() const { return layout_; }
@@ -41,7 +44,7 @@ class Planner {
 
  private:
   [[nodiscard]] Program::Method method_for(const Call& call,
-                                           const AlgorithmSelector::Choice& choice) const;
+                                           const Compression::Choice& choice) const;
   [[nodiscard]] Transport& transport_of(const ccnuma::QueueEnd& end) const;
   void plan(const Call& call);
   void open_queues_of(std::size_t plan);
@@ -51,6 +54,7 @@ class Planner {
   bool all_through_host_;
   AlgorithmSelector selector_;
   ChannelLayout layout_;
+  Compression compression_;
   const Transports& transports_;
   std::vector<QueueId> queues_;
   Program program_;

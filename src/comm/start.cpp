@@ -82,12 +82,16 @@ void Comm::start(const Settings& own_settings, const Origin& origin) {
     selector->prefer(tuned.preferences);
   });
 
+  const Compression compression(settings, topo, tuned.lossless_from_bytes);
+  if (rank() == 0) compression.warn(*selector);
+
   Connections connections =
       parts.transports.connect(setup, std::move(queues), selector->eager_queues());
   bootstrap.all_succeed([&] {
     const std::vector<ccnuma::Windows> windows = connections.windows;
-    parts.planner = std::make_unique<Planner>(rank(), topo, std::move(*selector), std::move(layout),
-                                              parts.transports, std::move(connections));
+    parts.planner =
+        std::make_unique<Planner>(rank(), topo, std::move(*selector), std::move(layout),
+                                  compression, parts.transports, std::move(connections));
     card_ ? start_device_executor(setup, number) : start_host_executor(setup, windows);
   });
   if (const auto from = copy_engine_threshold(topo, settings, tuned.copy_engine_from_bytes);
@@ -98,7 +102,7 @@ void Comm::start(const Settings& own_settings, const Origin& origin) {
   }
 
   if (settings.usage == Usage::trial) return;
-  if (logs(LogLevel::info)) log_routes(ring, tuned.preferences);
+  if (logs(LogLevel::info)) log_routes(ring, tuned);
   if (rank() == 0 && settings.topology_dump_file)
     dump_topology(*settings.topology_dump_file, peers, parts.topology);
 }
@@ -139,7 +143,7 @@ void Comm::start_device_executor(const Setup& setup, std::uint64_t number) {
       setup.stream);
 }
 
-void Comm::log_routes(const Ring& ring, const Preferences& measured) const {
+void Comm::log_routes(const Ring& ring, const Profile& tuned) const {
   const int self = rank();
   if (self == 0) {
     std::vector<std::string> order(size());
@@ -151,8 +155,12 @@ void Comm::log_routes(const Ring& ring, const Preferences& measured) const {
         join(order, " "));
     for (const auto& [collective, ranges] : parts_->planner->selector().choices_by_size()) {
       log(LogLevel::info, "{} takes the least {} time by {}", name_of(collective),
-          measured.contains(collective) ? "measured" : "modelled", describe_choices(ranges));
+          tuned.preferences.contains(collective) ? "measured" : "modelled",
+          describe_choices(ranges));
     }
+    if (tuned.lossless_from_bytes && !peer_table().settings().codec)
+      log(LogLevel::info, "bfloat16 takes less measured time by the lossless codec from {} B",
+          *tuned.lossless_from_bytes);
   }
   if (!card_) return;
   if (const std::uint32_t groups = kernels().resident_groups(); groups < kMaxGroups)

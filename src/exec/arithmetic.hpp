@@ -64,8 +64,10 @@ struct Arithmetic : Element<T> {
   static constexpr bool scales = Op == kPreMulSum || (averages && std::is_floating_point_v<Wide>);
 
   static RISER_ARITHMETIC Wide factor(const Reduction& reduction) {
+    // Read in several widths, the member itself would not stay in a register.
+    const std::uint64_t bits = reduction.factor;
     T element;
-    __builtin_memcpy(&element, &reduction.factor, sizeof element);
+    __builtin_memcpy(&element, &bits, sizeof element);
     return Element<T>::widen(element);
   }
 

@@ -115,14 +115,6 @@ template <class T, class Format, std::uint32_t Largest, bool HasInfinity>
 struct Float8Element {
   using Wide = float;
 
-  static RISER_ARITHMETIC float widen(T value) {
-    const std::uint32_t magnitude = value.bits & 0x7fU;
-    const std::uint32_t special =
-        HasInfinity && magnitude == Largest + 1 ? kFloatInfinity : kFloatNan;
-    const std::uint32_t finite = Format::widen(magnitude);
-    return as_float((value.bits & 0x80U) << 24 | (magnitude > Largest ? special : finite));
-  }
-
   static RISER_ARITHMETIC T narrow(float value) {
     const std::uint32_t magnitude = as_bits(value) & 0x7fffffff;
     std::uint32_t result = Format::round(magnitude);
@@ -134,8 +126,20 @@ struct Float8Element {
 };
 
 template <>
-struct Element<Float8E4M3> : Float8Element<Float8E4M3, Minifloat<4, 3>, 0x7e, false> {};
+struct Element<Float8E4M3> : Float8Element<Float8E4M3, Minifloat<4, 3>, 0x7e, false> {
+  static RISER_ARITHMETIC float widen(Float8E4M3 value) {
+    const std::uint32_t magnitude = value.bits & 0x7fU;
+    const std::uint32_t finite = Minifloat<4, 3>::widen(magnitude);
+    return as_float((value.bits & 0x80U) << 24 | (magnitude == 0x7f ? kFloatNan : finite));
+  }
+};
+
 template <>
-struct Element<Float8E5M2> : Float8Element<Float8E5M2, Minifloat<5, 2>, 0x7b, true> {};
+struct Element<Float8E5M2> : Float8Element<Float8E5M2, Minifloat<5, 2>, 0x7b, true> {
+  /// One instruction on a card, which leaves the general kernel some registers.
+  static RISER_ARITHMETIC float widen(Float8E5M2 value) {
+    return Element<Float16>::widen({static_cast<std::uint16_t>(value.bits << 8)});
+  }
+};
 
 }  // namespace riser

@@ -65,6 +65,8 @@ class Executor {
 
   /// Whether it would run this job by copy engines, and not over the queues.
   [[nodiscard]] virtual bool has_copies_for(const Job& /*job*/) const { return false; }
+  /// How much less its finished jobs have written to queues than they would without a codec.
+  [[nodiscard]] virtual std::int64_t saved_bytes() const = 0;
   [[nodiscard]] virtual std::size_t vram_bytes() const { return 0; }
 
   // Any thread may call the rest.

@@ -44,8 +44,8 @@ struct OperandList {
 struct alignas(8) BoundStep {
   OperandList sources;
   OperandList targets;
-  std::uint16_t input_block;
-  std::uint16_t output_block;
+  std::uint8_t input_block;
+  std::uint8_t output_block;
   std::uint16_t part;
   std::uint16_t lag;
   std::uint8_t source_count;
@@ -59,12 +59,24 @@ struct alignas(8) BoundStep {
   /// A bit for each source that is a rank's input as it was given, if the plan tells.
   std::uint8_t inputs;
   std::uint8_t network_targets;  ///< A bit for each target that is a queue between nodes.
+  /// A bit for each operand that holds a coded chunk, in a job that has a codec.
+  std::uint8_t coded_sources;
+  std::uint8_t coded_targets;
 
   /// Whether the bytes pass through unchanged.
   [[nodiscard]] constexpr bool only_copies(const Reduction& reduction) const {
     return source_count == 1 && (!reduction.rescales() || (input_source != 0 && !finishes));
   }
+  [[nodiscard]] constexpr bool has_plain_targets() const {
+    return coded_targets != (1U << target_count) - 1;
+  }
+  /// Under a lossy codec, coding the values again would change them.
+  [[nodiscard]] constexpr bool forwards_codes() const {
+    return source_count == 1 && coded_sources != 0 && coded_targets != 0;
+  }
 };
+
+static_assert(kMaxRanks <= 256, "a block has 8 bits");
 
 /// The addresses of one step's chunk.
 struct Operands {
@@ -93,7 +105,11 @@ struct Job {
   OpSequence sequence;
   Protocol protocol;
   Reach reach;
+  Codec codec;
 
+  [[nodiscard]] constexpr bool codes(const BoundStep& step) const {
+    return codec != Codec::none && (step.coded_sources | step.coded_targets) != 0;
+  }
   [[nodiscard]] constexpr std::uint64_t iterations() const { return schedule.rounds + max_lag; }
 
   [[nodiscard]] constexpr const std::byte* input_at(const BoundStep& step,

@@ -19,23 +19,55 @@ namespace {
 
 static_assert(kMaxDirectRanks <= kMaxOperands && kScratchChunks <= kScratchOperands);
 
-/// A queue's ends on this rank. A writer has one for each copy of the queue.
-using EndsByQueue = std::map<QueueId, std::vector<std::uint32_t>>;
+/// A coded chunk has a header of at least 64 B, which must cost less than 2%.
+constexpr std::uint32_t kLeastLosslessChunk = 4 << 10;
+
 using Indices = std::vector<std::uint32_t>;
 
-Indices bind_operands(const std::vector<Operand>& operands, const EndsByQueue& ends) {
+/// One side of a step.
+struct Side {
   Indices indices;
-  for (const Operand& operand : operands) {
-    const auto scratch = operand.scratch_index();
-    const auto found = operand ? ends.at(*operand)
-                               : Indices{scratch ? kScratchOperand + *scratch : kBufferOperand};
-    indices.insert(indices.end(), found.begin(), found.end());
+  std::uint8_t network = 0;
+  std::uint8_t coded = 0;
+};
+
+class OperandBinder {
+ public:
+  OperandBinder(std::span<const QueueId> queues, std::span<const ccnuma::QueueEnd> ends,
+                CodedOperands coded)
+      : ends_(ends), coded_(coded) {
+    for (std::uint32_t end = 0; end < ends.size(); ++end)
+      by_queue_[queues[ends[end].queue]].push_back(end);
   }
-  if (indices.empty() || indices.size() > kMaxOperands) {
-    fail(ErrorCode::internal, "a step has {} operands on one side", indices.size());
+
+  [[nodiscard]] Side bind(const std::vector<Operand>& operands, unsigned lossy) const {
+    Side side;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Operand& operand = operands[i];
+      const auto scratch = operand.scratch_index();
+      const bool may_be_coded =
+          coded_.only_lossy ? (lossy >> i & 1) != 0 : static_cast<bool>(operand);
+      for (const std::uint32_t index :
+           operand ? by_queue_.at(*operand)
+                   : Indices{scratch ? kScratchOperand + *scratch : kBufferOperand}) {
+        const bool crosses = operand && is_network(ends_[index].transport);
+        if (crosses) side.network |= 1U << side.indices.size();
+        if (may_be_coded && (crosses || !coded_.only_network))
+          side.coded |= 1U << side.indices.size();
+        side.indices.push_back(index);
+      }
+    }
+    if (side.indices.empty() || side.indices.size() > kMaxOperands)
+      fail(ErrorCode::internal, "a step has {} operands on one side", side.indices.size());
+    return side;
   }
-  return indices;
-}
+
+ private:
+  std::span<const ccnuma::QueueEnd> ends_;
+  CodedOperands coded_;
+  /// A queue's ends on this rank. A writer has one for each copy of the queue.
+  std::map<QueueId, Indices> by_queue_;
+};
 
 OperandList pack(const Indices& indices) {
   OperandList list{};
@@ -43,15 +75,16 @@ OperandList pack(const Indices& indices) {
   return list;
 }
 
-BoundStep bind_step(const Step& step, const Indices& sources, const Indices& targets,
-                    bool finishes) {
+BoundStep bind_step(const Step& step, const Side& from, const Side& to, bool finishes) {
+  const Indices& sources = from.indices;
+  const Indices& targets = to.indices;
   const auto input = std::ranges::find(sources, kBufferOperand);
   const unsigned inputs =
       step.peer_inputs | (input == sources.end() ? 0 : 1U << (input - sources.begin()));
   return {.sources = pack(sources),
           .targets = pack(targets),
-          .input_block = static_cast<std::uint16_t>(step.input_block),
-          .output_block = static_cast<std::uint16_t>(step.output_block),
+          .input_block = static_cast<std::uint8_t>(step.input_block),
+          .output_block = static_cast<std::uint8_t>(step.output_block),
           .part = static_cast<std::uint16_t>(step.part),
           .lag = static_cast<std::uint16_t>(step.lag),
           .source_count = static_cast<std::uint8_t>(sources.size()),
@@ -62,13 +95,15 @@ BoundStep bind_step(const Step& step, const Indices& sources, const Indices& tar
           .writes_output = std::ranges::count(targets, kBufferOperand) != 0,
           .batch = 1,
           .inputs = static_cast<std::uint8_t>(inputs),
-          .network_targets = 0};
+          .network_targets = to.network,
+          .coded_sources = from.coded,
+          .coded_targets = to.coded};
 }
 
 bool may_share_a_batch(const BoundStep& first, const BoundStep& next) {
   const auto kind = [](const BoundStep& step) {
     return std::tie(step.source_count, step.target_count, step.lag, step.input_source,
-                    step.finishes, step.writes_output);
+                    step.finishes, step.writes_output, step.coded_sources, step.coded_targets);
   };
   return first.source_count == 1 && first.target_count == 1 && first.batch < kMaxOperands &&
          kind(first) == kind(next);
@@ -76,15 +111,16 @@ bool may_share_a_batch(const BoundStep& first, const BoundStep& next) {
 
 /// With a bias, a result reaches the output by way of scratch memory and one more step. So peers
 /// get it without the bias, and the bias may be the output itself.
-std::vector<BoundStep> bind_plan(const Plan& plan, const EndsByQueue& ends, bool biased) {
+std::vector<BoundStep> bind_plan(const Plan& plan, const OperandBinder& binder, bool biased) {
   std::vector<BoundStep> steps;
   std::size_t batch = 0;
   for (const Step& step : plan.steps) {
-    Indices targets = bind_operands(step.targets, ends);
-    const auto output = std::ranges::find(targets, kBufferOperand);
-    const bool detours = biased && output != targets.end();
+    Side targets = binder.bind(step.targets, step.lossy_targets);
+    const auto output = std::ranges::find(targets.indices, kBufferOperand);
+    const bool detours = biased && output != targets.indices.end();
     if (detours) *output = kScratchOperand;
-    steps.push_back(bind_step(step, bind_operands(step.sources, ends), targets, step.finishes));
+    steps.push_back(
+        bind_step(step, binder.bind(step.sources, step.lossy_sources), targets, step.finishes));
     if (step.joins_previous && !detours && batch + 1 < steps.size() &&
         may_share_a_batch(steps[batch], steps.back())) {
       ++steps[batch].batch;
@@ -92,7 +128,7 @@ std::vector<BoundStep> bind_plan(const Plan& plan, const EndsByQueue& ends, bool
       batch = steps.size() - 1;
     }
     if (!detours) continue;
-    steps.push_back(bind_step(step, {kScratchOperand, kBiasOperand}, {kBufferOperand}, false));
+    steps.push_back(bind_step(step, {{kScratchOperand, kBiasOperand}}, {{kBufferOperand}}, false));
     steps.back().inputs = 0;
   }
   return steps;
@@ -128,16 +164,13 @@ Reduction as_weighted_sum(Reduction reduction) {
 }
 
 Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId> queues,
-                 std::vector<ccnuma::QueueEnd> ends)
+                 std::vector<ccnuma::QueueEnd> ends, CodedOperands coded)
     : ranks_(ranks), ends_(std::move(ends)) {
   if (!is_queue(ends_.size())) fail(ErrorCode::internal, "a rank has {} queue ends", ends_.size());
-  EndsByQueue by_queue;
-  for (std::uint32_t end = 0; end < ends_.size(); ++end) {
-    by_queue[queues[ends_[end].queue]].push_back(end);
-  }
+  const OperandBinder binder(queues, ends_, coded);
   for (const Plan& plan : plans) {
-    plans_.push_back({add_steps(bind_plan(plan, by_queue, false)),
-                      plan.takes_bias ? add_steps(bind_plan(plan, by_queue, true)) : StepRange{},
+    plans_.push_back({add_steps(bind_plan(plan, binder, false)),
+                      plan.takes_bias ? add_steps(bind_plan(plan, binder, true)) : StepRange{},
                       static_cast<std::uint16_t>(plan.max_lag()),
                       static_cast<std::uint16_t>(plan.parts), plan.marks_inputs});
     plans_.back().reach = reach_of(plans_.size() - 1);
@@ -147,13 +180,7 @@ Program::Program(int ranks, std::span<const Plan> plans, std::span<const QueueId
 Program::StepRange Program::add_steps(const std::vector<BoundStep>& steps) {
   const StepRange range{static_cast<std::uint32_t>(steps_.size()),
                         static_cast<std::uint16_t>(steps.size())};
-  for (BoundStep step : steps) {
-    for (std::uint32_t i = 0; i < step.target_count; ++i) {
-      if (is_queue(step.targets[i]) && is_network(ends_[step.targets[i]].transport))
-        step.network_targets |= 1U << i;
-    }
-    steps_.push_back(step);
-  }
+  steps_.insert(steps_.end(), steps.begin(), steps.end());
   return range;
 }
 
@@ -182,12 +209,14 @@ Job Program::prepare(const Call& call, const Method& method) const {
   const Reduction reduction = make_reduction(call.type, op, ranks_, factor.bits);
   const bool weighs = method.on_card && has_weighted_sum(call.type) &&
                       (op == ReduceOp::sum || (op == ReduceOp::avg && bound.marks_inputs));
+  const Schedule schedule =
+      empty ? Schedule{} : make_schedule(call.block_bytes(), bound.parts, method.limits);
+  const bool codes = is_lossy(method.codec) || schedule.chunk_bytes >= kLeastLosslessChunk;
   return {.input = static_cast<const std::byte*>(call.input),
           .output = static_cast<std::byte*>(call.output),
           .bias = static_cast<const std::byte*>(call.bias),
           .factor = static_cast<const std::byte*>(factor.address),
-          .schedule =
-              empty ? Schedule{} : make_schedule(call.block_bytes(), bound.parts, method.limits),
+          .schedule = schedule,
           .reduction = weighs ? as_weighted_sum(reduction) : reduction,
           .signature = signature.pack(),
           .first_step = steps.first,
@@ -195,7 +224,22 @@ Job Program::prepare(const Call& call, const Method& method) const {
           .max_lag = bound.max_lag,
           .sequence = call.sequence(),
           .protocol = method.protocol,
-          .reach = empty ? Reach::node : bound.reach};
+          .reach = empty ? Reach::node : bound.reach,
+          .codec = codes ? method.codec : Codec::none};
+}
+
+std::uint64_t Program::plain_bytes_sent(const Job& job) const {
+  std::uint64_t bytes = 0;
+  for (const BoundStep& step : std::span(steps_).subspan(job.first_step, job.step_count)) {
+    std::uint64_t queues = 0;
+    for (std::uint32_t i = 0; i < step.target_count; ++i)
+      queues += is_queue(step.targets[i]) ? 1 : 0;
+    for (std::uint64_t round = 0; round < job.schedule.rounds; ++round) {
+      for (std::uint32_t channel = 0; channel < job.schedule.channels; ++channel)
+        bytes += queues * job.schedule.chunk(channel, round, step.part, 0).bytes;
+    }
+  }
+  return bytes;
 }
 
 std::set<std::uint32_t> Program::ends_of(std::size_t plan) const {

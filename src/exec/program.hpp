@@ -17,6 +17,12 @@ Reduction make_reduction(DataType type, ReduceOp op, int ranks, std::uint64_t fa
 /// For a sum or average of a type that has_weighted_sum().
 Reduction as_weighted_sum(Reduction reduction);
 
+/// The operands that a communicator's codec applies to.
+struct CodedOperands {
+  bool only_lossy = false;  ///< Those that the plans mark, and else all queues.
+  bool only_network = false;
+};
+
 /// A rank's plans, bound to its queue ends. It is made once, and serves messages of every size.
 class Program {
  public:
@@ -27,6 +33,7 @@ class Program {
     std::size_t plan;
     ChunkLimits limits;
     bool on_card = false;
+    Codec codec = Codec::none;
   };
 
   struct StepRange {
@@ -36,7 +43,7 @@ class Program {
 
   /// `queues` is the list that the ends' indices refer to.
   Program(int ranks, std::span<const Plan> plans, std::span<const QueueId> queues,
-          std::vector<ccnuma::QueueEnd> ends);
+          std::vector<ccnuma::QueueEnd> ends, CodedOperands coded = {});
 
   [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] const std::vector<BoundStep>& steps() const { return steps_; }
@@ -47,6 +54,9 @@ class Program {
 
   /// The job of an empty call has no steps, and only takes its number.
   [[nodiscard]] Job prepare(const Call& call, const Method& method) const;
+
+  /// The payload that the job would write to queues, if it had no codec.
+  [[nodiscard]] std::uint64_t plain_bytes_sent(const Job& job) const;
 
   /// The indices of the ends that a plan uses.
   [[nodiscard]] std::set<std::uint32_t> ends_of(std::size_t plan) const;

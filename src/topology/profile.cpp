@@ -24,7 +24,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr StoredFormat kProfile{"riser-profile", 1};
-constexpr const char* kCopyEngineMember = "copy_engine_from_bytes";
+constexpr std::array kThresholds{
+    std::pair("copy_engine_from_bytes", &Profile::copy_engine_from_bytes),
+    std::pair("lossless_from_bytes", &Profile::lossless_from_bytes)};
 
 template <class Enum>
 Enum named(const std::string& word, const std::string& file) {
@@ -104,7 +106,9 @@ std::string profile_text(const Profile& profile) {
   nlohmann::json members{{"hardware", profile.hardware},
                          {"paths", profile.paths},
                          {"algorithms", preferences_json(profile.preferences)}};
-  if (profile.copy_engine_from_bytes) members[kCopyEngineMember] = *profile.copy_engine_from_bytes;
+  for (const auto& [key, member] : kThresholds) {
+    if (const auto& from = profile.*member) members[key] = *from;
+  }
   if (profile.prefers_host) members["prefers_host"] = true;
   if (!profile.timings.empty()) members["timings"] = profile.timings;
   return stored_text(kProfile, members);
@@ -121,10 +125,12 @@ Profile parse_profile(std::string bytes, const std::string& name) {
     for (const auto& [collective, ranges] : json.at("algorithms").items()) {
       profile.preferences[named<Collective>(collective, name)] = parse_ranges(ranges, name);
     }
-    if (const auto from = json.find(kCopyEngineMember); from != json.end()) {
+    for (const auto& [key, member] : kThresholds) {
+      const auto from = json.find(key);
+      if (from == json.end()) continue;
       if (!from->is_number_unsigned())
-        fail(ErrorCode::invalid_argument, "{} is damaged: {} is no size", name, kCopyEngineMember);
-      profile.copy_engine_from_bytes = from->get<std::uint64_t>();
+        fail(ErrorCode::invalid_argument, "{} is damaged: {} is no size", name, key);
+      profile.*member = from->get<std::uint64_t>();
     }
   });
   return profile;

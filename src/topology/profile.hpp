@@ -54,6 +54,8 @@ struct Profile {
   /// Whether p2p works, but host memory was clearly faster. The preferences are then for that.
   bool prefers_host = false;
   std::vector<Timing> timings{};
+  /// The size from which the lossless codec made an allreduce clearly faster.
+  std::optional<std::uint64_t> lossless_from_bytes{};
 };
 
 /// As in "oneshot (LL) on 4 channels".

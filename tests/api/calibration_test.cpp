@@ -101,6 +101,21 @@ TEST_F(Calibrating, LeavesP2pThatCrawlsAndRemembersThat) {
   EXPECT_THAT(log_of_start("fast-p2p", true), Not(HasSubstr("WARN")));
 }
 
+TEST_F(Calibrating, LeavesLargeCallsToTheLosslessCodecIfItGains) {
+  for (const std::string setting : {"auto", "none"}) {
+    run_ranks(
+        on("fast-p2p", 2, Spread::threads, {{"RISER_COMPRESS", setting}}), [&](TestRank& self) {
+          constexpr std::size_t kCount = 1 << 19;
+          const std::uint64_t before = riser_vgpu_traffic(self.rank, 1 - self.rank).payload_written;
+          check(self, {Kind::all_reduce, kCount, ncclBfloat16});
+          const std::uint64_t sent =
+              riser_vgpu_traffic(self.rank, 1 - self.rank).payload_written - before;
+          EXPECT_EQ(2.0 * kCount / static_cast<double>(sent) > 1.3, setting == "auto") << sent;
+        });
+  }
+  EXPECT_EQ(files("calibration").size(), 1);
+}
+
 TEST_F(Calibrating, ServesSplitsAndDuplicatesWithoutAHome) {
   const fs::path log = cache_ / "log";
   run_ranks(on("slow-p2p", 3, Spread::processes,

@@ -235,7 +235,7 @@ TEST(Descriptors, ArriveWithTheirOwnMessagesBehindACongestedSocket) {
   });
 }
 
-TEST(Codec, ReadsWhatItWroteAndRefusesEveryOtherLength) {
+TEST(ControlMessage, ReadsWhatItWroteAndRefusesEveryOtherLength) {
   const PeerInfo peer{.process = std::string("a\0\xff", 3),
                       .kernel = "",
                       .pci_address = "0000:03:00.0",

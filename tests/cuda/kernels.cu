@@ -5,6 +5,7 @@
 // shares. AMD's own instructions stay out, as they are under __HIP_DEVICE_COMPILE__.
 #define __HIP__ 1
 #define _Float16 __half
+#define __builtin_popcount(bits) __popc(bits)
 #define __builtin_ctz(bits) (__ffs(bits) - 1)
 #define __builtin_ctzll(bits) (__ffsll(bits) - 1)
 

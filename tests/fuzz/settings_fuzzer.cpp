@@ -17,7 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       {"RISER_ALGO", "RISER_TRANSPORT", "RISER_DEVICE", "RISER_TIMEOUT", "NCCL_ALGO", "NCCL_PROTO",
        "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_MIN_NCHANNELS",
        "NCCL_MAX_NCHANNELS", "NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_GRAPH_MIXING_SUPPORT",
-       "RISER_COPY_ENGINE_FROM"});
+       "RISER_COPY_ENGINE_FROM", "RISER_COMPRESS", "RISER_COMPRESS_LINKS"});
   // Unlike setenv, this keeps no copy of every value.
   std::string entry = name + ("=" + input.ConsumeRemainingBytesAsString());
   putenv(entry.data());

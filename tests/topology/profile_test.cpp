@@ -27,6 +27,8 @@ TEST(Profile, OfVersion1OpensWholeWithTheCopyEnginesOff) {
 TEST(Profile, KeepsTheCopyEnginesThreshold) {
   Profile profile = parse_profile(sample("synthetic-profile-v1.json"), "the sample");
   profile.copy_engine_from_bytes = std::uint64_t{5} << 30;
+  profile.lossless_from_bytes = 4096;
+  EXPECT_EQ(parse_profile(profile_text(profile), "it").lossless_from_bytes, 4096);
   EXPECT_EQ(parse_profile(profile_text(profile), "it").copy_engine_from_bytes,
             profile.copy_engine_from_bytes);
 }

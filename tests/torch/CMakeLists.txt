@@ -18,4 +18,6 @@ foreach(subject IN ITEMS backend chaos collectives integrity training)
   set_tests_properties(torch-${subject} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 900 LABELS sweep)
 endforeach()
-set_tests_properties(torch-training PROPERTIES LABELS full)
+add_test(NAME codec-savings COMMAND ${RISER_PYTHON} -B
+  ${PROJECT_SOURCE_DIR}/perf/compression/count_savings.py --build ${PROJECT_BINARY_DIR})
+set_tests_properties(codec-savings torch-training PROPERTIES LABELS full)

@@ -71,6 +71,12 @@ TEST(SoftRoce, IsTakenBetweenNodesWithoutAnySetting) {
               AllOf(HasSubstr(" by verbs: rxe0 port 1, RoCE v2, GID 1"), Not(HasSubstr("tcp"))));
 }
 
+TEST(SoftRoce, CarriesCodedChunks) {
+  Job job;
+  job.prepare = [](int) { set_variable("RISER_COMPRESS", "lossless"); };
+  job.run_by_verbs([](TestRank& self) { check(self, {Kind::all_reduce, 100'001, ncclBfloat16}); });
+}
+
 TEST(SoftRoce, UsesTheGidThatIsAskedFor) {
   const Job job{.prepare = [](int) { set_variable("NCCL_IB_GID_INDEX", "0"); }};
   EXPECT_THAT(job.all_reduce(),

@@ -253,6 +253,15 @@ class WaveValues {
   std::byte values_[8 * sizeof(WaveMask)][sizeof(T)];
 };
 
+inline std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
+  return WaveValues(value).of(thread);
+}
+
+/// A workgroup's threads take turns on one of the CPU's.
+inline std::uint32_t add_shared(std::uint32_t& word, std::uint32_t amount) {
+  return std::exchange(word, word + amount);
+}
+
 inline WaveMask ballot(bool condition) {
   const WaveValues conditions(condition);
   WaveMask bits = 0;

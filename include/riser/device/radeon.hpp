@@ -207,6 +207,15 @@ RISER_DEVICE WaveMask ballot(bool condition) { return __builtin_amdgcn_ballot_w3
 
 RISER_DEVICE constexpr std::uint32_t wave_threads() { return 8 * sizeof(WaveMask); }
 
+RISER_DEVICE std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
+  return __builtin_amdgcn_ds_bpermute(static_cast<int>(thread * sizeof value),
+                                      static_cast<int>(value));
+}
+
+RISER_DEVICE std::uint32_t add_shared(std::uint32_t& word, std::uint32_t amount) {
+  return __hip_atomic_fetch_add(&word, amount, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+}
+
 template <class T>
 class WaveValues {
  public:

@@ -34,6 +34,30 @@ void run(const std::shared_ptr<Comm>& comm, Collective collective, Input input, 
   submit(comm, {collective, input.data, output.data, count, type, op, root}, stream);
 }
 
+Settings settings_with(std::optional<Codec> codec) {
+  if (codec && static_cast<std::size_t>(*codec) >= kValueCount<Codec>)
+    fail(ErrorCode::invalid_argument, "codec is {}, which is none of riser::Codec",
+         static_cast<int>(*codec));
+  Settings settings = Settings::from_environment();
+  if (codec) settings.codec = codec;
+  return settings;
+}
+
+std::shared_ptr<Comm> create_comm(const UniqueId& id, int rank, int size, Device device,
+                                  std::optional<Codec> codec) {
+  const DefaultFloatMode mode;
+  return std::make_shared<Comm>(JobId::decode(id.bytes), rank, size, device.card_index(),
+                                settings_with(codec));
+}
+
+std::vector<std::shared_ptr<Comm>> create_comms(std::span<const Device> devices,
+                                                std::optional<Codec> codec) {
+  const DefaultFloatMode mode;
+  std::vector<std::optional<int>> cards;
+  for (const Device& device : devices) cards.push_back(device.card_index());
+  return create_all_comms(cards, settings_with(codec));
+}
+
 }  // namespace
 
 UniqueId UniqueId::create() {
@@ -43,20 +67,24 @@ UniqueId UniqueId::create() {
   return id;
 }
 
-Communicator::Communicator(const UniqueId& id, int rank, int size, Device device) {
-  const DefaultFloatMode mode;
-  comm_ = std::make_shared<Comm>(JobId::decode(id.bytes), rank, size, device.card_index(),
-                                 Settings::from_environment());
-}
+Communicator::Communicator(const UniqueId& id, int rank, int size, Device device)
+    : comm_(create_comm(id, rank, size, device, std::nullopt)) {}
+
+Communicator::Communicator(const UniqueId& id, int rank, int size, Device device, Codec codec)
+    : comm_(create_comm(id, rank, size, device, codec)) {}
 
 std::vector<Communicator> Communicator::create_all(std::span<const Device> devices) {
-  const DefaultFloatMode mode;
-  std::vector<std::optional<int>> cards;
-  for (const Device& device : devices) cards.push_back(device.card_index());
+  return wrap(create_comms(devices, std::nullopt));
+}
+
+std::vector<Communicator> Communicator::create_all(std::span<const Device> devices, Codec codec) {
+  return wrap(create_comms(devices, codec));
+}
+
+std::vector<Communicator> Communicator::wrap(std::vector<std::shared_ptr<Comm>> comms) {
   std::vector<Communicator> communicators;
-  for (auto& comm : create_all_comms(cards, Settings::from_environment())) {
-    communicators.push_back(Communicator(std::move(comm)));
-  }
+  communicators.reserve(comms.size());
+  for (auto& comm : comms) communicators.push_back(Communicator(std::move(comm)));
   return communicators;
 }
 

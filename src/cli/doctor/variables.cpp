@@ -46,6 +46,9 @@ constexpr std::array kRiskyVariables{
     RiskyVariable{"RISER_ALGO", "", warning, kForcesChoice},
     RiskyVariable{"RISER_COPY_ENGINE_FROM", "", note,
                   "It overrides what `riser tune` measured of the copy engines."},
+    RiskyVariable{
+        "RISER_COMPRESS", "auto", note,
+        "It overrides what was measured, and bf16, int8 and int6 make large sums inexact."},
     RiskyVariable{"NCCL_MAX_NCHANNELS", "", note, kFewerChannels},
     RiskyVariable{"NCCL_MAX_CTAS", "", note, kFewerChannels},
     RiskyVariable{"RISER_DEVICE", "auto", warning,

@@ -1,4 +1,4 @@
-riser_component(perf_pattern SOURCES pattern.cpp USES riser_exec)
+riser_component(perf_pattern SOURCES estimate.cpp pattern.cpp USES riser_exec)
 riser_component(perf_trial SOURCES rccl.cpp trial.cpp USES riser_comm riser_perf_pattern)
 
 add_executable(riser-perf launcher.cpp options.cpp pmix.cpp report.cpp riser_perf.cpp sweep.cpp)

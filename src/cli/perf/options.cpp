@@ -103,6 +103,8 @@ std::variant<Options, int> parse_options(int argc, char** argv) {
                  "Calls before those (default 5, or 0 on virtual cards)")
       ->check(CLI::Range(0, 1'000'000'000));
   app.add_option("-c,--check", options.check, "0 to skip checking the results");
+  app.add_flag("--realistic", options.is_realistic,
+               "Fill floating-point buffers with values like a model's");
   app.add_option("--algo", algorithm, "As RISER_ALGO")->transform(one_of<Algorithm>());
   app.add_option("--rccl", options.rccl, "Time this RCCL library in place of Riser")
       ->type_name("FILE")

@@ -21,6 +21,7 @@ struct Options {
   std::optional<int> iterations;
   std::optional<int> warmup_iterations;
   bool check = true;
+  bool is_realistic = false;
   bool json = false;
   std::optional<Algorithm> algorithm;
   std::optional<std::string> rig;

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <random>
 
 #include "exec/arithmetic.hpp"
 
 namespace riser::perf {
 namespace {
-
-/// A prime, so that a chunk in the wrong place never looks right.
-constexpr std::size_t kPeriod = 8191;
 
 bool is_float8(DataType type) {
   return type == DataType::float8_e4m3 || type == DataType::float8_e5m2;
@@ -44,7 +42,7 @@ Pattern::Pattern(DataType type, int divisor, ValueAt value_at)
   visit_arithmetic(type, ReduceOp::sum, [&]<class A>(A) {
     using Wide = typename A::Wide;
     for (std::size_t i = 0; i < kPeriod; ++i) {
-      const int value = value_at(i);
+      const auto value = value_at(i);
       const auto element = A::narrow(static_cast<Wide>(static_cast<double>(value) / divisor));
       std::memcpy(&period_[i * sizeof element], &element, sizeof element);
     }
@@ -61,6 +59,15 @@ Pattern Pattern::reduced(DataType type, ReduceOp op, int ranks) {
             for (int rank = 1; rank < ranks; ++rank)
               result = combine(op, result, input_value(type, op, rank, ranks, index));
             return result;
+          }};
+}
+
+Pattern Pattern::realistic(DataType type, int rank) {
+  constexpr std::size_t kOutlierDistance = 101;
+  std::mt19937 random(rank);
+  std::student_t_distribution<double> value(5);
+  return {type, 1, [&](std::size_t index) {
+            return value(random) * (index % kOutlierDistance == 0 ? 8 : 1);
           }};
 }
 

@@ -31,6 +31,17 @@ std::string text_of(const Route& route) {
                    route.transports.empty() ? "local" : join(names_of(route.transports), "+"));
 }
 
+/// As in "  int8: 8912896 B on links, 1.88 times fewer, error 0.77%". Nothing without a codec.
+std::string compression_of(const Row& row) {
+  if (!row.route || row.route->codec == Codec::none) return "";
+  const Measurement& found = row.out_of_place;
+  return formatted("  {}: {} B on links, {:.2f} times fewer{}", name_of(row.route->codec),
+                   found.link_bytes,
+                   static_cast<double>(found.plain_link_bytes) /
+                       static_cast<double>(std::max<std::uint64_t>(found.link_bytes, 1)),
+                   found.error == 0 ? "" : formatted(", error {:.2f}%", 100 * found.error));
+}
+
 }  // namespace
 
 Report::Report(Job job, std::FILE* output) : job_(std::move(job)), output_(output) {
@@ -84,7 +95,8 @@ void Report::add(const Row& row) {
   print(formatted("{:12} {:12} {:>9} {:>6} {:5} {} {}  {}\n", bytes_of(row), row.call.count,
                   name_of(row.call.type), shape_.reduces ? name_of(row.call.op) : "none",
                   shape_.has_root() ? row.call.root : -1, timing(row.out_of_place),
-                  timing(row.in_place), row.route ? text_of(*row.route) : "rccl"));
+                  timing(row.in_place),
+                  row.route ? text_of(*row.route) + compression_of(row) : "rccl"));
 }
 
 void Report::finish() const {
@@ -117,12 +129,16 @@ void Report::print_json() const {
                                  {"op", shape_.reduces ? name_of(row.call.op) : "none"},
                                  {"time_us", row.out_of_place.time_us},
                                  {"busbw_gbs", bus_gbs(row, row.out_of_place)},
-                                 {"wrong", row.wrong()}};
+                                 {"wrong", row.wrong()},
+                                 {"error", row.out_of_place.error}};
     if (row.in_place) entry["in_place_time_us"] = row.in_place->time_us;
     if (row.route) {
       entry["algorithm"] = name_of(row.route->algorithm);
       entry["protocol"] = name_of(row.route->protocol);
       entry["transports"] = names_of(row.route->transports);
+      entry["codec"] = name_of(row.route->codec);
+      entry["link_bytes"] = row.out_of_place.link_bytes;
+      entry["plain_link_bytes"] = row.out_of_place.plain_link_bytes;
     }
     report["rows"].push_back(std::move(entry));
   }

@@ -19,6 +19,7 @@ struct Route {
   Algorithm algorithm;
   Protocol protocol;
   std::set<TransportKind> transports;
+  Codec codec;
 };
 
 struct Row {

@@ -37,7 +37,7 @@ Backend backend_of(std::optional<int> card) {
 TrialOptions trial_options(const Options& options, Backend backend) {
   const bool slow = backend == Backend::virtual_cards;
   return {options.iterations.value_or(slow ? 1 : 20),
-          options.warmup_iterations.value_or(slow ? 0 : 5), options.check};
+          options.warmup_iterations.value_or(slow ? 0 : 5), options.check, options.is_realistic};
 }
 
 class Sweep {
@@ -102,7 +102,7 @@ class Sweep {
 
   [[nodiscard]] Route route_of(const Call& call) const {
     const riser::Route mine = comm_->route_of(call);
-    Route route{mine.algorithm, mine.protocol, {}};
+    Route route{mine.algorithm, mine.protocol, {}, mine.codec};
     std::string used;
     for (const TransportKind transport : mine.transports) used += static_cast<char>(transport);
     for (const char transport : join(bootstrap().all_gather(used), ""))

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <sstream>
 
 #include "base/error.hpp"
-#include "cli/perf/pattern.hpp"
 #include "comm/group.hpp"
 #include "comm/routing.hpp"
+#include "exec/arithmetic.hpp"
 
 namespace riser::perf {
 
@@ -44,11 +43,10 @@ Measurement Trial::measure(Call call, bool in_place) const {
   call.output = output.address() + std::max(-shift, 0) * bytes;
 
   std::ranges::fill(output.host(), std::byte{0xfe});
-  Pattern::input(call.type, call.op, comm_->rank(), comm_->size())
-      .fill(input.host().subspan(offset, input_bytes));
+  input_of(call, comm_->rank()).fill(input.host().subspan(offset, input_bytes));
   output.upload();
   apart.upload();
-  Measurement mine = time({&call, 1}, !in_place, [&] { return count_wrong(call, output); });
+  Measurement mine = time({&call, 1}, !in_place, [&] { return deviation_of(call, output); });
   // A sender is done as soon as its data is in the queue, so only the receiver's time counts.
   if (call.collective == Collective::send) mine.time_us = 0;
   return over_all_ranks(mine, is_message(call.collective) ? 1 : comm_->size());
@@ -59,7 +57,7 @@ Measurement Trial::measure_exchange(const Call& call) const {
   const int ranks = comm_->size();
   const bool is_uneven = call.collective == Collective::all_to_all_v;
   const auto pattern = [&](int writer, int reader) {
-    return Pattern::input(call.type, ReduceOp::sum, writer, ranks).from_element(reader);
+    return input_of(call, writer).from_element(reader);
   };
   const std::size_t bytes = call.block_bytes() * timed_shape(call.collective).most_blocks(ranks);
   const Buffer sent(bytes, stream_.get());
@@ -90,20 +88,35 @@ Measurement Trial::measure_exchange(const Call& call) const {
       wrong +=
           pattern(each.root, self).count_wrong(received.host().subspan(at, each.block_bytes()));
     }
-    return wrong;
+    return Deviation{wrong};
   };
   return over_all_ranks(time(calls, true, count_wrong_received), ranks);
 }
 
 Measurement Trial::time(std::span<const Call> calls, bool recheck,
-                        const std::function<std::uint64_t()>& count_wrong) const {
+                        const std::function<Deviation()>& check) const {
+  Measurement mine;
+  bool is_coded = false;
+  for (const Call& call : foreign_ ? std::span<const Call>() : calls) {
+    const Route route = comm_->route_of(call);
+    mine.plain_link_bytes += route.plain_bytes_sent;
+    is_coded |= route.codec != Codec::none;
+  }
+  const auto saved_bytes = [&] { return is_coded ? comm_->executor().saved_bytes() : 0; };
+  const auto add_deviation = [&] {
+    const Deviation deviation = check();
+    mine.wrong = std::max(mine.wrong, deviation.wrong);
+    mine.error = std::max(mine.error, deviation.error);
+  };
+  const std::int64_t saved_before = saved_bytes();
   repeat(calls, 1);
-  std::uint64_t wrong = options_.check ? count_wrong() : 0;
+  mine.link_bytes = mine.plain_link_bytes - (saved_bytes() - saved_before);
+  if (options_.check) add_deviation();
   repeat(calls, options_.warmup_iterations);
   synchronise();
-  const double seconds = seconds_of(calls);
-  if (options_.check && recheck) wrong = std::max(wrong, count_wrong());
-  return {1e6 * seconds / options_.iterations, wrong};
+  mine.time_us = 1e6 * seconds_of(calls) / options_.iterations;
+  if (options_.check && recheck) add_deviation();
+  return mine;
 }
 
 /// By the CPU's clock, except on virtual cards that model time.
@@ -154,32 +167,51 @@ void Trial::repeat(std::span<const Call> calls, int times) const {
   if (const auto error = comm_->failure()) throw Error(*error);
 }
 
-std::uint64_t Trial::count_wrong(const Call& call, const Buffer& output) const {
+bool Trial::is_realistic(const Call& call) const {
+  return options_.is_realistic && has_weighted_sum(call.type) &&
+         (call.op == ReduceOp::sum || call.op == ReduceOp::avg);
+}
+
+Pattern Trial::input_of(const Call& call, int rank) const {
+  return is_realistic(call) ? Pattern::realistic(call.type, rank)
+                            : Pattern::input(call.type, call.op, rank, comm_->size());
+}
+
+Deviation Trial::deviation_of(const Call& call, const Buffer& output) const {
   output.download();
+  const int ranks = comm_->size();
   const Shape shape = shape_of(call.collective);
   const std::size_t bytes = call.block_bytes();
-  const std::span results =
-      output.host().subspan(static_cast<std::byte*>(call.output) - output.address());
-  std::uint64_t wrong = 0;
-  for (int block = 0; block < shape.output_blocks(comm_->size(), comm_->rank() == call.root);
-       ++block) {
-    const int origin = shape.splits_output() ? block : call.root;
-    const Pattern whole = shape.reduces ? Pattern::reduced(call.type, call.op, comm_->size())
-                                        : Pattern::input(call.type, call.op, origin, comm_->size());
-    wrong += whole.from_element(shape.splits_input() ? comm_->rank() * call.count : 0)
-                 .count_wrong(results.subspan(block * bytes, bytes));
+  const int blocks = shape.output_blocks(ranks, comm_->rank() == call.root);
+  const std::span results = output.host().subspan(
+      static_cast<std::byte*>(call.output) - output.address(), blocks * bytes);
+  const std::uint64_t first = shape.splits_input() ? comm_->rank() * call.count : 0;
+  const Codec codec = foreign_ ? Codec::none : comm_->route_of(call).codec;
+  if (shape.reduces && (is_realistic(call) || is_lossy(codec))) {
+    std::vector<Pattern> inputs;
+    inputs.reserve(ranks);
+    for (int rank = 0; rank < ranks; ++rank) inputs.push_back(input_of(call, rank));
+    const auto nodes = static_cast<int>(comm_->peer_table().nodes().size());
+    return Estimate(call.type, call.op, inputs)
+        .deviation_of(results, first, error_bound(call.type, codec, ranks, nodes));
   }
-  return wrong;
+  std::uint64_t wrong = 0;
+  for (int block = 0; block < blocks; ++block) {
+    const Pattern whole = shape.reduces ? Pattern::reduced(call.type, call.op, ranks)
+                                        : input_of(call, shape.splits_output() ? block : call.root);
+    wrong += whole.from_element(first).count_wrong(results.subspan(block * bytes, bytes));
+  }
+  return {wrong};
 }
 
 Measurement Trial::over_all_ranks(const Measurement& mine, int taking_part) const {
   Measurement all;
-  for (const std::string& text :
-       comm_->bootstrap().all_gather(formatted("{} {}", mine.time_us, mine.wrong))) {
-    Measurement theirs;
-    std::istringstream(text) >> theirs.time_us >> theirs.wrong;
+  for (const Measurement& theirs : comm_->bootstrap().gather([&] { return mine; })) {
     all.time_us += theirs.time_us / taking_part;
     all.wrong += theirs.wrong;
+    all.error = std::max(all.error, theirs.error);
+    all.link_bytes += theirs.link_bytes;
+    all.plain_link_bytes += theirs.plain_link_bytes;
   }
   return all;
 }

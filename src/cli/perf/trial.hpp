@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/names.hpp"
+#include "cli/perf/estimate.hpp"
 #include "collectives/shape.hpp"
 #include "comm/comm.hpp"
 
@@ -31,11 +32,20 @@ struct TrialOptions {
   int iterations;
   int warmup_iterations;
   bool check;
+  bool is_realistic = false;  ///< For half, bfloat16 and float, in sums, averages and moves.
 };
 
 struct Measurement {
   double time_us = 0;       ///< For one call, averaged over the ranks that take part.
   std::uint64_t wrong = 0;  ///< Elements, summed over the ranks.
+  double error = 0;         ///< The largest relative RMS error of any rank.
+  /// What all ranks wrote to queues in one call, and what they would have without a codec.
+  std::uint64_t link_bytes = 0;
+  std::uint64_t plain_link_bytes = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.time_us, self.wrong, self.error, self.link_bytes, self.plain_link_bytes);
+  }
 };
 
 /// A rank's buffer, with a copy on the host for filling and checking when it is on a card.
@@ -75,11 +85,13 @@ class Trial {
   void synchronise() const;
   /// Several calls make a group.
   void repeat(std::span<const Call> calls, int times) const;
-  /// This rank's part alone. `count_wrong` runs after the first call and, with `recheck`, the last.
+  /// This rank's part alone. `check` runs after the first call and, with `recheck`, the last.
   [[nodiscard]] Measurement time(std::span<const Call> calls, bool recheck,
-                                 const std::function<std::uint64_t()>& count_wrong) const;
+                                 const std::function<Deviation()>& check) const;
   [[nodiscard]] double seconds_of(std::span<const Call> calls) const;
-  [[nodiscard]] std::uint64_t count_wrong(const Call& call, const Buffer& output) const;
+  [[nodiscard]] bool is_realistic(const Call& call) const;
+  [[nodiscard]] Pattern input_of(const Call& call, int rank) const;
+  [[nodiscard]] Deviation deviation_of(const Call& call, const Buffer& output) const;
   [[nodiscard]] Measurement over_all_ranks(const Measurement& mine, int taking_part) const;
 
   std::shared_ptr<Comm> comm_;

@@ -78,8 +78,11 @@ class Calibration {
       done_ += 1;
     }
     timer.reset();
+    done_ -= 1;
     if (!all_reduce.empty() && !passes([&] { try_copy_engines(all_reduce); }))
       profile_.copy_engine_from_bytes.reset();
+    if (!all_reduce.empty() && !passes([&] { try_lossless(all_reduce); }))
+      profile_.lossless_from_bytes.reset();
     return std::move(profile_);
   }
 
@@ -93,9 +96,12 @@ class Calibration {
   }
 
   std::unique_ptr<CallTimer> make_timer(std::optional<TransportKind> transport,
-                                        std::uint64_t copy_engine_from = Settings::kNever) {
+                                        std::uint64_t copy_engine_from = Settings::kNever,
+                                        Codec codec = Codec::none) {
     Settings settings = settings_;
     settings.transport = transport;
+    settings.codec = codec;
+    settings.codes_only_network = false;
     settings.copy_engine_from = copy_engine_from;
     const bool emulated = is_emulated(comm_);
     if (copy_engine_from != Settings::kNever && !emulated)
@@ -123,7 +129,8 @@ class Calibration {
                 double share, const Curve* like = nullptr) {
     if (curve.times.contains(bytes)) return true;
     const std::string way =
-        timer.comm().has_copy_engines() ? "copy engines"
+        timer.comm().has_copy_engines()                                 ? "copy engines"
+        : timer.comm().peer_table().settings().codec == Codec::lossless ? "lossless"
         : comm_.card() ? formatted("{} {}", uses_p2p(timer) ? "p2p" : "host", describe(curve.way))
                        : describe(curve.way);
     if (progress_) {
@@ -236,22 +243,42 @@ class Calibration {
     return curves;
   }
 
-  /// They can win only large calls, so they are timed at the last few sizes that kernels were.
-  void try_copy_engines(const std::vector<Curve>& kernels) {
+  /// Copy engines and the codec can win only large calls.
+  static std::set<std::uint64_t> last_sizes(const std::vector<Curve>& curves) {
     constexpr std::size_t kSizes = 3;
-    if (!comm_.card() || comm_.peer_table().nodes().size() > 1 || settings_.copy_engine_from ||
-        !copy_engine_threshold({ring_of(comm_.topology())}, settings_, 0) || !budget_.allows(0))
-      return;
     std::set<std::uint64_t> sizes;
-    for (const Curve& curve : kernels) {
+    for (const Curve& curve : curves) {
       for (const auto& [bytes, time] : curve.times) sizes.insert(bytes);
     }
     while (sizes.size() > kSizes) sizes.erase(sizes.begin());
+    return sizes;
+  }
+
+  /// Each size goes the way that jobs will take. The buffers hold zeros, which take as many
+  /// instructions and bytes as the values of a real tensor.
+  void try_lossless(const std::vector<Curve>& plain) {
+    if (!comm_.card() || profile_.copy_engine_from_bytes || !budget_.allows(0)) return;
+    const std::unique_ptr<CallTimer> timer =
+        make_timer(profile_.prefers_host ? TransportKind::host : settings_.transport,
+                   Settings::kNever, Codec::lossless);
+    Curve coded{{}, {}};
+    for (const std::uint64_t bytes : last_sizes(plain)) {
+      coded.way = way_at(profile_.preferences.at(Collective::all_reduce), bytes);
+      if (coded.way.protocol != Protocol::simple) continue;
+      const Curve* like = coded.times.empty() ? &plain.front() : nullptr;
+      if (!add_time(*timer, Collective::all_reduce, bytes, coded, 1, like)) return;
+    }
+    profile_.lossless_from_bytes = find_threshold(plain, coded);
+  }
+
+  void try_copy_engines(const std::vector<Curve>& kernels) {
+    if (!comm_.card() || comm_.peer_table().nodes().size() > 1 || settings_.copy_engine_from ||
+        !copy_engine_threshold({ring_of(comm_.topology())}, settings_, 0) || !budget_.allows(0))
+      return;
     const std::unique_ptr<CallTimer> timer = make_timer(TransportKind::host, 0);
     if (!timer->comm().has_copy_engines()) return;
     Curve copies{{0, copy_engine_algorithm(comm_.size()), Protocol::simple}, {}};
-    done_ -= 1;
-    for (const std::uint64_t bytes : sizes) {
+    for (const std::uint64_t bytes : last_sizes(kernels)) {
       const Curve* like = copies.times.empty() ? &kernels.front() : nullptr;
       if (!add_time(*timer, Collective::all_reduce, bytes, copies, 1, like)) return;
     }

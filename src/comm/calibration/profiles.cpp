@@ -23,7 +23,10 @@ namespace fs = std::filesystem;
 /// All that a calibration's result depends on. Jobs that differ in any of it keep separate files.
 std::string key_of(Hardware hardware, const Settings& settings) {
   std::ranges::sort(hardware);
-  return encode(std::string(library_version()), hardware, settings, settings.agreed());
+  Settings plain = settings;  // A calibration chooses its own codecs.
+  plain.codec.reset();
+  plain.codes_only_network = false;
+  return encode(std::string(library_version()), hardware, plain, plain.agreed());
 }
 
 std::optional<fs::path> calibration_file(const Hardware& hardware, const Settings& settings) {

@@ -6,6 +6,8 @@
 #include "exec/device/call_record.hpp"
 #include "exec/device/group_shared.hpp"
 #include "exec/device/ll_mover.hpp"
+#include "exec/device/lossless_mover.hpp"
+#include "exec/device/lossy_mover.hpp"
 #include "exec/device/mover.hpp"
 #include "exec/device/work.hpp"
 
@@ -99,6 +101,7 @@ class Channel {
     RISER_MARK(aside);
     const bool queued = has_turn();
     const bool reads = queued && handles_source();
+    if (handles_source()) group_shared().records[thread_] = 0;
     ccnuma::admit(reads);
     if (group_shared().early_vote != 0) return false;
 
@@ -109,16 +112,16 @@ class Channel {
         checks_tag ? ccnuma::read_half_tag(source_turn(), !handles_source()) : 0;
     const std::uint32_t stop = load_stop();
     if (queued) ccnuma::advance(turn());
-    if (queued && !reads) {
-      ccnuma::write_tag(turn(), call_.tag());
-      if (work_.job.reach != Reach::node)
-        ccnuma::write_size(turn(), group_shared().bytes[thread_ % kMaxOperands]);
-    }
+    if (queued && !reads) ccnuma::write_tag(turn(), call_.tag());
     RISER_NO_UNROLL
     for (std::uint32_t member = 0; member < step_.batch; ++member) {
-      move_chunk(move(member), ccnuma::uniform(group_shared().bytes[member]));
+      std::uint32_t bytes = ccnuma::uniform(group_shared().bytes[member]);
+      if (codes()) bytes = move_coded(member, bytes);
+      move_chunk(move(member), bytes);
       thread_ = ccnuma::thread_in_row();
     }
+    if (codes()) device::detail::lds_barrier();  // The records are counted.
+    if (queued && !reads && (work_.job.reach != Reach::node || codes())) write_size();
     if (ccnuma::unhoisted(stop) != 0) vote(group_shared().late_vote, {});
     if (checks_tag && half != (handles_source() ? call_.tag().first : call_.tag().second))
       check_tag(ccnuma::read_tag(source_turn()));
@@ -127,6 +130,44 @@ class Channel {
     if (group_shared().late_vote != 0) return false;
     if (queued) ccnuma::end_turn(turn());
     return true;
+  }
+
+  [[nodiscard]] RISER_DEVICE bool codes() const {
+    const std::uint32_t is_coded = work_.job.codes(step_);
+    return ccnuma::uniform(is_coded) != 0;
+  }
+  [[nodiscard]] RISER_DEVICE Codec codec() const {
+    return static_cast<Codec>(ccnuma::uniform(static_cast<std::uint32_t>(work_.job.codec)));
+  }
+
+  /// Gives the bytes that are left for a plain pass.
+  RISER_DEVICE std::uint32_t move_coded(std::uint32_t member, std::uint32_t bytes) {
+    // What the codecs derive from this copy takes no registers from the plain pass.
+    const BoundStep step = ccnuma::uniform(step_);
+    const Move coded{group_shared().operands, member, step, ccnuma::uniform(work_.job.reduction),
+                     thread_};
+    if (codec() == Codec::lossless) {
+      move_lossless(coded, bytes, group_shared().records[member]);
+    } else {
+      move_lossy(coded, codec(), bytes);
+    }
+    thread_ = ccnuma::thread_in_row();
+    return ccnuma::uniform(CodedChunk(codec(), work_.job.reduction.type, bytes).rest);
+  }
+
+  /// By a target's control thread.
+  RISER_DEVICE void write_size() const {
+    const std::uint32_t index = thread_ % kMaxOperands;
+    const bool is_batch = step_.batch > 1;
+    const std::uint32_t plain = group_shared().bytes[index];
+    std::uint32_t bytes = plain;
+    if (codes() && has_bit(step_.coded_targets, is_batch ? 0 : index)) {
+      bytes = CodedChunk(codec(), work_.job.reduction.type, plain)
+                  .bytes_with(group_shared().records[is_batch ? index : 0]);
+      std::int64_t* saved = work_.ends[end_of(turn())].saved_bytes + channel_;
+      device::store(saved, device::load<std::int64_t>(saved) + plain - bytes);
+    }
+    if (work_.job.reach != Reach::node) ccnuma::write_size(turn(), bytes);
   }
 
   /// Nothing is sent on before the tags are checked, since a word is public once it is stored.
@@ -228,9 +269,10 @@ class Channel {
     ballot = index + 1;
   }
 
-  [[nodiscard]] RISER_DEVICE std::uint32_t source_end() const {
-    const auto bytes = reinterpret_cast<std::uintptr_t>(source_turn().end) -
-                       reinterpret_cast<std::uintptr_t>(work_.ends);
+  [[nodiscard]] RISER_DEVICE std::uint32_t source_end() const { return end_of(source_turn()); }
+  [[nodiscard]] RISER_DEVICE std::uint32_t end_of(const ccnuma::Turn& taken) const {
+    const auto bytes =
+        reinterpret_cast<std::uintptr_t>(taken.end) - reinterpret_cast<std::uintptr_t>(work_.ends);
     return static_cast<std::uint32_t>(bytes) / sizeof(EndpointRow);
   }
 
@@ -251,8 +293,8 @@ class Channel {
       RISER_MARK(aside);
       const BoundStep* own = work_.steps + work_.job.first_step + index_ + index;
       mine.operand = device::load<std::uint16_t>(handles_source() ? &own->sources : &own->targets);
-      mine.step.input_block = device::load<std::uint16_t>(&own->input_block);
-      mine.step.output_block = device::load<std::uint16_t>(&own->output_block);
+      mine.step.input_block = device::load<std::uint8_t>(&own->input_block);
+      mine.step.output_block = device::load<std::uint8_t>(&own->output_block);
       mine.chunk = work_.job.schedule.chunk(channel_, iteration_,
                                             device::load<std::uint16_t>(&own->part), step_.lag);
     }
@@ -306,7 +348,7 @@ class Channel {
     ccnuma::Endpoint* endpoint = (ll() ? +row.ll : +row.simple) + channel_;
     if (work_.job.reach == Reach::new_peers) {
       RISER_MARK(aside);
-      constexpr ccnuma::Geometry kGeometry = kNetworkCardGeometry;
+      constexpr ccnuma::Geometry kGeometry = with_room_for_codes(kNetworkCardGeometry);
       ccnuma::bind(endpoint, kGeometry, channel_);
     }
     return endpoint;

@@ -99,7 +99,7 @@ CopySchedule::CopySchedule(const Options& options, const Program& program,
 }
 
 bool CopySchedule::suits(const Job& job) const {
-  return job.schedule.block_bytes >= from_bytes_ && job.bias == nullptr &&
+  return job.schedule.block_bytes >= from_bytes_ && job.bias == nullptr && !is_lossy(job.codec) &&
          Signature::unpack(job.signature).collective == Collective::all_reduce;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "base/async_cleanup.hpp"
@@ -68,6 +69,7 @@ DeviceExecutor::DeviceExecutor(const Program& program, const KernelModule& kerne
       card_(hip::current_card()),
       kernel_(kernels.function("riser_collectives")),
       delivery_kernel_(kernels.function("riser_deliver_work")),
+      end_count_(program.ends().size()),
       wave_threads_(kernels.wave_threads()),
       most_groups_(std::min(kernels.resident_groups(), kMaxGroups)),
       order_(options.mixes_graphs),
@@ -106,6 +108,17 @@ void DeviceExecutor::finish() const {
   hip::check(hip::runtime().hipStreamSynchronize(stream.get()), "finish the communicator's calls");
   // No event tells of such a replay, but a free waits for all of the card's streams.
   if (order_.has_unordered_graphs()) hip::allocate_pinned(1).reset();
+}
+
+std::int64_t DeviceExecutor::saved_bytes() const {
+  const hip::CardScope scope(card_);
+  std::vector<EndpointRow> rows(end_count_);
+  hip::copy_now(rows.data(), common_.ends, std::span(rows).size_bytes(),
+                hip::create_stream().get());
+  std::int64_t saved = 0;
+  for (const EndpointRow& row : rows)
+    saved = std::reduce(std::begin(row.saved_bytes), std::end(row.saved_bytes), saved);
+  return saved;
 }
 
 /// The stream may share its hardware queue with a kernel that waits.

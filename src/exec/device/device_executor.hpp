@@ -58,6 +58,7 @@ class DeviceExecutor final : public Executor {
     return copies_ != nullptr && copies_->suits(job);
   }
   [[nodiscard]] std::size_t vram_bytes() const override { return vram_bytes_; }
+  [[nodiscard]] std::int64_t saved_bytes() const override;
   [[nodiscard]] Backlog backlog() const override;
   void stop_replays() noexcept override;
 
@@ -108,6 +109,7 @@ class DeviceExecutor final : public Executor {
   int card_;
   hip::Function kernel_;
   hip::Function delivery_kernel_;
+  std::size_t end_count_;
   std::uint32_t wave_threads_;
   std::uint32_t most_groups_;
   KernelOrder order_;

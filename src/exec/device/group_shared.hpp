@@ -26,6 +26,7 @@ struct GroupShared {
   ccnuma::Turn turns[kControlThreads];  ///< Kept here during a transfer, for the same reason.
   std::uint64_t number;                 ///< Of the call, or zero if it may not run.
   std::uint32_t bytes[kMaxOperands];    ///< Of each step of a batch.
+  std::uint32_t records[kMaxOperands];  ///< That the lossless codec has written, in each such step.
   ThreadFault thread_faults[kControlThreads + 1];  ///< All other threads share the last.
   std::uint32_t tags_are_late;  ///< Of an LL step. It is only a hint, and needs no barrier.
   std::uint32_t early_vote;

@@ -30,9 +30,9 @@ class Matcher {
       case SmallShape::one_shot:
         return publishes(false) && sums(false) && rest_.empty();
       case SmallShape::two_shot:
-        return scatters() && sums(true) && gathers(1, &BoundStep::part) && rest_.empty();
+        return scatters() && sums(true) && gathers(1, true) && rest_.empty();
       default:
-        return publishes(true) && gathers(0, &BoundStep::output_block) && rest_.empty();
+        return publishes(true) && gathers(0, false) && rest_.empty();
     }
   }
 
@@ -121,14 +121,14 @@ class Matcher {
     return forwards ? assign_targets(1, *step) : step->target_count == 1;
   }
 
-  bool gathers(std::uint32_t hop, std::uint16_t BoundStep::* piece) {
+  bool gathers(std::uint32_t hop, bool in_parts) {
     for (std::uint32_t i = 0; i < call_.counts.peers; ++i) {
       const BoundStep* step = next();
       if (step == nullptr || step->source_count != 1 || step->target_count != 1 ||
-          !step->writes_output || step->part + step->output_block != step->*piece ||
+          !step->writes_output || (in_parts ? step->output_block : step->part) != 0 ||
           !assign(first_reader_of(hop), i, step->sources[0]))
         return false;
-      call_.gathered_pieces |= step->*piece << 4 * i;
+      call_.gathered_pieces |= (step->part + step->output_block) << 4 * i;
     }
     return true;
   }

@@ -28,7 +28,7 @@ inline constexpr std::uint32_t kCardSlots = 4;
 /// A workgroup runs each channel, and they hide each other's waits.
 inline constexpr std::uint32_t kSimpleChannels = 8;
 inline constexpr std::uint32_t kLargestSimpleChunk = 512 << 10;
-/// Of a queue between nodes.
+/// Of a queue between nodes, before with_room_for_codes().
 inline constexpr ccnuma::Geometry kNetworkCardGeometry{kSimpleChannels, kCardSlots, 64 << 10};
 
 /// Each mover carries 8 bytes, as 16.
@@ -42,6 +42,7 @@ inline constexpr ccnuma::Geometry kLLGeometry{kMaxChannels, kCardSlots, 2 * kLLC
 struct EndpointRow {
   ccnuma::Endpoint simple[kSimpleChannels];
   ccnuma::Endpoint ll[kMaxChannels];
+  std::int64_t saved_bytes[kSimpleChannels];  ///< By a codec, of what was written.
 };
 
 /// In VRAM.

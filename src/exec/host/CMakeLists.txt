@@ -1,5 +1,5 @@
 riser_component(exec_host
-  SOURCES host_executor.cpp reduce.cpp wait.cpp
+  SOURCES codec.cpp host_executor.cpp reduce.cpp wait.cpp
   USES riser_exec riser_transport_host)
 target_include_directories(riser_exec_host SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # Highway includes it again for each instruction set.

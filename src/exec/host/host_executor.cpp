@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
+#include "exec/host/codec.hpp"
 #include "transports/host/heap.hpp"
 
 namespace riser {
@@ -37,6 +38,20 @@ const std::byte* upcoming_input(const Job& job, const BoundStep& step, std::uint
 
 [[gnu::noinline, gnu::cold]] bool may_differ(ccnuma::Tag theirs, ccnuma::Tag mine) {
   return agree(theirs, mine);
+}
+
+/// Leaves the chunk's rest in the transfer, and gives the size of the coded chunk.
+[[gnu::noinline]] std::uint32_t move_coded_part(const Job& job, const HostStep& step,
+                                                Transfer& transfer) {
+  CodedTransfer coded{transfer, step, job.reduction, 0, job.codec};
+  std::uint32_t index = 0;
+  for (const auto targets : {step.queue_targets, step.own_targets}) {
+    for (const HostOperand& target : targets)
+      coded.coded_targets |= (step.coded_targets >> target.place & 1U) << index++;
+  }
+  const std::uint32_t bytes = move_coded(coded, simd_targets().front());
+  transfer.bytes = coded.chunk.rest;
+  return bytes;
 }
 
 void relax() {
@@ -137,10 +152,12 @@ bool HostExecutor::stopped() const {
   // In place, a result could overwrite what a peer has yet to read.
   // A Send need not wait for a Recv.
   const bool may_lend = job.schedule.block_bytes >= Loans::kLeastBytes && job.input != job.output &&
-                        job.sequence.is_collective() && !options_.heaps->empty();
+                        job.sequence.is_collective() && !options_.heaps->empty() &&
+                        job.codec == Codec::none;
   track.lent_input = may_lend ? heap::offset_if_offered(job.input) : std::nullopt;
   track.only_sends = job.schedule.chunk_bytes >= StoreChooser::kLeastBytes &&
-                     job.reach == Reach::node && std::ranges::none_of(steps_.of(job), receives);
+                     job.reach == Reach::node && job.codec == Codec::none &&
+                     std::ranges::none_of(steps_.of(job), receives);
   track.tag = numbered(job.signature, ++track.calls);
   ccnuma::Tag& record = track.log->recent[track.calls % SequenceLog::kRecent];
   publish(record.first, track.tag.first);
@@ -286,6 +303,8 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
   transfer.target_count = count;
   if (!Inline) transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
 
+  const bool codes = !Inline && job.codes(step);
+  const std::uint32_t coded_bytes = codes ? move_coded_part(job, step, transfer) : 0;
   if (Inline || count != 0) move_bytes<Inline>(job, step, transfer);
   if (borrows && !loans_stood(step)) return false;
 
@@ -293,6 +312,9 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
     HostEnd& end = *target.end;
     if (lends && !end.is_network()) {
       end.queue.push_loan(track.tag, *track.lent_input + (sources[0] - job.input));
+    } else if (codes && (step.coded_targets >> target.place & 1) != 0) {
+      end.queue.push(track.tag, coded_bytes);
+      saved_bytes_ += std::int64_t{chunk.bytes} - coded_bytes;
     } else {
       end.queue.push(track.tag, chunk.bytes);
     }

@@ -48,6 +48,7 @@ class HostExecutor final : public Executor {
   /// While no job can move it spins briefly, then yields, then sleeps.
   bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
   using Executor::wait;
+  [[nodiscard]] std::int64_t saved_bytes() const override { return saved_bytes_; }
   [[nodiscard]] Backlog backlog() const override { return {.is_in_order = has_blocking_caller_}; }
 
   /// Has the open Sends of this buffer to this peer read the rest from a copy.
@@ -143,6 +144,7 @@ class HostExecutor final : public Executor {
   std::vector<Track> tracks_;  ///< By op sequence.
   std::vector<Track*> busy_;
   std::deque<Submission> later_stages_;
+  std::int64_t saved_bytes_ = 0;
   bool broken_ = false;
   std::atomic<bool> has_blocking_caller_ = true;
 };

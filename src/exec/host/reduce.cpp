@@ -13,6 +13,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "exec/host/codec_loops.hpp"
 #include "exec/host/reduce_loops.hpp"
 
 #if HWY_ONCE
@@ -28,12 +29,13 @@ std::vector<SimdTarget> detect_targets() {
 #if HWY_TARGETS & HWY_AVX3
   if (avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw")) {
-    targets.push_back({"AVX-512", N_AVX3::loop_for});
+    targets.push_back({"AVX-512", N_AVX3::loop_for, N_AVX3::codec_loops_for});
   }
 #endif
-  if (avx2) targets.push_back({"AVX2", N_AVX2::loop_for});
+  if (avx2) targets.push_back({"AVX2", N_AVX2::loop_for, N_AVX2::codec_loops_for});
 #endif
-  targets.push_back({"portable", HWY_STATIC_DISPATCH(loop_for)});
+  targets.push_back(
+      {"portable", HWY_STATIC_DISPATCH(loop_for), HWY_STATIC_DISPATCH(codec_loops_for)});
   return targets;
 }
 

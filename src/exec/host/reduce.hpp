@@ -28,10 +28,13 @@ struct Transfer {
 
 using ReduceLoop = void (*)(const Transfer&, const Reduction&);
 
+struct CodecLoops;
+
 /// The loops as built for one instruction set.
 struct SimdTarget {
   std::string_view name;
   ReduceLoop (*loop_for)(DataType type, ReduceOp op);
+  CodecLoops (*codec_loops_for)(Codec codec, DataType type);
 };
 
 /// From about 2 KiB, glibc copies with `rep movsb`. On Zen 3, that takes 17 times as long if the

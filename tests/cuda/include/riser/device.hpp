@@ -180,6 +180,13 @@ using WaveMask = std::uint32_t;
 RISER_DEVICE constexpr std::uint32_t wave_threads() { return 32; }
 RISER_DEVICE WaveMask ballot(bool condition) { return __ballot_sync(~0U, condition); }
 
+RISER_DEVICE std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
+  return __shfl_sync(~0U, value, thread);
+}
+RISER_DEVICE std::uint32_t add_shared(std::uint32_t& word, std::uint32_t amount) {
+  return atomicAdd(&word, amount);
+}
+
 template <class T>
 class WaveValues {
  public:
