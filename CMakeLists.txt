@@ -57,6 +57,7 @@ add_subdirectory(transports/net)
 add_subdirectory(src/exec)
 add_subdirectory(src/exec/host)
 add_subdirectory(src/exec/device)
+add_subdirectory(src/one_sided)
 add_subdirectory(src/comm)
 add_subdirectory(src/api/torch)
 

@@ -21,6 +21,7 @@ set(RISER_LAYERS
   src/exec
   src/exec/host
   src/exec/device
+  src/one_sided
   src/comm
   src/region
   src/kernels

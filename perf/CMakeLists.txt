@@ -11,6 +11,9 @@ if(NOT RISER_BENCHMARKS)
   return()
 endif()
 
+add_executable(region-benchmark region_benchmark.cpp)
+target_link_libraries(region-benchmark PRIVATE riser_hip riser vgpu)
+
 riser_find_optional(benchmark)
 if(benchmark_FOUND)
   foreach(subject IN ITEMS codec planning queue reduce)

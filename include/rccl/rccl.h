@@ -310,20 +310,29 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
 ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
 
-/* ---- Unsupported. Programs that name these load, and a call gets ncclInvalidUsage. ---- */
+/* ---- One-sided calls, within a node. sigIdx, ctx and flags must be 0. ---- */
 
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
-ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
-ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
-                          ncclComm_t* newcomm, ncclConfig_t* config);
-
+/* Writes into the window that `peer` registered in the same turn as peerWin, and then signals. */
 ncclResult_t ncclPutSignal(const void* localbuff, size_t count, ncclDataType_t datatype, int peer,
                            ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
                            unsigned int flags, ncclComm_t comm, hipStream_t stream);
 ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
                         hipStream_t stream);
+/* Waits for opCnt more signals of each peer, and for all that it put before them. */
 ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t* signalDescs, ncclComm_t comm,
                             hipStream_t stream);
+
+/* ---- Losing a rank, and taking one in ---- */
+
+/* Ends the communicator's calls for good. It can still be split, shrunk and destroyed. */
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
+/* For one rank, which hands the id to the new ones. */
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
+/* Existing ranks give rank -1, and need no id. New ones give a null comm. */
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
+                          ncclComm_t* newcomm, ncclConfig_t* config);
+
+/* ---- Unsupported. Programs that name these load, and a call gets ncclInvalidUsage. ---- */
 
 ncclResult_t mscclLoadAlgo(const char* path, mscclAlgoHandle_t* algorithm, int rank);
 ncclResult_t mscclRunAlgo(const void* sendbuff, const size_t sendcounts[], const size_t sdispls[],

@@ -28,7 +28,9 @@
 //   launch_id()                 not zero, and unlike that of any launch that runs at the same time
 //   load_card(address)          an aligned 8 bytes of the card's own VRAM, as its other kernels see
 //   store_card(address, value)  them. A thread's accesses to one line keep their order
-//   drain()                     this wave's earlier system-scope stores precede its later stores
+//   fetch_card<Op>(address, operand)    an atomic on the same, which gives what they held
+//   acquire_card()              as acquire, for what the card's own kernels have drained
+//   drain()                     as release, for system-scope stores and for the card's own VRAM
 //   lds_barrier()               as barrier, for threads that hand each other nothing but LDS
 //   wave_threads()              32 on RDNA, and 64 on GCN and CDNA
 //   ballot(condition)           a bit for each thread of the wave that has not ended, all of which
@@ -36,6 +38,8 @@
 //   WaveValues(value).of(i)     the value that the wave's thread i gave; likewise
 //   shuffle(value, i)           the same for 32 bits, where each thread may name another
 //   add_shared(word, amount)    adds atomically to a word in LDS, and gives what it held
+//   one_thread_at_a_time(work)  the wave's threads that get here take turns, so `work` may take a
+//   lock is_host_rank()              whether the kernel runs as a plain function
 #pragma once
 
 #include <cstdint>
@@ -44,6 +48,10 @@ namespace riser::device {
 
 /// The widest access.
 using Pack = std::uint32_t __attribute__((vector_size(16)));
+
+namespace detail {
+enum class CardOp : std::uint8_t { add, bit_and, bit_or, max };
+}  // namespace detail
 
 }  // namespace riser::device
 

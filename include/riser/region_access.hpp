@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "riser/device.hpp"
+#include "riser/device/region_copy.hpp"
 #include "riser/device/region_sync.hpp"
 #include "riser/region_view.hpp"
 
@@ -12,9 +13,10 @@ namespace riser {
 
 /// Each thread makes its own, from the view that the kernel was given.
 ///
-/// Any thread may read and write. The other functions are for the whole workgroup: all its threads
-/// call them together, with the same arguments. They return false to all if a wait fails, or if
-/// they would release a broken region. The kernel should then end, and Region::check() says why.
+/// Any thread may read, write and use atomics. The other functions are for the whole workgroup: all
+/// its threads call them together, with the same arguments. They return false to all if a wait
+/// fails, or if they would release a broken region. The kernel should then end, and Region::check()
+/// says why.
 class RegionAccess {
  public:
   RISER_DEVICE explicit RegionAccess(const RegionView& view) : region_(view.tables) {}
@@ -22,27 +24,61 @@ class RegionAccess {
   [[nodiscard]] RISER_DEVICE std::uint32_t rank() const { return region_.rank; }
   [[nodiscard]] RISER_DEVICE std::uint32_t ranks() const { return region_.ranks; }
 
-  /// T has 4, 8 or 16 bytes, and `offset` is a multiple of that. A bad offset breaks the region,
-  /// and reads as zero.
+  /// T has 1, 2, 4, 8 or 16 bytes, and `offset` is a multiple of that. A bad offset breaks the
+  /// region, and reads as zero.
   template <class T>
   [[nodiscard]] RISER_DEVICE T read(std::uint64_t offset) const {
     if (!admits<T>(offset)) return T{};
-    const detail::PageLocation location = detail::locate_page(region_, page_of(offset));
-    if (!caches(location)) return device::load<T>(location.data + in_page(offset));
-    return detail::RegionCache(region_).read<T>(page_of(offset), location, in_page(offset));
+    const detail::RegionPlace place = detail::locate(region_, offset);
+    if constexpr (sizeof(T) < 4) return device::load<T>(place.address);
+    const detail::RegionCache cache(region_);
+    const detail::RegionCache::Copy copy = cache.look_up(place, sizeof(T));
+    const auto value = device::load<T>(copy.is_hit ? copy.address : place.address);
+    if (copy.address != nullptr && !copy.is_hit) device::store(copy.address, value);
+    cache.finish(copy);
+    return value;
   }
 
   template <class T>
   RISER_DEVICE void write(std::uint64_t offset, T value) const {
     if (!admits<T>(offset)) return;
-    const std::uint32_t page = page_of(offset);
-    const detail::PageLocation location = detail::locate_page(region_, page);
-    device::store(location.data + in_page(offset), value);
-    if (caches(location)) detail::RegionCache(region_).update(page, in_page(offset), value);
-    if (region_.dirty == nullptr) return;
-    const std::uint64_t bit = std::uint64_t{1} << page % 64;
-    detail::update_word(region_.dirty + page / 64,
-                        [bit](std::uint64_t bits) { return bits | bit; });
+    const detail::RegionPlace place = detail::locate(region_, offset);
+    device::store(place.address, value);
+    detail::RegionLog(region_).note_write(place, sizeof(T));
+  }
+
+  /// Adds to an integer or a floating-point number of 4 or 8 bytes, and returns what it held. It is
+  /// atomic with the atomics and scatter_add of all ranks, and neither releases nor acquires.
+  /// Integers wrap. If it breaks the region, or has to wait in a broken one, it returns zero.
+  template <class T>
+  RISER_DEVICE T fetch_add(std::uint64_t offset, T amount) const {
+    static_assert(std::is_arithmetic_v<T>);
+    return update<T>(offset, [amount](Bits<T> old) RISER_INLINE -> Bits<T> {
+      if constexpr (std::is_integral_v<T>) return old + static_cast<Bits<T>>(amount);
+      return __builtin_bit_cast(Bits<T>, static_cast<T>(__builtin_bit_cast(T, old) + amount));
+    });
+  }
+
+  /// Stores `desired` if the 4 or 8 bytes equal those of `expected`. Otherwise it is as fetch_add.
+  template <class T>
+  RISER_DEVICE T compare_exchange(std::uint64_t offset, T expected, T desired) const {
+    return update<T>(offset, [=](Bits<T> old) RISER_INLINE {
+      return old == __builtin_bit_cast(Bits<T>, expected) ? __builtin_bit_cast(Bits<T>, desired)
+                                                          : old;
+    });
+  }
+
+  /// Copies a range of any size and alignment out of the region. `target` is not in LDS. A range
+  /// that reaches outside breaks the region, and nothing is copied.
+  [[nodiscard]] RISER_DEVICE bool get(std::uint64_t offset, void* target,
+                                      std::uint64_t bytes) const {
+    return copy(detail::RegionCopy::Direction::get, offset, target, bytes);
+  }
+
+  /// Copies a range into the region, likewise.
+  [[nodiscard]] RISER_DEVICE bool put(std::uint64_t offset, const void* source,
+                                      std::uint64_t bytes) const {
+    return copy(detail::RegionCopy::Direction::put, offset, const_cast<void*>(source), bytes);
   }
 
   /// The writes of this workgroup, and of earlier kernels on this rank, have reached their homes.
@@ -85,21 +121,60 @@ class RegionAccess {
  private:
   [[nodiscard]] RISER_DEVICE detail::RegionSync sync() const { return detail::RegionSync(region_); }
 
-  [[nodiscard]] RISER_DEVICE std::uint32_t page_of(std::uint64_t offset) const {
-    return static_cast<std::uint32_t>(offset >> region_.page_shift);
+  template <class T>
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+
+  template <class T, class Change>
+  RISER_DEVICE T update(std::uint64_t offset, Change change) const {
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8, "an atomic has 4 or 8 bytes");
+    Bits<T> old = 0;
+    if (admits<T>(offset)) {
+      device::detail::one_thread_at_a_time([&]() RISER_INLINE {
+        old = update_at_home<Bits<T>>(detail::locate(region_, offset), change);
+      });
+    }
+    return __builtin_bit_cast(T, old);
   }
-  [[nodiscard]] RISER_DEVICE std::uint32_t in_page(std::uint64_t offset) const {
-    return static_cast<std::uint32_t>(offset) & ((1U << region_.page_shift) - 1);
+
+  template <class Word, class Change>
+  [[nodiscard]] RISER_DEVICE Word update_at_home(const detail::RegionPlace& place,
+                                                 Change change) const {
+    const detail::RegionWaits waits(region_);
+    const std::uint32_t lock = detail::kFirstAtomicLockWord + waits.atomic_lock_of(place.page);
+    if (!waits.enter(lock)) return 0;
+    device::detail::acquire_card();
+    auto* word = reinterpret_cast<Word*>(place.address);
+    const Word old = device::load_system(word);
+    if (const Word changed = change(old); changed != old) {
+      device::store_system(word, changed);
+      detail::RegionLog(region_).note_write(place, sizeof(Word));
+      device::detail::drain();
+      // The next holder may hear of its turn by a quicker path.
+      if (device::guard(true)) detail::read_back_from(region_, place.home, place.home + 1);
+    }
+    waits.leave(lock);
+    return old;
   }
-  [[nodiscard]] RISER_DEVICE bool caches(const detail::PageLocation& location) const {
-    return region_.cache_sets != 0 && location.home != region_.local_home;
+
+  [[nodiscard]] RISER_DEVICE bool copy(detail::RegionCopy::Direction direction,
+                                       std::uint64_t offset, void* buffer,
+                                       std::uint64_t bytes) const {
+    if (offset > region_.bytes || bytes > region_.bytes - offset) {
+      if (device::thread_index() == 0)
+        detail::record_fault(region_, detail::RegionFault::bad_range, offset, {bytes, 0});
+      return false;
+    }
+    const detail::RegionRows rows{
+        static_cast<std::byte*>(buffer), nullptr, 1, offset, bytes, false};
+    const detail::RegionPieces pieces(region_, rows);
+    detail::RegionCopy(region_, direction).run(pieces, 0, pieces.count());
+    return true;
   }
 
   template <class T>
   [[nodiscard]] RISER_DEVICE bool admits(std::uint64_t offset) const {
-    static_assert(
-        std::is_trivially_copyable_v<T> && (sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16),
-        "a region is read and written 4, 8 or 16 bytes at a time");
+    static_assert(std::is_trivially_copyable_v<T> && 16 % sizeof(T) == 0,
+                  "a thread reads and writes 1, 2, 4, 8 or 16 bytes of a region at a time");
     if (offset % sizeof(T) == 0 && offset < region_.bytes && region_.bytes - offset >= sizeof(T))
       return true;
     detail::record_fault(region_, detail::RegionFault::bad_access, sizeof(T), offset);

@@ -16,6 +16,9 @@ struct RiserVgpuTraffic {
 /// memory. Both are HIP device numbers. It is complete for kernels that have ended.
 RISER_EXPORT RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept;
 
+/// The same, with each access by a thread counted as 1, however wide it is.
+RISER_EXPORT RiserVgpuTraffic riser_vgpu_accesses(int card, int home) noexcept;
+
 /// What this process's copies between the VRAM of `card` and pinned host memory have done to the
 /// latter. A write of just 8 bytes counts as a flag, and all else as payload.
 RISER_EXPORT RiserVgpuTraffic riser_vgpu_copied(int card) noexcept;

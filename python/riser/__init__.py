@@ -1,4 +1,4 @@
-"""Riser's backend for PyTorch: torch.distributed.init_process_group("riser")."""
+"""Riser for PyTorch: regions, and the backend of torch.distributed.init_process_group("riser")."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from riser._region import Region
 from riser._rendezvous import Rendezvous
 
-__all__: list[str] = []
+__all__ = ["Region"]
 
 
 @functools.cache

@@ -25,8 +25,9 @@ def find_flaws(path: Path, rules: str, tools: Path) -> list[str]:
         ]
     for kernel in code.kernels:
         found = list(launch_flaws(kernel))
-        # Regions use atomics, but only on the card's own memory.
-        if rules != "launchable" and not kernel.name.startswith("riser_region_"):
+        # These use atomics, but only on the card's own memory, as virtual cards check.
+        uses_atomics = kernel.name.startswith(("riser_region_", "riser_one_sided"))
+        if rules != "launchable" and not uses_atomics:
             found += collective_flaws(kernel)
         if rules == "fast":
             found += speed_flaws(kernel)

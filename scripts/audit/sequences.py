@@ -22,6 +22,7 @@ class Generation:
     write_back: list[str]
     stores_done: str
     acquire: list[str]
+    card_acquire: list[str]
     workgroup_acquire: list[str]
     loads_done: str
     lds_done: str
@@ -51,6 +52,7 @@ def _before_rdna4(load_bits: str, clock: str) -> Generation:
         write_back=[],
         stores_done=r"s_waitcnt_vscnt null, 0x0",
         acquire=["buffer_gl1_inv", "buffer_gl0_inv"],
+        card_acquire=["buffer_gl1_inv", "buffer_gl0_inv"],
         workgroup_acquire=["buffer_gl0_inv"],
         loads_done=r"s_waitcnt vmcnt\(0\).*",
         lds_done=r"s_waitcnt .*lgkmcnt\(0\)",
@@ -70,6 +72,7 @@ def _gfx9(write_back: list[str], invalidate_l2: list[str]) -> Generation:
         write_back=[*write_back, accesses_done] if write_back else [],
         stores_done=accesses_done,
         acquire=[*invalidate_l2, "buffer_wbinvl1_vol"],
+        card_acquire=["buffer_wbinvl1_vol"],
         workgroup_acquire=[],
         loads_done=accesses_done,
         lds_done=r"s_waitcnt .*lgkmcnt\(0\)",
@@ -91,6 +94,7 @@ GENERATIONS = {
         write_back=["global_wb scope:SCOPE_SYS", r"s_wait_storecnt(_dscnt)? 0x0"],
         stores_done=r"s_wait_storecnt(_dscnt)? 0x0",
         acquire=["global_inv scope:SCOPE_SYS"],
+        card_acquire=["global_inv scope:SCOPE_DEV"],
         workgroup_acquire=["global_inv scope:SCOPE_SE"],
         loads_done=r"s_wait_loadcnt(_dscnt)? 0x0",
         lds_done=r"s_wait_(\w+_)?dscnt 0x0",
@@ -110,6 +114,15 @@ def _expected(of: Generation) -> dict[str, list[str]]:
         "primitive_release": [_STORE_16, *of.release, flag],
         "primitive_release_after_load": [_LOAD_16, of.loads_done, flag],
         "primitive_acquire": [poll, of.loads_done, *of.acquire, _LOAD_16],
+        "primitive_card_fences": [
+            _LOAD_8 + of.card_load,
+            of.loads_done,
+            *of.card_acquire,
+            _LOAD_16,
+            _STORE_16,
+            of.stores_done,
+            _STORE_8 + of.card_store,
+        ],
         "primitive_barrier": of.barrier,
         "primitive_lds_barrier": [r"ds_(write|store)_.*", of.lds_done, *of.barrier],
         "primitive_nap": [r"s_sleep \d+"],

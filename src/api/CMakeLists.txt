@@ -13,8 +13,8 @@ riser_shared_library(rccl
   SOURCES nccl/boundary.cpp nccl/collectives.cpp nccl/communicators.cpp nccl/handles.cpp
           nccl/config.cpp nccl/handle.cpp nccl/async_job.cpp
           nccl/operators.cpp nccl/services.cpp
-          nccl/inspection.cpp nccl/memory.cpp nccl/unsupported.cpp
-  USES riser_comm)
+          nccl/inspection.cpp nccl/memory.cpp nccl/one_sided.cpp nccl/regions.cpp nccl/unsupported.cpp
+  USES riser_region)
 set_target_properties(rccl PROPERTIES SOVERSION 1)
 riser_use_precompiled(library riser rccl)
 

@@ -10,6 +10,10 @@ namespace riser::timeouts {
 
 /// How often watchdogs look at the status table, and waits call their abort check.
 inline constexpr double kTick = 0.05;
+/// How long a put may lie in an idle rank's mailbox before its thread looks.
+inline constexpr double kLongestDeliveryPause = 0.001;
+/// For a card to finish a chunk of a put, once its target is withdrawn.
+inline constexpr double kDelivery = 2;
 /// For any of a peer's addresses to answer.
 inline constexpr double kConnect = 8;
 /// Each address is tried alone for so long, before the next joins in.

@@ -3,4 +3,4 @@ riser_component(comm
           snapshot_memory.cpp snapshots.cpp spans.cpp split.cpp start.cpp transports.cpp
           validation.cpp calibration/calibration.cpp calibration/call_timer.cpp
           calibration/crossovers.cpp calibration/profiles.cpp
-  USES riser_exec_device riser_exec_host riser_transport_net)
+  USES riser_exec_host riser_one_sided riser_transport_net)

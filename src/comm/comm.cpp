@@ -9,6 +9,7 @@
 #include "bootstrap/hello.hpp"
 #include "comm/validation.hpp"
 #include "exec/device/copy_staging.hpp"
+#include "one_sided/one_sided.hpp"
 #include "ras/watchdog.hpp"
 #include "topology/discovery.hpp"
 #include "topology/ipc_mode.hpp"
@@ -36,6 +37,7 @@ Comm::Comm(const JobId& id, int rank, int size, std::optional<int> card, const S
       size_(size),
       card_(card),
       timeout_seconds_(settings.timeout_seconds),
+      mixes_graphs_(settings.graph_mixing),
       generation_(fork_generation()) {
   announce_version();
   validate_membership(rank, size);
@@ -93,18 +95,52 @@ std::optional<Error> Comm::failure() const {
     return Error(ErrorCode::invalid_usage,
                  "the communicator belongs to the process that this one was forked from");
   }
+  if (is_revoked_ && has_failed())
+    return Error(ErrorCode::invalid_usage,
+                 formatted("the communicator of rank {} was revoked", rank_));
   return watchdog().failure();
 }
 
 void Comm::throw_failure() const { throw Error(failure().value()); }
 
 void Comm::abort() {
-  if (!is_inherited()) watchdog().abort();
+  if (is_inherited()) return;
+  watchdog().abort();
+  if (const auto one_sided = one_sided_if_made()) one_sided->targets().close();
+}
+
+void Comm::revoke() {
+  is_revoked_ = true;
+  abort();
+  executor().stop_replays();
+}
+
+OneSided& Comm::one_sided() {
+  if (is_inherited()) throw_failure();
+  const std::scoped_lock lock(parts_->one_sided_mutex);
+  if (!parts_->one_sided) {
+    parts_->one_sided = std::make_shared<OneSided>(
+        watchdog(),
+        OneSidedLauncher::Options{rank_, size_, card_, parts_->kernels.get(), mixes_graphs_,
+                                  [this] { return shared_from_this(); }},
+        timeout_seconds_);
+  }
+  return *parts_->one_sided;
+}
+
+void Comm::await_calls() const {
+  // A host rank's calls are its caller's to wait for.
+  if (!executor().runs_on_caller()) executor().wait();
+  if (const auto one_sided = one_sided_if_made()) one_sided->finish();
+}
+
+std::shared_ptr<OneSided> Comm::one_sided_if_made() const {
+  const std::scoped_lock lock(parts_->one_sided_mutex);
+  return parts_->one_sided;
 }
 
 void Comm::finish() const {
-  // A host rank's calls are its caller's to wait for.
-  if (!executor().runs_on_caller()) executor().wait();
+  await_calls();
   ccnuma::ProgressHook* progress = transports().progress();
   Timeout timeout(timeout_seconds_);
   if (const auto peer = progress != nullptr ? progress->drain(timeout) : std::nullopt) {
@@ -124,6 +160,7 @@ std::optional<Error> Comm::close() {
   std::optional<Error> outcome = watchdog().check_now();
   watchdog().leave();
   executor().stop_replays();
+  if (const auto one_sided = one_sided_if_made()) one_sided->targets().close();
   return outcome;
 }
 

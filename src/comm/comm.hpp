@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@
 namespace riser {
 
 class CopyStaging;
+class OneSided;
 
 /// One rank of a communicator, behind every API. One on a card must be held by a shared_ptr, since
 /// a captured graph keeps it alive.
@@ -89,6 +91,15 @@ class Comm : public std::enable_shared_from_this<Comm> {
   /// Ends running and future calls without the peers.
   void abort();
 
+  /// As abort(), and later calls are refused as revoked, whatever broke the rank before.
+  void revoke();
+  [[nodiscard]] bool is_revoked() const { return is_revoked_; }
+
+  /// Made at its first use.
+  [[nodiscard]] OneSided& one_sided();
+
+  /// Waits for every call so far to end, in success or failure.
+  void await_calls() const;
   /// Waits for the calls that have been made, refuses later ones, and tells the peers that this
   /// rank has left. Returns the error that broke it before then.
   std::optional<Error> close();
@@ -109,9 +120,12 @@ class Comm : public std::enable_shared_from_this<Comm> {
     std::unique_ptr<Executor> executor;
     std::shared_ptr<void> loan_revocation;
     SnapshotMemory snapshot_memory;
+    std::mutex one_sided_mutex;
+    std::shared_ptr<OneSided> one_sided;
   };
 
   void start(const Settings& own_settings, const Origin& origin);
+  [[nodiscard]] std::shared_ptr<OneSided> one_sided_if_made() const;
   Profile set_up_transports(const Setup& setup, const Origin& origin);
   void start_host_executor(const Setup& setup, std::span<const ccnuma::Windows> windows);
   void start_device_executor(const Setup& setup, std::uint64_t number);
@@ -125,7 +139,9 @@ class Comm : public std::enable_shared_from_this<Comm> {
   int size_;
   std::optional<int> card_;
   double timeout_seconds_;
+  bool mixes_graphs_;
   std::uint32_t generation_;
+  std::atomic<bool> is_revoked_ = false;
   Journal* journal_ = nullptr;
   std::map<std::string, std::uint32_t> children_;
   std::unique_ptr<Parts> parts_ = std::make_unique<Parts>();

@@ -15,14 +15,18 @@
 #include "comm/aliasing.hpp"
 #include "comm/snapshots.hpp"
 #include "comm/validation.hpp"
+#include "one_sided/one_sided.hpp"
 
 namespace riser {
 namespace {
+
+using OneSidedRequests = std::map<std::shared_ptr<Comm>, std::vector<OneSidedRequest>>;
 
 struct Group {
   std::optional<Error> error;
   std::vector<std::function<void()>> initialisations;
   bool in_background = false;
+  OneSidedRequests one_sided;
   std::vector<GroupedCall> calls;
   std::uint32_t section = 0;
 };
@@ -148,6 +152,25 @@ void run_calls(std::vector<GroupedCall> calls) {
   run_on_host(calls);
 }
 
+/// A host rank's calls block, and may wait for those of another that this thread drives.
+void run_one_sided(const OneSidedRequests& by_comm) {
+  std::vector<std::function<void()>> on_host;
+  for (const auto& entry : by_comm) {
+    const auto run = [&entry] {
+      Comm& comm = *entry.first;
+      comm.require_working();
+      comm.one_sided().run(entry.second);
+      if (!comm.card()) comm.require_working();
+    };
+    if (entry.first->card() || by_comm.size() == 1) {
+      run();
+    } else {
+      on_host.emplace_back(run);
+    }
+  }
+  run_together(on_host);
+}
+
 void abandon_group(const Error& cause) {
   set_group_error(cause);
   if (--group_depth == 0) open_group = {};
@@ -179,6 +202,7 @@ bool end_group() {
   if (!group) return false;
   const DefaultFloatMode mode;
   run_together(group->initialisations);
+  if (!group->one_sided.empty()) run_one_sided(group->one_sided);
   run_calls(std::move(group->calls));
   return group->in_background;
 }
@@ -224,6 +248,16 @@ void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream str
     executor.submit(comm->prepare(call), stream);
     if (executor.runs_on_caller() && !executor.wait(hook)) comm->require_working();
   }
+}
+
+void submit(const std::shared_ptr<Comm>& comm, std::vector<OneSidedRequest> requests) {
+  comm->require_working();
+  for (OneSidedRequest& request : requests) {
+    request.stream = hip::plain_stream(request.stream);
+    comm->one_sided().prepare(request);
+  }
+  if (group_depth == 0) return run_one_sided({{comm, std::move(requests)}});
+  std::ranges::copy(requests, std::back_inserter(open_group.one_sided[comm]));
 }
 
 void submit_initialisation(std::function<void()> initialise, bool in_background) {

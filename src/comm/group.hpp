@@ -10,12 +10,14 @@
 
 namespace riser {
 
+struct OneSidedRequest;
+
 void begin_group();
 bool group_is_open();
 
-/// The outermost end runs everything: first initialisations, then one kernel for each card and
-/// stage, then host calls side by side. If anything in the group was refused, nothing runs and it
-/// throws that. Says whether an initialisation goes on in the background.
+/// The outermost end runs everything: first initialisations, then one-sided calls, one kernel for
+/// each card and stage, then host calls side by side. If anything in the group was refused, nothing
+/// runs and it throws that. Says whether an initialisation goes on in the background.
 bool end_group();
 
 /// Ends a group as end_group() does, but runs nothing, and returns the modelled time in seconds.
@@ -30,6 +32,9 @@ void set_group_error(const Error& error);
 /// A host call outside a group runs `hook` while it waits.
 void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
             const WaitHook& hook = {});
+
+/// All are checked before any runs.
+void submit(const std::shared_ptr<Comm>& comm, std::vector<OneSidedRequest> requests);
 
 /// For work that waits for other ranks, which this same thread may be about to start.
 /// `in_background` says that it only starts such work.

@@ -1,6 +1,7 @@
 #include "comm/split.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "ras/watchdog.hpp"
@@ -46,7 +47,8 @@ Error of_parent_rank(const Comm& parent, ErrorCode code, const Error& error) {
   return {code, formatted("rank {} of the parent communicator: {}", parent.rank(), error.what())};
 }
 
-/// A split or a shrink. It is equal on the ranks that have asked for its purpose equally often.
+/// A split, a shrink or a grow. It is equal on the ranks that have asked for its purpose equally
+/// often.
 class Attempt {
  public:
   Attempt(Comm& parent, const std::string& purpose)
@@ -138,12 +140,12 @@ void set_up_root_address(const Comm& parent, const std::vector<int>& members, Jo
   };
 }
 
-/// `members` are the parent's ranks, in their new order.
+/// `members` are the parent's ranks, in their new order. `newcomers` more follow them.
 std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, JobId id,
                                  const std::vector<int>& members, Parent need,
-                                 const Settings& settings, Origin origin) {
+                                 const Settings& settings, Origin origin, int newcomers = 0) {
   Watchdog& watchdog = parent.watchdog();
-  set_up_root_address(parent, members, id, origin);
+  if (!id.has_creator()) set_up_root_address(parent, members, id, origin);
   const Refusals refusals(watchdog);
   origin.first_rank = formatted("rank {} (process {}) of the parent communicator", members[0],
                                 watchdog.table().status(members[0]).process.pid);
@@ -157,8 +159,8 @@ std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, Job
   };
   const auto rank = static_cast<int>(std::ranges::find(members, parent.rank()) - members.begin());
   try {
-    return std::make_shared<Comm>(id, rank, static_cast<int>(members.size()), parent.card(),
-                                  settings, origin);
+    return std::make_shared<Comm>(id, rank, static_cast<int>(members.size()) + newcomers,
+                                  parent.card(), settings, origin);
   } catch (const std::exception&) {
     const Error error = current_error();
     const bool aborted = origin.aborted.stop_requested();
@@ -174,21 +176,24 @@ std::shared_ptr<Comm> make_child(const Comm& parent, const Attempt& attempt, Job
   }
 }
 
-}  // namespace
-
-std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
-                            const Settings& settings, Origin origin) {
-  const Attempt attempt(parent, "split");
+/// An allgather that a refused or aborted rank ends.
+std::vector<std::string> gather_requests(const Comm& parent, const std::string& request,
+                                         const Origin& origin, const char* call) {
   const Refusals refusals(parent.watchdog());
-  const auto abort_check = [&] {
+  return parent.bootstrap().all_gather(request, [&] {
     if (origin.aborted.stop_requested())
-      fail(ErrorCode::remote, "rank {} aborted a split", parent.rank());
+      fail(ErrorCode::remote, "rank {} aborted a {}", parent.rank(), call);
     for (int member = 0; member < parent.size(); ++member) {
       if (const auto cause = refusals.of(member)) throw Error(*cause);
     }
-  };
+  });
+}
+
+std::shared_ptr<Comm> split_working(Comm& parent, std::optional<int> color, int key,
+                                    const Settings& settings, Origin origin) {
+  const Attempt attempt(parent, "split");
   const std::vector<std::string> requests =
-      parent.bootstrap().all_gather(color ? encode(*color, key) : "", abort_check);
+      gather_requests(parent, color ? encode(*color, key) : "", origin, "split");
   if (!color) return nullptr;
 
   std::multimap<int, int> by_key;
@@ -201,6 +206,64 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
   for (const auto& entry : by_key) members.push_back(entry.second);
   return make_child(parent, attempt, attempt.id().child(std::to_string(*color)), members,
                     Parent::must_work, settings, std::move(origin));
+}
+
+std::string spell_id(const std::optional<JobId>& id) {
+  if (!id) return {};
+  std::string bytes(JobId::kEncodedBytes, '\0');
+  id->encode(std::as_writable_bytes(std::span<char, JobId::kEncodedBytes>(bytes)));
+  return bytes;
+}
+
+JobId agree_on_id(const std::vector<std::string>& requests) {
+  std::set<std::string> given;
+  std::set<std::string> made;
+  for (const std::string& bytes : requests) {
+    MessageReader request(bytes);
+    given.insert(request.take<std::string>());
+    made.insert(request.take<std::string>());
+  }
+  const auto is_none = [](const std::string& id) { return id.size() != JobId::kEncodedBytes; };
+  std::erase_if(given, is_none);
+  std::erase_if(made, is_none);
+  const std::set<std::string>& ids = given.empty() ? made : given;
+  if (ids.size() != 1) {
+    fail(ErrorCode::invalid_usage,
+         "a grow needs one id from ncclCommGetUniqueId, but the existing ranks have {}",
+         ids.size());
+  }
+  return JobId::decode(std::as_bytes(std::span<const char, JobId::kEncodedBytes>(*ids.begin())));
+}
+
+}  // namespace
+
+std::shared_ptr<Comm> grow(Comm& parent, int size, const std::optional<JobId>& given,
+                           const std::optional<JobId>& made, const Settings& settings,
+                           Origin origin) {
+  const Attempt attempt(parent, "grow");
+  std::optional<JobId> id;
+  try {
+    id = agree_on_id(
+        gather_requests(parent, encode(spell_id(given), spell_id(made)), origin, "grow"));
+  } catch (const std::exception&) {
+    // The new ranks know nothing of the parent.
+    for (const auto& known : {given, made}) {
+      if (known) cancel_join(*known, parent.rank(), origin.caller, current_error());
+    }
+    throw;
+  }
+  std::vector<int> members(parent.size());
+  std::iota(members.begin(), members.end(), 0);
+  return make_child(parent, attempt, *id, members, Parent::must_work, settings, std::move(origin),
+                    size - parent.size());
+}
+
+std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
+                            const Settings& settings, Origin origin) {
+  // A revoked rank can no longer tell the others its colour, but a shrink needs no word from them.
+  const std::shared_ptr<Comm> copy =
+      parent.is_revoked() ? shrink(parent, {}, settings, origin) : nullptr;
+  return split_working(copy ? *copy : parent, color, key, settings, std::move(origin));
 }
 
 void decline_child(const Comm& parent, const Error& error) {

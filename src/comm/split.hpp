@@ -19,8 +19,14 @@ std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
 std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
                              Origin origin);
 
-/// Says why this rank's split or shrink was refused. Unless it makes another within two seconds,
-/// the ranks that wait for it fail with that cause.
+/// Collective. The ranks keep their numbers, and new ones join by an id. That is the one which any
+/// rank has `given`, or else the one which any has `made`.
+std::shared_ptr<Comm> grow(Comm& parent, int size, const std::optional<JobId>& given,
+                           const std::optional<JobId>& made, const Settings& settings,
+                           Origin origin);
+
+/// Says why this rank's split, shrink or grow was refused. Unless it makes another within two
+/// seconds, the ranks that wait for it fail with that cause.
 void decline_child(const Comm& parent, const Error& error);
 
 }  // namespace riser

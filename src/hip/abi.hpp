@@ -190,6 +190,7 @@ constexpr Abi abi_of(int major) {
   X(hipRuntimeGetVersion, int*)                                                                  \
   X(hipSetDevice, int)                                                                           \
   X(hipStreamCreateWithFlags, Stream*, unsigned)                                                 \
+  X(hipStreamCreateWithPriority, Stream*, unsigned, int)                                         \
   X(hipStreamDestroy, Stream)                                                                    \
   X(hipStreamGetCaptureInfo_v2, Stream, CaptureStatus*, unsigned long long*, Graph*,             \
     const GraphNode**, std::size_t*)                                                             \

@@ -99,6 +99,14 @@ double seconds_between(Event start, Event stop) {
   return milliseconds / 1e3;
 }
 
+OwnedStream create_urgent_stream() {
+  constexpr int kHighPriority = -1;
+  Stream stream = nullptr;
+  check(runtime().hipStreamCreateWithPriority(&stream, kStreamNonBlocking, kHighPriority),
+        "create a stream");
+  return OwnedStream(stream);
+}
+
 OwnedStream create_stream() {
   Stream stream = nullptr;
   check(runtime().hipStreamCreateWithFlags(&stream, kStreamNonBlocking), "create a stream");

@@ -59,6 +59,8 @@ OwnedEvent create_unfenced_event();
 OwnedEvent create_timed_event();
 /// A stream that neither waits for the null stream nor holds it up.
 OwnedStream create_stream();
+/// The same with high priority, and so on a hardware queue that no ordinary stream can block.
+OwnedStream create_urgent_stream();
 
 void record(Event event, Stream stream);
 /// By the card's clock, for timed events that are complete.

@@ -2,6 +2,7 @@
 #include "exec/device/list_walk.hpp"
 #include "exec/device/pipeline_kernel.hpp"
 #include "exec/device/small_kernel.hpp"
+#include "one_sided/kernel.hpp"
 #include "region/calls.hpp"
 #include "riser/device.hpp"
 #include "transports/p2p/queue_test.hpp"
@@ -61,4 +62,8 @@ RISER_KERNEL(riser_test_reads, riser::ccnuma::kPathTestThreads,
 
 RISER_KERNEL(riser_region_call, riser::kRegionCallThreads, const riser::RegionCall call) {
   riser::run_region_call(call);
+}
+
+RISER_KERNEL(riser_one_sided, riser::OneSidedCall::kThreads, const riser::OneSidedCall call) {
+  riser::OneSidedKernel(call).run();
 }

@@ -43,6 +43,15 @@ RISER_KERNEL(primitive_acquire, 256, Pack* payload, Pack* copy, const Word* flag
   device::store(mine(copy), device::load<Pack>(mine(payload)));
 }
 
+// A cached copy is read after its mask, and before its frame is unpinned.
+RISER_KERNEL(primitive_card_fences, 256, Pack* payload, Pack* copy, Word* flag) {
+  if (device::detail::load_card(flag + device::thread_index()) == 0) return;
+  device::detail::acquire_card();
+  device::store(mine(copy), device::load<Pack>(mine(payload)));
+  device::detail::drain();
+  device::detail::store_card(flag + device::thread_index(), 0);
+}
+
 RISER_KERNEL(primitive_barrier, 256, Word /*unused*/) { device::barrier(); }
 
 RISER_KERNEL(primitive_lds_barrier, 256, std::uint32_t* seen, std::uint32_t index) {

@@ -54,6 +54,7 @@ class Watchdog {
   ~Watchdog();
 
   [[nodiscard]] const StatusTable& table() const { return *table_; }
+  [[nodiscard]] const SharedStatusTable& shared_table() const { return table_; }
   [[nodiscard]] int rank() const { return options_.rank; }
   [[nodiscard]] RankStatus& status() const { return table_->status(rank()); }
   [[nodiscard]] Journal& journal() const { return journal_; }

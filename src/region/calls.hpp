@@ -1,52 +1,76 @@
 // A region's host calls, as kernel code. Host ranks run the same code on the CPU.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
-#include "riser/region_access.hpp"
+#include "region/scatter_add.hpp"
 
 namespace riser {
 
-inline constexpr std::uint32_t kRegionCallThreads = 256;
-
 struct RegionCall {
-  enum class Kind : std::uint8_t { read, write, barrier };
+  enum class Kind : std::uint8_t { get, put, add, release, acquire, barrier };
 
-  RegionView view;
-  std::byte* buffer;
-  std::uint64_t offset;
-  std::uint64_t bytes;
+  detail::RegionTables region;
   Kind kind;
+  detail::RegionRows rows = {};
+  std::uint64_t table_rows = 0;  ///< Every index must be less.
+  DataType type = DataType::uint8;
+  std::uint8_t element_bytes = 1;
+  /// The host uses the buffer between calls.
+  bool is_staged = false;
+
+  [[nodiscard]] RISER_DEVICE bool has_bad_index(std::uint64_t position) const {
+    return static_cast<std::uint64_t>(rows.index(position)) >= table_rows;
+  }
 };
 
-template <class T>
-RISER_DEVICE void copy_words(const RegionAccess& region, const RegionCall& call,
-                             std::uint64_t begin, std::uint64_t end) {
-  const std::uint64_t thread =
-      device::group_index() * device::group_size() + device::thread_index();
-  const std::uint64_t stride = sizeof(T) * device::group_count() * device::group_size();
-  for (std::uint64_t at = begin + thread * sizeof(T); at < end; at += stride) {
-    if (call.kind == RegionCall::Kind::read) {
-      device::store(call.buffer + at, region.read<T>(call.offset + at));
-    } else {
-      region.write(call.offset + at, device::load<T>(call.buffer + at));
-    }
+/// Each workgroup checks every index, so that none writes if one is bad. That costs little beside
+/// the rows, and saves a launch.
+RISER_DEVICE bool admit_indices(const RegionCall& call) {
+  struct Culprit {
+    std::uint64_t position;
+  };
+  auto& culprit = device::shared<Culprit>();
+  device::detail::by_one_thread([&] { return culprit.position = call.rows.count; });
+  for (std::uint64_t position = device::thread_index(); position < call.rows.count;
+       position += device::group_size()) {
+    if (call.has_bad_index(position)) culprit.position = position;
   }
+  device::barrier();
+  if (culprit.position == call.rows.count) return true;
+  if (device::group_index() == 0 && device::thread_index() == 0) {
+    detail::record_fault(
+        call.region, detail::RegionFault::bad_index, culprit.position,
+        {static_cast<std::uint64_t>(call.rows.index(culprit.position)), call.table_rows});
+  }
+  return false;
 }
 
 /// A failure shows in the region's status.
 RISER_DEVICE bool run_region_call(const RegionCall& call) {
-  const RegionAccess region(call.view);
-  if (call.kind == RegionCall::Kind::barrier) return region.barrier();
+  using Kind = RegionCall::Kind;
+  const detail::RegionSync sync(call.region);
+  if (call.kind == Kind::barrier) return sync.barrier();
+  if (call.kind == Kind::acquire) {
+    sync.acquire();
+    return true;
+  }
+  if (call.kind == Kind::release) return sync.release();
 
-  device::acquire();  // RDNA4 may still cache the buffer as the last call left it.
-  constexpr std::uint64_t kWide = sizeof(device::Pack);
-  const std::uint64_t wide_bytes = call.offset % kWide == 0 ? call.bytes - call.bytes % kWide : 0;
-  copy_words<device::Pack>(region, call, 0, wide_bytes);
-  copy_words<std::uint32_t>(region, call, wide_bytes, call.bytes);
-  if (call.kind == RegionCall::Kind::write) return region.release();
-  device::release();
+  // A host rank has checked before the call.
+  if (call.rows.indices != nullptr && !device::detail::is_host_rank() && !admit_indices(call))
+    return false;
+  const detail::RegionPieces pieces(call.region, call.rows);
+  if (call.kind == Kind::add)
+    return ScatterAdd(call.region, call.type, call.element_bytes).run(pieces);
+
+  using Direction = detail::RegionCopy::Direction;
+  const std::uint64_t share = (pieces.count() + device::group_count() - 1) / device::group_count();
+  const std::uint64_t first = device::group_index() * share;
+  if (call.is_staged) device::acquire();  // RDNA4 may still cache the buffer as it was.
+  detail::RegionCopy(call.region, call.kind == Kind::put ? Direction::put : Direction::get)
+      .run(pieces, first, first + share < pieces.count() ? first + share : pieces.count());
+  if (call.is_staged) device::release();
   return true;
 }
 

@@ -12,21 +12,20 @@
 namespace riser {
 namespace {
 
-constexpr std::size_t kWordBytes = 4;
 constexpr std::size_t kUsualPageBytes = 4096;
 constexpr std::size_t kMaxPageBytes = std::size_t{16} << 20;
 /// A release scans a bit for each page, so a default page size keeps them below this.
 constexpr std::size_t kUsualMaxPages = std::size_t{1} << 20;
 constexpr std::size_t kMaxPages = std::size_t{1} << (32 - detail::kPageHomeBits);
+/// A rank's log has an entry for each page, within these limits.
+constexpr std::size_t kLeastLogEntries = 512;
+constexpr std::size_t kMostLogEntries = std::size_t{1} << 20;
 constexpr std::uint32_t kMaxSyncWords = 1 << 16;
 
 static_assert(kMaxRanks <= 1 << detail::kPageHomeBits);
 
 std::size_t choose_page_bytes(const RegionOptions& options) {
-  if (options.bytes == 0 || options.bytes % kWordBytes != 0) {
-    fail(ErrorCode::invalid_argument, "bytes is {}, but it must be a multiple of 4 above 0",
-         options.bytes);
-  }
+  if (options.bytes == 0) fail(ErrorCode::invalid_argument, "bytes is 0, but it must be more");
   const std::size_t page =
       options.page_bytes != 0
           ? options.page_bytes
@@ -84,10 +83,10 @@ RegionLayout::RegionLayout(const RegionOptions& options, int ranks) : pages_by_r
   shape_.inbox_bytes =
       round_up((detail::kFirstLockWord + options.locks + options.signals) * sizeof(std::uint64_t),
                ccnuma::kLineBytes);
-  shape_.versions_offset = std::uint64_t{shape_.inbox_bytes} * ranks;
-  shape_.pages_offset =
-      round_up(shape_.versions_offset + std::ranges::max(pages_by_rank_) * ranks * kWordBytes,
-               ccnuma::kLineBytes);
+  shape_.log_offset = std::uint64_t{shape_.inbox_bytes} * ranks;
+  shape_.log_entries =
+      std::clamp(std::bit_ceil(page_table_.size()), kLeastLogEntries, kMostLogEntries);
+  shape_.pages_offset = shape_.log_offset + shape_.log_entries * sizeof(std::uint64_t);
 }
 
 detail::RegionTables RegionLayout::shape(std::size_t cache_bytes) const {
@@ -120,10 +119,18 @@ void RegionLayout::require_range(std::size_t offset, std::size_t bytes) const {
     fail(ErrorCode::invalid_argument, "{} bytes at offset {} reach outside the region's {} bytes",
          bytes, offset, shape_.bytes);
   }
-  if (offset % kWordBytes != 0 || bytes % kWordBytes != 0) {
-    fail(ErrorCode::invalid_argument, "{} bytes at offset {} are not whole 4-byte words", bytes,
-         offset);
+}
+
+std::size_t RegionLayout::rows_of(const Table& table) const {
+  if (table.row_bytes == 0) fail(ErrorCode::invalid_argument, "a table's rows have 0 bytes");
+  require_range(table.offset, table.row_bytes);
+  const std::size_t most = (shape_.bytes - table.offset) / table.row_bytes;
+  if (table.rows > most) {
+    fail(ErrorCode::invalid_argument,
+         "{} rows of {} bytes at offset {} reach outside the region's {} bytes", table.rows,
+         table.row_bytes, table.offset, shape_.bytes);
   }
+  return table.rows != 0 ? table.rows : most;
 }
 
 }  // namespace riser

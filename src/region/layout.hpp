@@ -27,8 +27,9 @@ class RegionLayout {
   /// Equal on two ranks when their layouts are.
   [[nodiscard]] std::string describe() const;
 
-  /// Fails unless these are whole words inside the region.
+  /// These fail unless the bytes lie inside the region.
   void require_range(std::size_t offset, std::size_t bytes) const;
+  [[nodiscard]] std::size_t rows_of(const Table& table) const;
 
  private:
   detail::RegionTables shape_{};
@@ -36,9 +37,9 @@ class RegionLayout {
   std::vector<std::size_t> pages_by_rank_;
 };
 
-/// The VRAM of one cached page: its words with their generations, its tag and its baseline.
+/// The VRAM of one cached page: its data, its masks, its tag and its pins.
 constexpr std::size_t frame_cost(std::size_t page_bytes) {
-  return 2 * page_bytes + 2 * sizeof(std::uint64_t);
+  return page_bytes + (page_bytes / 4 / detail::kWordsPerMask + 2) * sizeof(std::uint64_t);
 }
 
 }  // namespace riser

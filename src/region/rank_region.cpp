@@ -1,10 +1,14 @@
 #include "region/rank_region.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/deadline.hpp"
 #include "base/error.hpp"
+#include "base/names.hpp"
+#include "comm/spans.hpp"
+#include "comm/validation.hpp"
 #include "transports/host/sharing.hpp"
 #include "transports/p2p/p2p_transport.hpp"
 #include "transports/p2p/sharing.hpp"
@@ -13,7 +17,30 @@ namespace riser {
 namespace {
 
 constexpr std::size_t kStagingBytes = std::size_t{1} << 20;
-constexpr std::size_t kBytesPerCopyGroup = std::size_t{128} << 10;
+
+/// Enough to fill a link, or for hits a card's memory, while each can still check every index.
+unsigned groups_for(const RegionCall& call) {
+  constexpr std::size_t kBytesPerGroup = std::size_t{32} << 10;
+  constexpr std::size_t kLeastRowBytes = 512;  // A look-up costs about as much as moving these.
+  const std::size_t bytes = call.rows.count * std::max(call.rows.row_bytes, kLeastRowBytes);
+  // Sums leave most of the locks to other ranks.
+  if (call.kind == RegionCall::Kind::add) return detail::kMostAtomicLocks / 4;
+  return std::clamp<std::size_t>(bytes / kBytesPerGroup, 1, 64);
+}
+
+std::byte* as_buffer(const void* buffer) {
+  return static_cast<std::byte*>(const_cast<void*>(buffer));
+}
+
+void validate_sum(const Table& table, DataType type) {
+  if (type == DataType::float8_e4m3 || type == DataType::float8_e5m2)
+    fail(ErrorCode::invalid_argument, "a region cannot add {}", name_of(type));
+  if (table.offset % element_bytes(type) != 0 || table.row_bytes % element_bytes(type) != 0) {
+    fail(ErrorCode::invalid_argument,
+         "rows of {} bytes from offset {} are not aligned elements of {}", table.row_bytes,
+         table.offset, name_of(type));
+  }
+}
 
 RegionLayout agree_on_layout(const Comm& self, const RegionOptions& options) {
   if (const auto& nodes = self.peer_table().nodes(); nodes.size() > 1) {
@@ -107,10 +134,14 @@ T* RankRegion::private_table(std::size_t count, hip::Stream stream, const T* con
 
 void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
   const std::optional<int> card = comm_->card();
-  // CPUs are coherent by themselves, so host ranks need neither copies nor versions.
+  // CPUs are coherent by themselves, so host ranks need neither copies nor a log.
   detail::RegionTables& tables = view_.tables = layout_.shape(card ? options.cache_bytes : 0);
   tables.rank = comm_->rank();
   tables.local_home = vram_homes_.contains(comm_->rank()) ? tables.rank : tables.ranks;
+  // One thread takes a host rank's locks one after another, so it has few.
+  tables.atomic_lock_shift =
+      std::countr_zero(card ? detail::kMostAtomicLocks
+                            : std::min(std::bit_ceil(tables.ranks), detail::kMostAtomicLocks));
   tables.dirty_words = card ? divide_up(layout_.page_table().size(), 64) : 0;
 
   std::vector<detail::RegionHome> homes(comm_->size());
@@ -122,28 +153,84 @@ void RankRegion::make_tables(const RegionOptions& options, hip::Stream stream) {
   tables.pages = private_table(layout_.page_table().size(), stream, layout_.page_table().data());
   tables.dirty = private_table<std::uint64_t>(tables.dirty_words, stream);
   tables.tags = private_table<std::uint64_t>(frames, stream);
-  tables.baselines = private_table<std::uint64_t>(frames, stream);
-  tables.frames = private_table<std::uint64_t>(frames * layout_.page_bytes() / 4, stream);
-  tables.state = reinterpret_cast<detail::RegionCardState*>(private_table<std::byte>(
-      sizeof(detail::RegionCardState) + tables.locks * sizeof(std::uint64_t), stream));
+  const std::size_t cached_bytes = frames * layout_.page_bytes();
+  tables.pins = private_table<std::uint64_t>(frames, stream);
+  tables.masks = private_table<std::uint64_t>(cached_bytes / 4 / detail::kWordsPerMask, stream);
+  tables.frames = private_table<std::byte>(cached_bytes, stream);
+  tables.log_seen = private_table<std::uint64_t>(tables.ranks, stream);
+  tables.state = reinterpret_cast<detail::RegionCardState*>(
+      private_table<std::byte>(sizeof(detail::RegionCardState) +
+                                   (detail::kFirstLockWord + tables.locks) * sizeof(std::uint64_t),
+                               stream));
 
   tables.control = watch_.control();
   tables.timeout_ticks = to_ticks(comm_->timeout_seconds(), device::detail::kRankTicksPerSecond);
-  if (card) staging_ = hip::allocate_pinned(kStagingBytes);
+  if (!card) return;
+  staging_ = hip::allocate_pinned(kStagingBytes);
+  kernel_ = comm_->kernels().function("riser_region_call");
 }
 
-void RankRegion::run(RegionCall call, hip::Stream stream) {
+void RankRegion::run(RegionCall call, hip::Stream stream) const {
+  check();
   if (const std::optional<int> card = comm_->card()) {
     const hip::CardScope scope(*card);
-    stream = hip::plain_stream(stream);
-    if (call.buffer != nullptr) call.buffer = hip::device_address(call.buffer);
-    const auto groups = static_cast<unsigned>(
-        std::max<std::uint64_t>(1, divide_up(call.bytes, kBytesPerCopyGroup)));
-    launch_kernel(comm_->kernels().function("riser_region_call"), groups, kRegionCallThreads, &call,
-                  stream);
-    hip::check(hip::runtime().hipStreamSynchronize(stream), "finish a call on a region");
-  } else {
-    run_region_call(call);
+    launch_kernel(kernel_, groups_for(call), kRegionCallThreads, &call, hip::plain_stream(stream));
+  } else if (!run_region_call(call)) {
+    check();
+  }
+}
+
+void RankRegion::move_range(RegionCall::Kind kind, std::size_t offset, const void* buffer,
+                            std::size_t bytes, hip::Stream stream) {
+  layout_.require_range(offset, bytes);
+  if (bytes == 0) return check();
+  validate_buffer(buffer, "the buffer", comm_->card().has_value());
+  run({view_.tables, kind, {as_buffer(buffer), nullptr, 1, offset, bytes, false}}, stream);
+}
+
+void RankRegion::move_rows(RegionCall::Kind kind, const Table& table, Input indices,
+                           const void* buffer, DataType type, hip::Stream stream) {
+  const std::size_t rows = layout_.rows_of(table);
+  if (indices.type != DataType::int32 && indices.type != DataType::int64)
+    fail(ErrorCode::invalid_argument, "indices must be of int32 or int64");
+  if (std::size_t bytes = 0; __builtin_mul_overflow(indices.count, table.row_bytes, &bytes) ||
+                             bytes >> Signature::kCountBits != 0) {
+    fail(ErrorCode::invalid_argument, "{} rows of {} bytes are larger than any buffer",
+         indices.count, table.row_bytes);
+  }
+  if (kind == RegionCall::Kind::add) validate_sum(table, type);
+  if (indices.count == 0) return check();
+  const bool on_card = comm_->card().has_value();
+  validate_buffer(indices.data, "indices", on_card);
+  validate_buffer(buffer, "the buffer", on_card);
+  // A kernel would read an index that it has overwritten, after checking it.
+  if (kind == RegionCall::Kind::get &&
+      Span::of(indices.data, indices.count * element_bytes(indices.type))
+          .overlaps(Span::of(buffer, indices.count * table.row_bytes)))
+    fail(ErrorCode::invalid_argument, "the buffer overlaps indices");
+  const RegionCall call{view_.tables,
+                        kind,
+                        {as_buffer(buffer), indices.data, indices.count, table.offset,
+                         table.row_bytes, indices.type == DataType::int64},
+                        rows,
+                        type,
+                        static_cast<std::uint8_t>(element_bytes(type))};
+  for (std::size_t position = 0; !on_card && position < indices.count; ++position) {
+    if (call.has_bad_index(position))
+      throw bad_index_error(comm_->rank(), position, call.rows.index(position), rows);
+  }
+  run(call, stream);
+}
+
+void RankRegion::synchronise(RegionCall::Kind kind, hip::Stream stream) {
+  run({view_.tables, kind}, stream);
+}
+
+void RankRegion::finish(hip::Stream stream) const {
+  if (const std::optional<int> card = comm_->card()) {
+    const hip::CardScope scope(*card);
+    hip::check(hip::runtime().hipStreamSynchronize(hip::plain_stream(stream)),
+               "finish a call on a region");
   }
   check();
 }
@@ -152,23 +239,28 @@ void RankRegion::copy(RegionCall::Kind kind, std::size_t offset, std::byte* data
                       hip::Stream stream) {
   layout_.require_range(offset, bytes);
   check();
-  RegionView view = view_;
+  const bool is_put = kind == RegionCall::Kind::put;
+  RegionCall call{view_.tables, kind, {data, nullptr, 1, offset, bytes, false}};
   // Reading from the homes needs no acquire, and leaves the kernels' copies alone.
-  if (kind == RegionCall::Kind::read) view.tables.cache_sets = 0;
-  if (!staging_) return run({view, data, offset, bytes, kind}, stream);
-
-  const std::scoped_lock lock(staging_mutex_);
-  for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
-    const std::size_t piece = std::min(kStagingBytes, bytes - done);
-    if (kind == RegionCall::Kind::write) std::memcpy(staging_.get(), data + done, piece);
-    run({view, staging_.get(), offset + done, piece, kind}, stream);
-    if (kind == RegionCall::Kind::read) std::memcpy(data + done, staging_.get(), piece);
+  if (!is_put) call.region.cache_sets = 0;
+  if (const std::optional<int> card = comm_->card()) {
+    const hip::CardScope scope(*card);
+    const std::scoped_lock lock(staging_mutex_);
+    call.is_staged = true;
+    call.rows.buffer = hip::device_address(staging_.get());
+    for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
+      call.rows.offset = offset + done;
+      call.rows.row_bytes = std::min(kStagingBytes, bytes - done);
+      if (is_put) std::memcpy(staging_.get(), data + done, call.rows.row_bytes);
+      run(call, stream);
+      finish(stream);
+      if (!is_put) std::memcpy(data + done, staging_.get(), call.rows.row_bytes);
+    }
+  } else {
+    run(call, stream);
   }
-}
-
-void RankRegion::barrier(hip::Stream stream) {
-  check();
-  run({view_, nullptr, 0, 0, RegionCall::Kind::barrier}, stream);
+  if (is_put) synchronise(RegionCall::Kind::release, stream);
+  finish(stream);
 }
 
 void RankRegion::check() const {

@@ -26,9 +26,18 @@ class RankRegion {
 
   [[nodiscard]] bool is_inherited() const { return comm_->is_inherited(); }
 
+  // These are ordered on the stream.
+  void move_range(RegionCall::Kind kind, std::size_t offset, const void* buffer, std::size_t bytes,
+                  hip::Stream stream);
+  void move_rows(RegionCall::Kind kind, const Table& table, Input indices, const void* buffer,
+                 DataType type, hip::Stream stream);
+  void synchronise(RegionCall::Kind kind, hip::Stream stream);
+
+  /// Waits for the stream, and checks.
+  void finish(hip::Stream stream) const;
+  /// With any host memory, and complete on return. A put is released.
   void copy(RegionCall::Kind kind, std::size_t offset, std::byte* data, std::size_t bytes,
             hip::Stream stream);
-  void barrier(hip::Stream stream);
   void check() const;
 
  private:
@@ -36,7 +45,7 @@ class RankRegion {
   void make_tables(const RegionOptions& options, hip::Stream stream);
   template <class T>
   T* private_table(std::size_t count, hip::Stream stream, const T* contents = nullptr);
-  void run(RegionCall call, hip::Stream stream);
+  void run(RegionCall call, hip::Stream stream) const;
 
   std::shared_ptr<Comm> comm_;
   hip::MemberScope scope_;
@@ -46,6 +55,7 @@ class RankRegion {
   std::map<int, HostWindow> host_homes_;
   std::mutex staging_mutex_;
   hip::PinnedMemory staging_;
+  hip::Function kernel_ = nullptr;
   std::vector<Mapping> host_tables_;
   /// Last, so that it is freed first, which waits for the kernels that use all of the above.
   std::vector<hip::DeviceMemory> card_tables_;

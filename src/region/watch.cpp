@@ -18,10 +18,17 @@ constexpr const char* kOwnCardCauses =
 
 const char* name_of_wait(RegionFault fault) {
   if (fault == RegionFault::signal) return "signal";
+  if (fault == RegionFault::atomic_lock) return "lock for atomics";
   return fault == RegionFault::barrier ? "barrier" : "lock";
 }
 
 }  // namespace
+
+Error bad_index_error(int rank, std::uint64_t position, std::int64_t index, std::uint64_t rows) {
+  return {ErrorCode::invalid_argument,
+          formatted("indices[{}] of rank {} is {}, but the table has {} rows", position, rank,
+                    index, rows)};
+}
 
 RegionWatch::RegionWatch(const Comm& comm)
     : comm_(comm),
@@ -93,7 +100,19 @@ void RegionWatch::check(const detail::RegionTables& region) const {
 
 Error RegionWatch::explain(int rank, const detail::RegionTables& region) const {
   const RegionStatus status = status_of(rank);
+  auto& details = control_of(rank).details;
   switch (status.fault()) {
+    case RegionFault::bad_index:
+      // Unlike a call that is refused, this has broken the region.
+      return {ErrorCode::invalid_usage,
+              bad_index_error(rank, status.number(), static_cast<std::int64_t>(observe(details[0])),
+                              observe(details[1]))
+                  .what()};
+    case RegionFault::bad_range:
+      return {ErrorCode::invalid_usage,
+              formatted("a kernel of rank {} copied {} bytes at offset {}, which reach outside the "
+                        "region's {} bytes",
+                        rank, observe(details[0]), status.number(), region.bytes)};
     case RegionFault::bad_access:
       return {ErrorCode::invalid_usage,
               formatted("a kernel of rank {} used {} bytes at offset {}, which is misaligned or "
@@ -107,6 +126,7 @@ Error RegionWatch::explain(int rank, const detail::RegionTables& region) const {
     case RegionFault::signal:
     case RegionFault::barrier:
     case RegionFault::lock:
+    case RegionFault::atomic_lock:
       return {ErrorCode::remote,
               formatted("rank {} waited {} s (RISER_TIMEOUT) for rank {} at {} {} of a region",
                         rank, comm_.timeout_seconds(), status.rank(), name_of_wait(status.fault()),

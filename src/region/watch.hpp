@@ -9,6 +9,8 @@
 
 namespace riser {
 
+Error bad_index_error(int rank, std::uint64_t position, std::int64_t index, std::uint64_t rows);
+
 /// Ends the waits in a region that need a rank which takes no more part, warns of long ones, and
 /// says why the region is broken.
 class RegionWatch {

@@ -40,7 +40,7 @@ int ranks_on(std::span<const std::byte> memory) {
   const std::uint64_t ranks =
       memory.size() >= sizeof(Header) && header->magic == kMagic ? header->ranks : 0;
   if (ranks < 1 || ranks > kMaxRanks ||
-      memory.size() != StatusTable::bytes(static_cast<int>(ranks))) {
+      memory.size() < StatusTable::bytes(static_cast<int>(ranks))) {
     fail(ErrorCode::invalid_usage, "the job's records are damaged, or of another version of Riser");
   }
   return static_cast<int>(ranks);

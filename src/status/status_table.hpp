@@ -182,7 +182,8 @@ class StatusTable {
   /// Makes a status table of bytes(ranks) zeros.
   static void format(std::span<std::byte> memory, int ranks);
 
-  /// Fails unless this version of Riser formatted the memory, which starts on a page.
+  /// Fails unless this version of Riser formatted the memory, which starts on a page. One-sided
+  /// calls may have made it longer.
   explicit StatusTable(std::span<std::byte> memory);
 
   [[nodiscard]] int size() const { return ranks_; }

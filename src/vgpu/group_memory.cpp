@@ -132,7 +132,7 @@ void GroupMemory::release(std::uint32_t wave) {
 }
 
 void GroupMemory::acquire(std::uint32_t wave) {
-  waves_[wave].acquired_at = ++clock_;
+  acquire_card(wave);
   card_->acquire();
 }
 

@@ -28,6 +28,8 @@ class GroupMemory {
 
   void release(std::uint32_t wave);
   void acquire(std::uint32_t wave);
+  /// An acquire that leaves L2 as it is.
+  void acquire_card(std::uint32_t wave) { waves_[wave].acquired_at = ++clock_; }
   /// Sends on the wave's stores, and leaves L2 as it is.
   void drain(std::uint32_t wave);
   void join_waves();

@@ -32,6 +32,7 @@ struct Hardware {
   /// Any thread may read these.
   std::atomic<bool> faulted{false};
   std::array<TrafficByHome, kMaxCards> traffic{};
+  std::array<TrafficByHome, kMaxCards> accesses{};
   std::array<RiserVgpuFences, kMaxCards> fences{};
   /// By card: what its copy engines have done to pinned host memory.
   std::array<RiserVgpuTraffic, kMaxCards> copied{};

@@ -41,7 +41,7 @@ class Access {
   }
 
   void load(void* value, Scope scope) const {
-    count(scope == Scope::plain ? traffic().payload_read : traffic().flags_read);
+    count(scope == Scope::plain ? &RiserVgpuTraffic::payload_read : &RiserVgpuTraffic::flags_read);
     if (allocation_.origin == Origin::hdp_register) group_.fault("reads an HDP flush register");
     for_each_line(
         [&](const LineAddress& line, std::size_t offset, std::size_t done, std::size_t bytes) {
@@ -62,7 +62,8 @@ class Access {
   }
 
   void store(const void* value, Scope scope) const {
-    count(scope == Scope::plain ? traffic().payload_written : traffic().flags_written);
+    count(scope == Scope::plain ? &RiserVgpuTraffic::payload_written
+                                : &RiserVgpuTraffic::flags_written);
     if (path() == PeerPath::dead) return;
     if (allocation_.origin == Origin::hdp_register &&
         group_.hardware().rig.are_bridged(card(), allocation_.home))
@@ -121,13 +122,13 @@ class Access {
                                            : group_.hardware().rig.path(card(), home);
   }
 
-  [[nodiscard]] RiserVgpuTraffic& traffic() const {
-    return group_.hardware().traffic[card()][allocation_.home + 1];
-  }
-
-  void count(std::uint64_t& counter) const {
-    const std::atomic_ref shared(counter);
-    shared.store(shared.load(std::memory_order_relaxed) + bytes_, std::memory_order_relaxed);
+  void count(std::uint64_t RiserVgpuTraffic::* kind) const {
+    const auto add = [&](std::array<TrafficByHome, kMaxCards>& counters, std::uint64_t amount) {
+      const std::atomic_ref shared(counters[card()][allocation_.home + 1].*kind);
+      shared.store(shared.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    };
+    add(group_.hardware().traffic, bytes_);
+    add(group_.hardware().accesses, 1);
   }
 
   void send(const void* value, Scope scope) const {
@@ -228,6 +229,11 @@ std::uint64_t riser_vgpu_launch_id() noexcept {
 void riser_vgpu_release() noexcept { Workgroup::current().release(); }
 
 void riser_vgpu_acquire() noexcept { Workgroup::current().acquire(); }
+
+void riser_vgpu_acquire_card() noexcept {
+  Workgroup& group = Workgroup::current();
+  group.memory().acquire_card(group.wave());
+}
 
 void riser_vgpu_drain() noexcept {
   Workgroup& group = Workgroup::current();

@@ -41,9 +41,9 @@ std::vector<StreamPoint> Scheduler::implied_by(const Stream& stream) const {
   return points;
 }
 
-std::shared_ptr<Stream> Scheduler::make_stream(int card, Stream::Kind kind) {
+std::shared_ptr<Stream> Scheduler::make_stream(int card, Stream::Kind kind, int priority) {
   const std::scoped_lock lock(mutex_);
-  std::vector<QueueLease>& queues = queues_[card];
+  std::vector<QueueLease>& queues = queues_[card][std::clamp(priority, -1, 1) + 1];
   if (queues.size() < hardware_.rig.hardware_queues)
     queues.push_back(std::make_shared<HardwareQueue>());
   const auto users = [](const QueueLease& queue) { return queue.use_count(); };

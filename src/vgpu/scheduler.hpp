@@ -62,8 +62,9 @@ class Scheduler {
  public:
   explicit Scheduler(Hardware& hardware) : hardware_(hardware) {}
 
-  /// On a new hardware queue while the card has one left, and then on the least used.
-  std::shared_ptr<Stream> make_stream(int card, Stream::Kind kind);
+  /// On a new hardware queue while the card has one left, and then on the least used. Low, normal
+  /// and high priority each have queues of their own.
+  std::shared_ptr<Stream> make_stream(int card, Stream::Kind kind, int priority = 0);
 
   /// A card's null stream and its blocking streams also wait for each other.
   StreamPoint enqueue(const std::shared_ptr<Stream>& stream, Action action,
@@ -89,7 +90,7 @@ class Scheduler {
   std::condition_variable work_added_;
   std::condition_variable work_done_;
   std::vector<std::shared_ptr<Stream>> busy_;
-  std::array<std::vector<QueueLease>, kMaxCards> queues_;
+  std::array<std::array<std::vector<QueueLease>, 3>, kMaxCards> queues_;
   bool started_ = false;
 };
 

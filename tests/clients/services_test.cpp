@@ -115,16 +115,13 @@ TEST_P(Services, RefuseWhatIsUnsupportedAndGoOn) {
     const auto unsupported = [](ncclResult_t result, const std::string& name) {
       expect_refusal(result, ncclInvalidUsage, name + ": Riser does not support");
     };
-    ncclUniqueId id;
+    const int config = 0;
     mscclAlgoHandle_t algorithm = 0;
     ncclParamHandle_t* parameter = nullptr;
-    unsupported(ncclCommRevoke(self.comm, NCCL_REVOKE_DEFAULT), "ncclCommRevoke");
-    unsupported(ncclCommGetUniqueId(self.comm, &id), "ncclCommGetUniqueId");
-    unsupported(ncclSignal(0, 0, 0, 0, self.comm, self.stream), "ncclSignal");
     unsupported(mscclLoadAlgo("ring.xml", &algorithm, self.rank), "mscclLoadAlgo");
     unsupported(ncclParamBind(&parameter, "NCCL_DEBUG"), "ncclParamBind");
     unsupported(ncclDevCommCreate(), "ncclDevCommCreate");
-    unsupported(ncclAllGatherConfig(nullptr, nullptr, 0, ncclInt, self.comm, self.stream, &id),
+    unsupported(ncclAllGatherConfig(nullptr, nullptr, 0, ncclInt, self.comm, self.stream, &config),
                 "ncclAllGatherConfig");
     expect_sum(self);
   });

@@ -195,6 +195,10 @@ Status hipStreamCreateWithFlags(Stream* stream, unsigned /*flags*/) {
   return serve([&] { *stream = reinterpret_cast<Stream>(gpu().take_stream(current)); });
 }
 
+Status hipStreamCreateWithPriority(Stream* stream, unsigned flags, int /*priority*/) {
+  return hipStreamCreateWithFlags(stream, flags);
+}
+
 Status hipStreamDestroy(Stream stream) {
   return serve([&] { gpu().give_back(native(stream)); });
 }

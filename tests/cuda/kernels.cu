@@ -6,6 +6,7 @@
 #define __HIP__ 1
 #define _Float16 __half
 #define __builtin_popcount(bits) __popc(bits)
+#define __builtin_popcountll(bits) __popcll(bits)
 #define __builtin_ctz(bits) (__ffs(bits) - 1)
 #define __builtin_ctzll(bits) (__ffsll(bits) - 1)
 

@@ -24,8 +24,7 @@ Region interleaved(RegionRank rank, std::size_t pages, std::size_t cache_bytes =
 
 /// The message lies with its writer, with its reader and with neither, in turn.
 void message_passing(RegionRank rank) {
-  constexpr std::size_t kFar =
-      std::size_t{64} * 48;  // A wave that does not signal raises its version.
+  constexpr std::size_t kFar = std::size_t{64} * 48;  // A wave that does not signal logs it.
   Region region = interleaved(rank, kFar + 3);
   Script script(rank.self, 1);
   for (int round = 0; round < 3 * kRounds; ++round) {
@@ -43,13 +42,13 @@ void message_passing_by_own_flag(RegionRank rank) {
   Region region = interleaved(rank, 40);
   Script script(rank.self, 1);
   for (std::uint32_t round = 1; round <= 4; ++round) {
-    script.write({0}, 38 * kPage, kPageWords);
-    script.emit({0}, Op::release);
-    script.emit({0}, Op::raise, 0, round, 1);
-    script.emit({1}, Op::spot, 0, round, 0);
-    script.emit({1}, Op::acquire);
-    script.read({1}, 38 * kPage, kPageWords);  // Its frame is not the watching thread's to check.
-    script.hand_over({1}, {0});
+    script.write({2}, 39 * kPage, kPageWords);
+    script.emit({2}, Op::release);
+    script.emit({2}, Op::raise, 0, round, 1);
+    script.emit({1}, Op::spot, 0, round, 2);
+    script.emit({1}, Op::acquire);  // The writer's log is not the watching thread's to check.
+    script.read({1}, 39 * kPage, kPageWords);
+    script.hand_over({1}, {2});
   }
   script.run(region);
 }
@@ -119,7 +118,7 @@ void lock_contention(RegionRank rank) {
 
 /// Several workgroups sweep 24 pages through four frames, and pages change while they are out.
 void eviction(RegionRank rank) {
-  Region region = interleaved(rank, 24, 9 * kPage);
+  Region region = interleaved(rank, 24, 5 * kPage);
   Script script(rank.self, 3);
   for (int round = 0; round < 3; ++round) {
     for (int page = round % 2; page < 24; page += 1 + round)
@@ -152,6 +151,80 @@ void own_writes(RegionRank rank) {
   }
 }
 
+/// Workgroups copy pages through four frames, and see their own copies in at once.
+void bulk_copies(RegionRank rank) {
+  Region region = interleaved(rank, 12, 5 * kPage);
+  Script script(rank.self, 3);
+  for (int round = 0; round < 3; ++round) {
+    const Agent writer{round % rank.self.size};
+    script.read(writer, 0, 2 * kPageWords, kBulk);
+    script.write(writer, 4, 12 * kPageWords - 2, kBulk);
+    script.read(writer, 0, 2 * kPageWords, round == 1 ? 16 : kBulk);
+    script.barrier();
+    for (const Agent agent : script.agents()) {
+      for (int i = 0; i < 16; ++i)
+        script.read(agent, (i / 2 * (1 + agent.group) + agent.rank) % 12 * kPage, kPageWords,
+                    kBulk);
+    }
+    script.barrier();
+  }
+  script.run(region);
+}
+
+/// The entry for a page that the reader has is overwritten before it next acquires.
+void lapped_log(RegionRank rank) {
+  constexpr std::uint64_t kSmallPage = 256;
+  constexpr std::uint32_t kPages = 130;
+  Region region(rank.comm, {.bytes = (1 + kPages) * kSmallPage, .page_bytes = kSmallPage});
+  Script script(rank.self, 1);
+  script.read({1}, 0, 1);
+  script.hand_over({1}, {0});
+  script.write({0}, 0, 1);
+  for (std::uint32_t logged = 0; logged < region.view().tables.log_entries; logged += kPages) {
+    script.write({0}, kSmallPage, kPages * kSmallPage / 4, kBulk);
+    script.emit({0}, Op::release);
+  }
+  script.hand_over({0}, {1});
+  script.read({1}, 0, 1);
+  script.run(region);
+}
+
+/// Threads of all ranks add to counters that lie in every kind of home, while all have copies.
+void atomic_counters(RegionRank rank) {
+  Region region = interleaved(rank, 3);
+  Script script(rank.self, 2);
+  for (int round = 0; round < 6; ++round) {
+    const std::uint64_t counter = round % 3 * kPage + 8;
+    for (const Agent agent : script.agents()) script.read(agent, counter, 2);
+    script.barrier();
+    for (const Agent agent : script.agents()) {
+      const bool swaps = (agent.rank + agent.group + round) % 3 == 0;
+      script.count(agent, swaps ? Op::swap_add : Op::fetch_add, counter, swaps ? 1 : 3,
+                   round < 3 ? 4 : 8);
+    }
+    script.barrier();
+  }
+  script.read({0}, 0, 3 * kPageWords);
+  script.run(region);
+}
+
+/// An atomic orders a release before an acquire.
+void message_passing_by_atomic(RegionRank rank) {
+  Region region = interleaved(rank, 3);
+  Script script(rank.self, 1);
+  for (int round = 0; round < 3; ++round) {
+    script.read({1}, 0, kPageWords);
+    script.hand_over({1}, {2});
+    script.write({2}, 0, kPageWords);
+    script.emit({2}, Op::release);
+    script.count({2}, Op::fetch_add, 2 * kPage, 1, 4);
+    script.await_count({1}, 2 * kPage);
+    script.emit({1}, Op::acquire);
+  }
+  script.read({1}, 0, kPageWords);
+  script.run(region);
+}
+
 namespace {
 
 /// In each phase, every piece of the region is read by anyone, used by one agent, or added to under
@@ -179,11 +252,12 @@ class RandomProgram {
 
   void act(std::uint32_t piece, std::uint32_t role, Agent owner) {
     const Agent anyone = agents_[below(agents_.size())];
-    const std::uint32_t width = 4 << below(3);
+    std::uint32_t width = 4 << below(3);
     const std::uint32_t units = kPieceWords * 4 / width;
     const std::uint32_t first = below(units);
     const std::uint64_t offset = piece * kPieceWords * 4 + first * width;
     const std::uint32_t words = (1 + below(units - first)) * width / 4;
+    if (below(4) == 0) width = kBulk;
     if (role == 0) {
       script_.read(anyone, offset, words, width);
     } else if (role == 1 && piece % 4 == 0) {
@@ -218,7 +292,7 @@ void random_program(RegionRank rank, std::uint64_t seed) {
   RegionOptions options{.bytes = RandomProgram::kPieces * RandomProgram::kPieceWords * 4,
                         .page_bytes = std::size_t{256} << seed % 2,
                         .homes = static_cast<Homes>(seed % 3),
-                        .cache_bytes = std::array<std::size_t, 4>{1 << 20, 5000, 9000,
+                        .cache_bytes = std::array<std::size_t, 4>{1 << 20, 2500, 5000,
                                                                   0}[(seed + rank.self.rank) % 4]};
   if (options.homes == Homes::placed)
     options.place = [&](std::size_t offset) { return offset / 700 % 2 * (rank.self.size - 1); };

@@ -11,6 +11,11 @@ enum class Op : std::uint8_t {
   read,
   write,
   add,
+  get,  ///< By the whole workgroup,
+  put,  ///< and so is this.
+  fetch_add,
+  swap_add,    ///< A loop of compare_exchange.
+  await_word,  ///< One thread polls with an atomic.
   release,
   acquire,
   signal,
@@ -29,7 +34,7 @@ struct Instruction {
   std::uint64_t where;  ///< An offset, a slot or a lock.
   std::uint32_t words;  ///< How many words to access.
   std::uint32_t value;  ///< Word i is written as value + i. Also a signal's value, or naps.
-  std::uint32_t log;    ///< Where a read puts its words.
+  std::uint32_t log;    ///< Where a read puts its words, and a put takes them from.
 };
 
 struct Listing {
@@ -72,11 +77,39 @@ RISER_DEVICE void use_bare_flag(const detail::RegionTables& tables, const Instru
   while (device::load_system(flag) < step.value) device::nap();
 }
 
+/// The first `words` threads all add to one word.
+template <class Word>
+RISER_DEVICE void use_atomic(const RegionAccess& region, const Instruction& step) {
+  if (device::thread_index() >= step.words) return;
+  if (step.op == Op::fetch_add) {
+    region.fetch_add<Word>(step.where, step.value);
+  } else if (step.op == Op::await_word) {
+    while (region.fetch_add<Word>(step.where, 0) < step.value) device::nap();
+  } else {
+    for (Word guess = 0, found = 0;; guess = found) {
+      found = region.compare_exchange<Word>(step.where, guess, guess + step.value);
+      if (found == guess) return;
+    }
+  }
+}
+
 RISER_DEVICE bool perform(const Listing& listing, const Instruction& step) {
   const RegionAccess region(listing.view);
   std::uint32_t* log = listing.log;
   const auto index = static_cast<std::uint32_t>(step.where);
   switch (step.op) {
+    case Op::get:
+      return region.get(step.where, log + step.log, 4 * std::uint64_t{step.words});
+    case Op::put:
+      for (std::uint32_t i = device::thread_index(); i < step.words; i += device::group_size())
+        device::store(log + step.log + i, step.value + i);
+      return region.put(step.where, log + step.log, 4 * std::uint64_t{step.words});
+    case Op::fetch_add:
+    case Op::swap_add:
+    case Op::await_word:
+      if (step.width == 4) use_atomic<std::uint32_t>(region, step);
+      if (step.width == 8) use_atomic<std::uint64_t>(region, step);
+      return true;
     case Op::release:
       return region.release();
     case Op::acquire:
@@ -107,7 +140,9 @@ RISER_DEVICE bool perform(const Listing& listing, const Instruction& step) {
   }
 }
 
-RISER_DEVICE bool is_access(Op op) { return op == Op::read || op == Op::write || op == Op::add; }
+RISER_DEVICE bool is_access(Op op) {
+  return op <= Op::add || (op >= Op::fetch_add && op <= Op::await_word);
+}
 
 RISER_DEVICE void run_listing(const Listing& listing) {
   const std::uint32_t* range = listing.starts + device::group_index();

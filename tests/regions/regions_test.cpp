@@ -19,7 +19,9 @@ class Coherence : public testing::TestWithParam<Cluster> {};
 TEST_P(Coherence, LitmusTestsAndRandomProgramsMatchTheSequentialReference) {
   for (const Cluster& cluster : under_seeds(GetParam())) {
     run_region_ranks(cluster, [&](RegionRank rank) {
-      all_litmus_tests(rank);
+      word_litmus_tests(rank);
+      bulk_litmus_tests(rank);
+      atomic_litmus_tests(rank);
       for (std::uint64_t i = 0; i < 3; ++i) random_program(rank, 3 * seed_of(cluster) + i);
     });
   }
@@ -82,8 +84,6 @@ TEST_P(Regions, RefuseHostCallsOutOfRange) {
                           "8 bytes at offset 96 reach outside the region's 100"));
     EXPECT_THAT([&] { region.read(SIZE_MAX - 3, data); },
                 FailsWith(ErrorCode::invalid_argument, "outside"));
-    EXPECT_THAT([&] { region.read(2, data); },
-                FailsWith(ErrorCode::invalid_argument, "not whole 4-byte words"));
     EXPECT_THAT([&] { return region.home_of(100); },
                 FailsWith(ErrorCode::invalid_argument, "offset 100 is outside"));
     region.barrier();
@@ -98,8 +98,8 @@ TEST_P(Regions, FailAlikeOnAllRanksAndLeaveTheCommunicatorWorking) {
     const auto making = [&](RegionOptions options) {
       return [&, options = std::move(options)] { return Region(rank.comm, options); };
     };
-    EXPECT_THAT(making({.bytes = odd ? 6U : 8U}),
-                FailsWith(ErrorCode::invalid_argument, "rank 2: bytes is 6"));
+    EXPECT_THAT(making({.bytes = odd ? 0U : 8U}),
+                FailsWith(ErrorCode::invalid_argument, "rank 2: bytes is 0"));
     EXPECT_THAT(making({.bytes = 8, .page_bytes = 1000}),
                 FailsWith(ErrorCode::invalid_argument, "page_bytes is 1000"));
     EXPECT_THAT(making({.bytes = SIZE_MAX - 3}),
@@ -134,8 +134,21 @@ TEST_P(Regions, ReportAKernelsBadOffsetsAndIndices) {
     };
     expect("16 bytes at offset 992", [](Script& script, Agent me) { script.read(me, 992, 4, 16); });
     expect("8 bytes at offset 4,", [](Script& script, Agent me) { script.write(me, 4, 2, 8); });
+    expect("4 bytes at offset 2,",
+           [](Script& script, Agent me) { script.count(me, Op::fetch_add, 2, 1, 4); });
     expect("lock 16,", [](Script& script, Agent me) { script.emit(me, Op::lock, 16); });
     expect("lock 3,", [](Script& script, Agent me) { script.emit(me, Op::signal, 0, 1, 3); });
+  });
+}
+
+TEST_P(Regions, CopyNothingOfARangeThatReachesOutside) {
+  run_region_ranks(GetParam(), [](RegionRank rank) {
+    Region region(rank.comm, {.bytes = 1000});
+    Script script(rank.self, 1);
+    script.read({rank.self.rank}, 996, 2, kBulk);
+    EXPECT_THAT(script.execute(region), Each(0xdead'beef));
+    EXPECT_THAT([&] { region.check(); },
+                FailsWith(ErrorCode::invalid_usage, "copied 8 bytes at offset 996"));
   });
 }
 
@@ -244,9 +257,20 @@ TEST(RegionMemory, StaysWithinTheBudget) {
   });
 }
 
+TEST(RegionCache, HoldsNineTenthsOfItsBudgetAsData) {
+  run_region_ranks({"p2p", 2}, [](RegionRank rank) {
+    for (const std::size_t page_bytes : {0, 512, 64 << 10}) {
+      const RegionOptions options{.bytes = 20 << 20, .page_bytes = page_bytes};
+      const Region region(rank.comm, options);
+      EXPECT_GE(region.view().tables.cache_sets * detail::kCacheWays * region.page_bytes(),
+                0.9 * static_cast<double>(options.cache_bytes));
+    }
+  });
+}
+
 TEST(RegionCache, StaysRightWhenASetRunsOutOfGenerations) {
   run_region_ranks({"p2p", 2}, [](RegionRank rank) {
-    Region region(rank.comm, {.bytes = 40 * 256, .page_bytes = 256, .cache_bytes = 2200});
+    Region region(rank.comm, {.bytes = 40 * 256, .page_bytes = 256, .cache_bytes = 1200});
     ASSERT_EQ(region.view().tables.cache_sets, 1);
     const std::array<std::uint64_t, 4> tags{0xffff'fff6, 0xffff'fff7, 0xffff'fff8, 0xffff'fff9};
     EXPECT_HIP(hipMemcpy(region.view().tables.tags, tags.data(), sizeof tags, hip::Copy::inferred));

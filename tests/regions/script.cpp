@@ -38,20 +38,34 @@ void Script::push(Agent agent, const Instruction& instruction) {
 }
 
 void Script::read(Agent agent, std::uint64_t offset, std::uint32_t words, std::uint32_t width) {
-  push(agent,
-       {Op::read, width, offset, words, 0, static_cast<std::uint32_t>(expected_log_.size())});
+  push(agent, {width == kBulk ? Op::get : Op::read, width, offset, words, 0,
+               static_cast<std::uint32_t>(expected_log_.size())});
   for (std::uint64_t i = 0; i < words && agent.rank == self_.rank; ++i)
     expected_log_.push_back(memory_[offset + 4 * i]);
 }
 
 void Script::write(Agent agent, std::uint64_t offset, std::uint32_t words, std::uint32_t width) {
-  push(agent, {Op::write, width, offset, words, next_value_, 0});
+  push(agent, {width == kBulk ? Op::put : Op::write, width, offset, words, next_value_,
+               static_cast<std::uint32_t>(expected_log_.size())});
+  for (std::uint32_t i = 0; i < words && width == kBulk && agent.rank == self_.rank; ++i)
+    expected_log_.push_back(next_value_ + i);
   for (std::uint64_t i = 0; i < words; ++i) memory_[offset + 4 * i] = next_value_++;
 }
 
 void Script::add(Agent agent, std::uint64_t offset, std::uint32_t words) {
   push(agent, {Op::add, 4, offset, words, next_value_, 0});
   for (std::uint64_t i = 0; i < words; ++i) memory_[offset + 4 * i] += next_value_++;
+}
+
+void Script::count(Agent agent, Op op, std::uint64_t offset, std::uint32_t threads,
+                   std::uint32_t width) {
+  if (!self_.on_card) threads = 1;
+  push(agent, {op, width, offset, threads, 3, 0});
+  memory_[offset] += 3 * threads;
+}
+
+void Script::await_count(Agent agent, std::uint64_t offset) {
+  push(agent, {Op::await_word, 4, offset, 1, memory_[offset], 0});
 }
 
 void Script::emit(Agent agent, Op op, std::uint64_t where, std::uint32_t value,

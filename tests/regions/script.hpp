@@ -29,6 +29,9 @@ struct RegionRank {
                                      const std::function<void(RegionRank)>& body);
 void run_region_ranks(const Cluster& cluster, const std::function<void(RegionRank)>& body);
 
+/// In place of a width, for a copy by the whole workgroup.
+inline constexpr std::uint32_t kBulk = 0;
+
 class Script {
  public:
   /// Host ranks have one workgroup, so `groups` is for cards.
@@ -42,6 +45,10 @@ class Script {
   void write(Agent agent, std::uint64_t offset, std::uint32_t words, std::uint32_t width = 4);
   /// Additions commute, so the order in which they really happen does not matter.
   void add(Agent agent, std::uint64_t offset, std::uint32_t words);
+  /// Several threads each add 3 to a counter of `width` bytes, with fetch_add or swap_add.
+  void count(Agent agent, Op op, std::uint64_t offset, std::uint32_t threads, std::uint32_t width);
+  /// Polls a counter of 4 bytes until it has all additions so far.
+  void await_count(Agent agent, std::uint64_t offset);
   void emit(Agent agent, Op op, std::uint64_t where = 0, std::uint32_t value = 0,
             std::uint32_t peer = 0);
   /// A signal and its wait.

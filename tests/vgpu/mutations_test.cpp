@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "tests/api/one_sided.hpp"
 #include "tests/regions/litmus.hpp"
+#include "tests/regions/workloads.hpp"
 #include "tests/support/checked_call.hpp"
 
 namespace riser::test {
@@ -58,7 +60,18 @@ bool overlap_passes(const Cluster& cluster) {
   });
 }
 
-bool regions_pass(const Cluster& cluster) { return region_ranks_pass(cluster, all_litmus_tests); }
+bool regions_pass(const Cluster& cluster) { return region_ranks_pass(cluster, word_litmus_tests); }
+bool bulk_pass(const Cluster& cluster) { return region_ranks_pass(cluster, bulk_litmus_tests); }
+bool atomics_pass(const Cluster& cluster) { return region_ranks_pass(cluster, atomic_counters); }
+
+bool sums_pass(const Cluster& cluster) { return region_ranks_pass(cluster, check_contended_sums); }
+
+bool puts_pass(const Cluster& cluster) {
+  return ranks_pass(cluster, [](TestRank& self) {
+    check_puts_in_a_ring(self, 2000, 20);
+    check_puts_in_a_ring(self, 2000, 1);
+  });
+}
 
 struct Mutation {
   const char* omitted;
@@ -67,12 +80,14 @@ struct Mutation {
 };
 
 std::ostream& operator<<(std::ostream& stream, const Mutation& mutation) {
-  std::string name = std::string(mutation.omitted) +
-                     (mutation.passes == regions_pass       ? "_regions_"
-                      : mutation.passes == ll_pass          ? "_ll_"
-                      : mutation.passes == small_pass       ? "_small_"
-                      : mutation.passes == collectives_pass ? "_collectives_"
-                                                            : "_overlap_") +
+  const std::map<Workload, const char*> workloads{
+      {regions_pass, "regions"}, {bulk_pass, "bulk"},
+      {atomics_pass, "atomics"}, {sums_pass, "sums"},
+      {puts_pass, "puts"},       {ll_pass, "ll"},
+      {small_pass, "small"},     {collectives_pass, "collectives"}};
+  const auto workload = workloads.find(mutation.passes);
+  std::string name = std::string(mutation.omitted) + "_" +
+                     (workload != workloads.end() ? workload->second : "overlap") + "_" +
                      mutation.rig;
   std::ranges::replace_if(name, [](char letter) { return letter == '@' || letter == '-'; }, '_');
   return stream << name;
@@ -127,19 +142,27 @@ const auto kMutations = testing::Values(
     Mutation{"guard@lock", overlap_passes<ncclFloat32>},
     Mutation{"guard@is_contended", overlap_passes<ncclInt32>},
     Mutation{"guard@lacks_credit", ll_pass, "no-p2p"},
-    Mutation{"release@flush_stores", regions_pass}, Mutation{"barrier@flush_stores", regions_pass},
-    Mutation{"guard@read_back", regions_pass}, Mutation{"guard@raise_versions", regions_pass},
-    Mutation{"guard@drop_changed_pages", regions_pass}, Mutation{"guard@update", regions_pass},
-    Mutation{"barrier@acquire", regions_pass}, Mutation{"barrier@refresh", regions_pass},
-    Mutation{"acquire@refresh", regions_pass}, Mutation{"barrier@by_one_thread", regions_pass},
-    Mutation{"release@announce", regions_pass, "no-p2p"}, Mutation{"guard@announce", regions_pass});
+    Mutation{"release@flush_stores", regions_pass}, Mutation{"barrier@flush_stores", sums_pass},
+    Mutation{"guard@read_back_from", regions_pass},
+    Mutation{"guard@append_written_pages", regions_pass}, Mutation{"guard@drop", regions_pass},
+    Mutation{"guard@forget", regions_pass}, Mutation{"barrier@acquire", regions_pass},
+    Mutation{"barrier@drop_written_pages", regions_pass}, Mutation{"acquire@refresh", regions_pass},
+    Mutation{"barrier@by_one_thread", regions_pass},
+    Mutation{"drain@announce", atomics_pass, "no-p2p"}, Mutation{"guard@announce", atomics_pass},
+    Mutation{"guard@drop_all", bulk_pass}, Mutation{"guard@pin", bulk_pass},
+    Mutation{"acquire_card@look_up", bulk_pass}, Mutation{"drain@finish", bulk_pass},
+    Mutation{"barrier@run", bulk_pass}, Mutation{"guard@update_at_home", atomics_pass},
+    Mutation{"release@post", puts_pass}, Mutation{"barrier@post", puts_pass},
+    Mutation{"acquire@deliver", puts_pass}, Mutation{"guard@has_room", puts_pass},
+    Mutation{"guard@has_delivered", puts_pass});
 
 INSTANTIATE_TEST_SUITE_P(All, Mutations, kMutations, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(All, MutationSweep, kMutations, testing::PrintToStringParamName());
 
 void expect_workloads_pass(const char* architectures) {
-  for (const Workload passes : {collectives_pass, ll_pass, small_pass, regions_pass,
-                                overlap_passes<ncclFloat32>, overlap_passes<ncclInt32>}) {
+  for (const Workload passes :
+       {collectives_pass, ll_pass, small_pass, regions_pass, bulk_pass, atomics_pass, sums_pass,
+        puts_pass, overlap_passes<ncclFloat32>, overlap_passes<ncclInt32>}) {
     for (const char* rig : {"reordering-p2p", "no-p2p"}) {
       Cluster cluster = mutated({"release@nowhere", passes, rig}, 1, architectures);
       cluster.extra.erase("RISER_TIMEOUT");

@@ -34,6 +34,14 @@ void prefer_node(const Descriptor& file, std::size_t bytes, int node) {
   }
 }
 
+/// The kernel would end the process with SIGXFSZ.
+void require_file_size(std::size_t bytes) {
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
+    fail(ErrorCode::system, "cannot have {} bytes of shared memory: `ulimit -f` allows files of {}",
+         bytes, limit.rlim_cur);
+  }
+}
+
 }  // namespace
 
 void require_host_memory(std::size_t bytes) {
@@ -61,14 +69,16 @@ Descriptor create_host_window(std::size_t bytes, Backing backing, std::optional<
 }
 
 void extend_shared_memory(const Descriptor& file, std::size_t bytes, Backing backing) {
-  // The kernel would end the process with SIGXFSZ.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    fail(ErrorCode::system, "cannot have {} bytes of shared memory: `ulimit -f` allows files of {}",
-         bytes, limit.rlim_cur);
+  if (backing == Backing::at_once) return allocate_shared_memory(file, 0, bytes);
+  require_file_size(bytes);
+  while (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
+    if (errno != EINTR) fail_with_errno(formatted("allocate {} bytes of shared memory", bytes));
   }
-  const auto length = static_cast<off_t>(bytes);
-  while ((backing == Backing::at_once ? fallocate(file.get(), 0, 0, length)
-                                      : ftruncate(file.get(), length)) != 0) {
+}
+
+void allocate_shared_memory(const Descriptor& file, std::size_t offset, std::size_t bytes) {
+  require_file_size(offset + bytes);
+  while (fallocate(file.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
     if (errno != EINTR) fail_with_errno(formatted("allocate {} bytes of shared memory", bytes));
   }
 }

@@ -26,6 +26,8 @@ Descriptor create_host_window(std::size_t bytes, Backing backing = Backing::at_o
                               std::optional<int> numa_node = std::nullopt);
 
 void extend_shared_memory(const Descriptor& file, std::size_t bytes, Backing backing);
+/// Gives a part of the file its pages. The file grows if need be, and never shrinks.
+void allocate_shared_memory(const Descriptor& file, std::size_t offset, std::size_t bytes);
 
 /// One rank's view of a host window, its own or a peer's.
 class HostWindow {

@@ -70,6 +70,21 @@ RISER_DEVICE WaitOutcome poll_until(WaitLimits limits, Condition holds) {
   return outcome;
 }
 
+struct Verdict {
+  std::uint64_t value;
+};
+
+/// For the whole workgroup: runs `work` once all threads have come this far, and gives its result
+/// to all.
+template <class Work>
+RISER_DEVICE auto by_one_thread(Work work) -> decltype(work()) {
+  auto& verdict = shared<Verdict>();
+  barrier();
+  if (thread_index() == 0) verdict.value = work();
+  barrier();
+  return static_cast<decltype(work())>(verdict.value);
+}
+
 /// Writes through a card's BAR may wait in its HDP buffer, in no order. This lands the released
 /// ones, ahead of whatever this thread sends next. The register is null where no flush is needed.
 RISER_DEVICE void flush_hdp(std::uint32_t* hdp_flush) {

@@ -55,6 +55,7 @@ RISER_HOOK void riser_vgpu_barrier() noexcept;
 RISER_HOOK void riser_vgpu_nap() noexcept;
 RISER_HOOK std::uint64_t riser_vgpu_launch_id() noexcept;
 RISER_HOOK void riser_vgpu_store_card(std::uint64_t* address, std::uint64_t value) noexcept;
+RISER_HOOK void riser_vgpu_acquire_card() noexcept;
 RISER_HOOK void riser_vgpu_drain() noexcept;
 RISER_HOOK void riser_vgpu_lds_barrier() noexcept;
 RISER_HOOK std::uint32_t riser_vgpu_wave_threads() noexcept;
@@ -141,15 +142,6 @@ void store(void* address, T value) {
 }
 // NOLINTEND(bugprone-sizeof-expression)
 
-namespace detail {
-
-inline std::uint64_t load_untorn(const std::uint64_t* address) {
-  return load<std::uint64_t>(address);
-}
-inline void store_untorn(std::uint64_t* address, std::uint64_t value) { store(address, value); }
-
-}  // namespace detail
-
 template <class T>
 T load_constant(const T* address) {
   return load<T>(address);
@@ -218,16 +210,47 @@ inline void back_off(std::uint32_t polls) {
       std::chrono::microseconds(std::min(polls - kEagerPolls, kLongestMicroseconds)));
 }
 
-// Only virtual cards run the kernels that use the rest.
+inline bool is_host_rank() { return !is_virtual(); }
 
-inline std::uint64_t launch_id() { return riser_vgpu_launch_id(); }
 inline std::uint64_t load_card(const std::uint64_t* address) { return load_system(address); }
-inline void store_card(std::uint64_t* address, std::uint64_t value) {
-  riser_vgpu_store_card(address, value);
+
+template <CardOp Op>
+std::uint64_t fetch_card(std::uint64_t* address, std::uint64_t operand) {
+  for (std::uint64_t old = 0;;) {
+    const std::uint64_t changed = Op == CardOp::add       ? old + operand
+                                  : Op == CardOp::bit_and ? old & operand
+                                  : Op == CardOp::bit_or  ? old | operand
+                                                          : std::max(old, operand);
+    const std::uint64_t found = compare_exchange(address, old, changed);
+    if (found == old) return old;
+    old = found;
+  }
+}
+
+inline void acquire_card(const char* site = __builtin_FUNCTION()) {
+  if (is_virtual() && !riser_vgpu_omits("acquire_card", site)) riser_vgpu_acquire_card();
 }
 
 inline void drain(const char* site = __builtin_FUNCTION()) {
   if (is_virtual() && !riser_vgpu_omits("drain", site)) riser_vgpu_drain();
+}
+
+/// The threads of a virtual card's wave do not run in step.
+template <class Work>
+void one_thread_at_a_time(Work work) {
+  work();
+}
+
+/// A workgroup's threads take turns on one of the CPU's.
+inline std::uint32_t add_shared(std::uint32_t& word, std::uint32_t amount) {
+  return std::exchange(word, word + amount);
+}
+
+// Only virtual cards run the kernels that use the rest.
+
+inline std::uint64_t launch_id() { return riser_vgpu_launch_id(); }
+inline void store_card(std::uint64_t* address, std::uint64_t value) {
+  riser_vgpu_store_card(address, value);
 }
 
 inline void lds_barrier(const char* site = __builtin_FUNCTION()) {
@@ -255,11 +278,6 @@ class WaveValues {
 
 inline std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
   return WaveValues(value).of(thread);
-}
-
-/// A workgroup's threads take turns on one of the CPU's.
-inline std::uint32_t add_shared(std::uint32_t& word, std::uint32_t amount) {
-  return std::exchange(word, word + amount);
 }
 
 inline WaveMask ballot(bool condition) {

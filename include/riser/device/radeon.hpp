@@ -29,17 +29,6 @@ struct Raw {
   typedef Word Type __attribute__((vector_size(Bytes), aligned(1), may_alias));
 };
 
-/// Cached like ordinary accesses, but never split by the compiler.
-RISER_DEVICE std::uint64_t load_untorn(const std::uint64_t* address) {
-  return __hip_atomic_load(in_global<const std::uint64_t>(address), __ATOMIC_RELAXED,
-                           __HIP_MEMORY_SCOPE_WAVEFRONT);
-}
-
-RISER_DEVICE void store_untorn(std::uint64_t* address, std::uint64_t value) {
-  __hip_atomic_store(in_global<std::uint64_t>(address), value, __ATOMIC_RELAXED,
-                     __HIP_MEMORY_SCOPE_WAVEFRONT);
-}
-
 struct Extent {
   std::uint32_t x, y, z;
 };
@@ -187,6 +176,18 @@ RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
+template <CardOp Op>
+RISER_DEVICE std::uint64_t fetch_card(std::uint64_t* address, std::uint64_t operand) {
+  constexpr int kScope = __HIP_MEMORY_SCOPE_AGENT;
+  auto* word = in_global<std::uint64_t>(address);
+  if (Op == CardOp::add) return __hip_atomic_fetch_add(word, operand, __ATOMIC_RELAXED, kScope);
+  if (Op == CardOp::bit_and) return __hip_atomic_fetch_and(word, operand, __ATOMIC_RELAXED, kScope);
+  if (Op == CardOp::bit_or) return __hip_atomic_fetch_or(word, operand, __ATOMIC_RELAXED, kScope);
+  return __hip_atomic_fetch_max(word, operand, __ATOMIC_RELAXED, kScope);
+}
+
+RISER_DEVICE void acquire_card() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent"); }
+
 /// A system-scope store is not held in L2, so waiting for it is enough.
 RISER_DEVICE void drain() { __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent"); }
 
@@ -206,6 +207,20 @@ RISER_DEVICE WaveMask ballot(bool condition) { return __builtin_amdgcn_ballot_w3
 #endif
 
 RISER_DEVICE constexpr std::uint32_t wave_threads() { return 8 * sizeof(WaveMask); }
+
+/// A wave runs one side of a branch to its end, so a thread that spins for a lock would keep the
+/// holder in its own wave from ever giving it back.
+template <class Work>
+RISER_DEVICE void one_thread_at_a_time(Work work) {
+  const int lane =
+      static_cast<int>(__builtin_amdgcn_mbcnt_hi(~0U, __builtin_amdgcn_mbcnt_lo(~0U, 0)));
+  for (WaveMask rest = ballot(true); rest != 0; rest &= rest - 1) {
+    if (lane == __builtin_ctzll(rest)) work();
+    __builtin_amdgcn_wave_barrier();
+  }
+}
+
+RISER_DEVICE constexpr bool is_host_rank() { return false; }
 
 RISER_DEVICE std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
   return __builtin_amdgcn_ds_bpermute(static_cast<int>(thread * sizeof value),

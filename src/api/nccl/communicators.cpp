@@ -196,6 +196,57 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeR
   return guarded_with_progress(__func__, [&] { return make_child(comm, newcomm, prepare); });
 }
 
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId) {
+  return guarded(__func__, [&] {
+    const std::span bytes(required(uniqueId, "uniqueId").internal);
+    comm_of(comm)->require_working();
+    const JobId id = JobId::create_open();
+    id.encode(std::as_writable_bytes(bytes));
+    find_handle(comm)->exchange_grow_id(id);
+  });
+}
+
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
+                          ncclComm_t* newcomm, ncclConfig_t* config) {
+  const auto prepare = [&](const std::shared_ptr<Handle>& parent) {
+    if (rank != -1)
+      fail(ErrorCode::invalid_argument, "rank is {}, but an existing rank must give -1", rank);
+    const int size = parent->comm()->size();
+    if (nRanks <= size || nRanks > kMaxRanks) {
+      fail(ErrorCode::invalid_argument, "nRanks is {}, but it must be from {} to {}", nRanks,
+           size + 1, kMaxRanks);
+    }
+    std::optional<JobId> id;
+    if (uniqueId != nullptr) id = JobId::decode(std::as_bytes(std::span(uniqueId->internal)));
+    return child_job(
+        parent, config, [=](Comm& self, const Settings& settings, const Origin& origin) {
+          return grow(self, nRanks, id, parent->exchange_grow_id(std::nullopt), settings, origin);
+        });
+  };
+  return guarded_with_progress(__func__, [&] {
+    if (comm != nullptr) return make_child(comm, newcomm, prepare);
+    if (newcomm != nullptr) *newcomm = nullptr;
+    return init_rank(newcomm, nRanks, required(uniqueId, "uniqueId"), rank, config, true);
+  });
+}
+
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
+  return guarded_with_progress(__func__, [&] {
+    if (comm == nullptr) return ncclSuccess;
+    if (revokeFlags != NCCL_REVOKE_DEFAULT) {
+      fail(ErrorCode::invalid_argument, "revokeFlags is {}, but it must be NCCL_REVOKE_DEFAULT",
+           revokeFlags);
+    }
+    const std::shared_ptr<Handle> handle = find_handle(comm);
+    const std::shared_ptr<Comm> self = handle->comm();
+    handle->revoke();
+    return submit_async_job({handle->config().blocking, handle, nullptr, [=] {
+                               self->await_calls();
+                               return nullptr;
+                             }});
+  });
+}
+
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return guarded_with_progress(__func__, [&] {
     if (comm == nullptr || is_inherited(comm)) return ncclSuccess;

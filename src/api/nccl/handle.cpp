@@ -75,6 +75,8 @@ std::optional<Error> Handle::failure() {
 void Handle::finalise() {
   {
     const std::scoped_lock lock(mutex_);
+    if (comm_->is_revoked())
+      fail(ErrorCode::invalid_usage, "comm has been revoked, so destroy it without finalising");
     if (std::exchange(finalising_, true))
       fail(ErrorCode::invalid_argument, "comm has already been finalised");
   }
@@ -97,6 +99,21 @@ void Handle::abort_for_shrink() {
   comm_->abort();
   const std::scoped_lock lock(mutex_);
   hides_failure_ = !config_.blocking;
+}
+
+void Handle::revoke() {
+  const std::scoped_lock lock(mutex_);
+  if (finalising_ || comm_->is_revoked()) {
+    fail(ErrorCode::invalid_argument, "comm has already been {}",
+         finalising_ ? "finalised" : "revoked");
+  }
+  hides_failure_ = true;
+  comm_->revoke();
+}
+
+std::optional<JobId> Handle::exchange_grow_id(std::optional<JobId> id) {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(grow_id_, std::move(id));
 }
 
 void Handle::await_async_jobs() {

@@ -61,10 +61,16 @@ class Handle {
   /// Ends the Comm's calls. A non-blocking handle then reports no failure, since its caller polls
   /// it to learn when the child is ready.
   void abort_for_shrink();
+  /// Ends the Comm's calls, after which the handle reports no failure. Fails the second time, and
+  /// after finalise().
+  void revoke();
   /// Waits for nothing.
   void abort();
   /// Waits for the jobs that have begun.
   void await_async_jobs();
+
+  /// The id that this rank has made for the next grow. Each serves once.
+  std::optional<JobId> exchange_grow_id(std::optional<JobId> id);
 
  private:
   void await_start();
@@ -80,6 +86,7 @@ class Handle {
   std::deque<const QueueEntry*> queue_;
   int deferred_count_ = 0;
   std::optional<Error> error_;  ///< Of the start, or of the Comm before it was finalised.
+  std::optional<JobId> grow_id_;
   bool finalising_ = false;
   bool hides_failure_ = false;
 };

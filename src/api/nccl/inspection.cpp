@@ -58,7 +58,7 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t* prop
     if (props->version <= NCCL_VERSION(2, 29, 3) || props->size < sizeof *props) return;
     props->ginType = props->railedGinType = NCCL_GIN_TYPE_NONE;
     props->nLsaTeams = self->size();  // No rank's kernels can address another's buffers.
-    props->hostRmaSupport = false;
+    props->hostRmaSupport = self->peer_table().nodes().size() == 1;
   });
 }
 

@@ -1,6 +1,6 @@
-// The entry points about memory. Riser needs no buffer registered, though host ranks gain from a
-// window, and has nothing to release. It keeps the books so that misuse is still named.
-#include "comm/memory.hpp"
+// The entry points about memory. Only a put needs a buffer registered, though host ranks gain from
+// a window, and Riser has nothing to release. It keeps the books so that misuse is still named.
+#include "api/nccl/memory.hpp"
 
 #include <cstring>
 #include <map>
@@ -9,14 +9,20 @@
 
 #include "api/nccl/boundary.hpp"
 #include "api/nccl/handles.hpp"
+#include "comm/memory.hpp"
+#include "one_sided/one_sided.hpp"
 
 using namespace riser;
 using namespace riser::nccl;
 
 namespace {
 
-/// The buffer behind each handle.
-using Registrations = std::unordered_map<const void*, void*>;
+struct Registration {
+  void* buffer;
+  std::uint64_t number = 0;  ///< Of a window, as a target of puts.
+};
+
+using Registrations = std::unordered_map<const void*, Registration>;
 
 struct Registry {
   Registrations buffers;
@@ -49,13 +55,13 @@ auto with_registry(ncclComm_t comm, Use use) {
 
 /// Null for an empty buffer, as in NCCL.
 void* add_registration(ncclComm_t comm, Registrations Registry::* kind, void* buff,
-                       std::size_t size) {
+                       std::size_t size, std::uint64_t number = 0) {
   return with_registry(comm, [&](Registry& registry) -> void* {
     if (size == 0) return nullptr;
     if (buff == nullptr) fail(ErrorCode::invalid_argument, "buff is null");
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     auto* handle = reinterpret_cast<void*>(registries().next_handle++);
-    (registry.*kind)[handle] = buff;
+    (registry.*kind)[handle] = {buff, number};
     return handle;
   });
 }
@@ -94,6 +100,13 @@ std::uint64_t statistic(ncclComm_t comm, int stat) {
 
 }  // namespace
 
+std::uint64_t riser::nccl::number_of_window(ncclComm_t comm, ncclWindow_t window,
+                                            const char* name) {
+  return with_registry(comm, [&](Registry& registry) {
+    return find(registry.windows, window, name)->second.number;
+  });
+}
+
 ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
   return guarded(__func__, [&] {
     void*& buffer = required(ptr, "ptr");
@@ -128,20 +141,28 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
            "NCCL_WIN_STRICT_ORDERING",
            winFlags);
     }
-    *win = static_cast<ncclWindow_t>(add_registration(comm, &Registry::windows, buff, size));
+    if (size != 0) required(static_cast<std::byte*>(buff), "buff");
+    const std::uint64_t number =
+        comm_of(comm)->one_sided().targets().add({static_cast<std::byte*>(buff), size});
+    *win =
+        static_cast<ncclWindow_t>(add_registration(comm, &Registry::windows, buff, size, number));
     if (size != 0) share_buffer(buff);
   });
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
-  return guarded(__func__, [&] { remove_registration(comm, &Registry::windows, win, "win"); });
+  return guarded(__func__, [&] {
+    if (win != nullptr)
+      comm_of(comm)->one_sided().targets().remove(number_of_window(comm, win, "win"));
+    remove_registration(comm, &Registry::windows, win, "win");
+  });
 }
 
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void** outUserPtr) {
   return guarded(__func__, [&] {
     required(outUserPtr, "outUserPtr") = nullptr;
     with_registry(comm, [&](Registry& registry) {
-      if (win != nullptr) *outUserPtr = find(registry.windows, win, "win")->second;
+      if (win != nullptr) *outUserPtr = find(registry.windows, win, "win")->second.buffer;
     });
   });
 }

@@ -9,12 +9,8 @@ namespace {
 
 constexpr const char* kCallConfig = "a configuration for one call; pass a null config";
 constexpr const char* kDeviceApi = "the device API; use the collectives";
-constexpr const char* kGrow = "growing a communicator; make a new one with ncclCommInitRank";
 constexpr const char* kMsccl = "MSCCL's algorithm files; use the collectives";
-constexpr const char* kOneSided = "one-sided calls; use ncclSend and ncclRecv";
 constexpr const char* kParameters = "NCCL's table of parameters; read the environment";
-constexpr const char* kRevoke =
-    "revoking; use ncclCommAbort, or ncclCommShrink with NCCL_SHRINK_ABORT";
 
 ncclResult_t lacks(const char* function, const char* feature) {
   return guarded(function,
@@ -22,27 +18,6 @@ ncclResult_t lacks(const char* function, const char* feature) {
 }
 
 }  // namespace
-
-ncclResult_t ncclCommRevoke(ncclComm_t, int) { return lacks(__func__, kRevoke); }
-
-ncclResult_t ncclCommGetUniqueId(ncclComm_t, ncclUniqueId*) { return lacks(__func__, kGrow); }
-
-ncclResult_t ncclCommGrow(ncclComm_t, int, const ncclUniqueId*, int, ncclComm_t*, ncclConfig_t*) {
-  return lacks(__func__, kGrow);
-}
-
-ncclResult_t ncclPutSignal(const void*, size_t, ncclDataType_t, int, ncclWindow_t, size_t, int, int,
-                           unsigned int, ncclComm_t, hipStream_t) {
-  return lacks(__func__, kOneSided);
-}
-
-ncclResult_t ncclSignal(int, int, int, unsigned int, ncclComm_t, hipStream_t) {
-  return lacks(__func__, kOneSided);
-}
-
-ncclResult_t ncclWaitSignal(int, ncclWaitSignalDesc_t*, ncclComm_t, hipStream_t) {
-  return lacks(__func__, kOneSided);
-}
 
 ncclResult_t mscclLoadAlgo(const char*, mscclAlgoHandle_t*, int) { return lacks(__func__, kMsccl); }
 

@@ -34,7 +34,7 @@ set_target_properties(torch-backend PROPERTIES
   PREFIX "" OUTPUT_NAME _backend SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON
   RISER_SHARES_RUNTIME ON)
 
-foreach(file IN ITEMS __init__.py _rendezvous.py)
+foreach(file IN ITEMS __init__.py _library.py _region.py _rendezvous.py _tensors.py)
   configure_file(${PROJECT_SOURCE_DIR}/python/riser/${file} ${package}/${file} COPYONLY)
 endforeach()
 file(GENERATE OUTPUT ${package}/torch-version.txt CONTENT "${torch_version}")

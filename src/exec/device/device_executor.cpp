@@ -103,11 +103,7 @@ bool DeviceExecutor::wait(std::span<Executor* const> executors, const WaitHook& 
 void DeviceExecutor::finish() const {
   const hip::CardScope scope(card_);
   const hip::RelaxedCaptureScope relaxed;
-  const hip::OwnedStream stream = hip::create_stream();
-  order_.follow(stream.get());
-  hip::check(hip::runtime().hipStreamSynchronize(stream.get()), "finish the communicator's calls");
-  // No event tells of such a replay, but a free waits for all of the card's streams.
-  if (order_.has_unordered_graphs()) hip::allocate_pinned(1).reset();
+  order_.finish();
 }
 
 std::int64_t DeviceExecutor::saved_bytes() const {

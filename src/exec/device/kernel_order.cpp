@@ -24,6 +24,14 @@ void KernelOrder::follow(hip::Stream stream) const {
   if (mixes_graphs_ && !graphs_.empty()) hip::await(stream, replayed_.get());
 }
 
+void KernelOrder::finish() const {
+  const hip::OwnedStream stream = hip::create_stream();
+  follow(stream.get());
+  hip::check(hip::runtime().hipStreamSynchronize(stream.get()), "finish the communicator's calls");
+  // No event tells of such a replay, but a free waits for all of the card's streams.
+  if (has_unordered_graphs()) hip::allocate_pinned(1).reset();
+}
+
 void KernelOrder::before_kernel(const LaunchSite& site,
                                 const std::function<std::shared_ptr<void>()>& owner) {
   if (!site.capture) return follow(site.stream);

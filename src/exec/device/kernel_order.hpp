@@ -33,6 +33,8 @@ class KernelOrder {
 
   /// Makes a stream that is not capturing wait for every kernel that it keeps in order.
   void follow(hip::Stream stream) const;
+  /// Waits for every kernel so far, on the current card.
+  void finish() const;
   [[nodiscard]] bool has_graphs() const { return !graphs_.empty(); }
   /// Whether there may be replays that follow() knows nothing of.
   [[nodiscard]] bool has_unordered_graphs() const { return !mixes_graphs_ && has_graphs(); }

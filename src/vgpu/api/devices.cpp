@@ -239,16 +239,24 @@ RiserVgpuTraffic snapshot(RiserVgpuTraffic& live) {
           read(live.flags_read)};
 }
 
-}  // namespace
-
-RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept {
+RiserVgpuTraffic counted(decltype(&riser::vgpu::Hardware::traffic) counters, int card, int home) {
   using namespace riser::vgpu;
   RiserVgpuTraffic copy{};
   entry_point([&](Simulator& simulator) {
-    auto& homes = simulator.hardware.traffic[simulator.card_of(card)];
+    auto& homes = (simulator.hardware.*counters)[simulator.card_of(card)];
     copy = snapshot(homes[home == kHost ? 0 : simulator.card_of(home) + 1]);
   });
   return copy;
+}
+
+}  // namespace
+
+RiserVgpuTraffic riser_vgpu_traffic(int card, int home) noexcept {
+  return counted(&riser::vgpu::Hardware::traffic, card, home);
+}
+
+RiserVgpuTraffic riser_vgpu_accesses(int card, int home) noexcept {
+  return counted(&riser::vgpu::Hardware::accesses, card, home);
 }
 
 RiserVgpuTraffic riser_vgpu_copied(int card) noexcept {

@@ -42,13 +42,17 @@ vgpu::Action calling(HostFunction function, void* argument) {
 
 }  // namespace
 
-RISER_HIP_ENTRY hipStreamCreateWithFlags(Stream* stream, unsigned flags) {
+RISER_HIP_ENTRY hipStreamCreateWithPriority(Stream* stream, unsigned flags, int priority) {
   return entry_point([&](Simulator& simulator) {
     require(stream != nullptr && (flags & ~kStreamNonBlocking) == 0);
     using Kind = vgpu::Stream::Kind;
     *stream = simulator.streams.add(simulator.scheduler.make_stream(
-        simulator.current_card(), flags == 0 ? Kind::blocking : Kind::non_blocking));
+        simulator.current_card(), flags == 0 ? Kind::blocking : Kind::non_blocking, priority));
   });
+}
+
+RISER_HIP_ENTRY hipStreamCreateWithFlags(Stream* stream, unsigned flags) {
+  return hipStreamCreateWithPriority(stream, flags, 0);
 }
 
 RISER_HIP_ENTRY hipStreamCreate(Stream* stream) { return hipStreamCreateWithFlags(stream, 0); }

@@ -67,14 +67,7 @@ __device__ __noinline__ void store_bytewise(void* address, Word word) {
   memcpy(address, &word, sizeof word);
 }
 
-RISER_DEVICE std::uint64_t load_untorn(const std::uint64_t* address) {
-  return __nv_atomic_load_n(const_cast<std::uint64_t*>(address), __NV_ATOMIC_RELAXED,
-                            __NV_THREAD_SCOPE_BLOCK);
-}
-
-RISER_DEVICE void store_untorn(std::uint64_t* address, std::uint64_t value) {
-  __nv_atomic_store_n(address, value, __NV_ATOMIC_RELAXED, __NV_THREAD_SCOPE_BLOCK);
-}
+enum class CardOp : std::uint8_t { add, bit_and, bit_or, max };
 
 }  // namespace detail
 
@@ -173,6 +166,23 @@ RISER_DEVICE void store_card(std::uint64_t* address, std::uint64_t value) {
   __threadfence();
 }
 
+template <CardOp Op>
+RISER_DEVICE std::uint64_t fetch_card(std::uint64_t* address, unsigned long long operand) {
+  auto* word = reinterpret_cast<unsigned long long*>(address);
+  if (Op == CardOp::add) return atomicAdd(word, operand);
+  if (Op == CardOp::bit_and) return atomicAnd(word, operand);
+  return Op == CardOp::bit_or ? atomicOr(word, operand) : atomicMax(word, operand);
+}
+
+/// A warp's threads make progress apart.
+template <class Work>
+RISER_DEVICE void one_thread_at_a_time(Work work) {
+  work();
+}
+
+RISER_DEVICE constexpr bool is_host_rank() { return false; }
+
+RISER_DEVICE void acquire_card() { __threadfence(); }
 RISER_DEVICE void drain() { release(); }
 RISER_DEVICE void lds_barrier() { barrier(); }
 
