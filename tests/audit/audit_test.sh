@@ -46,6 +46,7 @@ for target in gfx1030 gfx1100 gfx1201; do
 
   expect "" fast "$slow"
   expect "instructions for its passes" fast "$slow" -DLONG_PASS
+  expect "beyond (2000,)" fast "$slow" -DLONG_CODEC
   expect "bytes of code" fast "$slow" -DSMALL_FLAW=1
   expect "to first store, where 80" fast "$slow" -DSMALL_FLAW=2
   expect "in longest wave, where 300" fast "$slow" -DSMALL_FLAW=3

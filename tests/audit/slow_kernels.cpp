@@ -32,6 +32,20 @@ RISER_DEVICE void move(Pack* packs, std::uint64_t count) {
   }
 }
 
+RISER_DEVICE void code() {
+  ccnuma::unrolled<2>([](std::uint32_t) RISER_INLINE {
+    RISER_MARK(lossless_begin);
+    RISER_IDLE(1);
+    RISER_MARK(coded_end);
+  });
+  RISER_MARK(lossy_begin);
+  RISER_IDLE(1);
+#ifdef LONG_CODEC
+  RISER_IDLE(2000);
+#endif
+  RISER_MARK(coded_end);
+}
+
 }  // namespace
 
 RISER_KERNEL(riser_collectives, 64, Pack* packs, std::uint64_t* words) {
@@ -55,6 +69,7 @@ RISER_KERNEL(riser_collectives, 64, Pack* packs, std::uint64_t* words) {
   device::store_system(mine, word);
 
   ccnuma::unrolled<4>([&](std::uint32_t) RISER_INLINE { move(packs, word); });
+  code();
 }
 
 #ifndef SMALL_FLAW
