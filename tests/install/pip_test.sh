@@ -30,7 +30,7 @@ rm -rf repository clones cache
 pip_in from-wheel riser-*.whl
 
 same "the wheel's files" "$("$python" -m zipfile -l riser-*.whl | grep -oE '^riser/[^. ]+' | LC_ALL=C sort | xargs)" \
-  "riser/__init__ riser/_backend riser/_rendezvous riser/torch-version"
+  "riser/__init__ riser/_backend riser/_library riser/_region riser/_rendezvous riser/_tensors riser/torch-version"
 same "search paths" "$(readelf -d from-wheel/lib/python*.*[0-9][0-9]/site-packages/riser/*.so | grep PATH || true)" ""
 cp "$source_dir/tests/install/all_reduce.py" .
 for environment in from-git from-wheel; do
