@@ -186,7 +186,9 @@ TEST_P(Faults, DestroyGivesBackDescriptorsAndVram) {
     cycle();
     const std::size_t files = open_files();
     for (int i = 0; i < 10; ++i) cycle();
-    EXPECT_EQ(open_files(), files);
+    // The control plane's thread closes its last sockets a moment later, so either count may lag.
+    EXPECT_TRUE(eventually([&] { return open_files() <= files; }))
+        << open_files() << " > " << files;
     if (!GetParam().on_cards()) return;
     std::size_t free = 0;
     std::size_t total = 1;

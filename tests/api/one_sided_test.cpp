@@ -60,6 +60,10 @@ TEST_P(OneSided, APutCompletesWithoutItsTarget) {
     EXPECT_NCCL(
         ncclAllReduce(source.data(), source.data(), 1, ncclUint8, ncclMax, self.comm, self.stream));
     EXPECT_NCCL(self.finish());
+    // The order runs through another process, where ThreadSanitizer cannot follow it.
+    if (!self.on_card) {
+      EXPECT_NCCL(ncclCommWindowDeregister(self.comm, target.window));
+    }
     EXPECT_TRUE(same_bytes(target.read(), self.rank == 1 ? put_message(kBytes, 0) : Bytes(kBytes)));
   });
 }

@@ -190,6 +190,9 @@ TEST_P(RegionCalls, WorkFromCAndInAGraph) {
                                     self.stream));
       EXPECT_NCCL(riserRegionBarrier(region, self.stream));
     };
+    // Another thread's hipMemcpy would invalidate the capture.
+    EXPECT_NCCL(riserRegionBarrier(region, self.stream));
+    EXPECT_NCCL(self.finish());
     hip::GraphExec graph =
         self.on_card ? capture(self.stream, step, hip::CaptureMode::thread_local_only) : nullptr;
     for (int round = 1; round <= 3; ++round) {
