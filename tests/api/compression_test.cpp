@@ -260,8 +260,8 @@ TEST(CompressionSetting, FailsTheStartIfItIsBadOrRanksDisagree) {
   const auto expect_refusal = [](std::array<const char*, 2> values, const std::string& text) {
     EXPECT_TRUE(unjoined_ranks_pass({kHostRanks, 2, Spread::processes, {{"NCCL_DEBUG", "none"}}},
                                     [&](TestRank& self, const ncclUniqueId& id) {
-                                      // NOLINTNEXTLINE(concurrency-mt-unsafe): each rank is a
-                                      // process.
+                                      // Each rank is a process.
+                                      // NOLINTNEXTLINE(concurrency-mt-unsafe)
                                       setenv("RISER_COMPRESS", values.at(self.rank), 1);
                                       expect_error(ncclCommInitRank(&self.comm, 2, id, self.rank),
                                                    ncclInvalidUsage, text);
