@@ -166,8 +166,7 @@ class RegionAccess {
     }
     const detail::RegionRows rows{
         static_cast<std::byte*>(buffer), nullptr, 1, offset, bytes, false};
-    const detail::RegionPieces pieces(region_, rows);
-    detail::RegionCopy(region_, direction).run(pieces, 0, pieces.count());
+    detail::RegionCopy(region_, direction).run(rows, 0, 1);
     return true;
   }
 

@@ -60,16 +60,15 @@ RISER_DEVICE bool run_region_call(const RegionCall& call) {
   // A host rank has checked before the call.
   if (call.rows.indices != nullptr && !device::detail::is_host_rank() && !admit_indices(call))
     return false;
-  const detail::RegionPieces pieces(call.region, call.rows);
-  if (call.kind == Kind::add)
-    return ScatterAdd(call.region, call.type, call.element_bytes).run(pieces);
+  if (call.kind == Kind::add) {
+    return ScatterAdd(call.region, call.type, call.element_bytes)
+        .run(detail::RegionPieces(call.region, call.rows));
+  }
 
   using Direction = detail::RegionCopy::Direction;
-  const std::uint64_t share = (pieces.count() + device::group_count() - 1) / device::group_count();
-  const std::uint64_t first = device::group_index() * share;
   if (call.is_staged) device::acquire();  // RDNA4 may still cache the buffer as it was.
   detail::RegionCopy(call.region, call.kind == Kind::put ? Direction::put : Direction::get)
-      .run(pieces, first, first + share < pieces.count() ? first + share : pieces.count());
+      .run(call.rows, device::group_index(), device::group_count());
   if (call.is_staged) device::release();
   return true;
 }

@@ -1,4 +1,5 @@
 // A region's calls that need no kernel of the user's.
+#include <array>
 #include <numeric>
 
 #include "riser/region.h"
@@ -78,6 +79,12 @@ TEST_P(RegionCalls, MoveRowsOfAnySizeAndAlignment) {
                   .cache_bytes = rank.self.rank == 1 ? 5 * page_bytes : 1 << 20},
                  random);
     }
+    // Runs of pages in one home, which a host rank copies at once.
+    const auto place = [&](std::size_t offset) {
+      return std::array{0, 0, 0, 1, 1, 0, 2, 2, 2, 0, 1}.at(offset / 256) % rank.self.size;
+    };
+    check_rows(rank, {901, 7, 3},
+               {.bytes = 2710, .page_bytes = 256, .homes = Homes::placed, .place = place}, random);
   });
 }
 

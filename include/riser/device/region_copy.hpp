@@ -94,10 +94,14 @@ class RegionCopy {
   RISER_DEVICE RegionCopy(const RegionTables& region, Direction direction)
       : region_(region), is_put_(direction == Direction::put) {}
 
-  /// Moves the pieces with these numbers, after all that the workgroup has done and before all that
-  /// it does next.
-  RISER_DEVICE void run(const RegionPieces& pieces, std::uint64_t first, std::uint64_t end) const {
-    if (device::detail::is_host_rank()) return run_on_host(pieces, first, end);
+  /// Moves one of `parts` equal parts of the rows, after all that the workgroup has done and before
+  /// all that it does next. A host rank is a single workgroup, so it has only one part.
+  RISER_DEVICE void run(const RegionRows& rows, std::uint32_t part, std::uint32_t parts) const {
+    if (device::detail::is_host_rank()) return run_on_host(rows);
+    const RegionPieces pieces(region_, rows);
+    const std::uint64_t share = (pieces.count() + parts - 1) / parts;
+    std::uint64_t first = part * share;
+    const std::uint64_t end = first + share < pieces.count() ? first + share : pieces.count();
     auto& batch = device::shared<Batch>();
     const std::uint32_t thread = device::thread_index();
     const std::uint32_t most = device::group_size() < kBatch ? device::group_size() : kBatch;
@@ -170,22 +174,26 @@ class RegionCopy {
     if (move.copy != nullptr && !move.is_hit) device::store(move.copy + at, value);
   }
 
-  /// Pieces that follow each other on both sides make one copy, since memcpy is quickest so.
-  RISER_DEVICE void run_on_host(const RegionPieces& pieces, std::uint64_t first,
-                                std::uint64_t end) const {
-    Move run{};
-    std::size_t bytes = 0;
-    for (RegionCache::Copy none{}; first < end; ++first) {
-      const Move move = prepare(pieces.at(first), none);
-      if (move.bytes == 0) continue;
-      if (bytes == 0 || move.source != run.source + bytes || move.target != run.target + bytes) {
-        if (bytes != 0) __builtin_memcpy(run.target, run.source, bytes);
-        run = move;
-        bytes = 0;
+  /// A host rank has neither cache nor log. Pages that follow each other in a home make one copy,
+  /// since memcpy is quickest so.
+  RISER_DEVICE void run_on_host(const RegionRows& rows) const {
+    const std::uint64_t page_bytes = std::uint64_t{1} << region_.page_shift;
+    for (std::uint64_t row = 0; row < rows.count; ++row) {
+      std::byte* buffer = rows.buffer + row * rows.row_bytes;
+      std::uint64_t offset = rows.offset + rows.index(row) * rows.row_bytes;
+      for (std::uint64_t left = rows.row_bytes; left != 0;) {
+        const RegionPlace place = locate(region_, offset);
+        std::uint64_t bytes = page_bytes - place.in_page;
+        for (const std::uint32_t* entry = region_.pages + place.page;
+             bytes < left && entry[1] == entry[0] + (1U << kPageHomeBits); ++entry)
+          bytes += page_bytes;
+        if (bytes > left) bytes = left;
+        __builtin_memcpy(is_put_ ? place.address : buffer, is_put_ ? buffer : place.address, bytes);
+        buffer += bytes;
+        offset += bytes;
+        left -= bytes;
       }
-      bytes += move.bytes;
     }
-    if (bytes != 0) __builtin_memcpy(run.target, run.source, bytes);
   }
 
   const RegionTables& region_;
