@@ -17,7 +17,7 @@ endif()
 set(libraries ${SKBUILD_DATA_DIR}/lib/riser)
 add_dependencies(wheel riser-cli)
 install(TARGETS riser-cli riser-perf RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
-install(TARGETS riser_redirect LIBRARY DESTINATION ${libraries} ${in_wheel})
+install(TARGETS riser_empty riser_redirect LIBRARY DESTINATION ${libraries} ${in_wheel})
 # A wheel can hold no link.
 install(TARGETS rccl LIBRARY DESTINATION ${libraries}/rccl ${in_wheel} NAMELINK_SKIP)
 foreach(major 5 6 7)

@@ -65,16 +65,19 @@ need_test_packages() {
   local hip_headers=(libamdhip64-dev)
   if [[ -d ${ROCM_PATH:-/opt/rocm} ]]; then hip_headers=(); fi
   need_build_packages libbenchmark-dev libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin \
-    graphviz iproute2 "${hip_headers[@]}" "$@"
+    gfortran graphviz iproute2 "${hip_headers[@]}" "$@"
   need_conda_packages pytorch 'pytorch=2.14=cpu*' pip scikit-build-core
 }
 
 need_full_test_packages() {
   local soft_roce=(busybox-static cpio ibverbs-providers kmod qemu-system-x86 xz-utils)
   need_test_packages dpkg-dev git libclang-rt-22-dev pkgconf "${soft_roce[@]}"
-  need_conda_packages mpich mpich=5
+  need_mpich
   need_nvcc
 }
+
+# Its Fortran modules need conda-forge's compiler.
+need_mpich() { need_conda_packages mpich mpich=5 gfortran_impl_linux-64=15; }
 
 need_nvcc() { need_conda_packages cuda cuda-nvcc-impl=13.0; }
 

@@ -7,9 +7,11 @@ riser_component(cli_elf SOURCES install/elf.cpp install/stand_in.cpp USES riser_
 
 # It enters every process under `riser run`, so it must need nothing that they may lack.
 riser_shared_library(riser_redirect
-  FOLDER lib/riser EXPORTS run/exports.map SOURCES run/redirect.cpp USES riser_cli_elf)
+  FOLDER lib/riser EXPORTS run/exports.map SOURCES run/mpi_shim.cpp run/redirect.cpp
+  USES riser_cli_elf)
 target_link_options(riser_redirect PRIVATE ${RISER_STATIC_RUNTIME_FLAGS})
 riser_use_precompiled(library riser_redirect)
+riser_shared_library(riser_empty FOLDER lib/riser EXPORTS run/exports.map SOURCES run/empty.cpp USES riser_options)
 
 add_subdirectory(perf)
 
@@ -56,5 +58,5 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 riser_use_precompiled(tool riser-cli)
 target_link_libraries(riser-cli PRIVATE riser_cli CLI11::CLI11)
-add_dependencies(riser-cli rccl riser-perf riser_redirect vgpu)
+add_dependencies(riser-cli rccl riser-perf riser_empty riser_redirect vgpu)
 install(TARGETS riser-cli DESTINATION bin)

@@ -113,7 +113,8 @@ int run_on_riser(char** program) {
 }  // namespace
 
 Command add_run(CLI::App& app, char** program) {
-  CLI::App* command = app.add_subcommand("run", "Run a program on Riser in place of its RCCL");
+  CLI::App* command = app.add_subcommand(
+      "run", "Run a program on Riser in place of its RCCL and its MPI's collectives");
   command->footer("Write the program after it: riser run -- COMMAND...");
   return {command, [program] {
             if (*program != nullptr) return run_on_riser(program);

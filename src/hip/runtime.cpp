@@ -50,12 +50,17 @@ const char* symbol_in(const SharedLibrary& library, const char* name) {
          "P11ihipEvent_tS6_j";
 }
 
-Runtime bind(const SharedLibrary& library) {
-  Runtime bound;
 #define RISER_HIP_BIND(name, ...) library.bind(bound.name, symbol_in(library, #name));
+
+Runtime bind_required(const SharedLibrary& library) {
+  Runtime bound;
   RISER_HIP_FUNCTIONS(RISER_HIP_BIND)
   library.bind(bound.hipGetErrorString, "hipGetErrorString");
+  return bound;
+}
 
+Runtime bind(const SharedLibrary& library) {
+  Runtime bound = bind_required(library);
   int version = 0;
   int major = 0;
   if (bound.hipRuntimeGetVersion(&version) == Status::success) {
@@ -84,6 +89,8 @@ Runtime bind(const SharedLibrary& library) {
 }  // namespace
 
 void prefer_runtime(RuntimeFinder finder) { preferred_finder() = std::move(finder); }
+
+void require_functions(const SharedLibrary& library) { bind_required(library); }
 
 const Runtime* find_runtime() {
   static std::atomic<const Runtime*> found{nullptr};

@@ -7,6 +7,10 @@
 
 #include "hip/abi.hpp"
 
+namespace riser {
+class SharedLibrary;
+}
+
 namespace riser::hip {
 
 /// The HIP runtime's entry points, bound at run time so that one binary serves every machine.
@@ -38,5 +42,9 @@ bool succeeded(Status status);
 
 /// Reports a failure as "cannot <action>: <cause>".
 void check(Status status, std::string_view action);
+
+/// Fails if this runtime lacks a function that Riser needs. It calls none, and so initialises
+/// nothing.
+void require_functions(const SharedLibrary& library);
 
 }  // namespace riser::hip

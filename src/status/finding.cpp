@@ -59,8 +59,9 @@ std::string describe(const ccnuma::Tag& tag, OpSequence sequence) {
   if (call.collective != Collective::all_to_all_v)
     details = formatted("count {}, {}", call.count, details);
   if (!sequence.is_collective()) {
-    return formatted("{}({}) {} rank {}, {}", sequence.sends() ? "send" : "recv", details,
-                     sequence.sends() ? "to" : "from", sequence.peer(), describe_number(call));
+    return formatted("{}({}) {} rank {}{}, {}", sequence.sends() ? "send" : "recv", details,
+                     sequence.sends() ? "to" : "from", sequence.peer(),
+                     describe_purpose(call.intent), describe_number(call));
   }
   if (shape.reduces)
     details += formatted(", {}", call.op == kPreMulSum ? "premulsum" : name_of(call.op));

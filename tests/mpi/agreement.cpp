@@ -51,8 +51,6 @@ int gather_all(Block first, Block second, bool is_crossed = false) {
   return result;
 }
 
-}  // namespace
-
 void matching_types() {
   MPI_Datatype pair = struct_of({MPI_DOUBLE, MPI_INT});
   MPI_Datatype two_pairs = struct_of({MPI_DOUBLE, MPI_INT, MPI_DOUBLE, MPI_INT});
@@ -83,6 +81,21 @@ void differing_types() {
           }) == MPI_ERR_OTHER);
 }
 
+void uneven_disagreements() {
+  const bool is_first = rank_in() == 0;
+  std::array<int, 4> data{};
+  const std::array offsets{0, 2};
+  REQUIRE(result_of([&](MPI_Comm comm) {
+            const std::array counts{is_first ? 1 : 2, is_first ? 1 : 2};
+            return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), counts.data(),
+                                  offsets.data(), MPI_INT, comm);
+          }) == MPI_ERR_OTHER);
+  REQUIRE(result_of([&](MPI_Comm comm) {
+            return MPI_Allreduce(MPI_IN_PLACE, data.data(), 1, MPI_INT,
+                                 is_first ? MPI_BAND : MPI_BOR, comm);
+          }) == MPI_ERR_OTHER);
+}
+
 /// Rank 0's empty call goes to MPI. Its next must not be taken for that one.
 void one_call_is_empty() {
   int value = rank_in();
@@ -92,6 +105,15 @@ void one_call_is_empty() {
     return MPI_Bcast(&value, 1, MPI_INT, 0, comm);
   });
   REQUIRE(rank_in() == 0 || (result == MPI_ERR_OTHER && value == 1));
+}
+
+}  // namespace
+
+Scenarios agreement_scenarios() {
+  return {{"matching_types", matching_types},
+          {"differing_types", differing_types},
+          {"uneven_disagreements", uneven_disagreements},
+          {"one_call_is_empty", one_call_is_empty}};
 }
 
 }  // namespace riser::test

@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define REQUIRE(condition) ::riser::test::require(condition, #condition, __FILE__, __LINE__)
@@ -61,8 +63,9 @@ class Memory {
     Cards::call("hipMalloc", &card_, host_.size());
     Cards::call("hipMemcpy", card_, host_.data(), host_.size(), kInferredCopy);
   }
-  Memory(const Memory&) = delete;
-  Memory& operator=(const Memory&) = delete;
+  Memory(Memory&& other) noexcept
+      : host_(std::move(other.host_)), card_(std::exchange(other.card_, nullptr)) {}
+  Memory& operator=(Memory&&) = delete;
   ~Memory() {
     if (card_ != nullptr) Cards::call("hipFree", card_);
   }
@@ -81,11 +84,31 @@ class Memory {
   unsigned char* card_ = nullptr;
 };
 
+inline MPI_Comm duplicate() {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  return comm;
+}
+
+/// One allreduce, whose result depends on the communicator's size and on `salt`.
+inline void add_up(MPI_Comm comm, int salt = 0, int count = 1, bool on_card = false) {
+  const auto repeated = [count](int value) {
+    const std::vector<int> values(count, value);
+    const auto* first = reinterpret_cast<const unsigned char*>(values.data());
+    return Bytes(first, first + count * sizeof(int));
+  };
+  const int ranks = size_of(comm);
+  Memory memory(repeated(salt + rank_in(comm)), on_card);
+  REQUIRE(MPI_Allreduce(MPI_IN_PLACE, memory.data(), count, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
+  REQUIRE(memory.read() == repeated(ranks * salt + ranks * (ranks - 1) / 2));
+}
+
 /// Compares each call's whole buffers with those of the same call through PMPI.
 void run_random_calls(unsigned seed, int calls);
 
-void matching_types();
-void differing_types();
-void one_call_is_empty();
+using Scenarios = std::map<std::string, void (*)()>;
+Scenarios agreement_scenarios();
+Scenarios error_scenarios();
+Scenarios progress_scenarios();
 
 }  // namespace riser::test

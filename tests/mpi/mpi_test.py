@@ -7,22 +7,24 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import unittest
 from collections import Counter, defaultdict
+from pathlib import Path
 
 SHIM = os.environ["SHIM"]
 ROUND = int(os.environ.get("RISER_TEST_ROUND", "0"))
-FUNCTIONS = [
-    "MPI_Allgather",
-    "MPI_Allreduce",
-    "MPI_Alltoall",
-    "MPI_Bcast",
-    "MPI_Gather",
-    "MPI_Reduce",
-    "MPI_Reduce_scatter_block",
-    "MPI_Scatter",
+UNROOTED = ["Allgather", "Allreduce", "Alltoall", "Reduce_scatter_block"]
+ROOTED = ["Bcast", "Gather", "Reduce", "Scatter"]
+SERVED = [
+    *UNROOTED,
+    *ROOTED,
+    *["Allgatherv", "Alltoallv", "Alltoallw", "Gatherv", "Scatterv", "Reduce_scatter"],
+    *["Scan", "Exscan", "Barrier"],
 ]
+AMONG_NEIGHBOURS = [f"Neighbor_{name.lower()}" for name in SERVED if re.match("All[gt]", name)]
+RISER_RUN = [os.environ["RISER"], "run", "--"]
 CARDS = {"RISER_VGPU": "p2p:4", "LD_LIBRARY_PATH": os.environ["VIRTUAL_CARDS"]}
 
 # Both MPIs stay on this machine's loopback and shared memory, give way while they wait, and need
@@ -59,15 +61,26 @@ LAUNCHER = {
 on_one_mpi = unittest.skipIf("SECOND_MPI" in os.environ and not ROUND, "the first MPI runs it")
 
 
+def forms_of(names):
+    return [f"MPI_{form}" for name in names for form in (name, f"I{name.lower()}", f"{name}_init")]
+
+
 class Job:
     """Runs a program. counts[rank][function] then has the report's figures by outcome."""
 
-    def __init__(self, program, *arguments, ranks=2, preload=SHIM, **settings):
-        settings = {"LD_PRELOAD": preload, "RISER_MPI_REPORT": "all", **settings}
-        command = [os.environ["MPIEXEC"], "-n", str(ranks), "env"]
-        command += [f"{name}={value}" for name, value in settings.items()]
+    def __init__(self, program, *arguments, ranks=2, preload=SHIM, last_rank=(), before=(), **settings):
+        """`last_rank` has settings for that rank alone. `before` comes before the launcher."""
+        # A launcher would mix the ranks' lines.
+        folder = tempfile.TemporaryDirectory()
+        logs = {"RISER_MPI_REPORT": "all", "NCCL_DEBUG_FILE": f"{folder.name}/%p"}
+        settings = {"LD_PRELOAD": preload, **logs, **settings}
+        start = ["env", *(f"{name}={value}" for name, value in settings.items())]
+        program = [os.environ.get(program, program), *arguments]
+        command = [*before, os.environ["MPIEXEC"], "-n", str(ranks - bool(last_rank)), *start, *program]
+        if last_rank:
+            command += [":", "-n", "1", *start, *last_rank, *program]
         with subprocess.Popen(
-            [*command, os.environ[program], *arguments],
+            command,
             env=LAUNCHER,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -81,6 +94,8 @@ class Job:
                 process.send_signal(signal.SIGTERM)
                 self.output, self.log = process.communicate()
                 self.log += "\nThe job hung."
+        with folder:
+            self.log += "".join(file.read_text() for file in Path(folder.name).iterdir())
         self.succeeded = process.returncode == 0 and "hung" not in self.log
         self.warnings = re.findall(r"riser\[\d+\] WARN (.*)", self.log)
         self.counts = defaultdict(dict)
@@ -128,15 +143,67 @@ class Programs(Case):
     def test_exports(self):
         symbols = subprocess.check_output(["nm", "-D", "--defined-only", SHIM], text=True)
         names = {line.split()[-1] for line in symbols.splitlines()}
-        names -= {function + "_c" for function in FUNCTIONS}
-        others = ["Init", "Init_thread", "Comm_free", "Comm_disconnect", "Finalize"]
-        self.assertEqual(names, {*FUNCTIONS, *("MPI_" + name for name in others)})
+        self.assertEqual({f"P{name}" for name in names if name[0] == "M"}, {n for n in names if n[0] != "M"})
+        names = {re.sub("^P?MPIX?|_c$", "", name) for name in names}
+        others = ["Init", "Init_thread", "Finalize", "Start", "Startall", "Comm_disconnect"]
+        others += [f"{kind}_free" for kind in ["Comm", "Request", "Type", "Op"]]
+        expected = {*forms_of(SERVED + AMONG_NEIGHBOURS), *(f"MPI_{name}" for name in others)}
+        self.assertEqual({f"MPI{name}" for name in names}, expected)
+
+    def build_fortran(self):
+        """Its own code reaches MPI's C library only through the library of the bindings."""
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        source = Path(__file__).resolve().with_name("bindings.f90")
+        subprocess.run(
+            [os.environ["MPIFORT"], "-Wl,--as-needed", source, "-o", "bindings"],
+            cwd=folder.name,
+            env={**LAUNCHER, "PATH": f"{Path(os.environ['MPIFORT']).parent}:{os.environ['PATH']}"},
+            check=True,
+        )
+        return f"{folder.name}/bindings"
+
+    def test_fortran_bindings(self):
+        program = self.build_fortran()
+        expected = {"MPI_Allreduce": 5, "MPI_Iallgather": 1, "MPI_Barrier": 1}
+        for how in [{}, {"preload": "", "before": RISER_RUN}]:
+            job = self.run_job(program, **how)
+            self.assertEqual(job.counts[1], {name: {"host": n} for name, n in expected.items()})
+
+    def test_riser_run_picks_the_shim(self):
+        for program, preload in [("SOLVER", ""), ("SOLVER", SHIM), ("LINKED_SOLVER", "")]:
+            job = self.run_job(program, "10", preload=preload, before=RISER_RUN)
+            self.assertEqual(job.counts[1]["MPI_Bcast"], {"host": 1})
+            self.assertEqual(job.log.count("rank 1: in all"), 1)
+            self.assertNotIn("riser:", job.log)
+
+    def test_riser_run_serves_a_library_that_is_loaded_later(self):
+        listing = subprocess.check_output(["ldd", os.environ["SOLVER"]], text=True)
+        library = re.search(r"libmpi\.so\S* => (\S+)", listing)[1]
+        script = (
+            f"import ctypes; mpi = ctypes.CDLL('{library}'); "
+            "mpi.MPI_Init(None, None); mpi.MPI_Finalize()"
+        )
+        job = self.run_job(sys.executable, "-c", script, preload="", before=RISER_RUN)
+        self.assertIn("rank 1: in all: 0 served", job.log)
+
+    @on_one_mpi
+    def test_riser_run_leaves_an_unknown_mpi_alone(self):
+        with tempfile.TemporaryDirectory() as folder:
+            library = f"{folder}/libmpi.so.1"
+            source = "int MPI_Init(void) { return 42; }"
+            subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
+            script = f"import ctypes; print(ctypes.CDLL('{library}').MPI_Init())"
+            result = subprocess.run([*RISER_RUN, sys.executable, "-c", script], capture_output=True, text=True)
+        self.assertEqual(result.stdout, "42\n")
+        self.assertIn(f"no MPI shim fits {library}", result.stderr)
 
     @unittest.skipUnless(os.environ.get("FOREIGN_SHIM"), "the build has only one kind of MPI")
     def test_a_shim_for_another_mpi_says_so(self):
-        job = Job("SOLVER", ranks=1, preload=os.environ["FOREIGN_SHIM"])
-        self.assertFalse(job.succeeded)
-        self.assertRegex(job.log, "was built for .*, but the program runs on")
+        for program in ["SOLVER", self.build_fortran()]:
+            job = Job(program, ranks=1, preload=os.environ["FOREIGN_SHIM"])
+            self.assertFalse(job.succeeded)
+            self.assertRegex(job.log, "was built for .*, but the program runs on")
 
     @on_one_mpi
     def test_helper_needs_no_shim(self):
@@ -144,54 +211,76 @@ class Programs(Case):
 
 
 class Calls(Case):
-    def assert_each_function(self, job, *outcomes):
-        for function in FUNCTIONS:
-            for outcome in outcomes:
-                self.assertGreater(job.counts[1][function][outcome], 0, (function, outcome))
+    def assert_each(self, job, functions, outcome):
+        for function in functions:
+            self.assertGreater(job.counts[1][function][outcome], 0, (function, outcome))
 
     def test_random_calls_agree_with_pmpi(self):
-        calls = 3000 if ROUND else 400
+        calls = 3000 if ROUND else 530
         job = self.play(f"random:{ROUND + 1}:{calls}", ranks=3 + ROUND % 2)
-        self.assert_each_function(job, "host", "communicator")
+        self.assert_each(job, forms_of(SERVED), "host")
+        self.assert_each(job, forms_of(AMONG_NEIGHBOURS), "function")
         self.assertEqual(
-            set(sum(job.counts[1].values(), Counter())),
-            {"host", "communicator", "size", "operation or datatype"},
+            set(sum(job.counts[1].values(), Counter())) - {"warm-up"},
+            {"host", "communicator", "size", "function"},
         )
         self.assertEqual(job.counts[1], job.counts[2])
         self.assertEqual(sum(sum(row.values()) for row in job.counts[0].values()), calls)
 
+    def test_random_calls_on_two_ranks(self):
+        self.play(f"random:{ROUND + 401}:{1500 if ROUND else 200}")
+
     def test_random_calls_on_cards(self):
-        calls = 1000 if ROUND else 300
-        job = self.play("own_cards", f"random:{ROUND + 101}:{calls}", "odd_types", ranks=3, **CARDS)
-        self.assert_each_function(job, "cards", "staged", "communicator")
+        random = f"random:{ROUND + 101}:{3000 if ROUND else 530}"
+        job = self.play("own_cards", random, "odd_types", "large_rooted_calls", ranks=3, **CARDS)
+        self.assert_each(job, [f"MPI_{name}" for name in ["Allgather", "Alltoall", *ROOTED]], "cards")
+        self.assert_each(job, forms_of(set(SERVED) - {"Barrier"}), "staged")
 
     @on_one_mpi
     def test_random_calls_over_tcp(self):
-        job = self.play(f"random:{ROUND + 201}:200", "progress", ranks=3, RISER_TRANSPORT="tcp")
-        self.assert_each_function(job, "host")
+        scenarios = [f"random:{ROUND + 201}:200", "progress", "root_runs_ahead"]
+        job = self.play(*scenarios, ranks=3, RISER_TRANSPORT="tcp")
+        self.assertGreater(sum(job.counts[1].values(), Counter())["host"], 220)
 
     def test_types_and_buffers(self):
         job = self.play("signs", "odd_types", "mixed_count_widths", "read_only_roots", "helper")
         self.assert_allreduces(job, host=10)
         self.assertEqual(job.counts[1]["MPI_Bcast"], {"host": 5})
 
-    @unittest.skipUnless(ROUND, "it needs 5 GB")
+    @unittest.skipUnless(ROUND, "it needs 9 GB")
     def test_over_two_gigabytes(self):
-        job = self.play("huge")
+        job = self.play("huge", "huge_element")
         self.assert_allreduces(job, host=1)
-        self.assertEqual(job.counts[0]["MPI_Bcast"], {"size": 1})
+        self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 2})
 
     def test_pending_messages_progress(self):
         job = self.play("amid_a_duplication", "progress")
         self.assertEqual(set(job.counts[0]["MPI_Allreduce"]), {"host"})
         self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 1})
 
+    def test_a_waiting_rank_does_not_sleep(self):
+        self.assert_allreduces(self.play("waiting_rank_answers"), host=1)
+
+    def test_a_root_may_run_ahead(self):
+        scenarios = ["root_runs_ahead", "root_runs_ahead_and_computes", "root_runs_ahead_and_ends"]
+        for settings in [{}, CARDS]:
+            job = self.play(*["own_cards"] * bool(settings), *scenarios, **settings)
+            self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 60})
+
+    def test_open_calls(self):
+        scenarios = ["open_call_moves_during_a_receive", "persistent_calls_in_any_order"]
+        job = self.play(*scenarios, ranks=3)
+        self.assertEqual(job.counts[0]["MPI_Iallreduce"], {"host": 2})
+        self.assertEqual(job.counts[0]["MPI_Allreduce_init"], {"host": 5})
+
     @on_one_mpi
     def test_the_callers_rounding_mode_changes_no_result(self):
         self.assert_allreduces(self.play("rounding_modes"), host=1)
 
     def test_threads(self):
-        self.assert_allreduces(self.play("threads"), host=60)
+        job = self.play("threads", "threads_leave_calls_open")
+        self.assert_allreduces(job, host=105)
+        self.assertEqual(job.counts[0]["MPI_Iallreduce"], {"host": 174, "warm-up": 6})
 
     @on_one_mpi
     def test_threads_share_one_hardware_queue(self):
@@ -226,7 +315,7 @@ class Cards(Case):
 
 class Errors(Case):
     def test_errors_reach_the_handler_once(self):
-        job = self.play("bad_arguments", "disagreements", warnings=None)
+        job = self.play("bad_arguments", "disagreements", "nonblocking_disagreement", warnings=None)
         self.assertRegex(
             job.log, '"quarrel": the ranks disagree: .*count 1.*count 2|count 2.*count 1'
         )
@@ -240,6 +329,12 @@ class Errors(Case):
         self.assertRegex(job.log, "the ranks disagree: .*holding 32-bit integers")
         self.assertRegex(job.log, "MPI_Allgather: rank . sends double, but receives float")
         self.assertRegex(job.log, "the ranks disagree: .*for a call that is passed on to MPI")
+
+    @on_one_mpi
+    def test_uneven_blocks_and_mpis_operations_must_match(self):
+        job = self.play("uneven_disagreements", warnings=None)
+        self.assertRegex(job.log, "the ranks disagree: .*count 4.*count 8|count 8.*count 4")
+        self.assertRegex(job.log, "the ranks disagree: .*for BAND.*for BOR|for BOR.*for BAND")
 
     @on_one_mpi
     def test_types_must_match_on_cards(self):
@@ -265,13 +360,13 @@ class Errors(Case):
 
     @on_one_mpi
     def test_one_ranks_bad_setting_leaves_all_to_mpi(self):
-        job = self.play("RISER_ALGO=fastest", "add_up", warnings=1)
+        job = self.play("add_up", last_rank=["RISER_ALGO=fastest"], warnings=1)
         self.assert_allreduces(job, communicator=3)
         self.assertRegex(job.warnings[0], 'left to MPI: RISER_ALGO is "fastest"')
 
     @on_one_mpi
     def test_a_start_that_fails_leaves_all_to_mpi(self):
-        job = self.play("RISER_ALGO=tree", "add_up", warnings=1)
+        job = self.play("add_up", last_rank=["RISER_ALGO=tree"], warnings=1)
         self.assert_allreduces(job, communicator=3)
         self.assertRegex(job.warnings[0], "left to MPI: .*RISER_ALGO is unset on rank 0 but tree")
 
@@ -286,16 +381,21 @@ class Communicators(Case):
 
     @on_one_mpi
     def test_only_so_many_are_served_at_once(self):
-        self.assert_allreduces(self.play("many"), host=65, communicator=2)
+        self.assert_allreduces(self.play("many"), host=64, communicator=3)
 
     @on_one_mpi
     def test_they_start_when_they_have_done_enough(self):
         job = self.run_job("SCENARIOS", "short_lived", "long_lived")
         self.assert_allreduces(job, warm_up=1060, host=6)
+        self.assertEqual(job.counts[0]["MPI_Bcast"], {"warm-up": 1})
+
+    @on_one_mpi
+    def test_the_program_keeps_its_descriptors(self):
+        self.assert_allreduces(self.play("descriptors"), host=60)
 
     @on_one_mpi
     def test_ranks_agree_on_the_warm_up(self):
-        job = self.run_job("SCENARIOS", "RISER_MPI_WARMUP=1", "callbacks")
+        job = self.run_job("SCENARIOS", "callbacks", last_rank=["RISER_MPI_WARMUP=1"])
         self.assert_allreduces(job, warm_up=3, host=3)
 
 
@@ -313,8 +413,8 @@ class Machines(Case):
         self.assertGreater(job.counts[1]["MPI_Allreduce"]["host"], 6)
 
     def test_ranks_that_cannot_reach_each_other_stay_with_mpi(self):
-        job = self.play("part_ways", "add_up", NCCL_SOCKET_IFNAME="", warnings=1)
-        self.assert_allreduces(job, communicator=3)
+        job = self.play("part_ways", "add_up_anew", NCCL_SOCKET_IFNAME="", warnings=1)
+        self.assert_allreduces(job, communicator=1)
         self.assertRegex(job.warnings[0], "left to MPI: .*node")
 
 

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,25 +19,6 @@
 namespace riser::test {
 namespace {
 
-MPI_Comm duplicate() {
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-  return comm;
-}
-
-/// One allreduce, whose result depends on the communicator's size and on `salt`.
-void add_up(MPI_Comm comm, int salt = 0, int count = 1, bool on_card = false) {
-  const auto repeated = [count](int value) {
-    const std::vector<int> values(count, value);
-    const auto* first = reinterpret_cast<const unsigned char*>(values.data());
-    return Bytes(first, first + count * sizeof(int));
-  };
-  const int ranks = size_of(comm);
-  Memory memory(repeated(salt + rank_in(comm)), on_card);
-  REQUIRE(MPI_Allreduce(MPI_IN_PLACE, memory.data(), count, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
-  REQUIRE(memory.read() == repeated(ranks * salt + ranks * (ranks - 1) / 2));
-}
-
 int entries_in(const char* folder) {
   DIR* listing = opendir(folder);
   int count = 0;
@@ -44,46 +26,6 @@ int entries_in(const char* folder) {
   while (listing != nullptr && readdir(listing) != nullptr) ++count;
   if (listing != nullptr) closedir(listing);
   return count;
-}
-
-/// Rank 1 cannot reach the collective until rank 0, which waits in it, has moved a message.
-void progress() {
-  constexpr int kCount = 1 << 20;
-  const int rank = rank_in();
-  std::vector<int> message(kCount, rank);
-  MPI_Request request = MPI_REQUEST_NULL;
-  // An unmatched message, which a probe would find instead of making progress.
-  int stray = 0;
-  if (rank == 1) MPI_Send(&stray, 1, MPI_INT, 0, 9, MPI_COMM_WORLD);
-  for (const int sender : {1, 0}) {
-    add_up(MPI_COMM_WORLD);
-    if (rank == 0 && sender == 1)
-      MPI_Irecv(message.data(), kCount, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-    if (rank == 0 && sender == 0)
-      MPI_Isend(message.data(), kCount, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-    if (rank == 1) {
-      usleep(50'000);
-      if (sender == 1) {
-        MPI_Ssend(message.data(), kCount, MPI_INT, 0, 0, MPI_COMM_WORLD);
-      } else {
-        message.assign(kCount, -1);
-        MPI_Recv(message.data(), kCount, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-      }
-    }
-    add_up(MPI_COMM_WORLD);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
-    REQUIRE(rank > 1 || message == std::vector(kCount, 1));
-  }
-
-  // Now nobody waits for long, and rank 0 makes no other call until the message is through.
-  if (rank == 0) MPI_Irecv(message.data(), 1, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
-  if (rank == 1) MPI_Issend(message.data(), 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request);
-  for (int sent = 0; sent == 0;) {
-    if (rank == 1) MPI_Test(&request, &sent, MPI_STATUS_IGNORE);
-    MPI_Allreduce(MPI_IN_PLACE, &sent, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
-  }
-  MPI_Wait(&request, MPI_STATUS_IGNORE);
-  if (rank == 0) MPI_Recv(&stray, 1, MPI_INT, 1, 9, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 template <class T>
@@ -198,6 +140,33 @@ void huge() {
   REQUIRE(values.back() == 2 * size_of());
 }
 
+/// One element of a type with a gap has more bytes than MPI_Pack counts.
+void huge_element() {
+  constexpr int kHalf = (1 << 30) + 8;
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  MPI_Type_vector(2, kHalf, kHalf + 1, MPI_BYTE, &type);
+  MPI_Type_commit(&type);
+  Bytes bytes(2 * std::size_t{kHalf} + 1, rank_in());
+  MPI_Bcast(bytes.data(), 1, type, 1, MPI_COMM_WORLD);
+  REQUIRE(bytes.front() == 1 && bytes[kHalf] == rank_in() && bytes.back() == 1);
+  MPI_Type_free(&type);
+}
+
+/// Large enough that the ranks may wait for each other, as a kernel needs.
+void large_rooted_calls() {
+  constexpr int kBytes = (64 << 10) + 4;
+  const int ranks = size_of();
+  const auto times = static_cast<unsigned char>(ranks);
+  Memory block(Bytes(kBytes, rank_in() == 1 ? 1 : 0), Cards::in_use);
+  Memory all(Bytes(std::size_t{kBytes} * ranks), Cards::in_use);
+  MPI_Datatype type = MPI_UINT8_T;
+  MPI_Bcast(block.data(), kBytes, type, 1, MPI_COMM_WORLD);
+  MPI_Gather(block.data(), kBytes, type, all.data(), kBytes, type, 0, MPI_COMM_WORLD);
+  MPI_Reduce(block.data(), all.data(), kBytes, type, MPI_SUM, 0, MPI_COMM_WORLD);
+  MPI_Scatter(all.data(), kBytes, type, block.data(), kBytes, type, 0, MPI_COMM_WORLD);
+  REQUIRE(block.read() == Bytes(kBytes, rank_in() == 0 ? times : 1));
+}
+
 void helper() {
   MPI_Comm backwards = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, 0, -rank_in(), &backwards);
@@ -213,98 +182,6 @@ void helper() {
   } catch (const Error& error) {
     REQUIRE(error.code() == ErrorCode::invalid_argument);
   }
-}
-
-std::vector<int> handled;
-
-int class_of(int code) {
-  MPI_Error_class(code, &code);
-  return code;
-}
-
-void note_error(MPI_Comm*, int* code, ...) { handled.push_back(class_of(*code)); }
-
-MPI_Comm with_handler(MPI_Comm comm) {
-  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  MPI_Comm_create_errhandler(note_error, &handler);
-  MPI_Comm_set_errhandler(comm, handler);
-  MPI_Errhandler_free(&handler);
-  return comm;
-}
-
-/// The class of the one error that a call gave to the handler. MPICH 5.0 returns success after
-/// that.
-int raised(int result) {
-  REQUIRE(handled.size() == 1);
-  const int error = handled.back();
-  handled.clear();
-  REQUIRE(class_of(result) == error || (result == MPI_SUCCESS && error != MPI_ERR_OTHER));
-  return error;
-}
-
-void bad_arguments() {
-  MPI_Comm comm = with_handler(duplicate());
-  add_up(comm);
-  std::array<double, 8> data{};
-  MPI_Datatype uncommitted = MPI_DATATYPE_NULL;
-  MPI_Type_vector(2, 1, 2, MPI_DOUBLE, &uncommitted);
-  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DOUBLE, size_of(), comm)) == MPI_ERR_ROOT);
-  REQUIRE(raised(MPI_Bcast(data.data(), -1, MPI_DOUBLE, 0, comm)) == MPI_ERR_COUNT);
-  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DATATYPE_NULL, 0, comm)) == MPI_ERR_TYPE);
-  REQUIRE(raised(MPI_Bcast(data.data(), 1, uncommitted, 0, comm)) == MPI_ERR_TYPE);
-  for (MPI_Op op : {MPI_OP_NULL, MPI_BAND})
-    REQUIRE(raised(MPI_Allreduce(MPI_IN_PLACE, data.data(), 1, MPI_DOUBLE, op, comm)) ==
-            MPI_ERR_OP);
-  MPI_Type_free(&uncommitted);
-  add_up(comm);
-  MPI_Comm_free(&comm);
-
-  // Which of the two hears of a null communicator depends on MPI's version.
-  for (MPI_Comm predefined : {MPI_COMM_WORLD, MPI_COMM_SELF}) with_handler(predefined);
-  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DOUBLE, 0, MPI_COMM_NULL)) == MPI_ERR_COMM);
-  MPI_Comm world = MPI_COMM_WORLD;
-  if (rank_in() == 0) REQUIRE(raised(MPI_Comm_free(&world)) == MPI_ERR_COMM);
-  add_up(MPI_COMM_WORLD);
-  for (MPI_Comm predefined : {MPI_COMM_WORLD, MPI_COMM_SELF})
-    MPI_Comm_set_errhandler(predefined, MPI_ERRORS_ARE_FATAL);
-}
-
-int disagree(MPI_Comm comm) {
-  std::array<int, 2> data{};
-  return MPI_Allreduce(MPI_IN_PLACE, data.data(), rank_in() == 0 ? 1 : 2, MPI_INT, MPI_SUM, comm);
-}
-
-void disagreements() {
-  MPI_Comm comm = with_handler(duplicate());
-  MPI_Comm_set_name(comm, "quarrel");
-  REQUIRE(raised(disagree(comm)) == MPI_ERR_OTHER);
-  MPI_Comm_free(&comm);
-
-  // Only the root can see this one, and the others must not wait for it.
-  comm = with_handler(duplicate());
-  std::array<int, 16> data{};
-  REQUIRE(raised(MPI_Scatter(data.data(), 2, MPI_INT, &data[15], 1, MPI_INT, 0, comm)) ==
-          MPI_ERR_OTHER);
-  MPI_Comm_free(&comm);
-  add_up(MPI_COMM_WORLD);
-}
-
-/// For RISER_TIMEOUT. Rank 1 does not come until rank 0 has given up.
-void absence() {
-  MPI_Comm comm = with_handler(duplicate());
-  add_up(comm);
-  int value = 0;
-  if (rank_in() == 0) REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, comm)) == MPI_ERR_OTHER);
-  MPI_Barrier(MPI_COMM_WORLD);
-  MPI_Comm_free(&comm);
-}
-
-/// Rank 1 goes on to MPI_Finalize, which waits for rank 0.
-void early_finalize() {
-  add_up(with_handler(MPI_COMM_WORLD));
-  int value = 0;
-  if (rank_in() == 0)
-    REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, MPI_COMM_WORLD)) == MPI_ERR_OTHER);
 }
 
 void rounding_modes() {
@@ -391,6 +268,23 @@ void many() {
   add_up(duplicate());
 }
 
+/// With a low limit, the program can open as many files as before its communicators started.
+void descriptors() {
+  const auto count_free = [] {
+    std::vector<int> files;
+    for (int file = 0; (file = dup(STDERR_FILENO)) >= 0;) files.push_back(file);
+    for (const int file : files) close(file);
+    return files.size();
+  };
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = entries_in("/proc/self/fd") + 40;
+  REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  const std::size_t before = count_free();
+  for (int count = 0; count < 60; ++count) add_up(duplicate());
+  REQUIRE(count_free() >= before);
+}
+
 void short_lived() {
   const int threads_before = entries_in("/proc/self/task");
   for (int round = 0; round < 20; ++round) {
@@ -403,7 +297,11 @@ void short_lived() {
 
 void long_lived() {
   MPI_Comm comm = duplicate();
-  for (int call = 0; call < 1005; ++call) add_up(comm, call);
+  for (int call = 0; call < 1000; ++call) add_up(comm, call);
+  // A start would keep the root waiting here.
+  int value = 0;
+  MPI_Bcast(&value, 1, MPI_INT, 0, comm);
+  for (int call = 0; call < 5; ++call) add_up(comm, call);
   add_up(duplicate(), 0, 1 << 20);
 }
 
@@ -414,7 +312,7 @@ void shell(const std::string& command) {
 
 /// To Riser, a network namespace is a machine. MPI goes on over its shared memory.
 void part_ways() {
-  MPI_Barrier(MPI_COMM_WORLD);
+  PMPI_Barrier(MPI_COMM_WORLD);
   REQUIRE(unshare(CLONE_NEWNET) == 0);
   shell("ip link set lo up");
 }
@@ -425,13 +323,13 @@ void lay_cable() {
   PMPI_Bcast(&process, 1, MPI_INT, 1, MPI_COMM_WORLD);
   if (rank_in() == 0)
     shell("ip link add eth0 type veth peer name eth0 netns " + std::to_string(process));
-  MPI_Barrier(MPI_COMM_WORLD);
+  PMPI_Barrier(MPI_COMM_WORLD);
   shell("ip address add 10.77.0." + std::to_string(rank_in() + 1) +
         "/24 dev eth0 && ip link set eth0 up");
-  MPI_Barrier(MPI_COMM_WORLD);
+  PMPI_Barrier(MPI_COMM_WORLD);
   // The carrier comes a moment after both ends are up.
   shell("until ip link show eth0 | grep -q 'state UP'; do sleep 0.02; done");
-  MPI_Barrier(MPI_COMM_WORLD);
+  PMPI_Barrier(MPI_COMM_WORLD);
 }
 
 void use_card(int card) {
@@ -451,43 +349,40 @@ void change_of_card() {
   }
 }
 
-/// NAME=VALUE sets a variable on rank 1 alone, and random:SEED:CALLS makes random calls.
+Scenarios own_scenarios() {
+  return {{"add_up", add_up_thrice},
+          {"amid_a_duplication", amid_a_duplication},
+          {"add_up_anew", [] { add_up(duplicate()); }},
+          {"callbacks", callbacks},
+          {"change_of_card", change_of_card},
+          {"freed", freed},
+          {"helper", helper},
+          {"huge", huge},
+          {"lay_cable", lay_cable},
+          {"long_lived", long_lived},
+          {"many", many},
+          {"mixed_count_widths", mixed_count_widths},
+          {"odd_types", odd_types},
+          {"own_cards", [] { use_card(rank_in()); }},
+          {"one_card", [] { use_card(0); }},
+          {"card_on_rank_1", [] { rank_in() == 1 ? use_card(0) : void(); }},
+          {"part_ways", part_ways},
+          {"read_only_roots", read_only_roots},
+          {"rounding_modes", rounding_modes},
+          {"short_lived", short_lived},
+          {"signs", signs},
+          {"large_rooted_calls", large_rooted_calls},
+          {"descriptors", descriptors},
+          {"huge_element", huge_element},
+          {"threads", threads}};
+}
+
+/// random:SEED:CALLS makes random calls.
 void run_scenario(const std::string& name) {
-  static const std::map<std::string, void (*)()> scenarios{
-      {"absence", absence},
-      {"add_up", add_up_thrice},
-      {"amid_a_duplication", amid_a_duplication},
-      {"bad_arguments", bad_arguments},
-      {"callbacks", callbacks},
-      {"change_of_card", change_of_card},
-      {"differing_types", differing_types},
-      {"disagreements", disagreements},
-      {"early_finalize", early_finalize},
-      {"fatal", [] { disagree(MPI_COMM_WORLD); }},
-      {"freed", freed},
-      {"helper", helper},
-      {"huge", huge},
-      {"lay_cable", lay_cable},
-      {"long_lived", long_lived},
-      {"many", many},
-      {"matching_types", matching_types},
-      {"mixed_count_widths", mixed_count_widths},
-      {"odd_types", odd_types},
-      {"one_call_is_empty", one_call_is_empty},
-      {"own_cards", [] { use_card(rank_in()); }},
-      {"one_card", [] { use_card(0); }},
-      {"card_on_rank_1", [] { rank_in() == 1 ? use_card(0) : void(); }},
-      {"part_ways", part_ways},
-      {"progress", progress},
-      {"read_only_roots", read_only_roots},
-      {"rounding_modes", rounding_modes},
-      {"short_lived", short_lived},
-      {"signs", signs},
-      {"threads", threads}};
-  if (const auto sign = name.find('='); sign != std::string::npos) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): MPI's threads read no variables by now.
-    if (rank_in() == 1) setenv(name.substr(0, sign).c_str(), &name[sign + 1], 1);
-  } else if (name.starts_with("random:")) {
+  Scenarios scenarios = own_scenarios();
+  for (const auto more : {agreement_scenarios, error_scenarios, progress_scenarios})
+    scenarios.merge(more());
+  if (name.starts_with("random:")) {
     run_random_calls(std::stoul(name.substr(7)), std::stoi(name.substr(name.rfind(':') + 1)));
   } else {
     scenarios.at(name)();
@@ -499,8 +394,9 @@ void run_scenario(const std::string& name) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> names(argv + 1, argv + argc);
+  const auto has_threads = [](const std::string& name) { return name.starts_with("threads"); };
   const int wanted =
-      std::ranges::count(names, "threads") != 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+      std::ranges::any_of(names, has_threads) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   int provided = 0;
   MPI_Init_thread(&argc, &argv, wanted, &provided);
   REQUIRE(provided >= wanted);

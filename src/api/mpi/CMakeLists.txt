@@ -11,12 +11,39 @@ endif()
 set_target_properties(MPI::MPI_CXX PROPERTIES IMPORTED_GLOBAL ON)
 
 # What does not depend on an MPI's ABI.
-riser_component(mpi_core SOURCES cards.cpp report.cpp comm_pair.cpp USES riser_comm)
+riser_component(mpi_core
+  SOURCES cards.cpp comm_pair.cpp interposition.cpp open_work.cpp persistent_runner.cpp report.cpp
+          runner.cpp start.cpp
+  USES riser_comm)
 
-riser_shared_library(riser_mpi
-  FOLDER lib EXPORTS exports.map
-  SOURCES datatypes.cpp dispatch.cpp entry_points.cpp exchange.cpp library.cpp type_contents.cpp
-          comm_state.cpp staging.cpp type_signature.cpp
-  USES riser_mpi_core MPI::MPI_CXX)
-set_target_properties(riser_mpi PROPERTIES
-  SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
+function(riser_mpi_shim name mpi)
+  riser_shared_library(${name}
+    FOLDER lib EXPORTS exports.map
+    SOURCES collective_entry_points.cpp comm_state.cpp datatypes.cpp dispatch.cpp even_call.cpp
+            exchange.cpp held_handles.cpp library.cpp local_reduction.cpp other_entry_points.cpp
+            packing.cpp passed_call.cpp progress_hook.cpp requests.cpp served_call.cpp staging.cpp
+            type_contents.cpp type_signature.cpp uneven_call.cpp
+    USES riser_mpi_core ${mpi})
+  set_target_properties(${name} PROPERTIES
+    SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
+  # As one unit unless that is turned off, which spares a small call much of its time.
+  if(NOT DEFINED CMAKE_UNITY_BUILD OR CMAKE_UNITY_BUILD)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()
+
+riser_mpi_shim(riser_mpi MPI::MPI_CXX)
+
+# `scripts/test --full` and `scripts/package` install it there.
+find_path(RISER_MPICH_DIR bin/mpichversion PATHS ${PROJECT_SOURCE_DIR}/build/conda/mpich NO_DEFAULT_PATH
+  DOC "Where an MPICH is installed, for a second shim, libriser_mpich.so")
+if(NOT RISER_MPICH_DIR OR NOT EXISTS ${RISER_MPICH_DIR}/include/mpi.h OR RISER_SANITIZE)
+  return()
+endif()
+add_library(imported_mpich SHARED IMPORTED GLOBAL)
+set_target_properties(imported_mpich PROPERTIES
+  IMPORTED_LOCATION ${RISER_MPICH_DIR}/lib/libmpi.so
+  INTERFACE_INCLUDE_DIRECTORIES ${RISER_MPICH_DIR}/include
+  INTERFACE_COMPILE_DEFINITIONS MPICH_SKIP_MPICXX)
+riser_mpi_shim(riser_mpich imported_mpich)
+set_target_properties(riser_mpich PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

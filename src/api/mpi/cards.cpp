@@ -36,11 +36,14 @@ bool is_host_forced() try {
 /// Why the program's runtime cannot be asked where buffers lie. It is never freed.
 std::atomic<const Error*> runtime_failure{nullptr};
 
+Error unknown_buffers(const Error& cause) {
+  return {cause.code(),
+          formatted("cannot tell which buffers are on cards (set RISER_DEVICE=host if none is): {}",
+                    cause.what())};
+}
+
 bool runtime_has_cards() try { return hip::card_count() > 0; } catch (const Error& error) {
-  runtime_failure = new Error(
-      error.code(), formatted("cannot tell which buffers are on cards (set RISER_DEVICE=host if "
-                              "none is): {}",
-                              error.what()));
+  runtime_failure = new Error(unknown_buffers(error));
   return false;
 }
 
@@ -78,6 +81,17 @@ bool has_cards() {
 
 void require_known_buffers() {
   if (const Error* failure = runtime_failure) throw Error(failure->code(), failure->what());
+}
+
+void require_usable_runtime() {
+  require_known_buffers();
+  try {
+    if (const auto runtime = SharedLibrary::find_loaded("libamdhip64");
+        runtime && !is_host_forced())
+      hip::require_functions(*runtime);
+  } catch (const Error& error) {
+    throw unknown_buffers(error);
+  }
 }
 
 std::optional<int> card_of(const void* address) {

@@ -12,6 +12,8 @@ namespace riser::mpi {
 bool has_cards();
 /// Fails if has_cards() has found a runtime that Riser cannot use. Any buffer may then be a card's.
 void require_known_buffers();
+/// The same, and also if a loaded runtime lacks what Riser needs. It does not initialise one.
+void require_usable_runtime();
 
 /// The card whose VRAM this is. Pinned and managed memory count as the host's.
 std::optional<int> card_of(const void* address);

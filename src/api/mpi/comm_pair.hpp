@@ -3,38 +3,38 @@
 #include <memory>
 #include <optional>
 
-#include "api/mpi/peers.hpp"
-#include "collectives/call.hpp"
+#include "api/mpi/runner.hpp"
+#include "collectives/shape.hpp"
 #include "hip/resources.hpp"
-
-namespace riser {
-class Comm;
-}
 
 namespace riser::mpi {
 
+/// Whether the output overlaps the input otherwise than Riser's in-place calls do, as MPI's
+/// in-place reduce-scatter does. It must then go by way of scratch memory.
+inline bool overlaps_out_of_place(const Call& call, const Shape& shape, int rank, int ranks) {
+  const auto block = static_cast<std::intptr_t>(call.block_bytes());
+  const std::intptr_t input = block * shape.input_blocks(ranks, rank == call.root);
+  const std::intptr_t output = block * shape.output_blocks(ranks, rank == call.root);
+  const std::intptr_t shift =
+      reinterpret_cast<std::intptr_t>(call.input) - reinterpret_cast<std::intptr_t>(call.output);
+  return input != 0 && output != 0 && shift < output && -shift < input &&
+         shift != block * shape.in_place_shift(rank);
+}
+
 /// The two Comms behind one rank of an MPI communicator: one on the host, and one on a card from
-/// the first call whose buffers are all on cards. A call's buffers may overlap in any way.
+/// the first call whose buffers are all on cards.
 class CommPair {
  public:
-  /// Collective. Null on all ranks if any cannot start.
-  static std::unique_ptr<CommPair> start(Peers& peers);
+  explicit CommPair(std::shared_ptr<Comm> host)
+      : host_(std::make_shared<Runner>(std::move(host))) {}
 
-  CommPair(std::shared_ptr<Comm> host, bool tries_cards);
-  CommPair(const CommPair&) = delete;
-  CommPair& operator=(const CommPair&) = delete;
-  ~CommPair();
-
-  /// Collective. `card` holds all of this rank's buffers, if one does. Unless that is so on every
-  /// rank, all return false and have done nothing.
-  bool run_on_cards(Call call, std::optional<int> card, Peers& peers);
-  void run_on_host(const Call& call, Peers& peers);
-  /// Takes the number of a call that is passed on, so that a rank that serves it finds the
-  /// mismatch. It waits for nobody, and never fails.
-  void skip(Collective collective);
+  [[nodiscard]] Runner& host() const { return *host_; }
 
   /// Equal on all ranks. Without it, run_on_cards() need not be called.
   [[nodiscard]] bool tries_cards() const { return tries_cards_; }
+  /// Collective. `card` holds all of this rank's buffers, if one does. Unless that is so on every
+  /// rank, all return false and have done nothing. The buffers may overlap in any way.
+  bool run_on_cards(Call call, std::optional<int> card, Peers& peers);
 
   /// Leaves what is on the card to the process's end. Many programs reset their card before
   /// MPI_Finalize, and its handles then mean nothing.
@@ -46,12 +46,11 @@ class CommPair {
  private:
   void launch(Call call, int card);
 
-  std::shared_ptr<Comm> host_;
+  std::shared_ptr<Runner> host_;
   std::shared_ptr<Comm> card_;
-  bool tries_cards_;
+  bool tries_cards_ = true;
   hip::DeviceMemory card_scratch_;
   std::size_t card_scratch_bytes_ = 0;
-  std::uint32_t calls_ = 0;
 };
 
 }  // namespace riser::mpi

@@ -1,9 +1,15 @@
 #include "api/mpi/comm_state.hpp"
 
+#include <sched.h>
+
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <utility>
 
+#include "api/mpi/progress_hook.hpp"
+#include "api/mpi/requests.hpp"
+#include "api/mpi/start.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
@@ -22,6 +28,28 @@ int read_warm_up_calls() try {
 } catch (const Error& error) {
   log(LogLevel::warn, "{}", error.what());
   return kWarmUpCalls;
+}
+
+/// What the ranks of MPI_COMM_WORLD have settled at its start.
+struct Agreement {
+  int warm_up_calls = kWarmUpCalls;
+  bool all_have_progress_hooks = false;
+};
+Agreement agreement;
+
+bool is_within_world(const Membership& membership) {
+  MPI_Group own = MPI_GROUP_NULL;
+  MPI_Group world = MPI_GROUP_NULL;
+  MPI_Group others = MPI_GROUP_NULL;
+  int count = 0;
+  check(PMPI_Comm_group(membership.comm, &own));
+  check(PMPI_Comm_group(MPI_COMM_WORLD, &world));
+  check(PMPI_Group_difference(own, world, &others));
+  check(PMPI_Group_size(others, &count));
+  for (MPI_Group* group : {&own, &world, &others}) {
+    if (*group != MPI_GROUP_EMPTY) check(PMPI_Group_free(group));
+  }
+  return count == 0;
 }
 
 /// States are not kept as attributes, since the program's delete callbacks may make collective
@@ -73,7 +101,7 @@ CommState* find_state(MPI_Comm comm) {
   return entry != registry.states.end() ? entry->second.get() : nullptr;
 }
 
-/// An attribute tells of a free that goes round the shim, as those of Open MPI's Fortran do.
+/// An attribute tells of a free that goes round the shim, as one by PMPI_Comm_free does.
 void watch_for_free(MPI_Comm comm) {
   static const int key = [] {
     const auto on_free = [](MPI_Comm freed, int, void*, void*) -> int {
@@ -109,29 +137,65 @@ CommState* look_up(MPI_Comm comm) {
   return state;
 }
 
+/// MPI_Finalize waits for the other ranks, so one that still waits for this rank in a served call
+/// must learn before then that it has left. What this rank has sent ahead must first be out.
+int stop_serving(MPI_Comm, int, void*, void*) {
+  drop_persistent_requests();
+  {
+    auto& registry = process_wide<Registry>();
+    const std::scoped_lock lock(registry.mutex);
+    for (const auto& entry : registry.states) entry.second->shut_down();
+  }
+  const Membership self = Membership::of(quiet_communicator());
+  for (LibraryPeers peers(self); BackgroundScope::exists(); sched_yield()) {
+    advance_open_work();
+    peers.progress();
+  }
+  drop_open_work();
+  return MPI_SUCCESS;
+}
+
 }  // namespace
 
 CommState::CommState(MPI_Comm comm)
     : membership_(Membership::of(comm)),
-      warming_up_(!membership_.is_inter() && membership_.size > 1 &&
-                  membership_.size <= kMaxRanks) {
-  if (comm == MPI_COMM_WORLD) calls_left_ = 0;
+      warming_up_(membership_.can_be_served()),
+      tries_persistent_(warming_up_) {
+  // Processes of another job have agreed on nothing with these.
+  const Agreement agreed = warming_up_ && is_within_world(membership_) ? agreement : Agreement{};
+  may_leave_open_ = agreed.all_have_progress_hooks;
+  warm_up_calls_ = comm == MPI_COMM_WORLD ? 0 : agreed.warm_up_calls;
 }
 
-void CommState::warm_up(std::uint64_t block_bytes, Peers& peers) {
-  static const int wanted = read_warm_up_calls();
-  // A launcher may give the setting to some ranks only.
-  if (!calls_left_) calls_left_ = peers.least(wanted);
-  *calls_left_ -= static_cast<std::int64_t>(1 + block_bytes / kBytesPerCall);
-  if (*calls_left_ >= 0) return;
+CommState::~CommState() {
+  comm_pair_.reset();
+  persistent_runner_.reset();
+  // The list of open work may still have a runner that has just ended its last.
+  advance_open_work();
+}
+
+void CommState::warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchronise) {
+  calls_ += static_cast<std::int64_t>(1 + block_bytes / kBytesPerCall);
+  if (calls_ <= warm_up_calls_ || !(warm_up_calls_ == 0 ? blocks : may_synchronise)) return;
   warming_up_ = false;
-  comm_pair_ = CommPair::start(peers);
+  if (auto comm = start_comm(std::nullopt, "is left to MPI", peers_))
+    comm_pair_ = std::make_unique<CommPair>(std::move(comm));
+  tries_persistent_ = tries_persistent_ && comm_pair_;
+}
+
+std::shared_ptr<PersistentRunner> CommState::persistent_runner() {
+  if (!std::exchange(tries_persistent_, false)) return persistent_runner_;
+  if (auto comm = start_comm(std::nullopt, "leaves its persistent calls to MPI", peers_))
+    persistent_runner_ = std::make_shared<PersistentRunner>(std::move(comm));
+  return persistent_runner_;
 }
 
 void CommState::shut_down() {
   if (comm_pair_) comm_pair_->leak_card_resources();
   comm_pair_.reset();
-  warming_up_ = false;
+  persistent_runner_.reset();
+  warming_up_ = tries_persistent_ = false;
+  peers_.release_request();
 }
 
 CommState* comm_state_of(MPI_Comm comm) {
@@ -141,7 +205,7 @@ CommState* comm_state_of(MPI_Comm comm) {
 
 int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   require_own_mpi();
-  if (comm == nullptr) return library_free(comm);
+  if (comm == nullptr || *comm == MPI_COMM_WORLD) return library_free(comm);
   PendingFree pending{*comm, unregister_state(*comm), innermost_free};
   innermost_free = &pending;
   // Also when an error handler throws. A communicator that MPI would not free keeps its state.
@@ -155,18 +219,18 @@ int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   return result;
 }
 
-/// MPI_COMM_SELF's attributes go first, and in reverse order. So this follows the program's own.
-void shut_down_at_finalize() {
-  const auto on_finalize = [](MPI_Comm, int, void*, void*) -> int {
-    auto& registry = process_wide<Registry>();
-    const std::scoped_lock lock(registry.mutex);
-    for (const auto& entry : registry.states) entry.second->shut_down();
-    return MPI_SUCCESS;
-  };
+void start_serving() {
+  // MPI_COMM_SELF's attributes go first, and in reverse order. So this follows the program's own.
   int key = MPI_KEYVAL_INVALID;
-  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr));
+  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, stop_serving, &key, nullptr));
   check(PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr));
   check(PMPI_Comm_free_keyval(&key));
+
+  const Membership world = Membership::of(MPI_COMM_WORLD);
+  LibraryPeers peers(world);
+  // A launcher may give the setting to some ranks only.
+  agreement = {peers.least(read_warm_up_calls()), peers.least(has_progress_hook() ? 1 : 0) == 1};
+  comm_state_of(MPI_COMM_WORLD)->comm_pair_for(0, true, true);
 }
 
 void drop_all_comm_states() {

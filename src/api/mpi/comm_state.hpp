@@ -6,6 +6,7 @@
 
 #include "api/mpi/comm_pair.hpp"
 #include "api/mpi/library.hpp"
+#include "api/mpi/persistent_runner.hpp"
 
 namespace riser::mpi {
 
@@ -13,27 +14,43 @@ namespace riser::mpi {
 class CommState {
  public:
   explicit CommState(MPI_Comm comm);
+  ~CommState();
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] Peers& peers() { return peers_; }
+  /// It expires with the communicator.
+  [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
+  /// Equal on all ranks. Whether nonblocking and persistent calls can be served.
+  [[nodiscard]] bool may_leave_open() const { return may_leave_open_; }
 
   /// Collective, for each call that Riser could serve. Null on all ranks while the communicator has
-  /// done too little to be worth a start, and for ever if it cannot have one.
-  CommPair* comm_pair_for(std::uint64_t block_bytes, Peers& peers) {
-    if (warming_up_) warm_up(block_bytes, peers);
+  /// done too little to be worth a start, and for ever if it cannot have one. A start waits for all
+  /// ranks, so it is left to a call that may synchronise them, or without a warm-up to any that
+  /// blocks.
+  CommPair* comm_pair_for(std::uint64_t block_bytes, bool blocks, bool may_synchronise) {
+    if (warming_up_) warm_up(block_bytes, blocks, may_synchronise);
     return comm_pair_.get();
   }
   [[nodiscard]] bool is_warming_up() const { return warming_up_; }
   [[nodiscard]] CommPair* comm_pair() const { return comm_pair_.get(); }
-  /// Destroys the CommPair, and passes all later calls on.
+  /// Collective. Null on all ranks if it cannot start.
+  std::shared_ptr<PersistentRunner> persistent_runner();
+  /// Lets go of the Comms, and passes all later calls on.
   void shut_down();
 
  private:
-  void warm_up(std::uint64_t block_bytes, Peers& peers);
+  void warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchronise);
 
   Membership membership_;
+  LibraryPeers peers_{membership_};
+  std::shared_ptr<void> lifetime_ = std::make_shared<char>();
   bool warming_up_;
-  std::optional<std::int64_t> calls_left_;
+  bool tries_persistent_;
+  bool may_leave_open_;
+  int warm_up_calls_;
+  std::int64_t calls_ = 0;
   std::unique_ptr<CommPair> comm_pair_;
+  std::shared_ptr<PersistentRunner> persistent_runner_;
 };
 
 /// Null for MPI_COMM_NULL, and while MPI is not running.
@@ -42,9 +59,9 @@ CommState* comm_state_of(MPI_Comm comm);
 /// Calls PMPI_Comm_free or the like, and drops the state after it.
 int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*));
 
-/// After PMPI_Init. MPI_Finalize waits for the other ranks, so one that still waits for this rank
-/// in a served call must learn before then that it has left.
-void shut_down_at_finalize();
+/// Collective, after PMPI_Init. It starts MPI_COMM_WORLD, since the program's first call may be one
+/// that must not wait for the other ranks.
+void start_serving();
 
 /// After PMPI_Finalize.
 void drop_all_comm_states();

@@ -1,5 +1,6 @@
 #include "api/mpi/datatypes.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "api/mpi/library.hpp"
@@ -8,13 +9,36 @@
 namespace riser::mpi {
 namespace {
 
-enum class Family : std::uint8_t { integer, natural, real, complex, boolean, bytes };
+/// A pair is a value and an index. C's bool is `boolean`, and Fortran's `logical`.
+enum class Family : std::uint8_t {
+  integer,
+  natural,
+  real,
+  complex,
+  boolean,
+  logical,
+  bytes,
+  text,
+  pair
+};
 
 struct Predefined {
   MPI_Datatype type;
   Family family;
-  int size = 0;
+  bool takes_logic = family == Family::integer || family == Family::natural;
+  Layout layout{};
 };
+
+/// But for whether its bytes are in order.
+Layout layout_of(MPI_Datatype type) {
+  Layout layout;
+  MPI_Count lower_bound = 0;
+  check(PMPI_Type_size_x(type, &layout.size));
+  check(PMPI_Type_get_extent_x(type, &lower_bound, &layout.extent));
+  check(PMPI_Type_get_true_extent_x(type, &layout.first, &layout.reach));
+  layout.dense = layout.size == layout.extent;
+  return layout;
+}
 
 /// The commonest first. Sizes are asked for, since Fortran's depend on how MPI was built.
 std::vector<Predefined> list_predefined() {
@@ -23,7 +47,7 @@ std::vector<Predefined> list_predefined() {
                                 {MPI_FLOAT, real},
                                 {MPI_INT, integer},
                                 {MPI_BYTE, bytes},
-                                {MPI_CHAR, bytes},
+                                {MPI_CHAR, text},
                                 {MPI_LONG, integer},
                                 {MPI_LONG_LONG, integer},
                                 {MPI_SIGNED_CHAR, integer},
@@ -41,22 +65,45 @@ std::vector<Predefined> list_predefined() {
                                 {MPI_UINT8_T, natural},
                                 {MPI_UINT32_T, natural},
                                 {MPI_UINT64_T, natural},
-                                {MPI_AINT, integer},
-                                {MPI_OFFSET, integer},
-                                {MPI_COUNT, integer},
-                                {MPI_C_BOOL, boolean},
-                                {MPI_CXX_BOOL, boolean},
+                                {MPI_AINT, integer, false},
+                                {MPI_OFFSET, integer, false},
+                                {MPI_COUNT, integer, false},
+                                {MPI_C_BOOL, boolean, true},
+                                {MPI_CXX_BOOL, boolean, true},
                                 {MPI_C_FLOAT_COMPLEX, complex},
                                 {MPI_C_DOUBLE_COMPLEX, complex},
                                 {MPI_CXX_FLOAT_COMPLEX, complex},
                                 {MPI_CXX_DOUBLE_COMPLEX, complex},
-                                {MPI_INTEGER, integer},
+                                {MPI_INTEGER, integer, false},
                                 {MPI_REAL, real},
                                 {MPI_DOUBLE_PRECISION, real},
                                 {MPI_COMPLEX, complex},
-                                {MPI_DOUBLE_COMPLEX, complex}};
+                                {MPI_DOUBLE_COMPLEX, complex},
+                                {MPI_LOGICAL, logical, true},
+                                {MPI_CHARACTER, text},
+#if defined(MPI_REAL8)
+                                {MPI_INTEGER1, integer, false},
+                                {MPI_INTEGER2, integer, false},
+                                {MPI_INTEGER4, integer, false},
+                                {MPI_INTEGER8, integer, false},
+                                {MPI_REAL4, real},
+                                {MPI_REAL8, real},
+                                {MPI_COMPLEX8, complex},
+                                {MPI_COMPLEX16, complex},
+#endif
+                                {MPI_LONG_DOUBLE, real},
+                                {MPI_C_LONG_DOUBLE_COMPLEX, complex},
+                                {MPI_DOUBLE_INT, pair},
+                                {MPI_FLOAT_INT, pair},
+                                {MPI_2INT, pair},
+                                {MPI_LONG_INT, pair},
+                                {MPI_SHORT_INT, pair},
+                                {MPI_LONG_DOUBLE_INT, pair},
+                                {MPI_2INTEGER, pair},
+                                {MPI_2REAL, pair},
+                                {MPI_2DOUBLE_PRECISION, pair}};
   std::erase_if(types, [](const Predefined& each) { return each.type == MPI_DATATYPE_NULL; });
-  for (Predefined& each : types) check(PMPI_Type_size(each.type, &each.size));
+  for (Predefined& each : types) each.layout = layout_of(each.type);
   return types;
 }
 
@@ -69,11 +116,11 @@ const Predefined* find_predefined(MPI_Datatype type) {
   return nullptr;
 }
 
-std::optional<DataType> element_of(Family family, int size) {
+std::optional<DataType> element_of(Family family, MPI_Count size) {
   using enum DataType;
   const bool is_signed = family == Family::integer;
   if (family == Family::real || family == Family::complex) {
-    const int part = family == Family::complex ? size / 2 : size;
+    const MPI_Count part = family == Family::complex ? size / 2 : size;
     if (part == 4) return float32;
     if (part == 8) return float64;
     return std::nullopt;
@@ -85,7 +132,7 @@ std::optional<DataType> element_of(Family family, int size) {
 }
 
 std::optional<ReduceOp> operation_of(Family family, MPI_Op op) {
-  if (family == Family::bytes) return std::nullopt;
+  if (family > Family::boolean) return std::nullopt;
   if (family == Family::boolean) {
     if (op == MPI_LAND) return ReduceOp::min;
     if (op == MPI_LOR) return ReduceOp::max;
@@ -99,6 +146,53 @@ std::optional<ReduceOp> operation_of(Family family, MPI_Op op) {
   return std::nullopt;
 }
 
+/// Whether the standard defines a predefined operation for the type.
+bool is_defined(const Predefined& type, MPI_Op op) {
+  const bool is_whole = type.family <= Family::natural;
+  if (op == MPI_SUM || op == MPI_PROD) return type.family <= Family::complex;
+  if (op == MPI_MIN || op == MPI_MAX) return type.family <= Family::real;
+  if (op == MPI_LAND || op == MPI_LOR || op == MPI_LXOR) return type.takes_logic;
+  if (op == MPI_BAND || op == MPI_BOR || op == MPI_BXOR)
+    return is_whole || type.family == Family::bytes;
+  return (op == MPI_MINLOC || op == MPI_MAXLOC) && type.family == Family::pair;
+}
+
+struct Label {
+  MPI_Op op;
+  ReduceOp nearest;
+  Purpose purpose = Purpose::plain;
+};
+
+/// Of a predefined operation.
+std::optional<Label> label_of(MPI_Op op) {
+  using enum ReduceOp;
+  using enum Purpose;
+  const Label labels[] = {{MPI_SUM, sum},
+                          {MPI_PROD, prod},
+                          {MPI_MIN, min},
+                          {MPI_MAX, max},
+                          {MPI_MINLOC, min},
+                          {MPI_MAXLOC, max},
+                          {MPI_BAND, sum, bitwise_and},
+                          {MPI_BOR, sum, bitwise_or},
+                          {MPI_BXOR, sum, bitwise_xor},
+                          {MPI_LAND, min, bitwise_and},
+                          {MPI_LOR, max, bitwise_or},
+                          {MPI_LXOR, max, bitwise_xor},
+                          {MPI_OP_NULL, sum},
+                          {MPI_REPLACE, sum},
+                          {MPI_NO_OP, sum}};
+  const auto* label = std::ranges::find(labels, op, &Label::op);
+  return label != std::end(labels) ? std::optional(*label) : std::nullopt;
+}
+
+[[gnu::noinline]] std::optional<Arithmetic> arithmetic_by_mpi(const Predefined* type, MPI_Op op) {
+  const std::optional<Label> label = label_of(op);
+  if (label && (type == nullptr || !is_defined(*type, op))) return std::nullopt;
+  const Label known = label.value_or(Label{op, ReduceOp::sum});
+  return Arithmetic{DataType::uint8, known.nearest, Content::plain, true, known.purpose};
+}
+
 /// A type without gaps may still list its bytes in another order, unless it only repeats.
 bool keeps_order(MPI_Datatype type) {
   const TypeContents contents(type);
@@ -106,17 +200,6 @@ bool keeps_order(MPI_Datatype type) {
   return (contents.combiner() == MPI_COMBINER_CONTIGUOUS ||
           contents.combiner() == MPI_COMBINER_DUP) &&
          keeps_order(contents.parts().front());
-}
-
-MPI_Comm make_quiet_communicator() {
-  MPI_Group self = MPI_GROUP_NULL;
-  MPI_Comm quiet = MPI_COMM_NULL;
-  constexpr int kRareTag = 31'413;
-  check(PMPI_Comm_group(MPI_COMM_SELF, &self));
-  check(PMPI_Comm_create_group(MPI_COMM_SELF, self, kRareTag, &quiet));
-  check(PMPI_Group_free(&self));
-  check(PMPI_Comm_set_errhandler(quiet, MPI_ERRORS_RETURN));
-  return quiet;
 }
 
 /// Packing nothing has MPI check the type.
@@ -129,34 +212,28 @@ bool is_valid(MPI_Datatype type) {
 
 [[gnu::noinline]] bool ask_for_layout(MPI_Datatype type, Layout& layout) {
   if (!is_valid(type)) return false;
-  MPI_Count lower_bound = 0;
-  check(PMPI_Type_size_x(type, &layout.size));
-  check(PMPI_Type_get_extent_x(type, &lower_bound, &layout.extent));
-  check(PMPI_Type_get_true_extent_x(type, &layout.first, &layout.reach));
-  layout.dense = layout.size == layout.extent && keeps_order(type);
+  layout = layout_of(type);
+  layout.dense = layout.dense && keeps_order(type);
   return true;
 }
 
 }  // namespace
 
-MPI_Comm quiet_communicator() {
-  static MPI_Comm quiet = make_quiet_communicator();
-  return quiet;
-}
-
 bool find_layout(MPI_Datatype type, Layout& layout) {
   const Predefined* known = find_predefined(type);
   if (known == nullptr) return ask_for_layout(type, layout);
-  layout = {known->size, known->size, 0, known->size, true};
+  layout = known->layout;
   return true;
 }
 
+bool is_programs_own(MPI_Op op) { return !label_of(op); }
+
 std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op) {
   const Predefined* known = find_predefined(type);
-  if (known == nullptr) return std::nullopt;
-  const auto element = element_of(known->family, known->size);
+  if (known == nullptr) return arithmetic_by_mpi(known, op);
+  const auto element = element_of(known->family, known->layout.size);
   const auto operation = operation_of(known->family, op);
-  if (!element || !operation) return std::nullopt;
+  if (!element || !operation) return arithmetic_by_mpi(known, op);
   const Content content = known->family == Family::boolean   ? Content::boolean
                           : known->family == Family::complex ? Content::complex
                                                              : Content::plain;
@@ -165,10 +242,10 @@ std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op) {
 
 std::optional<Basics> basics_of(MPI_Datatype type) {
   const Predefined* known = find_predefined(type);
-  if (known == nullptr) return std::nullopt;
+  if (known == nullptr || known->family == Family::pair) return std::nullopt;
   const int count = known->family == Family::complex ? 2 : 1;
   const bool is_real = known->family == Family::real || known->family == Family::complex;
-  switch (known->size / count) {
+  switch (known->layout.size >> (count - 1)) {
     case 1:
       return Basics{Content::any, count};
     case 2:

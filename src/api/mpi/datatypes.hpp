@@ -19,10 +19,6 @@ struct Layout {
   bool dense = true;     ///< Elements lie in memory just as they would be packed.
 };
 
-/// Of this process alone, for calls whose errors are none of the program's business. The first call
-/// makes it, which in Open MPI waits for any other communicator that is being made.
-MPI_Comm quiet_communicator();
-
 /// Says whether MPI accepts the type, which must be committed, and if so fills in its layout.
 bool find_layout(MPI_Datatype type, Layout& layout);
 
@@ -30,9 +26,14 @@ struct Arithmetic {
   DataType type;
   ReduceOp op;
   Content content = Content::plain;
+  /// Riser has no loop with the same result. `op` and `purpose` then only tell operations apart.
+  bool needs_mpi = false;
+  Purpose purpose = Purpose::plain;
 };
 
-/// Riser's reduction of the same bytes with the same result, if it has one.
+bool is_programs_own(MPI_Op op);
+
+/// Nothing unless the standard defines the operation for the type.
 std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op);
 
 /// What one element of a predefined type consists of.

@@ -1,16 +1,13 @@
 #include "api/mpi/dispatch.hpp"
 
-#include <climits>
-
 #include "api/mpi/cards.hpp"
 #include "api/mpi/comm_state.hpp"
+#include "api/mpi/even_call.hpp"
+#include "api/mpi/local_reduction.hpp"
+#include "api/mpi/progress_hook.hpp"
 #include "api/mpi/report.hpp"
-#include "api/mpi/staging.hpp"
-#include "api/mpi/type_signature.hpp"
+#include "api/mpi/uneven_call.hpp"
 #include "base/error.hpp"
-#include "base/last_error.hpp"
-#include "collectives/shape.hpp"
-#include "status/finding.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -19,42 +16,71 @@ namespace {
 class Handler {
  public:
   Handler(const Arguments& arguments, const PassOn& pass_on, CommState& comm_state)
-      : arguments_(arguments),
-        pass_on_(pass_on),
-        comm_state_(comm_state),
-        shape_(shape_of(arguments.collective)),
-        exchange_{{arguments.send}, {arguments.receive}},
-        peers_(comm_state.membership()) {}
+      : arguments_(arguments), pass_on_(pass_on), comm_state_(comm_state), exchange_(arguments) {}
 
   int run() {
-    if (!exchange_.describe(arguments_, comm_state_.membership()))
+    if (!exchange_.describe(arguments_, comm_state_.membership()) ||
+        (arguments_.form != Form::blocking && arguments_.request == nullptr))
       return pass_on(Outcome::arguments);
     exchange_.locate();
 
     // From here on, only what is equal on all ranks may decide.
-    if (comm_state_.membership().is_inter()) return pass_on(Outcome::communicator);
-    if (is_uneven() && !shape_.has_root()) return pass_on(Outcome::arguments);
-    const std::optional<Arithmetic> arithmetic =
-        shape_.reduces ? arithmetic_of(arguments_.send.type, arguments_.op)
-                       : Arithmetic{DataType::uint8, ReduceOp::sum};
-    if (!arithmetic) return decline(Outcome::reduction);
-    // Some rank may have to pack, and MPI_Pack counts in an int.
-    const MPI_Count bytes = block_bytes();
-    if (bytes == 0 || (bytes > INT_MAX && !shape_.reduces)) return decline(Outcome::size);
-    CommPair* comm_pair = comm_state_.comm_pair_for(bytes, peers_);
+    const Traits& traits = *exchange_.traits;
+    if (!comm_state_.membership().can_be_served()) return pass_on(Outcome::communicator);
+    if (traits.pattern == Pattern::neighbours ||
+        (arguments_.form != Form::blocking && !comm_state_.may_leave_open()))
+      return pass_on(Outcome::function);
+    if (traits.pattern != Pattern::barrier) {
+      if (const std::optional<Outcome> reason = examine_data()) return decline(*reason);
+    }
+    return arguments_.form == Form::persistent ? make_persistent() : serve();
+  }
+
+ private:
+  /// Gives the reason if the call is not to be served.
+  std::optional<Outcome> examine_data() {
+    const Traits& traits = *exchange_.traits;
+    if (traits.shape.reduces) {
+      const std::optional<Arithmetic> arithmetic =
+          arithmetic_of(arguments_.receive.type, arguments_.op);
+      if (!arithmetic) return Outcome::reduction;
+      arithmetic_ = *arithmetic;
+      bytes_ = exchange_.source().first.bytes();
+    } else if (traits.pattern == Pattern::even) {
+      if (has_unequal_blocks(exchange_) && !traits.shape.has_root()) return Outcome::arguments;
+      bytes_ = block_bytes_of(exchange_);
+    } else {
+      return std::nullopt;
+    }
+    return bytes_ == 0 ? std::optional(Outcome::size) : std::nullopt;
+  }
+
+  /// Whether the call is one collective of Riser's that has data.
+  [[nodiscard]] bool is_even() const {
+    return exchange_.traits->pattern == Pattern::even && !arithmetic_.needs_mpi;
+  }
+
+  /// Whether a rank may wait for all the others in this call, as it would in MPI's.
+  [[nodiscard]] bool may_synchronise() const {
+    const Traits& traits = *exchange_.traits;
+    return arguments_.form == Form::blocking &&
+           (bytes_ > kEagerBytes || !(traits.shape.has_root() || traits.scans()));
+  }
+
+  int serve() {
+    CommPair* comm_pair =
+        comm_state_.comm_pair_for(bytes_, arguments_.form == Form::blocking, may_synchronise());
     if (comm_pair == nullptr)
       return pass_on(comm_state_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
-
     try {
-      Call call{arguments_.collective,
-                nullptr,
-                nullptr,
-                bytes / element_bytes(arithmetic->type),
-                arithmetic->type,
-                arithmetic->op,
-                arguments_.root};
-      call.intent.content = shape_.reduces ? arithmetic->content : content();
-      record(arguments_.collective, serve(*comm_pair, call));
+      require_known_buffers();
+      Outcome outcome = host_outcome();
+      if (arguments_.form == Form::nonblocking) {
+        comm_pair->host().start(make_open_call());
+      } else if (run_blocking(*comm_pair)) {
+        outcome = Outcome::on_cards;
+      }
+      record(arguments_.function, arguments_.form, outcome);
     } catch (...) {
       comm_pair->abort();
       throw;
@@ -62,132 +88,130 @@ class Handler {
     return MPI_SUCCESS;
   }
 
- private:
-  /// A root goes by its own block, as the others do.
-  [[nodiscard]] MPI_Count block_bytes() const {
-    const auto& [send, receive] = exchange_;
-    const bool by_send = receive.blocks() == 0 || (send.blocks() != 0 && !shape_.splits_input());
-    return (by_send ? send : receive).block_bytes();
-  }
-
-  [[nodiscard]] bool is_uneven() const {
-    const auto& [send, receive] = exchange_;
-    return send.blocks() != 0 && receive.blocks() != 0 &&
-           send.block_bytes() != receive.block_bytes();
-  }
-
-  /// Of a call that only moves data.
-  [[nodiscard]] Content content() const {
-    const auto of = [](const Operand& operand) {
-      return operand.blocks() == 0 ? Content::any : content_of(operand.type, operand.count);
-    };
-    const auto& [send, receive] = exchange_;
-    const Content sent = of(send);
-    if (send.blocks() != 0 && send.type == receive.type && send.count == receive.count) return sent;
-    const Content received = of(receive);
-    // If the sizes differ too, that is the better message.
-    if (sent != received && sent != Content::any && received != Content::any && !is_uneven()) {
-      fail(ErrorCode::invalid_usage, "rank {} sends {}, but receives {}", peers_.rank(),
-           describe(sent), describe(received));
+  /// Says whether a kernel ran it.
+  bool run_blocking(CommPair& comm_pair) {
+    Peers& peers = comm_state_.peers();
+    if (exchange_.traits->pattern == Pattern::barrier) {
+      std::uint8_t token = 0;
+      const Call call = barrier_call(&token);
+      comm_pair.host().run({&call, 1}, peers);
+      return false;
     }
-    return sent != Content::any ? sent : received;
+    if (is_even()) {
+      const Call call = call_for(exchange_, arithmetic_);
+      if (comm_pair.tries_cards() && may_synchronise() &&
+          comm_pair.run_on_cards(call, common_card(), peers))
+        return true;
+      if (is_dense() && !exchange_.is_on_card() &&
+          !overlaps_out_of_place(call, exchange_.traits->shape, exchange_.rank, exchange_.ranks)) {
+        comm_pair.host().run({&call, 1}, peers);
+        return false;
+      }
+    }
+    comm_pair.host().run(*make_call(), peers);
+    return false;
+  }
+
+  [[gnu::noinline]] int make_persistent() {
+    std::shared_ptr<PersistentRunner> runner = comm_state_.persistent_runner();
+    if (!runner) return pass_on(Outcome::communicator);
+    require_known_buffers();
+    record(arguments_.function, arguments_.form, host_outcome());
+    const std::uint64_t number = runner->next_number();
+    const std::shared_ptr<Operation> operation = make_open_call();
+    add_persistent_request(*arguments_.request,
+                           [runner, number, operation] { runner->start(number, operation); });
+    return MPI_SUCCESS;
+  }
+
+  /// It takes the exchange.
+  [[gnu::noinline]] std::unique_ptr<ServedCall> make_call() {
+    if (exchange_.traits->pattern == Pattern::barrier)
+      return std::make_unique<EvenCall>(std::move(exchange_), barrier_call(nullptr));
+    if (is_even()) {
+      const Call call = call_for(exchange_, arithmetic_);
+      return std::make_unique<EvenCall>(std::move(exchange_), call);
+    }
+    if (exchange_.traits->shape.reduces)
+      return std::make_unique<LocalReduction>(std::move(exchange_), arithmetic_);
+    return std::make_unique<UnevenCall>(std::move(exchange_));
+  }
+
+  [[gnu::noinline]] std::shared_ptr<ServedCall> make_open_call() {
+    std::shared_ptr<ServedCall> call = make_call();
+    call->give_request(arguments_, comm_state_.lifetime());
+    return call;
+  }
+
+  [[nodiscard]] Outcome host_outcome() const {
+    return exchange_.is_on_card() ? Outcome::staged : Outcome::on_host;
+  }
+
+  [[nodiscard]] bool is_dense() const {
+    return exchange_.send.first.layout.dense && exchange_.receive.first.layout.dense;
   }
 
   /// The one card that has all this rank's buffers, in a form that a kernel can take.
   [[nodiscard]] std::optional<int> common_card() const {
-    const auto& [send, receive] = exchange_;
-    if (!send.layout.dense || !receive.layout.dense) return std::nullopt;
+    const Operand& send = exchange_.send;
+    const Operand& receive = exchange_.receive;
+    if (!is_dense()) return std::nullopt;
     if (send.blocks() == 0) return receive.card;
     return receive.blocks() == 0 || receive.card == send.card ? send.card : std::nullopt;
   }
 
   /// For a reason in the arguments, on which the ranks may disagree.
-  int decline(Outcome reason) {
-    if (CommPair* comm_pair = comm_state_.comm_pair()) comm_pair->skip(arguments_.collective);
+  [[gnu::noinline]] int decline(Outcome reason) {
+    const bool takes_a_number = reason != Outcome::arguments && arguments_.form != Form::persistent;
+    if (CommPair* comm_pair = comm_state_.comm_pair(); comm_pair != nullptr && takes_a_number)
+      comm_pair->host().skip(exchange_.traits->collective);
     return pass_on(reason);
   }
 
-  int pass_on(Outcome reason) {
-    record(arguments_.collective, reason);
-    const HostStaging send(exchange_.send);
-    const HostStaging receive(exchange_.receive);
-    const int result = pass_on_(exchange_.send.address, displaced(exchange_.receive.address, 0));
-    if (result == MPI_SUCCESS) receive.deliver(arguments_.comm);
-    return result;
-  }
-
-  Outcome serve(CommPair& comm_pair, const Call& call) {
-    require_known_buffers();
-    if (is_uneven()) {
-      fail(ErrorCode::invalid_usage, "the root sends blocks of {} bytes, but receives blocks of {}",
-           exchange_.send.block_bytes(), exchange_.receive.block_bytes());
-    }
-    if (comm_pair.tries_cards()) {
-      const std::optional<int> card = common_card();
-      if (comm_pair.run_on_cards(card ? with_buffers(call, input(), output()) : call, card, peers_))
-        return Outcome::on_cards;
-    }
-    const HostStaging send(exchange_.send);
-    const HostStaging receive(exchange_.receive);
-    const PackedBlocks source = input();
-    const PackedBlocks target = output();
-    source.pack(arguments_.comm);
-    comm_pair.run_on_host(with_buffers(call, source, target), peers_);
-    target.unpack(arguments_.comm);
-    receive.deliver(arguments_.comm);
-    return exchange_.send.card || exchange_.receive.card ? Outcome::staged : Outcome::on_host;
-  }
-
-  [[nodiscard]] PackedBlocks input() const {
-    const auto& [send, receive] = exchange_;
-    if (receive.blocks_read == 0) return {send, 0, send.blocks_read};
-    if (shape_.splits_output() && !shape_.splits_input()) return {receive, peers_.rank(), 1};
-    return {receive, 0, receive.blocks_read};
-  }
-
-  [[nodiscard]] PackedBlocks output() const {
-    return {exchange_.receive, 0, exchange_.receive.blocks_written};
-  }
-
-  /// A root that MPI gives nothing is in place to Riser.
-  [[nodiscard]] Call with_buffers(Call call, const PackedBlocks& source,
-                                  const PackedBlocks& target) const {
-    call.input = source.data();
-    call.output =
-        exchange_.receive.blocks_written != 0
-            ? target.data()
-            : displaced(call.input, -shape_.in_place_shift(peers_.rank()) * block_bytes());
-    return call;
+  [[gnu::noinline]] int pass_on(Outcome reason) {
+    record(arguments_.function, arguments_.form, reason);
+    if (exchange_.is_on_card())
+      return pass_on_staged(arguments_, std::move(exchange_), pass_on_, comm_state_.lifetime());
+    return pass_on_(arguments_.send.address, displaced(arguments_.receive.address, 0),
+                    arguments_.request);
   }
 
   const Arguments& arguments_;
   const PassOn& pass_on_;
   CommState& comm_state_;
-  Shape shape_;
   Exchange exchange_;
-  LibraryPeers peers_;
+  Arithmetic arithmetic_{DataType::uint8, ReduceOp::sum};
+  /// Of a block, where all ranks know that, and else 0.
+  std::uint64_t bytes_ = 0;
 };
 
-int raise(const Arguments& arguments, const Error& error) {
-  record_error(function_name(arguments.collective), error.what());
-  PMPI_Comm_call_errhandler(arguments.comm, MPI_ERR_OTHER);
-  return MPI_ERR_OTHER;
+/// For a program that has not called MPI_Init, and so uses sessions.
+[[gnu::noinline]] int dispatch_without_state(const Arguments& arguments, const PassOn& pass_on) {
+  record(arguments.function, arguments.form, Outcome::communicator);
+  for (const Buffer& buffer : {arguments.send, arguments.receive}) {
+    if (arguments.comm != MPI_COMM_NULL && has_cards() && card_of(buffer.address)) {
+      fail(ErrorCode::invalid_usage,
+           "a buffer is on a card, and Riser can copy it only after MPI_Init. If your MPI takes "
+           "such buffers itself, set RISER_DEVICE=host");
+    }
+  }
+  return pass_on(arguments.send.address, displaced(arguments.receive.address, 0),
+                 arguments.request);
 }
 
 }  // namespace
 
 /// Other exceptions are those of the program's own error handlers and operations.
 int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
-  if (CommState* comm_state = comm_state_of(arguments.comm))
-    return Handler(arguments, pass_on, *comm_state).run();
-  record(arguments.collective, Outcome::communicator);
-  return pass_on(arguments.send.address, displaced(arguments.receive.address, 0));
+  CommState* comm_state = comm_state_of(arguments.comm);
+  return comm_state != nullptr ? Handler(arguments, pass_on, *comm_state).run()
+                               : dispatch_without_state(arguments, pass_on);
 } catch (const LibraryError& error) {
   return error.code;
 } catch (const Error& error) {
-  return raise(arguments, error);
+  return raise(name_of(arguments.function, arguments.form), arguments.comm, error);
 } catch (const std::bad_alloc&) {
-  return raise(arguments, current_error());
+  return raise(name_of(arguments.function, arguments.form), arguments.comm, current_error());
 }
 
 }  // namespace riser::mpi

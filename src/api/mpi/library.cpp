@@ -2,11 +2,22 @@
 
 #include <array>
 #include <cstdlib>
+#include <mutex>
+#include <vector>
 
+#include "base/fork.hpp"
 #include "base/log.hpp"
 
 namespace riser::mpi {
 namespace {
+
+struct KnownMpi {
+  std::string_view name;
+  const char* symbol;  ///< A part of its ABI that no other has.
+};
+
+constexpr std::array kFamilies{KnownMpi{"Open MPI", "ompi_mpi_comm_world"},
+                               KnownMpi{"MPICH", "MPIR_Dup_fn"}};
 
 #if defined(OPEN_MPI)
 constexpr std::string_view kOwnFamily = "Open MPI";
@@ -16,21 +27,35 @@ constexpr std::string_view kOwnFamily = "MPICH";
 constexpr std::string_view kOwnFamily = "another MPI";
 #endif
 
+/// The shim brings its own MPI along, which may come before the program's or after it.
 bool check_family() {
-  // The room that MPICH takes for granted, which is more than Open MPI's.
-  std::string version(std::max(8192, MPI_MAX_LIBRARY_VERSION_STRING), '\0');
-  int length = 0;
-  PMPI_Get_library_version(version.data(), &length);
-  for (const std::string_view family : {"Open MPI", "MPICH"}) {
-    if (family == kOwnFamily || !version.starts_with(family)) continue;
+  for (const auto& [name, symbol] : kFamilies) {
+    if (name == kOwnFamily || !is_loaded(symbol)) continue;
     write_log(LogLevel::warn,
-              formatted("this libriser_mpi.so was built for {}, but the program runs on {}; build "
-                        "Riser with -DMPI_CXX_COMPILER set to that one's mpicxx",
-                        kOwnFamily, family));
+              formatted("this libriser_mpi.so was built for {}, but the program runs on {}; start "
+                        "it with `riser run --` instead, which picks the shim for its MPI",
+                        kOwnFamily, name));
     std::_Exit(EXIT_FAILURE);
   }
   return true;
 }
+
+MPI_Comm make_quiet_communicator() {
+  MPI_Group self = MPI_GROUP_NULL;
+  MPI_Comm quiet = MPI_COMM_NULL;
+  constexpr int kRareTag = 31'413;
+  check(PMPI_Comm_group(MPI_COMM_SELF, &self));
+  check(PMPI_Comm_create_group(MPI_COMM_SELF, self, kRareTag, &quiet));
+  check(PMPI_Group_free(&self));
+  check(PMPI_Comm_set_errhandler(quiet, MPI_ERRORS_RETURN));
+  return quiet;
+}
+
+struct Tags {
+  std::mutex mutex;
+  std::vector<int> unused;
+  int next = 0;
+};
 
 }  // namespace
 
@@ -44,6 +69,25 @@ bool is_running() {
   return initialised != 0 && finalised == 0;
 }
 
+MPI_Comm quiet_communicator() {
+  static MPI_Comm quiet = make_quiet_communicator();
+  return quiet;
+}
+
+PrivateTag::PrivateTag() {
+  auto& tags = process_wide<Tags>();
+  const std::scoped_lock lock(tags.mutex);
+  if (tags.unused.empty()) tags.unused.push_back(tags.next++);
+  tag_ = tags.unused.back();
+  tags.unused.pop_back();
+}
+
+PrivateTag::~PrivateTag() {
+  auto& tags = process_wide<Tags>();
+  const std::scoped_lock lock(tags.mutex);
+  tags.unused.push_back(tag_);
+}
+
 Membership Membership::of(MPI_Comm comm) {
   Membership membership{comm};
   int is_inter = 0;
@@ -54,7 +98,7 @@ Membership Membership::of(MPI_Comm comm) {
   return membership;
 }
 
-LibraryPeers::~LibraryPeers() {
+void LibraryPeers::release_request() {
   if (pending_ == MPI_REQUEST_NULL) return;
   PMPI_Grequest_complete(pending_);
   PMPI_Wait(&pending_, MPI_STATUS_IGNORE);
@@ -68,12 +112,14 @@ std::string LibraryPeers::name() const {
 }
 
 int LibraryPeers::least(int value) {
-  check(PMPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, membership_.comm));
+  check(RISER_MPI_LIBRARY(MPI_Allreduce)(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN,
+                                         membership_.comm));
   return value;
 }
 
 void LibraryPeers::broadcast(std::span<std::byte> bytes) {
-  check(PMPI_Bcast(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, 0, membership_.comm));
+  check(RISER_MPI_LIBRARY(MPI_Bcast)(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, 0,
+                                     membership_.comm));
 }
 
 /// Tests a request that cannot complete. A probe would not do: one that finds a message makes no

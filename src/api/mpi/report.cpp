@@ -13,17 +13,14 @@ namespace {
 
 enum class Reporters : std::uint8_t { none, first, all };
 
-/// In the order of Collective, and of Outcome.
-constexpr auto kFunctions = std::to_array<std::string_view>(
-    {"MPI_Allreduce", "MPI_Bcast", "MPI_Gather", "MPI_Reduce", "MPI_Allgather",
-     "MPI_Reduce_scatter_block", "MPI_Scatter", "MPI_Alltoall"});
+/// In the order of Outcome.
 constexpr auto kOutcomes =
-    std::to_array<std::string_view>({"host", "cards", "staged", "operation or datatype", "size",
-                                     "warm-up", "communicator", "arguments"});
-constexpr auto kFirstPassedOn = static_cast<std::size_t>(Outcome::reduction);
+    std::to_array<std::string_view>({"host", "cards", "staged", "function", "operation or datatype",
+                                     "size", "warm-up", "communicator", "arguments"});
+constexpr auto kFirstPassedOn = static_cast<std::size_t>(Outcome::function);
 
 using Counts = std::array<std::atomic<std::uint64_t>, kOutcomes.size()>;
-std::array<Counts, kFunctions.size()> counts;
+std::array<std::array<Counts, kForms>, kFunctions.size()> counts;
 
 Reporters read_reporters() try {
   constexpr auto kChoices = std::to_array<std::string_view>({"0", "1", "all"});
@@ -55,13 +52,10 @@ std::string summarise(const Counts& row, bool served, std::uint64_t& total) {
 
 }  // namespace
 
-std::string_view function_name(Collective collective) {
-  return kFunctions.at(static_cast<std::size_t>(collective));
-}
-
-void record(Collective collective, Outcome outcome) {
+void record(Function function, Form form, Outcome outcome) {
   if (reporters() == Reporters::none) return;
-  ++counts[static_cast<std::size_t>(collective)][static_cast<std::size_t>(outcome)];
+  ++counts[static_cast<std::size_t>(function)][static_cast<std::size_t>(form)]
+          [static_cast<std::size_t>(outcome)];
 }
 
 void print_report(int rank) {
@@ -69,11 +63,14 @@ void print_report(int rank) {
   std::uint64_t served = 0;
   std::uint64_t passed_on = 0;
   for (std::size_t function = 0; function < kFunctions.size(); ++function) {
-    const std::uint64_t before = served + passed_on;
-    const std::string line = formatted("rank {}: {}: {}, {}", rank, kFunctions[function],
-                                       summarise(counts[function], true, served),
-                                       summarise(counts[function], false, passed_on));
-    if (served + passed_on != before) write_log(LogLevel::info, line);
+    for (std::size_t form = 0; form < kForms; ++form) {
+      const std::uint64_t before = served + passed_on;
+      const Counts& row = counts[function][form];
+      const std::string line =
+          formatted("rank {}: {}: {}, {}", rank, kFunctions[function].names[form],
+                    summarise(row, true, served), summarise(row, false, passed_on));
+      if (served + passed_on != before) write_log(LogLevel::info, line);
+    }
   }
   write_log(LogLevel::info,
             formatted("rank {}: in all: {} served, {} passed on", rank, served, passed_on));

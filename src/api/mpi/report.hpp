@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
-#include "base/vocabulary.hpp"
+#include "api/mpi/functions.hpp"
 
 namespace riser::mpi {
 
@@ -14,6 +13,7 @@ enum class Outcome : std::uint8_t {
   on_cards,
   staged,
   // Passed on, and why.
+  function,
   reduction,
   size,
   warming_up,
@@ -21,10 +21,7 @@ enum class Outcome : std::uint8_t {
   arguments,
 };
 
-/// As in MPI_Allreduce.
-std::string_view function_name(Collective collective);
-
-void record(Collective collective, Outcome outcome);
+void record(Function function, Form form, Outcome outcome);
 
 /// Prints the counts, if the setting asks this rank of MPI_COMM_WORLD for them.
 void print_report(int rank);

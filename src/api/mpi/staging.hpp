@@ -1,58 +1,46 @@
-// Copies of operands, for memory that MPI or Riser cannot take as it is.
+// Copies of buffers on cards, for MPI and for host ranks.
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "api/mpi/exchange.hpp"
 
 namespace riser::mpi {
 
-/// Moves an operand that is on a card to host memory with the same layout, and leaves others alone.
-class HostStaging {
+/// Host memory that can hold elements in the same layout as theirs.
+class Mirror {
  public:
-  explicit HostStaging(Operand& operand) : operand_(operand) {
-    if (operand.card) fetch();
-  }
+  Mirror() = default;
+  /// None of the runs is empty.
+  explicit Mirror(std::span<const Elements> runs);
 
-  /// Copies what the call wrote to the card, and none of the gaps between.
-  void deliver(MPI_Comm comm) const {
-    if (memory_) store(comm);
-  }
+  /// From an address among the runs to its place here.
+  [[nodiscard]] MPI_Count shift() const { return shift_; }
 
  private:
-  void fetch();
-  void store(MPI_Comm comm) const;
-
-  Operand& operand_;
-  const void* original_ = nullptr;
   std::unique_ptr<std::byte[]> memory_;
+  MPI_Count shift_ = 0;
 };
 
-/// Blocks of a host operand as plain bytes: its own if it is dense, and else a packed copy.
-/// A block that needs packing has at most INT_MAX bytes.
-class PackedBlocks {
+/// Moves the operands that are on cards to host memory, and leaves others alone.
+class HostStaging {
  public:
-  PackedBlocks(const Operand& operand, int first, int count)
-      : operand_(operand), first_(first), count_(count) {
-    if (count != 0 && !operand.layout.dense)
-      memory_ = std::make_unique_for_overwrite<std::byte[]>(count * operand.block_bytes());
+  explicit HostStaging(Exchange& exchange) : exchange_(exchange) {
+    if (exchange.is_on_card()) mirror_operands();
   }
 
-  [[nodiscard]] std::byte* data() const { return memory_ ? memory_.get() : operand_.block(first_); }
-  void pack(MPI_Comm comm) const {
-    if (memory_) convert(true, comm);
-  }
-  void unpack(MPI_Comm comm) const {
-    if (memory_) convert(false, comm);
-  }
+  /// Copies what the call reads from the cards.
+  void fetch() const;
+  /// Copies what the call wrote to the card, and none of the gaps between.
+  void deliver() const;
 
  private:
-  void convert(bool packs, MPI_Comm comm) const;
+  void mirror_operands();
 
-  const Operand& operand_;
-  int first_;
-  int count_;
-  std::unique_ptr<std::byte[]> memory_;
+  Exchange& exchange_;
+  Mirror send_;
+  Mirror receive_;
 };
 
 }  // namespace riser::mpi

@@ -54,7 +54,8 @@ TypeContents::TypeContents(MPI_Datatype type) {
 TypeContents::~TypeContents() {
   for (MPI_Datatype& part : parts_) {
     Envelope envelope;
-    if (find_envelope(part, envelope) == MPI_SUCCESS && envelope.types != 0) PMPI_Type_free(&part);
+    if (find_envelope(part, envelope) == MPI_SUCCESS && envelope.types != 0)
+      RISER_MPI_LIBRARY(MPI_Type_free)(&part);
   }
 }
 

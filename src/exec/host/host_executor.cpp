@@ -134,6 +134,12 @@ void HostExecutor::move_sends(int peer, std::span<const std::byte> from, const s
   std::ranges::for_each(track.later, move);
 }
 
+void HostExecutor::move_buffers(OpSequence sequence, const std::byte* input, std::byte* output) {
+  Job& job = tracks_[sequence.index].job;
+  job.input = input;
+  job.output = output;
+}
+
 bool HostExecutor::Track::waits_for(const HostEnd& end, int& polls) {
   awaited_end = end.index;
   relax();

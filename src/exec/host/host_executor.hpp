@@ -53,6 +53,8 @@ class HostExecutor final : public Executor {
 
   /// Has the open Sends of this buffer to this peer read the rest from a copy.
   void move_sends(int peer, std::span<const std::byte> from, const std::byte* to);
+  /// Has the op sequence's current job, if there is one, go on with copies of its buffers.
+  void move_buffers(OpSequence sequence, const std::byte* input, std::byte* output);
   [[nodiscard]] bool idle() const { return busy_.empty(); }
   /// Whether it has dropped a job, after a fault or because the journal said stop.
   [[nodiscard]] bool broken() const { return broken_; }
@@ -77,6 +79,10 @@ class HostExecutor final : public Executor {
     options_.timeout_seconds = 0;
     has_blocking_caller_ = false;
   }
+
+  /// For a caller whose hook has others waiting for it, which no doorbell announces.
+  void never_sleep() { may_sleep_ = false; }
+  [[nodiscard]] bool may_sleep() const { return may_sleep_; }
 
   [[nodiscard]] const ccnuma::Doorbell& doorbell() const { return doorbell_; }
   [[nodiscard]] const Loans& loans() const { return loans_; }
@@ -146,6 +152,7 @@ class HostExecutor final : public Executor {
   std::deque<Submission> later_stages_;
   std::int64_t saved_bytes_ = 0;
   bool broken_ = false;
+  bool may_sleep_ = true;
   std::atomic<bool> has_blocking_caller_ = true;
 };
 

@@ -55,16 +55,20 @@ class Waiter {
     const int polls = polls_at_once();
     for (int left = busy_->crowded() ? 0 : kPolls; left > 0; left -= polls) {
       if (advance_all(polls)) return;
+      if (!busy_->may_sleep() && !run_hook()) return;
     }
     for (RunningTime time;;) {
-      if (hook_ && !hook_()) {
-        busy_ = nullptr;
-        return;
-      }
+      if (!run_hook()) return;
       const std::chrono::duration<double> waited(time.seconds());
       for (Executor* each : executors_) on_host(each).check_stall(waited.count());
-      if (waited < kYieldTime ? yield() : sleep()) return;
+      if (waited < kYieldTime || !busy_->may_sleep() ? yield() : sleep()) return;
     }
+  }
+
+  /// Says whether to go on waiting.
+  bool run_hook() {
+    if (hook_ && !hook_()) busy_ = nullptr;
+    return busy_ != nullptr;
   }
 
   bool yield() {

@@ -1,0 +1,79 @@
+#include "api/mpi/even_call.hpp"
+
+#include <bit>
+
+#include "api/mpi/comm_pair.hpp"
+#include "api/mpi/type_signature.hpp"
+#include "base/error.hpp"
+#include "status/finding.hpp"
+
+namespace riser::mpi {
+namespace {
+
+/// Of a call that only moves data.
+Content moved_content(const Exchange& exchange) {
+  const auto of = [](const Operand& operand) {
+    return operand.blocks() == 0 ? Content::any
+                                 : content_of(operand.first.type, operand.first.count);
+  };
+  const Elements& send = exchange.send.first;
+  const Elements& receive = exchange.receive.first;
+  const Content sent = of(exchange.send);
+  if (exchange.send.blocks() != 0 && send.type == receive.type && send.count == receive.count)
+    return sent;
+  const Content received = of(exchange.receive);
+  if (sent != received && sent != Content::any && received != Content::any) {
+    fail(ErrorCode::invalid_usage, "rank {} sends {}, but receives {}", exchange.rank,
+         describe(sent), describe(received));
+  }
+  return sent != Content::any ? sent : received;
+}
+
+Elements input_of(const Exchange& exchange) {
+  const Shape& shape = exchange.traits->shape;
+  const Operand& source = exchange.source();
+  if (exchange.is_in_place() && shape.splits_output() && !shape.splits_input())
+    return source.block(exchange.rank);
+  return source.leading(source.blocks_read);
+}
+
+/// A root that MPI gives nothing is in place to Riser.
+void set_buffers(Call& call, const Exchange& exchange, const std::byte* input, std::byte* output) {
+  const MPI_Count shift = exchange.traits->shape.in_place_shift(exchange.rank);
+  call.input = input;
+  call.output = exchange.receive.blocks_written != 0
+                    ? output
+                    : displaced(input, -shift * static_cast<MPI_Count>(call.block_bytes()));
+}
+
+}  // namespace
+
+Call call_for(const Exchange& exchange, const Arithmetic& arithmetic) {
+  if (has_unequal_blocks(exchange)) {
+    fail(ErrorCode::invalid_usage, "the root sends blocks of {} bytes, but receives blocks of {}",
+         exchange.send.first.bytes(), exchange.receive.first.bytes());
+  }
+  const Traits& traits = *exchange.traits;
+  // Elements have 1, 4 or 8 bytes, and a division would be much of a small call's time.
+  const int shift = std::countr_zero(element_bytes(arithmetic.type));
+  const auto count = static_cast<std::uint64_t>(block_bytes_of(exchange)) >> shift;
+  Call call{traits.collective, nullptr,       nullptr,      count,
+            arithmetic.type,   arithmetic.op, exchange.root};
+  call.intent.content = traits.shape.reduces ? arithmetic.content : moved_content(exchange);
+  set_buffers(call, exchange, input_of(exchange).address, exchange.receive.first.address);
+  return call;
+}
+
+void EvenCall::plan(std::uint64_t number, Stage& stage) {
+  if (number != 0) return;
+  if (exchange_.traits->pattern == Pattern::barrier) return stage.push_back(barrier_call(&token_));
+  const std::byte* input = packer_.bytes_of(input_of(exchange_));
+  const Elements output = exchange_.receive.leading(exchange_.receive.blocks_written);
+  set_buffers(call_, exchange_, input, output.address);
+  const bool overlaps =
+      overlaps_out_of_place(call_, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
+  set_buffers(call_, exchange_, input, packer_.room_for(output, overlaps));
+  stage.push_back(call_);
+}
+
+}  // namespace riser::mpi

@@ -1,0 +1,86 @@
+#include "api/mpi/held_handles.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "base/fork.hpp"
+
+namespace riser::mpi {
+namespace {
+
+template <class Handle>
+class Holds {
+ public:
+  void hold(Handle handle) {
+    const std::scoped_lock lock(mutex_);
+    ++holds_[handle].count;
+  }
+
+  /// Says whether the handle is to be freed now.
+  bool release(Handle handle) {
+    const std::scoped_lock lock(mutex_);
+    return --holds_.at(handle).count == 0 && holds_.extract(handle).mapped().is_freed;
+  }
+
+  /// Says whether it is held, and so will be freed later.
+  bool delay_free(Handle handle) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = holds_.find(handle);
+    if (entry != holds_.end()) entry->second.is_freed = true;
+    return entry != holds_.end();
+  }
+
+ private:
+  struct Hold {
+    int count = 0;
+    bool is_freed = false;
+  };
+
+  std::mutex mutex_;
+  std::map<Handle, Hold> holds_;
+};
+
+/// In MPICH, both handles are ints.
+struct AllHolds {
+  Holds<MPI_Datatype> types;
+  Holds<MPI_Op> ops;
+};
+
+AllHolds& holds() { return process_wide<AllHolds>(); }
+
+}  // namespace
+
+HeldHandles::HeldHandles(const Exchange& exchange) {
+  const auto add = [&](MPI_Datatype type) {
+    if (basics_of(type) || (!types_.empty() && types_.back() == type)) return;
+    types_.push_back(type);
+    holds().types.hold(type);
+  };
+  for (const Operand* operand : {&exchange.send, &exchange.receive}) {
+    if (operand->blocks() != 0 && operand->uneven.empty()) add(operand->first.type);
+    for (const Elements& block : operand->uneven) add(block.type);
+  }
+  if (is_programs_own(exchange.op)) holds().ops.hold(op_.emplace(exchange.op));
+}
+
+HeldHandles::~HeldHandles() {
+  for (MPI_Datatype type : types_) {
+    if (holds().types.release(type)) RISER_MPI_LIBRARY(MPI_Type_free)(&type);
+  }
+  if (op_ && holds().ops.release(*op_)) RISER_MPI_LIBRARY(MPI_Op_free)(&*op_);
+}
+
+int free_type(MPI_Datatype* type) {
+  if (type == nullptr || !holds().types.delay_free(*type))
+    return RISER_MPI_LIBRARY(MPI_Type_free)(type);
+  *type = MPI_DATATYPE_NULL;
+  return MPI_SUCCESS;
+}
+
+int free_op(MPI_Op* op) {
+  if (op == nullptr || !holds().ops.delay_free(*op)) return RISER_MPI_LIBRARY(MPI_Op_free)(op);
+  *op = MPI_OP_NULL;
+  return MPI_SUCCESS;
+}
+
+}  // namespace riser::mpi

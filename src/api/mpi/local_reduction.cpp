@@ -1,0 +1,150 @@
+#include "api/mpi/local_reduction.hpp"
+
+#include <numeric>
+
+#include "base/error.hpp"
+
+namespace riser::mpi {
+namespace {
+
+/// A round's contributions stay in a core's cache.
+constexpr MPI_Count kRoundBytes = 256 << 10;
+constexpr MPI_Count kLeastMessageBytes = 16 << 10;
+/// Up to so many bytes of contributions, one hop matters more than the traffic.
+constexpr MPI_Count kDirectBytes = 16 << 10;
+constexpr int kMostDirectRanks = 8;
+
+}  // namespace
+
+LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
+    : ServedCall(std::move(exchange)),
+      label_(label),
+      input_(exchange_.source().leading(exchange_.source().blocks_read)),
+      share_starts_(exchange_.shares.size()),
+      is_direct_(exchange_.traits->shape.splits_input() || exchange_.ranks == 2 ||
+                 (input_.bytes() * exchange_.ranks <= kDirectBytes &&
+                  (exchange_.ranks <= kMostDirectRanks || exchange_.traits->shape.has_root()))),
+      round_count_(std::max<MPI_Count>(
+          std::max(kRoundBytes / exchange_.ranks, kLeastMessageBytes) / input_.layout.size, 1)) {
+  std::exclusive_scan(exchange_.shares.begin(), exchange_.shares.end(), share_starts_.begin(),
+                      MPI_Count{0});
+  for (int rank = 0; rank < exchange_.ranks; ++rank)
+    rounds_ = std::max(rounds_, (slice_of(rank).count + round_count_ - 1) / round_count_);
+
+  const Elements first = input(slice_of(exchange_.rank, 0));
+  if (first.count == 0) return;
+  // An element may reach beyond its extent, so each contribution gets its whole hull.
+  const Layout& layout = first.layout;
+  scratch_stride_ = static_cast<MPI_Count>(round_up(
+      layout.reach + (first.count - 1) * std::abs(layout.extent), alignof(std::max_align_t)));
+  scratch_ = Mirror(std::array{first, first.moved_by((exchange_.ranks - 1) * scratch_stride_)});
+  first_scratch_ = first.moved_by(scratch_.shift());
+}
+
+int LocalReduction::last_contributor(int rank) const {
+  const Traits& traits = *exchange_.traits;
+  if (traits.scans()) return traits.pattern == Pattern::inclusive_scan ? rank : rank - 1;
+  return traits.shape.has_root() && rank != exchange_.root ? -1 : exchange_.ranks - 1;
+}
+
+LocalReduction::Slice LocalReduction::slice_of(int rank) const {
+  if (!share_starts_.empty()) return {share_starts_[rank], exchange_.shares[rank]};
+  if (is_direct_ && !exchange_.traits->shape.splits_input())
+    return {0, last_contributor(rank) < 0 ? 0 : input_.count};
+  const MPI_Count count = (input_.count + exchange_.ranks - 1) / exchange_.ranks;
+  const MPI_Count first = std::min(rank * count, input_.count);
+  return {first, std::min(count, input_.count - first)};
+}
+
+LocalReduction::Slice LocalReduction::slice_of(int rank, MPI_Count round) const {
+  const Slice whole = slice_of(rank);
+  const MPI_Count done = std::min(round * round_count_, whole.count);
+  return {whole.first + done, std::min(round_count_, whole.count - done)};
+}
+
+bool LocalReduction::collects(int collector, int contributor) const {
+  if (is_direct_) return contributor <= last_contributor(collector);
+  return exchange_.traits->pattern != Pattern::exclusive_scan || contributor < exchange_.ranks - 1;
+}
+
+Elements LocalReduction::output(Slice slice) const {
+  const MPI_Count start =
+      exchange_.traits->shape.splits_input() ? slice_of(exchange_.rank).first : 0;
+  return exchange_.receive.first.part(slice.first - start, slice.count);
+}
+
+Elements LocalReduction::operand(int contributor, MPI_Count round) const {
+  const int rank = exchange_.rank;
+  const Slice slice = slice_of(rank, round);
+  const bool is_apart =
+      !exchange_.is_in_place() && exchange_.send.first.address != exchange_.receive.first.address;
+  if (is_apart && contributor == last_contributor(rank)) return output(slice);
+  // The first is never written.
+  if (is_apart && contributor == 0 && rank == 0) return input(slice);
+  return first_scratch_.moved_by(contributor * scratch_stride_).part(0, slice.count);
+}
+
+void LocalReduction::plan(std::uint64_t number, Stage& stage) {
+  const auto round = static_cast<MPI_Count>(is_direct_ ? number : number / 2);
+  if (!is_direct_ && number % 2 == 1) {
+    reduce(round);
+    return return_results(round, stage);
+  }
+  if (is_direct_ && round != 0) reduce(round - 1);
+  if (round < rounds_) return collect(round, stage);
+
+  // In place, a reduce-scatter's result waits in its own slice until all others have been sent.
+  if (exchange_.is_in_place() && exchange_.traits->shape.splits_input()) {
+    const Slice own = slice_of(exchange_.rank);
+    Packer packer;
+    unpack(packer.bytes_of(input(own), true), output(own));
+  }
+}
+
+void LocalReduction::collect(MPI_Count round, Stage& stage) {
+  const int rank = exchange_.rank;
+  const int ranks = exchange_.ranks;
+  add_marker(stage, label_.op, label_.purpose);
+  for (int step = 1; step < ranks; ++step) {
+    const int peer = (rank + step) % ranks;
+    const Slice slice = slice_of(peer, round);
+    if (slice.count != 0 && collects(peer, rank)) add_send(stage, peer, input(slice));
+  }
+  const Slice own = slice_of(rank, round);
+  for (int peer = 0; peer < ranks && own.count != 0; ++peer) {
+    if (!collects(rank, peer)) continue;
+    if (peer != rank) {
+      add_receive(stage, peer, operand(peer, round));
+    } else {
+      copy(input(own), operand(peer, round));
+    }
+  }
+}
+
+void LocalReduction::reduce(MPI_Count round) {
+  const int rank = exchange_.rank;
+  const Slice own = slice_of(rank, round);
+  if (own.count == 0) return;
+  for (int peer = 1; peer < exchange_.ranks && collects(rank, peer); ++peer) {
+    check(PMPI_Reduce_local(operand(peer - 1, round).address, operand(peer, round).address,
+                            static_cast<int>(own.count), input_.type, exchange_.op));
+  }
+  if (last_contributor(rank) >= 0)
+    copy(operand(last_contributor(rank), round),
+         exchange_.is_in_place() ? input(own) : output(own));
+}
+
+void LocalReduction::return_results(MPI_Count round, Stage& stage) {
+  const int rank = exchange_.rank;
+  const int ranks = exchange_.ranks;
+  add_marker(stage, label_.op, label_.purpose);
+  for (int step = 1; step < ranks; ++step) {
+    const int peer = (rank + step) % ranks;
+    if (slice_of(rank, round).count != 0 && last_contributor(peer) >= 0)
+      add_send(stage, peer, operand(last_contributor(peer), round));
+    if (const Slice slice = slice_of(peer, round); slice.count != 0 && last_contributor(rank) >= 0)
+      add_receive(stage, peer, output(slice));
+  }
+}
+
+}  // namespace riser::mpi

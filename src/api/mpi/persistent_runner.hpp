@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "api/mpi/runner.hpp"
+
+namespace riser::mpi {
+
+/// Runs a communicator's persistent collectives. Each rank may start them in another order, and in
+/// any order with its other collectives. So they have a Comm of their own, on which the ranks vote
+/// for one that all have started.
+class PersistentRunner {
+ public:
+  explicit PersistentRunner(std::shared_ptr<Comm> comm);
+
+  /// For a new collective. All ranks make theirs in one order.
+  std::uint64_t next_number() { return ++last_number_; }
+  /// Leaves it open. Any thread may call it.
+  void start(std::uint64_t number, std::shared_ptr<Operation> operation);
+
+ private:
+  class Election;
+
+  /// Those that have been started, and wait for their turn.
+  struct Started {
+    std::mutex mutex;
+    std::map<std::uint64_t, std::shared_ptr<Operation>> by_number;
+  };
+
+  std::shared_ptr<Runner> runner_;
+  std::shared_ptr<Started> started_ = std::make_shared<Started>();
+  std::uint64_t last_number_ = 0;
+};
+
+}  // namespace riser::mpi

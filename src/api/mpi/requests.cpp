@@ -1,0 +1,90 @@
+#include "api/mpi/requests.hpp"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "base/error.hpp"
+#include "base/fork.hpp"
+#include "base/last_error.hpp"
+
+namespace riser::mpi {
+namespace {
+
+using Start = std::shared_ptr<const std::function<void()>>;
+
+struct PersistentRequests {
+  std::mutex mutex;
+  std::map<MPI_Request, Start> starts;
+};
+
+/// Programs that make no persistent collective do not pay for the lock.
+std::atomic<bool> has_persistent_requests{false};
+
+Start find_start(MPI_Request request) {
+  auto& registry = process_wide<PersistentRequests>();
+  const std::scoped_lock lock(registry.mutex);
+  const auto entry = registry.starts.find(request);
+  return entry != registry.starts.end() ? entry->second : nullptr;
+}
+
+}  // namespace
+
+Request::Request(const Arguments& arguments, const Exchange& exchange,
+                 std::weak_ptr<void> comm_is_alive)
+    : function_(name_of(arguments.function, arguments.form)),
+      comm_(arguments.comm),
+      comm_is_alive_(std::move(comm_is_alive)),
+      held_(exchange) {
+  const auto receive = arguments.form == Form::persistent ? PMPI_Recv_init : PMPI_Irecv;
+  check(receive(nullptr, 0, MPI_BYTE, 0, tag_.get(), quiet_communicator(), arguments.request));
+}
+
+void Request::complete(const Error* error) const {
+  if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
+  // A byte is too long for the receive.
+  const std::byte byte{};
+  PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.get(), quiet_communicator());
+}
+
+void add_persistent_request(MPI_Request request, std::function<void()> start) {
+  auto& registry = process_wide<PersistentRequests>();
+  const std::scoped_lock lock(registry.mutex);
+  registry.starts[request] = std::make_shared<const std::function<void()>>(std::move(start));
+  has_persistent_requests = true;
+}
+
+int start_requests(int count, MPI_Request* requests, const std::function<int()>& library_start) {
+  const int result = library_start();
+  if (result != MPI_SUCCESS || !has_persistent_requests) return result;
+  for (MPI_Request request : std::span(requests, count)) {
+    if (const Start start = find_start(request)) (*start)();
+  }
+  return result;
+}
+
+int free_request(MPI_Request* request) {
+  Start freed;
+  if (has_persistent_requests && request != nullptr) {
+    auto& registry = process_wide<PersistentRequests>();
+    const std::scoped_lock lock(registry.mutex);
+    if (auto entry = registry.starts.extract(*request)) freed = std::move(entry.mapped());
+  }
+  return RISER_MPI_LIBRARY(MPI_Request_free)(request);
+}
+
+void drop_persistent_requests() {
+  std::map<MPI_Request, Start> dropped;
+  auto& registry = process_wide<PersistentRequests>();
+  const std::scoped_lock lock(registry.mutex);
+  dropped.swap(registry.starts);
+}
+
+int raise(std::string_view function, MPI_Comm comm, const Error& error) {
+  record_error(function, error.what());
+  PMPI_Comm_call_errhandler(comm, MPI_ERR_OTHER);
+  return MPI_ERR_OTHER;
+}
+
+}  // namespace riser::mpi

@@ -1,0 +1,44 @@
+// The requests that the program gets for collectives which the shim leaves open.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "api/mpi/exchange.hpp"
+#include "api/mpi/held_handles.hpp"
+#include "riser/error.hpp"
+
+namespace riser::mpi {
+
+/// The program gets a receive from this process itself, which the shim satisfies at the end. So all
+/// of MPI's waits and tests work on it, in any mix with other requests.
+class Request {
+ public:
+  /// Writes the program's handle. `comm_is_alive` expires when the program frees the communicator.
+  Request(const Arguments& arguments, const Exchange& exchange, std::weak_ptr<void> comm_is_alive);
+
+  /// An error goes to the communicator's handler now, and makes the program's wait fail.
+  void complete(const Error* error) const;
+
+ private:
+  std::string_view function_;
+  MPI_Comm comm_;
+  std::weak_ptr<void> comm_is_alive_;
+  HeldHandles held_;
+  PrivateTag tag_;
+};
+
+/// `start` is called for each MPI_Start of that request, and lasts until it is freed.
+void add_persistent_request(MPI_Request request, std::function<void()> start);
+
+// These take the place of MPI's, and pass its own requests on.
+int start_requests(int count, MPI_Request* requests, const std::function<int()>& library_start);
+int free_request(MPI_Request* request);
+
+/// For those that the program has not freed.
+void drop_persistent_requests();
+
+/// Logs the error, and gives it to the communicator's handler. Returns MPI's code for it.
+int raise(std::string_view function, MPI_Comm comm, const Error& error);
+
+}  // namespace riser::mpi

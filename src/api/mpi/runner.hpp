@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "api/mpi/open_work.hpp"
+#include "api/mpi/operation.hpp"
+#include "api/mpi/peers.hpp"
+#include "base/deadline.hpp"
+
+namespace riser {
+class Comm;
+class HostExecutor;
+}  // namespace riser
+
+namespace riser::mpi {
+
+/// MPI libraries buffer blocks of up to this size, and programs rely on that: a rank that only
+/// sends does not wait for the others.
+inline constexpr std::uint64_t kEagerBytes = 64 << 10;
+
+/// Runs operations on a host rank, one at a time and in the order in which they are given. One
+/// thread gives them at a time, and any may advance them.
+class Runner final : public OpenWork, public std::enable_shared_from_this<Runner> {
+ public:
+  explicit Runner(std::shared_ptr<Comm> comm);
+
+  [[nodiscard]] Comm& comm() const { return *comm_; }
+
+  /// Returns when the stage's buffers are the caller's again. Input overlaps output only in place.
+  void run(std::span<const Call> stage, Peers& peers);
+  void run(Operation& operation, Peers& peers);
+  /// Leaves it open.
+  void start(std::shared_ptr<Operation> operation);
+  /// Takes the number of a call that is passed on, so that a rank that serves it finds the
+  /// mismatch. It waits for nobody, and never fails.
+  void skip(Collective collective);
+
+  Progress advance(bool may_call_mpi) override;
+
+ private:
+  class CopiedStage;
+
+  void submit(std::span<const Call> stage);
+  [[nodiscard]] bool may_run_ahead(std::span<const Call> stage) const;
+  void run_ahead(std::span<const Call> stage, bool is_submitted);
+  /// False if the stage has run ahead instead.
+  bool await_turn(std::span<const Call> stage, Peers& peers);
+  /// Says whether anything moved.
+  bool advance_operations(bool may_call_mpi);
+  bool advance_first(bool may_call_mpi, bool& moved);
+
+  std::shared_ptr<Comm> comm_;
+  HostExecutor& executor_;
+  std::uint32_t calls_ = 0;
+  Stage callers_stage_;
+  std::atomic<std::uint64_t> copied_bytes_{0};
+  /// Without open operations, the giving thread uses the executor without the lock.
+  std::atomic<bool> has_open_{false};
+
+  std::mutex mutex_;  ///< Guards what follows.
+  std::deque<std::shared_ptr<Operation>> open_;
+  Stage open_stage_;
+  bool is_listed_ = false;  ///< As open work.
+  /// Since the open operations last moved, once a blocking call has found that they do not.
+  std::optional<RunningTime> stall_;
+};
+
+}  // namespace riser::mpi

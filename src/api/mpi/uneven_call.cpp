@@ -1,0 +1,49 @@
+#include "api/mpi/uneven_call.hpp"
+
+#include "base/error.hpp"
+
+namespace riser::mpi {
+
+Elements UnevenCall::block_for(int peer) const {
+  if (exchange_.traits->shape.splits_input()) return exchange_.source().block(peer);
+  return exchange_.source().block(exchange_.is_in_place() ? exchange_.rank : 0);
+}
+
+Elements UnevenCall::block_from(int peer) const {
+  return exchange_.receive.block(exchange_.traits->shape.splits_output() ? peer : 0);
+}
+
+void UnevenCall::keep_own_block() const {
+  if (exchange_.send.blocks() == 0 || exchange_.receive.blocks() == 0) return;
+  const Elements source = block_for(exchange_.rank);
+  const Elements target = block_from(exchange_.rank);
+  if (source.bytes() != target.bytes()) {
+    fail(ErrorCode::invalid_usage, "rank {} sends itself {} bytes, but receives {}", exchange_.rank,
+         source.bytes(), target.bytes());
+  }
+  copy(source, target);
+}
+
+void UnevenCall::plan(std::uint64_t number, Stage& stage) {
+  if (number != 0) return;
+  const Shape& shape = exchange_.traits->shape;
+  const auto moves = [&](int sender, int receiver) {
+    return shape.input_blocks(1, sender == exchange_.root) != 0 &&
+           shape.output_blocks(1, receiver == exchange_.root) != 0;
+  };
+  const int rank = exchange_.rank;
+  const int ranks = exchange_.ranks;
+  const bool is_overwritten = exchange_.is_in_place() && shape.splits_input();
+  keep_own_block();
+  add_marker(stage);
+  for (int step = 1; step < ranks; ++step) {
+    const int peer = (rank + step) % ranks;
+    if (moves(rank, peer)) add_send(stage, peer, block_for(peer), is_overwritten);
+  }
+  for (int step = 1; step < ranks; ++step) {
+    const int peer = (rank + ranks - step) % ranks;
+    if (moves(peer, rank)) add_receive(stage, peer, block_from(peer));
+  }
+}
+
+}  // namespace riser::mpi

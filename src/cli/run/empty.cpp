@@ -1,0 +1,1 @@
+// A library with nothing in it. `riser run` makes copies that need other libraries.

@@ -1,0 +1,123 @@
+// Scenarios in which a call must fail.
+#include <array>
+
+#include "harness.hpp"
+
+namespace riser::test {
+namespace {
+
+std::vector<int> handled;
+
+int class_of(int code) {
+  MPI_Error_class(code, &code);
+  return code;
+}
+
+void note_error(MPI_Comm*, int* code, ...) { handled.push_back(class_of(*code)); }
+
+MPI_Comm with_handler(MPI_Comm comm) {
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(note_error, &handler);
+  MPI_Comm_set_errhandler(comm, handler);
+  MPI_Errhandler_free(&handler);
+  return comm;
+}
+
+/// The class of the one error that a call gave to the handler. MPICH 5.0 returns success after
+/// that.
+int raised(int result) {
+  REQUIRE(handled.size() == 1);
+  const int error = handled.back();
+  handled.clear();
+  REQUIRE(class_of(result) == error || (result == MPI_SUCCESS && error != MPI_ERR_OTHER));
+  return error;
+}
+
+void bad_arguments() {
+  MPI_Comm comm = with_handler(duplicate());
+  add_up(comm);
+  std::array<double, 8> data{};
+  MPI_Datatype uncommitted = MPI_DATATYPE_NULL;
+  MPI_Type_vector(2, 1, 2, MPI_DOUBLE, &uncommitted);
+  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DOUBLE, size_of(), comm)) == MPI_ERR_ROOT);
+  REQUIRE(raised(MPI_Bcast(data.data(), -1, MPI_DOUBLE, 0, comm)) == MPI_ERR_COUNT);
+  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DATATYPE_NULL, 0, comm)) == MPI_ERR_TYPE);
+  REQUIRE(raised(MPI_Bcast(data.data(), 1, uncommitted, 0, comm)) == MPI_ERR_TYPE);
+  for (MPI_Op op : {MPI_OP_NULL, MPI_BAND})
+    REQUIRE(raised(MPI_Allreduce(MPI_IN_PLACE, data.data(), 1, MPI_DOUBLE, op, comm)) ==
+            MPI_ERR_OP);
+  MPI_Type_free(&uncommitted);
+  add_up(comm);
+  MPI_Comm_free(&comm);
+
+  // Which of the two hears of a null communicator depends on MPI's version.
+  for (MPI_Comm predefined : {MPI_COMM_WORLD, MPI_COMM_SELF}) with_handler(predefined);
+  REQUIRE(raised(MPI_Bcast(data.data(), 1, MPI_DOUBLE, 0, MPI_COMM_NULL)) == MPI_ERR_COMM);
+  MPI_Comm world = MPI_COMM_WORLD;
+  if (rank_in() == 0) REQUIRE(raised(MPI_Comm_free(&world)) == MPI_ERR_COMM);
+  add_up(MPI_COMM_WORLD);
+  for (MPI_Comm predefined : {MPI_COMM_WORLD, MPI_COMM_SELF})
+    MPI_Comm_set_errhandler(predefined, MPI_ERRORS_ARE_FATAL);
+}
+
+int disagree(MPI_Comm comm) {
+  std::array<int, 2> data{};
+  return MPI_Allreduce(MPI_IN_PLACE, data.data(), rank_in() == 0 ? 1 : 2, MPI_INT, MPI_SUM, comm);
+}
+
+void disagreements() {
+  MPI_Comm comm = with_handler(duplicate());
+  MPI_Comm_set_name(comm, "quarrel");
+  REQUIRE(raised(disagree(comm)) == MPI_ERR_OTHER);
+  MPI_Comm_free(&comm);
+
+  // Only the root can see this one, and the others must not wait for it.
+  comm = with_handler(duplicate());
+  std::array<int, 16> data{};
+  REQUIRE(raised(MPI_Scatter(data.data(), 2, MPI_INT, &data[15], 1, MPI_INT, 0, comm)) ==
+          MPI_ERR_OTHER);
+  MPI_Comm_free(&comm);
+  add_up(MPI_COMM_WORLD);
+}
+
+void nonblocking_disagreement() {
+  MPI_Comm comm = with_handler(duplicate());
+  add_up(comm);
+  std::array<int, 2> data{};
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, data.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm, &request);
+  REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+  REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+  MPI_Comm_free(&comm);
+}
+
+/// For RISER_TIMEOUT. Rank 1 does not come until rank 0 has given up.
+void absence() {
+  MPI_Comm comm = with_handler(duplicate());
+  add_up(comm);
+  int value = 0;
+  if (rank_in() == 0) REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, comm)) == MPI_ERR_OTHER);
+  PMPI_Barrier(MPI_COMM_WORLD);
+  MPI_Comm_free(&comm);
+}
+
+/// Rank 1 goes on to MPI_Finalize, which waits for rank 0.
+void early_finalize() {
+  add_up(with_handler(MPI_COMM_WORLD));
+  int value = 0;
+  if (rank_in() == 0)
+    REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, MPI_COMM_WORLD)) == MPI_ERR_OTHER);
+}
+
+}  // namespace
+
+Scenarios error_scenarios() {
+  return {{"absence", absence},
+          {"bad_arguments", bad_arguments},
+          {"disagreements", disagreements},
+          {"early_finalize", early_finalize},
+          {"fatal", [] { disagree(MPI_COMM_WORLD); }},
+          {"nonblocking_disagreement", nonblocking_disagreement}};
+}
+
+}  // namespace riser::test
