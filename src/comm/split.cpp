@@ -271,18 +271,22 @@ void decline_child(const Comm& parent, const Error& error) {
                      RankStatus::kDeclined);
 }
 
-std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
-                             Origin origin) {
-  std::vector<int> members;
-  std::string purpose = "shrink to";
-  for (int rank = 0; rank < parent.size(); ++rank) {
-    if (excluded.contains(rank)) continue;
-    members.push_back(rank);
-    purpose += formatted(" {}", rank);
-  }
+std::shared_ptr<Comm> subset(Comm& parent, const std::vector<int>& members,
+                             const Settings& settings, Origin origin) {
+  std::string purpose = "subset";
+  for (const int member : members) purpose += formatted(" {}", member);
   const Attempt attempt(parent, purpose);
   return make_child(parent, attempt, attempt.id(), members, Parent::may_be_broken, settings,
                     std::move(origin));
+}
+
+std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
+                             Origin origin) {
+  std::vector<int> members;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    if (!excluded.contains(rank)) members.push_back(rank);
+  }
+  return subset(parent, members, settings, std::move(origin));
 }
 
 }  // namespace riser

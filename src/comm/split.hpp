@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "comm/comm.hpp"
 
@@ -14,8 +15,12 @@ namespace riser {
 std::shared_ptr<Comm> split(Comm& parent, std::optional<int> color, int key,
                             const Settings& settings, Origin origin);
 
-/// Collective among the ranks that stay, which keep their order. It needs nothing of the excluded
-/// ones, and the parent may be broken.
+/// Collective among `members`, which are the parent's ranks in their new order. It needs nothing of
+/// the other ranks, and the parent may be broken.
+std::shared_ptr<Comm> subset(Comm& parent, const std::vector<int>& members,
+                             const Settings& settings, Origin origin);
+
+/// The subset of the ranks that stay, in their order.
 std::shared_ptr<Comm> shrink(Comm& parent, const std::set<int>& excluded, const Settings& settings,
                              Origin origin);
 
