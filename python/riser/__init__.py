@@ -38,7 +38,27 @@ def _load_backend() -> ModuleType:
     backend = importlib.import_module("riser._backend")
     # After an uncaught exception, the launcher should hear of it at once.
     atexit.register(lambda: backend.drain(not hasattr(sys, "last_value")))
+    _correct_shrunk_groups()
     return backend
+
+
+def _correct_shrunk_groups() -> None:
+    """shrink_group labels any CPU backend as Gloo's, and DDP then reads its memory as Gloo's."""
+    c10d = dist.distributed_c10d
+    create = getattr(c10d, "_create_shrunk_process_group", None)
+    if create is None:
+        return
+
+    @functools.wraps(create)
+    def create_and_label(new_backend: Any, *arguments: Any, **options: Any) -> Any:
+        group = create(new_backend, *arguments, **options)
+        if new_backend.name() == "riser":
+            custom = dist.ProcessGroup.BackendType.CUSTOM
+            group._register_backend(torch.device("cpu"), custom, new_backend)
+            group._set_default_backend(custom)
+        return group
+
+    c10d._create_shrunk_process_group = create_and_label
 
 
 def _create(options: Any, _backend_options: object) -> Any:
@@ -62,8 +82,7 @@ def _create(options: Any, _backend_options: object) -> Any:
 
 
 def _register() -> None:
-    # "cuda" is claimed only so that a tensor there gets our advice, and not a bare refusal.
-    dist.Backend.register_backend("riser", _create, extended_api=True, devices=["cpu", "cuda"])
+    dist.Backend.register_backend("riser", _create, extended_api=True, devices=["cpu"])
 
 
 _register()

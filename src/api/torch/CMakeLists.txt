@@ -2,8 +2,8 @@
 # build tree.
 
 riser_component(torch_core
-  SOURCES callbacks.cpp composer.cpp progress_thread.cpp tag_matcher.cpp members.cpp open_work.cpp runner.cpp
-          tensor.cpp
+  SOURCES callbacks.cpp composer.cpp progress_thread.cpp tag_matcher.cpp members.cpp open_work.cpp
+          reduction.cpp runner.cpp tensor.cpp timeout_messages.cpp
   USES riser_comm)
 set_target_properties(riser_torch_core PROPERTIES EXCLUDE_FROM_ALL ON)
 

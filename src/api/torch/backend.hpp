@@ -1,37 +1,36 @@
 #pragma once
 
-#include <Python.h>
 #include <torch/version.h>
 
+#include <numeric>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "api/torch/flight_recorder.hpp"
+#include "api/torch/python_lock.hpp"
+#include "api/torch/sparse.hpp"
+#include "api/torch/timeout_messages.hpp"
+#include "api/torch/tracking_composer.hpp"
 #include "api/torch/work.hpp"
 #include "base/float_mode.hpp"
 
 namespace riser::pytorch {
 
-/// Runs `body` without Python's lock, which this thread may or may not hold.
-template <class Body>
-void without_gil(const Body& body) {
-  const bool held = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
-  const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> state(
-      held ? PyEval_SaveThread() : nullptr, PyEval_RestoreThread);
-  body();
-}
-
 /// The c10d backend. Where PyTorch has renamed a call, the old name serves both.
 class Backend final : public c10d::Backend {
   using Handle = c10::intrusive_ptr<c10d::Work>;
+  using Child = c10::intrusive_ptr<c10d::Backend>;
   using List = std::vector<at::Tensor>;
   using Lists = std::vector<List>;
   using Type = c10d::OpType;
   using Time = std::chrono::milliseconds;
 
  public:
-  Backend(const ProgressThread::Membership& membership, const std::function<void()>& on_wait)
+  Backend(const ProgressThread::Membership& membership,
+          std::shared_ptr<ProgressThread> progress_thread)
       : c10d::Backend(membership.rank, membership.size),
-        progress_thread_(
-            translating_errors([&] { return ProgressThread::join(membership, on_wait); })),
+        name_(membership.name),
+        members_(membership.members),
+        progress_thread_(std::move(progress_thread)),
         timeout_seconds_(membership.timeout_seconds) {}
 
   ~Backend() override { Backend::shutdown(); }
@@ -48,14 +47,35 @@ class Backend final : public c10d::Backend {
 
   void setTimeout(Time timeout) override { timeout_seconds_ = seconds_in(timeout); }
 
+  /// A copy, since a split changes what it is given.
+  c10::intrusive_ptr<Options> getBackendOptions() override {
+    auto options = c10::make_intrusive<Options>(getBackendName(), timeout());
+    options->group_name = getGroupUid();
+    options->global_ranks_in_group.assign(members_.begin(), members_.end());
+    return options;
+  }
+
+  [[nodiscard]] bool supportsSplitting() const override { return true; }
+  [[nodiscard]] bool supportsShrinking() const override { return true; }
+  Child split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+              const c10::intrusive_ptr<Options>& options) override;
+  Child shrink(const std::vector<std::int64_t>& excluded, int flags,
+               const c10::intrusive_ptr<Options>& options) override;
+
   Handle allreduce(List& tensors, const c10d::AllreduceOptions& options) override {
-    if (single(tensors).is_sparse()) return allreduce_sparse(tensors, options);
-    return all_reduce_each(Type::ALLREDUCE, tensors, options);
+    if (first(tensors).is_sparse()) return allreduce_sparse(tensors, options);
+    return run(Type::ALLREDUCE, "riser:all_reduce", options, [&](TrackingComposer& composer) {
+      composer.all_reduce(composer.inout(tensors), reducer_of(options.reduceOp, tensors[0]));
+    });
   }
 
   Handle allreduce_coalesced(List& tensors,
                              const c10d::AllreduceCoalescedOptions& options) override {
-    return all_reduce_each(Type::ALLREDUCE_COALESCED, tensors, options);
+    return run(
+        Type::ALLREDUCE_COALESCED, "riser:all_reduce", options, [&](TrackingComposer& composer) {
+          for (const at::Tensor& tensor : tensors)
+            composer.all_reduce(composer.inout(tensor), reducer_of(options.reduceOp, tensor));
+        });
   }
 
   Handle allreduce_sparse(List& tensors, const c10d::AllreduceOptions& options) override;
@@ -69,13 +89,19 @@ class Backend final : public c10d::Backend {
 
   Handle broadcast(List& tensors, const c10d::BroadcastOptions& options) override {
     return run(Type::BROADCAST, "riser:broadcast", options, [&](TrackingComposer& composer) {
-      composer.broadcast(composer.inout(single(tensors)), options.rootRank);
+      composer.broadcast(composer.inout(tensors), options.rootRank, options.rootTensor);
     });
   }
 
   Handle allgather(Lists& outputs, List& inputs, const c10d::AllgatherOptions& options) override {
     return run(Type::ALLGATHER, "riser:all_gather", options, [&](TrackingComposer& composer) {
-      composer.all_gather(composer.out(per_rank(single(outputs))), composer.in(single(inputs)));
+      require_pairs(outputs, inputs);
+      List joined;
+      for (const List& list : outputs) {
+        const List& checked = per_rank(list, inputs.size());
+        joined.insert(joined.end(), checked.begin(), checked.end());
+      }
+      composer.all_gather(composer.out(joined), composer.in(inputs));
     });
   }
 
@@ -172,10 +198,7 @@ class Backend final : public c10d::Backend {
                [](TrackingComposer& composer) { composer.barrier(); });
   }
 
-  /// Every barrier names the ranks that did not come.
-  void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    barrier(options)->wait();
-  }
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
 
   Handle send(List& tensors, int peer, int tag) override {
     return run(Type::SEND, "riser:send", CallOptions(), [&](TrackingComposer& composer) {
@@ -185,14 +208,15 @@ class Backend final : public c10d::Backend {
 
   Handle recv(List& tensors, int peer, int tag) override {
     return run(Type::RECV, "riser:recv", CallOptions(), [&](TrackingComposer& composer) {
-      composer.receive(composer.out(single(tensors)), peer, tag);
+      composer.receive(composer.inout(single(tensors)), peer, tag);
     });
   }
 
   Handle recvAnysource(List& tensors, int tag) override {
-    return run(Type::RECVANYSOURCE, "riser:recv", CallOptions(), [&](TrackingComposer& composer) {
-      composer.receive(composer.out(single(tensors)), {}, tag);
-    });
+    return run(Type::RECVANYSOURCE, "riser:recvAnySource", CallOptions(),
+               [&](TrackingComposer& composer) {
+                 composer.receive(composer.inout(single(tensors)), {}, tag);
+               });
   }
 
   /// Calls need no batching to make progress together, so these only give them one handle.
@@ -215,60 +239,37 @@ class Backend final : public c10d::Backend {
     bool awaited;
   };
 
-  /// Notes the tensors that an operation uses.
-  struct TrackingComposer : Composer {
-    using Composer::Composer;
+  [[nodiscard]] Time timeout() const {
+    return std::chrono::round<Time>(std::chrono::duration<double>(timeout_seconds_.load()));
+  }
 
-    Tensor in(const at::Tensor& tensor) { return note(tensor, used.inputs); }
-    Tensor out(const at::Tensor& tensor) { return note(tensor, used.outputs); }
-    Tensor inout(const at::Tensor& tensor) { return out(used.inputs.emplace_back(tensor)); }
-    std::vector<Tensor> in(const List& list) { return note(list, used.inputs); }
-    std::vector<Tensor> out(const List& list) { return note(list, used.outputs); }
-
-    Tensor note(const at::Tensor& tensor, List& noted) {
-      Tensor view = view_of(noted.emplace_back(tensor));
-      used.memory.push_back(tensor.storage());
-      return view;
-    }
-
-    std::vector<Tensor> note(const List& list, List& noted) {
-      std::vector<Tensor> views;
-      views.reserve(list.size());
-      for (const at::Tensor& tensor : list) views.push_back(note(tensor, noted));
-      return views;
-    }
-
-    Work::Tensors used;
-  };
-
-  static double seconds_in(Time time) { return std::chrono::duration<double>(time).count(); }
+  static const at::Tensor& first(const List& tensors) {
+    if (tensors.empty()) refuse("the list of tensors is empty");
+    return tensors.front();
+  }
 
   template <class Item>
   static const Item& single(const std::vector<Item>& items) {
     if (items.size() == 1) return items.front();
-    refuse(c10::str("a call takes one tensor or list for each process, not ", items.size()));
+    refuse(c10::str("this call takes one tensor or list for each process, not ", items.size()));
   }
 
   template <class Item>
-  [[nodiscard]] std::vector<Item> per_rank(const std::vector<Item>& items) const {
-    if (std::ssize(items) == size_) return items;
-    refuse(c10::str("a list has ", items.size(), " items for ", size_, " ranks"));
+  [[nodiscard]] std::vector<Item> per_rank(const std::vector<Item>& items,
+                                           std::size_t each = 1) const {
+    if (items.size() == each * size_) return items;
+    refuse(c10::str("a list has ", items.size(), " items for ", size_, " ranks, but it needs ",
+                    each * size_));
   }
 
   [[nodiscard]] List at_root(const Lists& lists, std::int64_t root) const {
     return root == rank_ ? per_rank(single(lists)) : List();
   }
 
-  static void require_pairs(const List& outputs, const List& inputs) {
+  template <class Item>
+  static void require_pairs(const std::vector<Item>& outputs, const List& inputs) {
     if (outputs.size() == inputs.size()) return;
     refuse(c10::str("there are ", outputs.size(), " outputs for ", inputs.size(), " inputs"));
-  }
-
-  Handle all_reduce_each(Type type, const List& tensors, const c10d::AllreduceOptions& options) {
-    return run(type, "riser:all_reduce", options, [&](TrackingComposer& composer) {
-      for (const at::Tensor& tensor : tensors)
-        composer.all_reduce(composer.inout(tensor), reducer_of(options.reduceOp, tensor));
-    });
   }
 
   Handle all_gather_each(Type type, const List& outputs, const List& inputs,
@@ -294,7 +295,24 @@ class Backend final : public c10d::Backend {
   Handle run(Type type, const char* title, CallOptions call_options,
              c10::function_ref<void(TrackingComposer&)> compose);
 
+  void require_rank(std::int64_t rank) const {
+    if (rank < 0 || rank >= size_) refuse(c10::str("a group of ", size_, " has no rank ", rank));
+  }
+
+  /// The numbers that these ranks have in the default group.
+  [[nodiscard]] std::vector<int> members_of(std::vector<int> ranks) const {
+    if (members_.empty()) return ranks;
+    for (int& rank : ranks) rank = members_[rank];
+    return ranks;
+  }
+
+  Child make_child(const std::vector<int>& ranks, std::vector<int> members, std::string name,
+                   const c10::intrusive_ptr<Options>& options);
+
+  std::string name_;
+  std::vector<int> members_;  ///< As in the Membership.
   std::shared_ptr<ProgressThread> progress_thread_;
+  FlightRecorder flight_recorder_;
   std::atomic<double> timeout_seconds_;
   std::atomic<std::uint64_t> collectives_ = 0;
   std::mutex batch_mutex_;
@@ -314,7 +332,9 @@ inline Backend::Handle Backend::run(Type type, const char* title, CallOptions ca
   operation.timeout_seconds =
       call_options.timeout > Time(0) ? seconds_in(call_options.timeout) : timeout_seconds_.load();
   operation.awaited = &work->awaited();
-  operation.on_end = [work](const Outcome& outcome) {
+  std::shared_ptr<FlightRecorder::Entry> entry = flight_recorder_.new_entry(*this);
+  operation.on_end = [work, entry](const Outcome& outcome) mutable {
+    entry.reset();
     work->end(outcome.error ? as_exception(*outcome.error) : nullptr, outcome.source);
   };
   {
@@ -324,48 +344,84 @@ inline Backend::Handle Backend::run(Type type, const char* title, CallOptions ca
         [&] { progress_thread_->submit(std::move(operation), call_options.awaited); });
     if (batch_) batch_->emplace_back(work);
   }
-  if (call_options.awaited) without_gil([&] { work->drive(); });
+  without_gil([&] {
+    if (entry) std::exchange(entry, nullptr)->record(title, work->tensors());
+    if (call_options.awaited) work->drive();
+  });
   return work;
+}
+
+/// Only the members take part, and they need no store.
+inline Backend::Child Backend::split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
+                                     const std::vector<int>& ranks,
+                                     const c10::intrusive_ptr<Options>& options) {
+  for (const int rank : ranks) require_rank(rank);
+  if (std::ranges::count(ranks, rank_) == 0) return nullptr;
+  return make_child(ranks, members_of(ranks), "group " + options->group_name, options);
+}
+
+inline Backend::Child Backend::shrink(const std::vector<std::int64_t>& excluded, int flags,
+                                      const c10::intrusive_ptr<Options>& options) {
+  constexpr int kShrinkAbort = 1;
+  std::vector<int> ranks(size_);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  for (const std::int64_t rank : excluded) {
+    require_rank(rank);
+    if (rank == rank_) refuse(c10::str("rank ", rank, " is excluded, so it must not shrink"));
+    std::erase(ranks, rank);
+  }
+  if ((flags & kShrinkAbort) != 0) abort();
+  // PyTorch puts the child in its parent's place, even as the default group.
+  if (members_.empty()) return make_child(ranks, {}, name_, options);
+  return make_child(ranks, members_of(ranks), name_ + ", shrunk", options);
+}
+
+inline Backend::Child Backend::make_child(const std::vector<int>& ranks, std::vector<int> members,
+                                          std::string name,
+                                          const c10::intrusive_ptr<Options>& options) {
+  const ProgressThread::Membership membership{
+      .id = {},
+      .rank = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin()),
+      .size = static_cast<int>(ranks.size()),
+      .timeout_seconds = seconds_in(options ? options->timeout : timeout()),
+      .name = std::move(name),
+      .members = std::move(members)};
+  std::shared_ptr<ProgressThread> child;
+  without_gil([&] {
+    child = translating_errors(
+        [&] { return progress_thread_->join_child(membership, ranks, handle_signals); });
+  });
+  return c10::make_intrusive<Backend>(membership, std::move(child));
+}
+
+inline void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) {
+  const Time limit = options.timeout < Time(0) ? timeout() : options.timeout;
+  CallOptions call_options;
+  call_options.awaited = true;
+  // Only rank 0 knows who is missing, so the others wait at least as long as for any call.
+  call_options.timeout = std::max(limit, rank_ == 0 ? Time(1) : timeout());
+  std::vector<std::byte> arrived(size_);
+  const Handle work = run(Type::BARRIER, "riser:barrier", call_options,
+                          [&](TrackingComposer& composer) { composer.monitored_barrier(arrived); });
+  try {
+    without_gil([&] { work->wait(); });
+  } catch (const c10::DistBackendError& error) {
+    C10_THROW_ERROR(DistBackendError,
+                    describe_barrier_failure(rank_, arrived, limit.count(), wait_all_ranks) + ". " +
+                        error.what_without_backtrace());
+  }
 }
 
 /// Ranks must first learn each other's sizes, so this call is complete when it returns.
 inline Backend::Handle Backend::allreduce_sparse(List& tensors,
                                                  const c10d::AllreduceOptions& options) {
-  const at::Tensor& tensor = single(tensors);
-  require_cpu(tensor);
   if (options.reduceOp.op_ != c10d::ReduceOp::SUM) refuse("sparse tensors can only be summed");
-  const at::NoGradGuard no_grad;
-  const DefaultFloatMode mode;
-  const at::Tensor own = tensor.coalesce();
-  const auto gather_all = [&](const List& outputs, const at::Tensor& input) {
+  sum_sparse(tensors, size_, [&](const List& outputs, const at::Tensor& input) {
     run(Type::ALLGATHER, "riser:sparse_all_reduce", options, [&](TrackingComposer& composer) {
       composer.set_purpose(Purpose::sparse_all_reduce);
       composer.all_gather(composer.out(outputs), composer.in(input));
     })->wait();
-  };
-
-  std::vector<std::int64_t> facts = {own._nnz(), own.sparse_dim()};
-  facts.insert(facts.end(), own.sizes().begin(), own.sizes().end());
-  const at::Tensor my_facts = at::tensor(facts, at::kLong);
-  const List all_facts = at::empty({size_, my_facts.numel()}, at::kLong).unbind();
-  gather_all(all_facts, my_facts);
-
-  List indices;
-  List values;
-  std::vector<std::int64_t> value_sizes = own._values().sizes().vec();
-  for (const at::Tensor& theirs : all_facts) {
-    if (!theirs.slice(0, 1).equal(my_facts.slice(0, 1)))
-      refuse("the ranks' sparse tensors differ in shape");
-    value_sizes[0] = theirs[0].item<std::int64_t>();
-    indices.push_back(at::empty({own.sparse_dim(), value_sizes[0]}, at::kLong));
-    values.push_back(at::empty(value_sizes, own.scalar_type()));
-  }
-  gather_all(indices, own._indices());
-  gather_all(values, own._values());
-  tensor.copy_(at::_sparse_coo_tensor_unsafe(at::cat(indices, 1), at::cat(values), own.sizes(),
-                                             own.options())
-                   .coalesce());
-
+  });
   auto work = c10::make_intrusive<Work>(rank_, Type::_ALLREDUCE_SPARSE, nullptr,
                                         Work::Tensors{{}, tensors}, progress_thread_);
   work->end(nullptr);

@@ -1,8 +1,6 @@
 #include "api/torch/composer.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -12,7 +10,6 @@
 namespace riser::pytorch {
 namespace {
 
-using Kind = ElementType::Kind;
 using Op = Reducer::Op;
 using Tensors = Composer::Tensors;
 
@@ -47,42 +44,16 @@ void require_blocks(Tensors tensors, std::size_t blocks, const Tensor& block, co
   }
 }
 
+void require_alike(Tensors tensors) {
+  if (tensors.empty()) fail(kRefused, "the list of tensors is empty");
+  require_blocks(tensors, tensors.size(), tensors.front(), "input");
+}
+
 void require_own_memory(Tensors outputs) {
   if (!overlap_among(outputs)) return;
   fail(kRefused,
        "elements of the output share memory, as after expand() or in a list that repeats a "
        "tensor; clone it");
-}
-
-/// Nothing for a bitwise operation, which the executors lack.
-std::optional<ReduceOp> native_op(Op op, const ElementType& element) {
-  const Kind kind = element.kind;
-  const bool real = kind == Kind::floating || kind == Kind::integer;
-  if (kind == Kind::boolean) {
-    if (op == Op::sum || op == Op::max || op == Op::bor) return ReduceOp::max;
-    if (op == Op::product || op == Op::min || op == Op::band) return ReduceOp::min;
-    if (op == Op::bxor) return std::nullopt;
-  } else if (op == Op::band || op == Op::bor || op == Op::bxor) {
-    if (kind == Kind::integer || kind == Kind::integer_bytes) return std::nullopt;
-  } else if (op == Op::premul_sum) {
-    if (kind == Kind::floating || kind == Kind::complex) return ReduceOp::sum;
-  } else if (op == Op::sum || op == Op::avg) {
-    if (real || kind == Kind::complex) return op == Op::sum ? ReduceOp::sum : ReduceOp::avg;
-  } else if (real) {
-    return op == Op::product ? ReduceOp::prod : op == Op::min ? ReduceOp::min : ReduceOp::max;
-  }
-  constexpr std::array kNames{"SUM",  "AVG", "PRODUCT", "MIN",       "MAX",
-                              "BAND", "BOR", "BXOR",    "PREMUL_SUM"};
-  fail(kRefused, "ReduceOp.{} cannot reduce tensors of type {}",
-       kNames.at(static_cast<std::size_t>(op)), element.name);
-}
-
-void combine_bits(Op op, std::span<std::byte> result, const std::byte* more) {
-  const auto apply = [&](auto combine) {
-    std::transform(result.begin(), result.end(), more, result.begin(), combine);
-  };
-  if (op == Op::band) return apply(std::bit_and());
-  return op == Op::bor ? apply(std::bit_or()) : apply(std::bit_xor());
 }
 
 }  // namespace
@@ -164,6 +135,25 @@ void Composer::barrier() {
   all_reduce(token, {});
 }
 
+void Composer::monitored_barrier(std::span<std::byte> arrived) {
+  std::byte* const token = scratch(1);
+  *token = std::byte{1};
+  Operation::Step reports;
+  Operation::Step answers;
+  if (rank_ == 0) {
+    for (int peer = 1; peer < size_; ++peer) {
+      reports.messages.push_back({false, peer, 0, &arrived[peer], 1, kByte.name});
+      answers.messages.push_back({true, peer, 0, token, 1, kByte.name});
+    }
+  } else {
+    reports.messages.push_back({true, 0, 0, token, 1, kByte.name});
+    answers.messages.push_back({false, 0, 0, token, 1, kByte.name});
+  }
+  operation_.steps.push_back(std::move(reports));
+  operation_.steps.push_back(std::move(answers));
+  operation_.is_timed_from_call = true;
+}
+
 void Composer::send(const Tensor& tensor, int peer, int tag) {
   operation_.is_collective = false;
   const Message message{true,           valid_rank(peer, "dst"), tag, readable(only(tensor)).data,
@@ -180,6 +170,40 @@ void Composer::receive(const Tensor& tensor, std::optional<int> peer, int tag) {
                         tensor.bytes(),
                         tensor.element.name};
   operation_.steps.push_back({.messages = {message}});
+  end_call();
+}
+
+void Composer::all_reduce(Tensors tensors, const Reducer& reducer) {
+  if (tensors.size() == 1) return all_reduce(tensors.front(), reducer);
+  require_alike(tensors);
+  const Tensor total{copy_of(tensors).data, tensors.front().element, tensors.front().count};
+  operation_.steps.push_back(
+      {.local = [total, count = tensors.size(), op = reducer.op] { fold(total, count, op); }});
+  all_reduce(total, reducer);
+  copy_back(total, tensors);
+  end_call();
+}
+
+void Composer::broadcast(Tensors tensors, std::int64_t root, std::int64_t root_tensor) {
+  require_alike(tensors);
+  if (root_tensor < 0 || root_tensor >= std::ssize(tensors))
+    fail(kRefused, "rootTensor is {}, but it must be from 0 to {}", root_tensor,
+         tensors.size() - 1);
+  if (tensors.size() == 1) return broadcast(tensors.front(), root);
+  const Tensors source = tensors.subspan(root_tensor, 1);
+  const Tensor packed = root == rank_ ? copy_of(source) : scratch_for(source);
+  broadcast(packed, root);
+  copy_back(packed, tensors);
+  end_call();
+}
+
+void Composer::all_gather(Tensors outputs, Tensors inputs) {
+  if (inputs.size() == 1) return all_gather(outputs, inputs.front());
+  require_alike(inputs);
+  require_blocks(outputs, inputs.size() * inputs.size() * size_, inputs.front(), "output");
+  const Tensor packed = scratch_for(outputs.first(inputs.size() * size_));
+  all_gather(only(packed), copy_of(inputs));
+  copy_back(packed, outputs);
   end_call();
 }
 
@@ -238,22 +262,23 @@ void Composer::collective(Collective collective, Tensors outputs, Tensors inputs
     }
   }
 
-  if (op) {
-    call.op = *op;
+  call.op = op.value_or(ReduceOp::sum);
+  if (!op) {
+    bitwise(call, block, reducer->op);
+  } else if (reducer && block.element.kind == ElementType::Kind::integer16) {
+    widened(call, block, input_blocks);
+  } else {
     if (reducer && reducer->op == Op::premul_sum) call.factor = Factor{reducer->factor_bits};
     operation_.steps.push_back({.call = call});
-  } else {
-    bitwise(call, reducer->op);
   }
   end_call();
 }
 
 /// Whoever needs a result collects every rank's block, and combines them itself.
-void Composer::bitwise(Call call, Op op) {
-  const std::span result(static_cast<std::byte*>(call.output),
-                         call.output != nullptr ? call.block_bytes() : 0);
-  std::byte* blocks = scratch(result.size() * size_);
-  call.output = blocks;
+void Composer::bitwise(Call call, const Tensor& block, Op op) {
+  auto* const result = static_cast<std::byte*>(call.output);
+  Tensor first{nullptr, block.element, result != nullptr ? block.count : 0};
+  call.output = first.data = scratch(first.bytes() * size_);
   call.intent.purpose = op == Op::band  ? Purpose::bitwise_and
                         : op == Op::bor ? Purpose::bitwise_or
                                         : Purpose::bitwise_xor;
@@ -262,10 +287,26 @@ void Composer::bitwise(Call call, Op op) {
                                                               : Collective::all_to_all;
   operation_.steps.push_back({.call = call});
   operation_.steps.push_back({.local = [=, ranks = size_] {
-    std::copy_n(blocks, result.size(), result.begin());
-    for (int rank = 1; rank < ranks; ++rank)
-      combine_bits(op, result, blocks + rank * result.size());
+    fold(first, ranks, op);
+    std::copy_n(first.data, first.bytes(), result);
   }});
+}
+
+void Composer::widened(Call call, const Tensor& block, int input_blocks) {
+  const Widening widening(block.element, call.op);
+  const auto* const input = static_cast<const std::byte*>(call.input);
+  auto* const output = static_cast<std::byte*>(call.output);
+  const std::uint64_t count = block.count;
+  call.type = widening.type();
+  call.count = count;
+  std::byte* const wide = scratch(call.block_bytes() * input_blocks);
+  std::byte* const result = input_blocks == 1 ? wide : scratch(call.block_bytes());
+  call.input = wide;
+  call.output = output != nullptr ? result : nullptr;
+  operation_.steps.push_back({.local = [=] { widening.widen(input, wide, count * input_blocks); }});
+  operation_.steps.push_back({.call = call});
+  if (output != nullptr)
+    operation_.steps.push_back({.local = [=] { widening.narrow(result, output, count); }});
 }
 
 /// Its empty call keeps its place among the collectives, so that a mismatch is found.
@@ -317,16 +358,22 @@ Tensor Composer::readable(Tensors tensors) {
 }
 
 Tensor Composer::writable(Tensors tensors) {
-  require_own_memory(tensors);
-  footprint_.writes.insert(footprint_.writes.end(), tensors.begin(), tensors.end());
-  if (tensors.size() == 1 && tensors[0].is_contiguous()) return tensors[0];
+  if (tensors.size() == 1 && tensors[0].is_contiguous())
+    return footprint_.writes.emplace_back(tensors[0]);
   Tensor packed = scratch_for(tensors);
-  const std::byte* next = packed.data;
-  for (const Tensor& tensor : tensors) {
-    copies_back_.push_back({.local = [next, tensor] { unpack(next, tensor); }});
-    next += tensor.bytes();
-  }
+  copy_back(packed, tensors);
   return packed;
+}
+
+void Composer::copy_back(const Tensor& packed, Tensors outputs) {
+  require_own_memory(outputs);
+  const std::byte* next = packed.data;
+  for (const Tensor& output : outputs) {
+    if (next == packed.data + packed.bytes()) next = packed.data;
+    footprint_.writes.push_back(output);
+    copies_back_.push_back({.local = [next, output] { unpack(next, output); }});
+    next += output.bytes();
+  }
 }
 
 Tensor Composer::copy_of(Tensors tensors) {

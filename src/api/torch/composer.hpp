@@ -4,17 +4,10 @@
 #include <utility>
 
 #include "api/torch/operation.hpp"
+#include "api/torch/reduction.hpp"
 #include "api/torch/tensor.hpp"
 
 namespace riser::pytorch {
-
-struct Reducer {
-  /// Numbered as c10d::ReduceOp.
-  enum class Op : std::uint8_t { sum, avg, product, min, max, band, bor, bxor, premul_sum };
-
-  Op op = Op::sum;
-  std::uint64_t factor_bits = 0;  ///< For premul_sum, in the elements' real type.
-};
 
 /// Checks the arguments of PyTorch's calls, and appends their steps to one operation. It copies
 /// only tensors that are not contiguous, that come as a list, or that overlap. Every input is read
@@ -42,8 +35,18 @@ class Composer {
   void all_to_all(const Tensor& output, Splits output_splits, const Tensor& input,
                   Splits input_splits);
   void barrier();
+  /// Every rank reports to rank 0, which answers once all have. Rank 0's `arrived` has a zero for
+  /// each rank, which that rank's report replaces.
+  void monitored_barrier(std::span<std::byte> arrived);
   void send(const Tensor& tensor, int peer, int tag);
   void receive(const Tensor& tensor, std::optional<int> peer, int tag);
+
+  // In these forms, a rank has several tensors of one size, and each takes part as a rank's would.
+
+  void all_reduce(Tensors tensors, const Reducer& reducer);
+  void broadcast(Tensors tensors, std::int64_t root, std::int64_t root_tensor);
+  /// `outputs` joins one list for each input, and each list gets all inputs of all ranks.
+  void all_gather(Tensors outputs, Tensors inputs);
 
   /// Tells the calls from here on from the program's own of the same kind. The first purpose stays.
   void set_purpose(Purpose purpose);
@@ -53,7 +56,8 @@ class Composer {
  private:
   void collective(Collective collective, Tensors outputs, Tensors inputs, const Tensor& block,
                   int root = 0, const std::optional<Reducer>& reducer = {});
-  void bitwise(Call call, Reducer::Op op);
+  void bitwise(Call call, const Tensor& block, Reducer::Op op);
+  void widened(Call call, const Tensor& block, int input_blocks);
   void exchange(Tensors outputs, Tensors inputs);
   [[nodiscard]] std::vector<Tensor> split(const Tensor& whole, Splits splits,
                                           const char* name) const;
@@ -63,6 +67,8 @@ class Composer {
   Tensor readable(Tensors tensors);
   Tensor writable(Tensors tensors);
   Tensor copy_of(Tensors tensors);
+  /// Has end_call() copy `packed` into the outputs, and again from its start if they need more.
+  void copy_back(const Tensor& packed, Tensors outputs);
   /// The input, or a copy if writing the outputs might change it.
   Tensor apart(const Tensor& input, Tensors outputs);
   Tensor scratch_for(Tensors tensors);

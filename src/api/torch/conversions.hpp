@@ -33,6 +33,10 @@ auto translating_errors(const Body& body) {
   std::rethrow_exception(as_exception({ErrorCode::invalid_argument, reason}));
 }
 
+inline double seconds_in(std::chrono::milliseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
 inline std::optional<DataType> native_type(at::ScalarType type) {
   static constexpr std::pair<at::ScalarType, DataType> kTypes[] = {
       {at::kFloat, DataType::float32},
@@ -75,7 +79,7 @@ inline ElementType element_of(at::ScalarType type) {
     return {name, is_integer ? integer : floating, *native, 1};
   if (const auto part = native_type(c10::toRealValueType(type)))
     return {name, complex, *part, 2, Content::complex};
-  return {name, is_integer ? integer_bytes : bytes, DataType::uint8,
+  return {name, is_integer ? integer16 : bytes, DataType::uint8,
           static_cast<std::uint32_t>(c10::elementSize(type)), content_of(type)};
 }
 

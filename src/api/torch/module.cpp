@@ -17,13 +17,15 @@ c10::intrusive_ptr<c10d::Backend> join(std::string id, int rank, int size, doubl
                                        std::string name, std::vector<int> members,
                                        const pybind11::function& on_wait) {
   const pybind11::gil_scoped_release unlocked;
-  return c10::make_intrusive<Backend>(
-      ProgressThread::Membership{std::move(id), rank, size, timeout_seconds, std::move(name),
-                                 std::move(members)},
-      [&] {
-        const pybind11::gil_scoped_acquire locked;
-        on_wait();
-      });
+  const ProgressThread::Membership membership{
+      std::move(id), rank, size, timeout_seconds, std::move(name), std::move(members)};
+  const auto on_wait_with_gil = [&] {
+    const pybind11::gil_scoped_acquire locked;
+    on_wait();
+  };
+  return c10::make_intrusive<Backend>(membership, translating_errors([&] {
+                                        return ProgressThread::join(membership, on_wait_with_gil);
+                                      }));
 }
 
 void require_members(const std::vector<int>& members, double waited_seconds) {

@@ -56,6 +56,8 @@ struct Operation {
   bool is_collective = true;
   /// A limit from its start to its end, if not 0.
   double timeout_seconds = 0;
+  /// For a collective whose caller blocks: its time also counts while earlier ones run.
+  bool is_timed_from_call = false;
   /// A send or a receive may be posted long before it is due, so its time counts only from when
   /// this is set. It lives as long as `on_end`. Null counts from the start.
   const std::atomic<bool>* awaited = nullptr;

@@ -11,6 +11,7 @@
 #include "base/fork.hpp"
 #include "base/threads.hpp"
 #include "base/timeouts.hpp"
+#include "comm/split.hpp"
 
 namespace riser::pytorch {
 namespace {
@@ -40,7 +41,20 @@ void add_departure(const Error& error, std::span<const int> members) {
   }
 }
 
-std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
+/// `decline` tells the other ranks of a bad setting.
+Settings settings_for(const ProgressThread::Membership& membership,
+                      const std::function<void(const Error&)>& decline) {
+  try {
+    Settings settings = Settings::from_environment();
+    settings.timeout_seconds = membership.timeout_seconds;
+    return settings;
+  } catch (const Error& error) {
+    decline(error);
+    throw;
+  }
+}
+
+std::shared_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
                                    const std::stop_token& aborted) {
   constexpr std::size_t kBytes = JobId::kEncodedBytes;
   if (membership.id.size() != kBytes)
@@ -51,16 +65,11 @@ std::unique_ptr<Comm> join_on_host(const ProgressThread::Membership& membership,
                       .check_parent = [members = membership.members, since = node_time()] {
                         ProgressThread::require_members(members, seconds_since(since));
                       }};
-  Settings settings;
-  try {
-    settings = Settings::from_environment();
-  } catch (const Error& error) {
+  const Settings settings = settings_for(membership, [&](const Error& error) {
     cancel_join(id, membership.rank, origin.caller, error);
-    throw;
-  }
-  settings.timeout_seconds = membership.timeout_seconds;
+  });
   try {
-    return std::make_unique<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
+    return std::make_shared<Comm>(id, membership.rank, membership.size, std::nullopt, settings,
                                   origin);
   } catch (const Error& error) {
     add_departure(error, membership.members);
@@ -79,17 +88,40 @@ std::string ProgressThread::new_id() {
 
 std::shared_ptr<ProgressThread> ProgressThread::join(const Membership& membership,
                                                      const std::function<void()>& on_wait) {
+  return start(membership, std::bind_front(join_on_host, membership), on_wait);
+}
+
+std::shared_ptr<ProgressThread> ProgressThread::join_child(const Membership& membership,
+                                                           const std::vector<int>& ranks,
+                                                           const std::function<void()>& on_wait) {
+  require_own_process();
+  const std::scoped_lock making(child_mutex_);
+  Lock lock(mutex_);
+  require_open();
+  const std::shared_ptr<Comm> parent = comm_;
+  lock.unlock();
+  const auto make_comm = [&](const std::stop_token& aborted) {
+    const Settings settings =
+        settings_for(membership, [&](const Error& error) { decline_child(*parent, error); });
+    return subset(*parent, ranks, settings, {.name = membership.name, .aborted = aborted});
+  };
+  return start(membership, make_comm, on_wait);
+}
+
+std::shared_ptr<ProgressThread> ProgressThread::start(const Membership& membership,
+                                                      const MakeComm& make_comm,
+                                                      const std::function<void()>& on_wait) {
   const DefaultFloatMode mode;
   std::stop_source cancellation;
-  std::packaged_task<std::shared_ptr<ProgressThread>()> start([&] {
+  std::packaged_task<std::shared_ptr<ProgressThread>()> task([&] {
     // A forked child lacks the threads that its copy would wait for.
-    return std::shared_ptr<ProgressThread>(new ProgressThread(membership, cancellation.get_token()),
+    return std::shared_ptr<ProgressThread>(new ProgressThread(make_comm(cancellation.get_token())),
                                            [](ProgressThread* made) {
                                              if (!made->is_inherited()) delete made;
                                            });
   });
-  std::future<std::shared_ptr<ProgressThread>> started = start.get_future();
-  std::thread starter = start_thread("riser-start", std::ref(start));
+  std::future<std::shared_ptr<ProgressThread>> started = task.get_future();
+  std::thread starter = start_thread("riser-start", std::ref(task));
   try {
     do {
       on_wait();
@@ -150,9 +182,9 @@ void ProgressThread::drain_all(bool waits_for_peers) {
 
 bool ProgressThread::is_driving_here() { return driving_here; }
 
-ProgressThread::ProgressThread(const Membership& membership, const std::stop_token& aborted)
+ProgressThread::ProgressThread(std::shared_ptr<Comm> comm)
     : generation_(fork_generation()),
-      comm_(join_on_host(membership, aborted)),
+      comm_(std::move(comm)),
       runner_(std::make_unique<Runner>(*comm_)),
       open_work_(comm_->message_chunk_bytes()) {}
 
@@ -161,7 +193,7 @@ ProgressThread::~ProgressThread() { close(); }
 void ProgressThread::submit(Operation operation, bool will_drive) {
   require_own_process();
   const Lock lock(mutex_);
-  if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
+  require_open();
   if (!driving_ && !will_drive) wake_own_thread();
   open_work_.add(operation);
   inbox_.push_back(std::move(operation));
@@ -196,7 +228,7 @@ void ProgressThread::close() {
     driver_is_free_.wait(lock, [&] { return !driving_; });
     runner_->begin_closing();
     run_as_driver(lock, [&] { return !runner_->owes_peers(); });
-    const std::unique_ptr<Comm> comm = std::move(comm_);
+    const std::shared_ptr<Comm> comm = std::move(comm_);
     const std::unique_ptr<Runner> runner = std::move(runner_);
     unfinished_ = false;
     lock.unlock();
@@ -211,6 +243,10 @@ void ProgressThread::require_own_process() const {
   if (!is_inherited()) return;
   fail(ErrorCode::invalid_usage,
        "the process group belongs to the process that this one was forked from");
+}
+
+void ProgressThread::require_open() const {
+  if (closed_) fail(ErrorCode::invalid_usage, "the process group has been destroyed");
 }
 
 bool ProgressThread::is_busy() {

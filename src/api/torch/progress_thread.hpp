@@ -25,7 +25,7 @@ class Runner;
 class ProgressThread {
  public:
   struct Membership {
-    std::string id;  ///< From one rank's new_id().
+    std::string id;  ///< From one rank's new_id(). A child needs none.
     int rank;
     int size;
     double timeout_seconds;
@@ -49,6 +49,11 @@ class ProgressThread {
   ProgressThread(const ProgressThread&) = delete;
   ProgressThread& operator=(const ProgressThread&) = delete;
 
+  /// As join(), among these `ranks` of this group, in their new order. This group may be broken.
+  std::shared_ptr<ProgressThread> join_child(const Membership& membership,
+                                             const std::vector<int>& ranks,
+                                             const std::function<void()>& on_wait);
+
   /// `will_drive` says that the caller goes straight on to drive().
   void submit(Operation operation, bool will_drive);
   /// Drives the rank until an operation has set `ended`, unless another thread is driving.
@@ -62,12 +67,17 @@ class ProgressThread {
  private:
   using Lock = std::unique_lock<std::mutex>;
   using Enough = std::function<bool()>;
+  using MakeComm = std::function<std::shared_ptr<Comm>(const std::stop_token& aborted)>;
 
-  ProgressThread(const Membership& membership, const std::stop_token& aborted);
+  static std::shared_ptr<ProgressThread> start(const Membership& membership,
+                                               const MakeComm& make_comm,
+                                               const std::function<void()>& on_wait);
+  explicit ProgressThread(std::shared_ptr<Comm> comm);
   ~ProgressThread();
 
   [[nodiscard]] bool is_inherited() const;
   void require_own_process() const;
+  void require_open() const;
   [[nodiscard]] bool has_work() const { return unfinished_ || !inbox_.empty(); }
   [[nodiscard]] bool is_busy();
   [[nodiscard]] bool owes_peers() const { return owes_peers_; }
@@ -80,8 +90,9 @@ class ProgressThread {
   void admit();
 
   std::uint32_t generation_;
-  std::unique_ptr<Comm> comm_;
+  std::shared_ptr<Comm> comm_;
   std::unique_ptr<Runner> runner_;  ///< Belongs to the driving thread.
+  std::mutex child_mutex_;          ///< A Comm makes one child at a time.
   std::once_flag closing_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> is_exiting_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/torch/timeout_messages.hpp"
 #include "base/error.hpp"
 
 namespace riser::pytorch {
@@ -13,7 +14,10 @@ Runner::Runner(Comm& comm) : open_calls_(comm), matcher_(open_calls_) {
 }
 
 void Runner::add(Operation operation) {
-  (operation.is_collective ? collectives_ : messages_).push_back({std::move(operation)});
+  std::optional<Deadline> deadline;
+  if (operation.is_timed_from_call) deadline.emplace(operation.timeout_seconds);
+  (operation.is_collective ? collectives_ : messages_)
+      .push_back({.operation = std::move(operation), .deadline = deadline});
 }
 
 void Runner::poll() {
@@ -25,6 +29,8 @@ void Runner::poll() {
     while (!collectives_.empty() && advance(collectives_.front(), moved)) collectives_.pop_front();
   }
   if (idle()) return;
+  // Its caller blocks, so a collective that is timed before its turn is the last.
+  if (collectives_.size() > 1) require_time_left(collectives_.back());
   open_calls_.require_working();
   matcher_.poll();
 }
@@ -58,7 +64,7 @@ bool Runner::advance(Running& running, bool& moved) {
     if (running.next_step == 0) copy_sends_from(operation.footprint->writes);
     start_step(running, operation.steps[running.next_step++]);
   }
-  if (running.deadline && running.deadline->passed()) time_out(running);
+  require_time_left(running);
   return false;
 }
 
@@ -106,13 +112,20 @@ void Runner::start_step(Running& running, const Operation::Step& step) {
   }
 }
 
-void Runner::time_out(const Running& running) const {
+void Runner::require_time_left(const Running& running) const {
+  if (!running.deadline || !running.deadline->passed()) return;
+  const Operation& operation = running.operation;
+  const double seconds = running.deadline->seconds();
+  const char* kind = operation.is_collective     ? "collective"
+                     : operation.message().sends ? "send"
+                                                 : "recv";
   const StatusTable& table = open_calls_.table();
   const int rank = open_calls_.comm().rank();
-  const std::string waited = formatted("rank {} waited {} s", rank, running.deadline->seconds());
+  const std::string waited =
+      formatted("{}: rank {} waited {} s", describe_timeout(seconds, kind), rank, seconds);
   std::vector<OpId> open = open_ops(table, rank);
-  if (!running.operation.is_collective) {
-    const Message& message = running.operation.message();
+  if (!operation.is_collective) {
+    const Message& message = operation.message();
     if (message.peer == kAnyRank || message.peer == rank) {
       fail(ErrorCode::remote, "{} in recv from {} with tag {}", waited,
            message.peer == rank ? "itself" : "any rank", message.tag);

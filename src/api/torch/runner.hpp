@@ -45,7 +45,7 @@ class Runner {
   /// Open sends from this memory go on from copies, so that it may change.
   void copy_sends_from(std::span<const Tensor> tensors);
   void start_step(Running& running, const Operation::Step& step);
-  [[noreturn]] void time_out(const Running& running) const;
+  void require_time_left(const Running& running) const;
 
   OpenCalls open_calls_;
   TagMatcher matcher_;

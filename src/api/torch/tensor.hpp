@@ -13,8 +13,8 @@
 namespace riser::pytorch {
 
 struct ElementType {
-  /// `bytes` and `integer_bytes` have no DataType, so they travel as bytes.
-  enum class Kind : std::uint8_t { floating, integer, boolean, complex, integer_bytes, bytes };
+  /// `bytes` and `integer16` have no DataType, so they travel as bytes.
+  enum class Kind : std::uint8_t { floating, integer, boolean, complex, integer16, bytes };
 
   std::string_view name;
   Kind kind;

@@ -5,6 +5,7 @@
 #include "api/torch/callbacks.hpp"
 #include "api/torch/conversions.hpp"
 #include "api/torch/progress_thread.hpp"
+#include "api/torch/timeout_messages.hpp"
 
 namespace riser::pytorch {
 
@@ -33,10 +34,20 @@ class Work final : public c10d::Work {
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
-    awaited_ = true;
-    if (timeout == kNoTimeout) drive();
+    if (timeout == kNoTimeout) {
+      awaited_ = true;
+      drive();
+    } else if (c10d::isP2POp(opType_)) {
+      // As in Gloo, this limit stands in for the group's.
+      std::unique_lock lock(mutex_);
+      TORCH_CHECK(
+          cv_.wait_for(lock, timeout, [&] { return completed_; }), "riser: ",
+          describe_timeout(seconds_in(timeout), opType_ == c10d::OpType::SEND ? "send" : "recv"));
+    }
     return c10d::Work::wait(timeout);
   }
+
+  [[nodiscard]] const Tensors& tensors() const { return tensors_; }
 
   [[nodiscard]] const std::atomic<bool>& awaited() const { return awaited_; }
 
