@@ -13,7 +13,8 @@ if(NOT RISER_PYTHON)
 endif()
 
 set_target_properties(torch-backend PROPERTIES EXCLUDE_FROM_ALL OFF)
-foreach(subject IN ITEMS backend chaos collectives integrity region training)
+foreach(subject IN ITEMS backend chaos collectives flight_recorder groups integrity lists region timeouts
+    training upstream)
   add_test(NAME torch-${subject} COMMAND ${RISER_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${subject}_test.py -v)
   set_tests_properties(torch-${subject} PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 900 LABELS sweep)
@@ -22,4 +23,4 @@ set_property(TEST torch-region APPEND PROPERTY ENVIRONMENT
   LD_LIBRARY_PATH=$<TARGET_FILE_DIR:rccl> VIRTUAL_CARDS=$<TARGET_FILE:vgpu>)
 add_test(NAME codec-savings COMMAND ${RISER_PYTHON} -B
   ${PROJECT_SOURCE_DIR}/perf/compression/count_savings.py --build ${PROJECT_BINARY_DIR})
-set_tests_properties(codec-savings torch-training PROPERTIES LABELS full)
+set_tests_properties(codec-savings torch-training torch-upstream PROPERTIES LABELS full)

@@ -13,17 +13,17 @@ from tensors import LARGE, values
 from torch.distributed import ReduceOp
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
-INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64]
+INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 COMPLEX = [torch.complex64, torch.complex128]
-MOVABLE = [*FLOATS, *INTEGERS, *COMPLEX, torch.bool, torch.int16]
+MOVABLE = [*FLOATS, *INTEGERS, *COMPLEX, torch.bool]
 REDUCTIONS = [
     (ReduceOp.SUM, torch.add, [*FLOATS, *INTEGERS, *COMPLEX, torch.bool]),
     (ReduceOp.PRODUCT, torch.mul, [*FLOATS, *INTEGERS, torch.bool]),
     (ReduceOp.MIN, torch.minimum, [*FLOATS, *INTEGERS, torch.bool]),
     (ReduceOp.MAX, torch.maximum, [*FLOATS, *INTEGERS, torch.bool]),
-    (ReduceOp.BAND, torch.bitwise_and, [*INTEGERS, torch.int16, torch.bool]),
-    (ReduceOp.BOR, torch.bitwise_or, [*INTEGERS, torch.int16, torch.bool]),
-    (ReduceOp.BXOR, torch.bitwise_xor, [*INTEGERS, torch.int16, torch.bool]),
+    (ReduceOp.BAND, torch.bitwise_and, [*INTEGERS, torch.bool]),
+    (ReduceOp.BOR, torch.bitwise_or, [*INTEGERS, torch.bool]),
+    (ReduceOp.BXOR, torch.bitwise_xor, [*INTEGERS, torch.bool]),
 ]
 
 

@@ -71,6 +71,9 @@ class RanksTest(unittest.TestCase):
     def hear(self, event):
         return self.store.get(f"event/{event}").decode()
 
+    def raises(self, pattern):
+        return self.assertRaisesRegex(dist.DistBackendError, pattern)
+
     def assertSame(self, actual, expected):
         if isinstance(expected, list):
             self.assertEqual(len(actual), len(expected))
