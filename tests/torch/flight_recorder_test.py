@@ -51,6 +51,15 @@ class FlightRecorder(RanksTest):
             self.assertEqual(column("process_group"), [["1", "pair"]])
             self.assertEqual(dump()["pg_config"]["1"]["ranks"], "[1, 2]")
 
+    @on_ranks(3)
+    def test_a_split_has_the_ranks_of_the_default_group(self):
+        pair = dist.group.WORLD.split_group([2, 1], group_name="pair")
+        if self.rank != 0 and (last := pair.split_group([0], group_name="last")):
+            last.barrier().wait()
+            self.assertEqual(dump()["pg_config"]["last"]["ranks"], "[2]")
+        self.assertEqual(len(column("retired")), self.rank == 2)
+        self.assertWorks()
+
     @on_ranks(1, joins=False)
     def test_it_can_be_turned_off(self):
         os.environ["TORCH_FR_BUFFER_SIZE"] = "0"

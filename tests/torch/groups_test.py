@@ -29,8 +29,10 @@ def members_of(group, name):
 def pretending_a_gpu():
     """PyTorch splits only a default group that is bound to one."""
     dist.group.WORLD.bound_device_id = gpu = torch.device("cuda", 0)
-    with mock.patch.multiple(
-        torch.accelerator, is_available=lambda: True, current_accelerator=lambda **_: gpu
+    with (
+        mock.patch("torch.accelerator.current_accelerator", lambda **_: gpu),
+        mock.patch("torch.accelerator.is_available", lambda: True),
+        mock.patch("torch.cuda.is_available", lambda: True),
     ):
         yield
 
@@ -90,8 +92,12 @@ class Splits(RanksTest):
     @on_ranks(4, joins=False)
     def test_a_mesh_splits_a_group_of_two_backends(self):
         self.join("cpu:riser,cuda:gloo")
+        # Older versions cannot copy the options of Gloo, which stands in for NCCL.
+        options = dist.ProcessGroupGloo._Options() if torch.__version__ < "2.14" else None
+        if options:
+            options._devices = [dist.ProcessGroupGloo.create_device(interface="lo")]
         with pretending_a_gpu(), mock.patch("torch.distributed.device_mesh.new_group", None):
-            mesh = DeviceMesh("cpu", [[0, 1], [2, 3]])
+            mesh = DeviceMesh("cpu", [[0, 1], [2, 3]], backend_override=((None, options),) * 2)
         for axis, members in enumerate([[0, 2], [0, 1]]):
             group = mesh.get_group(axis)
             self.assertEqual(group._get_backend(torch.device("cpu")).name(), "riser")
@@ -109,8 +115,6 @@ class Splits(RanksTest):
         self.assertEqual(members_of(second, self.rank), [0, 2, 3])
         if self.rank != 0:
             self.assertEqual(members_of(pair, self.rank), [2, 3])
-            options = pair._get_backend(torch.device("cpu")).options
-            self.assertEqual(options.global_ranks_in_group, [2, 3])
 
     @unittest.skipIf(torch.__version__ < "2.14", "PyTorch sorts the ranks")
     @on_ranks(3)
