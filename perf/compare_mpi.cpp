@@ -1,19 +1,24 @@
 // Times Riser on host ranks against the MPI library's own collectives, in turn, in one run. Riser's
 // side is the MPI call under the shim, and the NCCL call without it:
 //
-//   mpirun -np 2 env LD_PRELOAD=P/lib/libriser_mpi.so compare-mpi [EVENT...]
-//   mpirun -np 2 compare-mpi [EVENT...]
+//   mpirun -np 2 env LD_PRELOAD=P/lib/libriser_mpi.so compare-mpi [EVENT...] [BYTES...] [near|far]
+//   mpirun -np 2 compare-mpi [EVENT...] [BYTES...] [near|far]
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "perf/mpi_comparison.hpp"
 #include "perf/mpi_studies.hpp"
+#include "perf/placement.hpp"
+#include "perf/shim_studies.hpp"
 
 namespace riser::perf {
 namespace {
@@ -24,6 +29,8 @@ constexpr std::array kEvents{
     Event{"registered", Collective::all_reduce, Buffers::registered},
     Event{"broadcast", Collective::broadcast},
     Event{"gather", Collective::gather},
+    Event{"scatter", Collective::scatter},
+    Event{"reduce", Collective::reduce},
     Event{"allgather", Collective::all_gather},
     Event{"reduce-scatter", Collective::reduce_scatter},
     Event{"alltoall", Collective::all_to_all},
@@ -32,81 +39,113 @@ constexpr std::array kEvents{
 struct Study {
   const char* name;
   void (*run)(const World&);
+  bool needs_shim = false;
 };
 
-constexpr std::array kStudies{Study{"types", compare_types}, Study{"growth", study_growth},
-                              Study{"start", study_start}};
+constexpr std::array kStudies{Study{"types", compare_types},
+                              Study{"growth", study_growth},
+                              Study{"start", study_start},
+                              Study{"lives", compare_lives, true},
+                              Study{"others", compare_other_calls, true},
+                              Study{"progress", compare_progress, true}};
 
-/// Whether MPI_Allreduce comes from another library than PMPI_Allreduce.
 bool is_under_shim() {
-  const auto library_of = [](const char* symbol) {
-    Dl_info info{};
-    dladdr(dlsym(RTLD_DEFAULT, symbol), &info);
-    return info.dli_fbase;
-  };
-  return library_of("MPI_Allreduce") != library_of("PMPI_Allreduce");
+  Dl_info info{};
+  dladdr(dlsym(RTLD_DEFAULT, "MPI_Allreduce"), &info);
+  return std::string_view(info.dli_fname).find("libriser_mpi") != std::string_view::npos;
 }
 
-void compare_sizes(const Event& event, const World& world) {
-  world.print("# %s of floats on %d host ranks, through %s; median of %d turns\n", event.name,
-              world.size, world.comm != nullptr ? "the NCCL API" : "the shim", kTurns);
-  world.print("%10s %12s %12s %8s\n", "bytes", "MPI (us)", "Riser (us)", "ratio");
-  std::vector<double> ratios;
-  for (const std::size_t bytes : kSizes) {
-    Comparison comparison(event, bytes, world);
-    std::vector<double> theirs(kTurns);
-    std::vector<double> ours(kTurns);
-    for (int turn = 0; turn < kTurns; ++turn) {
-      theirs[turn] = comparison.turn(Side::library);
-      ours[turn] = comparison.turn(world.comm != nullptr ? Side::nccl : Side::shim);
+/// Whether there are two ranks, with one node between them and a core for each.
+bool has_two_cores(const World& world) {
+  MPI_Comm node = MPI_COMM_NULL;
+  int neighbours = 0;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  MPI_Comm_size(node, &neighbours);
+  MPI_Comm_free(&node);
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  PMPI_Allreduce(MPI_IN_PLACE, &cpus, sizeof cpus, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
+  return world.size == 2 && neighbours == 2 && CPU_COUNT(&cpus) >= 2;
+}
+
+struct Options {
+  std::vector<std::string> events;
+  std::vector<std::size_t> sizes;
+  std::optional<bool> near;  ///< The placement to seek.
+
+  explicit Options(std::span<char*> arguments) {
+    for (const std::string argument : arguments) {
+      if (argument == "near" || argument == "far") {
+        near = argument == "near";
+      } else if (std::isdigit(static_cast<unsigned char>(argument[0])) == 0) {
+        events.push_back(argument);
+      } else if (sizes.emplace_back(std::strtoull(argument.c_str(), nullptr, 10)) < sizeof(float)) {
+        give_up("a size must hold a float");
+      }
     }
-    ratios.push_back(median(theirs) / median(ours));
-    world.print("%10zu %12.3f %12.3f %8.2f\n", bytes, median(theirs), median(ours), ratios.back());
+    if (events.empty()) events.emplace_back(kEvents.front().name);
+    if (sizes.empty()) sizes.assign(kSizes.begin(), kSizes.end());
   }
-  double mean = 1;
-  for (const double ratio : ratios)
-    mean *= std::pow(ratio, 1.0 / static_cast<double>(ratios.size()));
-  world.print("# least ratio %.2f, geometric mean %.2f\n", std::ranges::min(ratios), mean);
+};
+
+struct Turns {
+  std::vector<double> theirs;
+  std::vector<double> ours;
+  std::vector<double> bare;
+};
+
+/// A row for each placement in which some turns began and ended.
+void compare_sizes(const Event& event, const Options& options, const World& world) {
+  constexpr std::size_t kLeastTurns = 3;
+  std::optional<PlacementProbe> probe;
+  if (has_two_cores(world)) probe.emplace(world.rank);
+  std::optional<BareExchange> bare;
+  if (probe && event.buffers == Buffers::ordinary && BareExchange::serves(event.collective))
+    bare.emplace(world.rank);
+  const auto placement = [&]() -> std::string {
+    return !probe ? "any" : probe->shares_a_cache() ? "near" : "far";
+  };
+  world.print("# %s of floats on %d host ranks, through %s; medians\n", event.name, world.size,
+              world.comm != nullptr ? "the NCCL API" : "the shim");
+  world.print("%10s %12s %12s %8s %6s %6s %12s\n", "bytes", "MPI (us)", "Riser (us)", "ratio",
+              "cores", "turns", "bare (us)");
+  for (const std::size_t bytes : options.sizes) {
+    Comparison comparison(event, bytes, world);
+    if (bare) comparison.use(*bare);
+    std::map<std::string, Turns> by_placement;
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (probe && options.near) probe->seek(*options.near);
+      const std::string before = placement();
+      const double theirs = comparison.turn(Side::library);
+      const double ours = comparison.turn(world.comm != nullptr ? Side::nccl : Side::shim);
+      const double least = bare ? comparison.turn(Side::bare) : NAN;
+      if (placement() != before) continue;
+      by_placement[before].bare.push_back(least);
+      by_placement[before].theirs.push_back(theirs);
+      by_placement[before].ours.push_back(ours);
+    }
+    for (const auto& [name, turns] : by_placement) {
+      if (turns.ours.size() < kLeastTurns) continue;
+      const double theirs = median(turns.theirs);
+      const double ours = median(turns.ours);
+      world.print("%10zu %12.3f %12.3f %8.2f %6s %6zu %12.3f\n", bytes, theirs, ours, theirs / ours,
+                  name.c_str(), turns.ours.size(), bare ? median(turns.bare) : NAN);
+    }
+  }
 }
 
-void run_event(std::string_view name, const World& world) {
+void run_event(std::string_view name, const Options& options, const World& world) {
   std::string choices;
   for (const Event& event : kEvents) {
-    if (name == event.name) return compare_sizes(event, world);
+    if (name == event.name) return compare_sizes(event, options, world);
     choices += std::string(" ") + event.name;
   }
   for (const Study& study : kStudies) {
-    if (world.comm == nullptr) break;
+    if (study.needs_shim != (world.comm == nullptr)) continue;
     if (name == study.name) return study.run(world);
     choices += std::string(" ") + study.name;
   }
   give_up("there is no event " + std::string(name) + "; choose among" + choices);
-}
-
-/// Microseconds to make a communicator, add up one float so many times, and free it.
-double time_life(int calls, decltype(MPI_Allreduce)& all_reduce, decltype(MPI_Comm_free)& release) {
-  std::vector<double> times(kTurns);
-  for (double& time_us : times) {
-    MPI_Barrier(MPI_COMM_WORLD);
-    const double start = MPI_Wtime();
-    MPI_Comm comm = MPI_COMM_NULL;
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-    float value = 0;
-    for (int call = 0; call < calls; ++call)
-      all_reduce(MPI_IN_PLACE, &value, 1, MPI_FLOAT, MPI_SUM, comm);
-    release(&comm);
-    time_us = (MPI_Wtime() - start) * 1e6;
-  }
-  return median(times);
-}
-
-void compare_lives(const World& world) {
-  world.print("# a communicator's whole life\n%10s %12s %12s\n", "calls", "MPI (us)", "Riser (us)");
-  for (const int calls : {1, 100, 1000, 2000, 50'000}) {
-    const double theirs = time_life(calls, PMPI_Allreduce, PMPI_Comm_free);
-    const double ours = time_life(calls, MPI_Allreduce, MPI_Comm_free);
-    world.print("%10d %12.1f %12.1f\n", calls, theirs, ours);
-  }
 }
 
 }  // namespace
@@ -128,12 +167,8 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world.size);
   if (!under_shim) world.comm = join(world);
-  if (argc == 1) compare_sizes(kEvents.front(), world);
-  for (int index = 1; index < argc; ++index) run_event(argv[index], world);
-  if (under_shim) {
-    compare_lives(world);
-  } else {
-    check(ncclCommDestroy(world.comm));
-  }
+  const Options options(std::span(argv + 1, argc - 1));
+  for (const std::string& event : options.events) run_event(event, options, world);
+  if (!under_shim) check(ncclCommDestroy(world.comm));
   MPI_Finalize();
 }

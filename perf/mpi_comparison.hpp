@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "collectives/shape.hpp"
+#include "perf/bare_exchange.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::perf {
@@ -62,7 +63,7 @@ inline std::size_t calls_for(std::size_t bytes) {
 
 /// Microseconds for one call.
 double time_on_slowest(std::size_t calls, const auto& call) {
-  MPI_Barrier(MPI_COMM_WORLD);
+  PMPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
   for (std::size_t done = 0; done < calls; ++done) call();
   double time_us = (MPI_Wtime() - start) * 1e6 / static_cast<double>(calls);
@@ -71,7 +72,7 @@ double time_on_slowest(std::size_t calls, const auto& call) {
 }
 
 enum class Buffers : std::uint8_t { ordinary, in_place, registered };
-enum class Side : std::uint8_t { library, shim, nccl };
+enum class Side : std::uint8_t { library, shim, nccl, bare };
 
 struct Event {
   const char* name;
@@ -99,6 +100,9 @@ class Comparison {
       check(ncclMemFree(memory));
     }
   }
+
+  /// For Side::bare.
+  void use(BareExchange& bare) { bare_ = &bare; }
 
   /// Microseconds for one call on the slowest rank.
   double turn(Side side) {
@@ -148,6 +152,8 @@ class Comparison {
   }
 
   void call(Side side) const {
+    if (side == Side::bare)
+      return bare_->run(event_.collective, input_.data(), output_.data(), count_);
     if (side == Side::nccl) return check(call_nccl(input_.data(), output_.data()));
     call_mpi(side == Side::shim, is_in_place() ? MPI_IN_PLACE : input_.data(), output_.data());
   }
@@ -158,6 +164,10 @@ class Comparison {
         return ncclBroadcast(from, to, count_, ncclFloat, 0, world_.comm, nullptr);
       case Collective::gather:
         return ncclGather(from, to, count_, ncclFloat, 0, world_.comm, nullptr);
+      case Collective::scatter:
+        return ncclScatter(from, to, count_, ncclFloat, 0, world_.comm, nullptr);
+      case Collective::reduce:
+        return ncclReduce(from, to, count_, ncclFloat, ncclSum, 0, world_.comm, nullptr);
       case Collective::all_gather:
         return ncclAllGather(from, to, count_, ncclFloat, world_.comm, nullptr);
       case Collective::reduce_scatter:
@@ -177,6 +187,10 @@ class Comparison {
         return (shim ? MPI_Bcast : PMPI_Bcast)(to, count_, type, 0, comm);
       case Collective::gather:
         return (shim ? MPI_Gather : PMPI_Gather)(from, count_, type, to, count_, type, 0, comm);
+      case Collective::scatter:
+        return (shim ? MPI_Scatter : PMPI_Scatter)(from, count_, type, to, count_, type, 0, comm);
+      case Collective::reduce:
+        return (shim ? MPI_Reduce : PMPI_Reduce)(from, to, count_, type, MPI_SUM, 0, comm);
       case Collective::all_gather:
         return (shim ? MPI_Allgather : PMPI_Allgather)(from, count_, type, to, count_, type, comm);
       case Collective::reduce_scatter:
@@ -191,6 +205,7 @@ class Comparison {
 
   Event event_;
   World world_;
+  BareExchange* bare_ = nullptr;
   Shape shape_;
   int count_;
   std::size_t calls_;

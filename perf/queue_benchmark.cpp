@@ -16,9 +16,9 @@ using namespace riser;
 class Pipe {
  public:
   void send(const std::vector<std::byte>& message) {
-    while (!writer_.has_room()) benchmark::ClobberMemory();
+    while (!writer_.has_room(message.size())) benchmark::ClobberMemory();
     std::memcpy(writer_.reserve(message.size()), message.data(), message.size());
-    writer_.push({}, 0);
+    writer_.push({}, message.size());
   }
 
   /// False once asked to stop.

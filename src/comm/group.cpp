@@ -15,6 +15,7 @@
 #include "comm/aliasing.hpp"
 #include "comm/snapshots.hpp"
 #include "comm/validation.hpp"
+#include "exec/host/host_executor.hpp"
 #include "one_sided/one_sided.hpp"
 
 namespace riser {
@@ -171,6 +172,13 @@ void run_one_sided(const OneSidedRequests& by_comm) {
   run_together(on_host);
 }
 
+/// A Send to self needs its Recv, and so is a group even alone.
+[[gnu::noinline]] void submit_as_grouped(const std::shared_ptr<Comm>& comm, const Call& call,
+                                         hip::Stream stream) {
+  if (group_depth == 0) return run_calls({{comm, call, comm->prepare(call), stream}});
+  open_group.calls.push_back({comm, call, comm->prepare(call), stream, open_group.section});
+}
+
 void abandon_group(const Error& cause) {
   set_group_error(cause);
   if (--group_depth == 0) open_group = {};
@@ -236,17 +244,15 @@ void set_group_error(const Error& error) {
   if (group_depth > 0 && !open_group.error) open_group.error = error;
 }
 
-void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
-            const WaitHook& hook) {
-  stream = hip::plain_stream(stream);
-  if (group_depth > 0) {
-    open_group.calls.push_back({comm, call, comm->prepare(call), stream, open_group.section});
-  } else if (is_message(call.collective) && call.root == comm->rank()) {
-    run_calls({{comm, call, comm->prepare(call), stream}});
+void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream) {
+  if (group_depth > 0 || (is_message(call.collective) && call.root == comm->rank())) {
+    submit_as_grouped(comm, call, hip::plain_stream(stream));
+  } else if (comm->card()) {
+    comm->executor().submit(comm->prepare(call), hip::plain_stream(stream));
   } else {
-    Executor& executor = comm->executor();
-    executor.submit(comm->prepare(call), stream);
-    if (executor.runs_on_caller() && !executor.wait(hook)) comm->require_working();
+    auto& executor = static_cast<HostExecutor&>(comm->executor());
+    executor.start(comm->prepare(call));
+    if (!executor.idle() && !executor.wait()) comm->require_working();
   }
 }
 

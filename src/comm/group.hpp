@@ -29,9 +29,7 @@ void in_group(const std::function<void()>& calls);
 /// Makes the open group, if there is one, fail with this error.
 void set_group_error(const Error& error);
 
-/// A host call outside a group runs `hook` while it waits.
-void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream,
-            const WaitHook& hook = {});
+void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream);
 
 /// All are checked before any runs.
 void submit(const std::shared_ptr<Comm>& comm, std::vector<OneSidedRequest> requests);

@@ -1,15 +1,6 @@
 #include "comm/planner.hpp"
 
 namespace riser {
-namespace {
-
-bool differ_only_in_buffers(const Call& one, const Call& other) {
-  return one.collective == other.collective && one.count == other.count && one.type == other.type &&
-         one.op == other.op && one.root == other.root && one.bias == other.bias && !one.factor &&
-         !other.factor && one.intent == other.intent;
-}
-
-}  // namespace
 
 Planner::Planner(int rank, const TopoGraph& topo, AlgorithmSelector selector, ChannelLayout layout,
                  Compression compression, const Transports& transports, Connections connections)
@@ -22,7 +13,9 @@ Planner::Planner(int rank, const TopoGraph& topo, AlgorithmSelector selector, Ch
       transports_(transports),
       queues_(std::move(connections.queues)),
       program_(topo.ranks(), selector_.plans(), queues_, std::move(connections.ends),
-               compression.operands()) {}
+               compression.operands()),
+      op_sequences_(OpSequence::count(topo.ranks())),
+      last_planned_(op_sequences_) {}
 
 Program::Method Planner::method_for(const Call& call, const Compression::Choice& choice) const {
   const auto parts = static_cast<std::uint32_t>(selector_.plans()[choice.plan].parts);
@@ -35,31 +28,28 @@ Program::Method Planner::method_for(const Call& call, const Compression::Choice&
 
 void Planner::prefer(const Preferences& preferences) {
   selector_.prefer(preferences);
-  last_call_.reset();
+  for (Planned& last : last_planned_) last.call.reset();
 }
 
-/// Programs repeat a call with other buffers, and planning is much of a small call's time.
-const Job& Planner::prepare(const Call& call) {
-  if (last_call_ && differ_only_in_buffers(call, *last_call_)) {
-    validate_buffers(call, last_extents_, on_card_);
-    last_job_.input = static_cast<const std::byte*>(call.input);
-    last_job_.output = static_cast<std::byte*>(call.output);
+const Job& Planner::prepare(const Call& call, Planned& last) {
+  if (last.serves(call)) {
+    validate_buffers(call, last.extents, on_card_);
+    last.job.input = static_cast<const std::byte*>(call.input);
+    last.job.output = static_cast<std::byte*>(call.output);
   } else {
-    plan(call);
+    plan(call, last);
   }
-  if (last_job_.reach != Reach::node && on_card_) transports_.progress()->expect_work();
-  return last_job_;
+  if (last.job.reach != Reach::node && on_card_) transports_.progress()->expect_work();
+  return last.job;
 }
 
-[[gnu::noinline]] void Planner::plan(const Call& call) {
+[[gnu::noinline]] void Planner::plan(const Call& call, Planned& planned) {
   const Extents extents = validate_shape(call, rank_, program_.ranks());
   validate_buffers(call, extents, on_card_);
   const auto choice = compression_.choose(selector_, call);
   const Job job = program_.prepare(call, method_for(call, choice));
   if (job.reach == Reach::new_peers) open_queues_of(choice.plan);
-  last_job_ = job;
-  last_extents_ = extents;
-  last_call_ = call;
+  planned = {call, extents, job};
 }
 
 void Planner::open_queues_of(std::size_t plan) {

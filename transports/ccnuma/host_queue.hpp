@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -17,12 +18,21 @@ class HostQueue {
  public:
   /// Their buffers' names share the credit's cache line, and so cost the writer no further miss.
   static constexpr std::uint32_t kMaxTradingSlots = 8;
+  static constexpr std::uint32_t kHeaderBytes = kInlineOffset + kInlineBytes;
+  static constexpr std::uint32_t kMostHeaders = kLineBytes / kHeaderBytes;
 
   /// Both ends have `spares`, or neither. With them, a queue that has one reader trades buffers.
-  HostQueue(const Endpoint& end, const Geometry& geometry, SpareBuffers* spares = nullptr)
+  ///
+  /// If CPUs are at both ends, they may agree on `kMostHeaders`. Each slot's first line then holds
+  /// so many headers, and that many more inline messages can be on their way. A stream of them
+  /// would otherwise spend most of its time waiting for credits.
+  HostQueue(const Endpoint& end, const Geometry& geometry, SpareBuffers* spares = nullptr,
+            std::uint32_t headers = 1)
       : end_(end),
         geometry_(geometry),
-        slot_(end.slots == nullptr ? nullptr : end.slots + geometry.slot_offset(end.position)),
+        inline_slots_(headers * geometry.slots),
+        first_flag_(headers == 1 ? 1 : 1 - 2 * kFirstMessage),
+        header_(end.slots == nullptr ? nullptr : header_of(end.position)),
         spares_(end.readers == 1 ? spares : nullptr) {
     for (std::uint32_t slot = 0; spares_ != nullptr && slot < geometry.slots; ++slot)
       buffers_.at(slot) = spares_->name_of(end.slots + geometry.slot_offset(slot) + kLineBytes);
@@ -30,67 +40,81 @@ class HostQueue {
 
   /// Before using a queue that may have been granted its network buffer since the last time.
   void bind() {
-    if (slot_ != nullptr) return;
+    if (header_ != nullptr) return;
     const NetBufferChannel channel(granted_net_buffer(*end_.grant), geometry_, 0);
     end_.credits = channel.credit;
     end_.slots = channel.slots;
-    slot_ = end_.slots + geometry_.slot_offset(end_.position);
+    header_ = header_of(end_.position);
   }
 
   /// For the reader: the current message, which has this size.
   [[nodiscard]] const std::byte* payload(std::uint32_t bytes) const {
-    if (!is_traded(bytes)) return slot_ + payload_offset(bytes);
+    if (!is_traded(bytes)) return untraded_payload(bytes);
     return spares_->address_of(size_word().buffer);
   }
 
   /// For the writer: where the next message goes. Call it once, when there is room.
   [[nodiscard]] std::byte* reserve(std::uint32_t bytes) {
-    if (!is_traded(bytes)) return slot_ + payload_offset(bytes);
+    if (!is_traded(bytes)) return untraded_payload(bytes);
     BufferName& buffer = buffers_[index_of(end_.position)];
     buffer = spares_->warmest_for(buffer);
+    traded_slots_ |= 1U << index_of(end_.position);
     return spares_->address_of(buffer);
   }
 
   [[nodiscard]] bool has_message() const {
-    return flag().load(std::memory_order_acquire) == end_.position + 1;
+    return flag().load(std::memory_order_acquire) == end_.position + first_flag_;
   }
 
   [[nodiscard]] Tag tag() const {
     Tag tag{};
-    std::memcpy(&tag, slot_ + kTagOffset, sizeof tag);
+    std::memcpy(&tag, header_ + kTagOffset, sizeof tag);
     return tag;
   }
 
   void pop() {
     if (spares_ != nullptr) {
       const auto [bytes, buffer] = size_word();
-      returned_buffer(end_.position)
-          .store(is_traded(bytes) ? spares_->coldest_for(buffer) : buffer,
-                 std::memory_order_relaxed);
+      if (is_traded(bytes))
+        returned_buffer(end_.position)
+            .store(spares_->coldest_for(buffer), std::memory_order_relaxed);
     }
     std::atomic_ref(*end_.credits).store(advance(), std::memory_order_release);
     // In a stream of small messages, each flag's line is a cache miss. This lets them overlap.
-    __builtin_prefetch(end_.slots + geometry_.slot_offset(end_.position + 1));
+    __builtin_prefetch(header_of(end_.position + 1));
   }
 
-  [[nodiscard]] bool has_room() {
-    const std::uint64_t needed = geometry_.credit_for(end_.position);
+  /// For a message of this size.
+  [[nodiscard]] bool has_room(std::uint32_t bytes) {
+    const std::uint64_t needed =
+        end_.position + 1 - (bytes <= kInlineBytes ? inline_slots_ : geometry_.slots);
     if (!reached(end_.credit, needed)) take_credit();
     return reached(end_.credit, needed);
   }
 
   void push(const Tag& tag, std::uint32_t bytes) {
     const SizeWord size_word{bytes, spares_ != nullptr ? buffers_[index_of(end_.position)] : 0};
-    std::memcpy(slot_ + kSizeOffset, &size_word, sizeof size_word);
-    std::memcpy(slot_ + kTagOffset, &tag, sizeof tag);
+    std::memcpy(header_ + kSizeOffset, &size_word, sizeof size_word);
+    std::memcpy(header_ + kTagOffset, &tag, sizeof tag);
     const std::atomic_ref written = flag();
-    written.store(advance(), std::memory_order_release);
-    if (reached(end_.credit, geometry_.credit_for(end_.position))) claim_next_flag();
+    written.store(advance() - 1 + first_flag_, std::memory_order_release);
+  }
+
+  /// For a writer that awaits no answer. It takes a later flag's line from the readers' caches
+  /// now, so that the pushes' misses overlap. In an exchange, the reader would only take it back.
+  void claim_later_flag() const {
+    if (!reached(end_.credit, end_.position + 2 - inline_slots_)) return;
+    const std::byte* flag = header_of(end_.position + 1);
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" ::"m"(*flag));  // Without -mprfchw, the builtin would only read.
+#else
+    __builtin_prefetch(flag, 1);
+#endif
   }
 
   /// A message whose payload stays at this offset in the writer's heap.
   void push_loan(const Tag& tag, std::uint64_t offset) {
-    std::memcpy(slot_ + kInlineOffset, &offset, sizeof offset);
+    std::memcpy(header_ + kInlineOffset, &offset, sizeof offset);
     push(tag, kLoan);
   }
 
@@ -98,7 +122,7 @@ class HostQueue {
   [[nodiscard]] std::optional<std::uint64_t> loan() const {
     if (size_word().bytes != kLoan) return std::nullopt;
     std::uint64_t offset = 0;
-    std::memcpy(&offset, slot_ + kInlineOffset, sizeof offset);
+    std::memcpy(&offset, header_ + kInlineOffset, sizeof offset);
     return offset;
   }
 
@@ -136,8 +160,19 @@ class HostQueue {
 
   [[nodiscard]] SizeWord size_word() const {
     SizeWord size_word{};
-    std::memcpy(&size_word, slot_ + kSizeOffset, sizeof size_word);
+    std::memcpy(&size_word, header_ + kSizeOffset, sizeof size_word);
     return size_word;
+  }
+
+  [[nodiscard]] std::byte* header_of(std::uint64_t message) const {
+    const std::uint64_t header =
+        (message & (inline_slots_ - 1)) >> std::countr_zero(geometry_.slots);
+    return end_.slots + geometry_.slot_offset(message) + header * kHeaderBytes;
+  }
+
+  [[nodiscard]] std::byte* untraded_payload(std::uint32_t bytes) const {
+    if (bytes <= kInlineBytes) return header_ + kInlineOffset;
+    return end_.slots + geometry_.slot_offset(end_.position) + payload_offset(bytes);
   }
 
   [[nodiscard]] bool is_traded(std::uint32_t bytes) const {
@@ -155,34 +190,34 @@ class HostQueue {
 
   void take_credit() {
     const std::uint64_t credit = slowest().credit;
-    for (std::uint64_t freed = end_.credit; spares_ != nullptr && freed != credit; ++freed)
+    for (std::uint64_t freed = end_.credit; traded_slots_ != 0 && freed != credit; ++freed) {
+      const std::uint32_t bit = 1U << index_of(freed);
+      if ((traded_slots_ & bit) == 0) continue;
       buffers_[index_of(freed)] = returned_buffer(freed).load(std::memory_order_relaxed);
+      traded_slots_ ^= bit;
+    }
     end_.credit = credit;
   }
 
   [[nodiscard]] std::atomic_ref<std::uint64_t> flag() const {
-    return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(slot_ + kFlagOffset));
-  }
-
-  /// Takes its line from the readers' caches now, so that the next push need not wait for that.
-  [[gnu::always_inline]] void claim_next_flag() const {
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" ::"m"(*slot_));  // Without -mprfchw, the builtin would only read.
-#else
-    __builtin_prefetch(slot_, 1);
-#endif
+    return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(header_ + kFlagOffset));
   }
 
   std::uint64_t advance() {
-    slot_ = end_.slots + geometry_.slot_offset(++end_.position);
+    header_ = header_of(++end_.position);
     return end_.position;
   }
 
   Endpoint end_;
   Geometry geometry_;
-  std::byte* slot_;
+  std::uint32_t inline_slots_;
+  /// The flag of message 0. With several headers, one that is still unused must not pass for the
+  /// last message before the wrap.
+  std::uint64_t first_flag_;
+  std::byte* header_;
   SpareBuffers* spares_;
   std::array<BufferName, kMaxTradingSlots> buffers_{};  ///< The writer's, by slot.
+  std::uint32_t traded_slots_ = 0;  ///< A bit for each whose reader has a buffer to return.
 };
 
 }  // namespace riser::ccnuma

@@ -174,12 +174,12 @@ bool Exchange::describe(const Arguments& arguments, const Membership& membership
 }
 
 void Exchange::locate() {
-  if (traits->pattern == Pattern::barrier || !has_cards()) return;
   for (Operand* operand : {&send, &receive}) {
     for (int index = 0; index < operand->blocks(); ++index) {
-      const Elements block = operand->block(index);
+      const Elements& block = operand->uneven.empty() ? operand->first : operand->uneven[index];
       if (block.bytes() == 0) continue;
-      operand->card = card_of(displaced(block.address, block.layout.first));
+      const std::byte* data = displaced(block.address, block.layout.first);
+      if (!is_surely_on_host(data) && has_cards()) operand->card = card_of(data);
       break;
     }
   }

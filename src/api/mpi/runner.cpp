@@ -87,7 +87,7 @@ Runner::Runner(std::shared_ptr<Comm> comm)
 }
 
 void Runner::submit(std::span<const Call> stage) {
-  for (const Call& call : stage) executor_.submit(comm_->prepare(call), nullptr);
+  for (const Call& call : stage) executor_.start(comm_->prepare(call));
 }
 
 void Runner::run(std::span<const Call> stage, Peers& peers) {
@@ -104,6 +104,7 @@ void Runner::run(std::span<const Call> stage, Peers& peers) {
     return !patience->passed();
   };
   submit(stage);
+  if (executor_.idle()) return;
   if (!executor_.wait(std::cref(progress))) comm_->require_working();
   if (!executor_.idle()) run_ahead(stage, true);
 }

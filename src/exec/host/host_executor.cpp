@@ -1,5 +1,7 @@
 #include "exec/host/host_executor.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -7,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
+#include "collectives/shape.hpp"
 #include "exec/host/codec.hpp"
 #include "transports/host/heap.hpp"
 
@@ -14,23 +17,37 @@ namespace riser {
 namespace {
 
 /// From this size, a rank's input and output overflow its share of a typical last-level cache.
-constexpr std::uint64_t kStreamingBytes = std::uint64_t{8} << 20;
+constexpr std::uint64_t kStreamingBytes = std::uint64_t{16} << 20;
 
 static_assert(std::max(kHostGeometry.slots, kNetworkHostGeometry.slots) <=
               ccnuma::HostQueue::kMaxTradingSlots);
 
-bool fits_inline(const Job& job) {
-  return job.schedule.block_bytes <= ccnuma::kInlineBytes && job.schedule.parts == 1 &&
-         job.reach == Reach::node;
+bool is_small(const Job& job) {
+  return job.schedule.block_bytes <
+             std::min<std::uint64_t>(Loans::kLeastBytes, StoreChooser::kLeastBytes) &&
+         job.schedule.rounds <= 1 && job.schedule.parts <= 1 && job.reach == Reach::node &&
+         job.codec == Codec::none;
+}
+
+/// Of the input and the output together, at the root.
+std::uint64_t buffer_bytes(const Job& job, int ranks) {
+  const Shape shape = shape_of(Signature::unpack(job.signature).collective);
+  const int blocks = shape.input_blocks(ranks, true) + shape.output_blocks(ranks, true);
+  return job.schedule.block_bytes * std::max(blocks, 2);
 }
 
 bool receives(const HostStep& step) { return !step.queue_sources.empty(); }
 
+/// SingleCopy has then also copied the rank's own block, if the step has that to do.
+bool is_bypassed(const HostStep& step) {
+  const auto queues = receives(step) ? step.queue_sources : step.queue_targets;
+  return !queues.empty() && queues.front().end->bypassed;
+}
+
 /// A large allreduce would otherwise wait for DRAM and for its peers' caches in turn.
 const std::byte* upcoming_input(const Job& job, const BoundStep& step, std::uint64_t iteration,
                                 std::uint32_t bytes) {
-  if (job.schedule.block_bytes < kStreamingBytes || !step.writes_output ||
-      Signature::unpack(job.signature).collective != Collective::all_reduce)
+  if (!step.writes_output || Signature::unpack(job.signature).collective != Collective::all_reduce)
     return nullptr;
   const Chunk next = job.schedule.chunk(0, iteration + 1, step.part, 0);
   return next.bytes >= bytes ? job.input + next.offset : nullptr;
@@ -69,7 +86,7 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
     : Executor(*options.journal, true),
       program_(program),
       options_(std::move(options)),
-      doorbell_(windows[options_.rank].base[TransportKind::host]),
+      header_(windows[options_.rank]),
       loans_(*options_.heaps, windows, options_.rank),
       ends_(make_ends(windows)),
       steps_(program.steps(), ends_),
@@ -85,18 +102,19 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
   std::vector<HostEnd> ends;
   for (const ccnuma::QueueEnd& end : program_.ends()) {
     ccnuma::SpareBuffers* spares = spares_ && !is_network(end.transport) ? &*spares_ : nullptr;
+    const std::uint32_t headers = is_network(end.transport) ? 1 : ccnuma::HostQueue::kMostHeaders;
     ccnuma::Geometry geometry = options_.geometry;
     geometry.slot_bytes = end.channels.front().slot_bytes;
-    ends.push_back(
-        {{end.channels.front(), geometry, spares}, {}, static_cast<std::uint32_t>(ends.size())});
+    ends.push_back({{end.channels.front(), geometry, spares, headers},
+                    {},
+                    static_cast<std::uint32_t>(ends.size())});
     if (is_network(end.transport)) continue;
-    for (const int peer : end.peers)
-      ends.back().peers.emplace_back(windows[peer].base[TransportKind::host]);
+    for (const int peer : end.peers) ends.back().peers.emplace_back(windows[peer]);
   }
   return ends;
 }
 
-Ticket HostExecutor::submit(const Job& job, hip::Stream /*stream*/) {
+[[gnu::noinline]] Ticket HostExecutor::submit(const Job& job, hip::Stream /*stream*/) {
   Track& track = tracks_[job.sequence.index];
   if (track.busy) {
     track.later.push_back(job);
@@ -107,6 +125,28 @@ Ticket HostExecutor::submit(const Job& job, hip::Stream /*stream*/) {
     if (!broken_) begin_job(track);
   }
   return {job.sequence, ++track.submitted};
+}
+
+[[gnu::flatten]] void HostExecutor::start(const Job& job) {
+  Track& track = tracks_[job.sequence.index];
+  if (!is_small(job) || track.busy || broken_ || job.factor != nullptr)
+    return void(submit(job, nullptr));
+  ++track.submitted;
+  number_job(track, job);
+  bool moved = false;
+  if (advance_job<true>(track, job, idle() && may_spin() ? kPollsAtOnce : 1, moved)) {
+    publish(track.log->finished, track.calls);
+    track.iteration = 0;
+    return;
+  }
+  keep_open(track, job);
+}
+
+[[gnu::noinline]] void HostExecutor::keep_open(Track& track, const Job& job) {
+  track.job = job;
+  track.busy = true;
+  track.only_sends = track.has_handshake = track.streams = false;
+  busy_.push_back(&track);
 }
 
 /// Each rank goes on to its next stage by itself, since another's earlier stage may need that.
@@ -150,6 +190,16 @@ bool HostExecutor::stopped() const {
   return std::atomic_ref(options_.journal->stop).load(std::memory_order_relaxed) != 0;
 }
 
+[[gnu::always_inline]] inline void HostExecutor::number_job(Track& track, const Job& job) {
+  const std::uint64_t number = ++track.calls;
+  const ccnuma::Tag tag = track.tag = numbered(job.signature, number);
+  SequenceLog& log = *track.log;
+  ccnuma::Tag& record = log.recent[number % SequenceLog::kRecent];
+  publish(record.first, tag.first);
+  publish(record.second, tag.second);
+  publish(log.started, number);
+}
+
 [[gnu::always_inline]] inline void HostExecutor::begin_job(Track& track) {
   Job& job = track.job;
   if (job.factor != nullptr)
@@ -164,11 +214,11 @@ bool HostExecutor::stopped() const {
   track.only_sends = job.schedule.chunk_bytes >= StoreChooser::kLeastBytes &&
                      job.reach == Reach::node && job.codec == Codec::none &&
                      std::ranges::none_of(steps_.of(job), receives);
-  track.tag = numbered(job.signature, ++track.calls);
-  ccnuma::Tag& record = track.log->recent[track.calls % SequenceLog::kRecent];
-  publish(record.first, track.tag.first);
-  publish(record.second, track.tag.second);
-  publish(track.log->started, track.calls);
+  track.streams = buffer_bytes(job, program_.ranks()) >= kStreamingBytes;
+  number_job(track, job);
+  track.has_handshake = options_.progress_hook == nullptr && SingleCopy::suits(job);
+  if (track.has_handshake)
+    single_copy_.begin(job, steps_.of(job), track.tag, !track.lent_input, track.streams);
 }
 
 [[gnu::noinline]] void HostExecutor::bind_ends(const Job& job) {
@@ -179,7 +229,8 @@ bool HostExecutor::stopped() const {
 }
 
 [[gnu::always_inline]] inline void HostExecutor::end_job(Track& track) {
-  if (track.job.schedule.block_bytes >= kStreamingBytes) finish_streaming();
+  if (track.streams) finish_streaming();
+  if (track.has_handshake) single_copy_.end();
   publish(track.log->finished, track.calls);
   track.iteration = 0;
   if (track.next == track.later.size()) return track.clear();
@@ -191,8 +242,9 @@ bool HostExecutor::advance(int polls) {
   bool moved = false;
   auto still_busy = busy_.begin();
   for (Track* track : busy_) {
-    while (track->busy && (fits_inline(track->job) ? advance_job<true>(*track, polls, moved)
-                                                   : advance_job<false>(*track, polls, moved))) {
+    while (track->busy &&
+           (is_small(track->job) ? advance_job<true>(*track, track->job, polls, moved)
+                                 : advance_job<false>(*track, track->job, polls, moved))) {
       end_job(*track);
       moved = true;
     }
@@ -213,20 +265,24 @@ bool HostExecutor::advance(int polls) {
   return broken_ = true;
 }
 
-template <bool Inline>
-[[gnu::flatten]] bool HostExecutor::advance_job(Track& track, int polls, bool& moved) {
-  const Job& job = track.job;
+template <bool Small>
+[[gnu::flatten]] bool HostExecutor::advance_job(Track& track, const Job& job, int polls,
+                                                bool& moved) {
+  if (!Small && track.has_handshake) {
+    if (stopped() || !shake_hands(track, moved)) return false;
+    if (single_copy_.has_moved_everything()) return true;
+  }
   const std::span<const HostStep> steps = steps_.of(job);
   for (; !stopped(); ++track.iteration, track.step = 0) {
     const std::uint64_t iteration = track.iteration;
     if (iteration == job.iterations())
-      return Inline || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
+      return Small || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
     for (const HostStep& step : steps.subspan(track.step)) {
-      const Chunk chunk = Inline ? Chunk{0, static_cast<std::uint32_t>(job.schedule.block_bytes)}
-                                 : job.schedule.chunk(0, iteration, step.part, step.lag);
-      if (Inline && chunk.bytes > ccnuma::kInlineBytes) __builtin_unreachable();
-      if (Inline ? step.lag != iteration : chunk.bytes == 0) continue;
-      if (!ready(track, step, polls) || !run<Inline>(track, job, step, chunk)) {
+      const Chunk chunk = Small ? Chunk{} : job.schedule.chunk(0, iteration, step.part, step.lag);
+      if (Small ? step.lag != iteration : chunk.bytes == 0) continue;
+      if (!Small && track.has_handshake && is_bypassed(step)) continue;
+      if (!(Small ? run_small(track, job, step, polls)
+                  : run<false, StepForm::any>(track, job, step, chunk, polls))) {
         track.step = &step - steps.data();
         return false;
       }
@@ -234,6 +290,15 @@ template <bool Inline>
     }
   }
   return false;
+}
+
+[[gnu::noinline]] bool HostExecutor::shake_hands(Track& track, bool& moved) {
+  const SingleCopy::Progress progress = single_copy_.shake_hands();
+  moved |= progress.moved;
+  if (progress.awaited != nullptr) track.awaited_end = progress.awaited->index;
+  if (progress.is_mismatch) record_fault(FaultKind::mismatch, track, track.awaited_end);
+  if (!progress.is_over) relax();
+  return progress.is_over;
 }
 
 /// The moment that its call returns, a rank may change its input, or exit.
@@ -253,33 +318,38 @@ template <bool Inline>
   return true;
 }
 
-bool HostExecutor::ready(Track& track, const HostStep& step, int polls) {
-  for (const HostOperand& source : step.queue_sources) {
+template <StepForm Form>
+[[gnu::always_inline]] inline bool HostExecutor::ready(Track& track,
+                                                       const StepOperands<Form>& operands,
+                                                       std::uint32_t bytes, int polls) {
+  for (const HostOperand& source : operands.queue_sources) {
     while (!source.end->queue.has_message()) {
       if (!track.waits_for(*source.end, polls)) return false;
     }
   }
-  for (const HostOperand& target : step.queue_targets) {
-    while (!target.end->queue.has_room()) {
+  for (const HostOperand& target : operands.queue_targets) {
+    while (!target.end->queue.has_room(bytes)) {
       if (!track.waits_for(*target.end, polls)) return false;
     }
   }
   return true;
 }
 
-template <bool Inline>
-bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
-                       const Chunk& chunk) {
+template <bool Small, StepForm Form>
+[[gnu::flatten]] bool HostExecutor::run(Track& track, const Job& job, const HostStep& step,
+                                        const Chunk& chunk, int polls) {
+  const StepOperands<Form> operands = step.operands<Form>();
+  if (!ready(track, operands, chunk.bytes, polls)) return false;
   Transfer transfer;
   transfer.bytes = chunk.bytes;
   auto& [sources, targets] = transfer.operands;
   bool borrows = false;
-  for (const auto& [end, operand, place] : step.queue_sources) {
+  for (const auto& [end, operand, place] : operands.queue_sources) {
     if (end->queue.tag() != track.tag && !may_differ(end->queue.tag(), track.tag)) {
       record_fault(FaultKind::mismatch, track, end->index);
       return false;
     }
-    if (const std::optional<std::uint64_t> loan = Inline ? std::nullopt : end->queue.loan()) {
+    if (const std::optional<std::uint64_t> loan = Small ? std::nullopt : end->queue.loan()) {
       borrows = true;
       sources[place] = borrow(*end, *loan, chunk.bytes);
       if (sources[place] == nullptr) return false;
@@ -287,16 +357,16 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
       sources[place] = end->queue.payload(chunk.bytes);
     }
   }
-  for (const HostOperand& source : step.own_sources)
+  for (const HostOperand& source : operands.own_sources)
     sources[source.place] = job.source_at(source.operand, step, chunk, scratch_.data());
 
   const bool lends =
-      !Inline && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
+      !Small && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
   // Any other kind of job, on any op sequence, may leave warm buffers.
-  const bool is_one_way = !Inline && track.only_sends && step.only_copies(job.reduction) &&
+  const bool is_one_way = !Small && track.only_sends && step.only_copies(job.reduction) &&
                           std::ranges::all_of(busy_, &Track::only_sends);
   std::uint32_t count = 0;
-  for (const HostOperand& target : step.queue_targets) {
+  for (const HostOperand& target : operands.queue_targets) {
     if (lends && !target.end->is_network()) continue;
     if (is_one_way) {
       send_copy(*target.end, sources[0], chunk.bytes);
@@ -304,17 +374,18 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
       targets[count++] = target.end->queue.reserve(chunk.bytes);
     }
   }
-  for (const HostOperand& target : step.own_targets)
+  for (const HostOperand& target : operands.own_targets)
     targets[count++] = job.target_at(target.operand, step, chunk, scratch_.data());
   transfer.target_count = count;
-  if (!Inline) transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
+  if (!Small && track.streams)
+    transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
 
-  const bool codes = !Inline && job.codes(step);
+  const bool codes = !Small && job.codes(step);
   const std::uint32_t coded_bytes = codes ? move_coded_part(job, step, transfer) : 0;
-  if (Inline || count != 0) move_bytes<Inline>(job, step, transfer);
+  if (Small || count != 0) move_bytes<Small>(job, step, !Small && track.streams, transfer);
   if (borrows && !loans_stood(step)) return false;
 
-  for (const HostOperand& target : step.queue_targets) {
+  for (const HostOperand& target : operands.queue_targets) {
     HostEnd& end = *target.end;
     if (lends && !end.is_network()) {
       end.queue.push_loan(track.tag, *track.lent_input + (sources[0] - job.input));
@@ -324,14 +395,35 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
     } else {
       end.queue.push(track.tag, chunk.bytes);
     }
+    if (Small && job.max_lag == 0) end.queue.claim_later_flag();
     end.notify();
-    if (!Inline && (lends || end.is_network())) end.unflushed = true;
+    if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
-  for (const HostOperand& source : step.queue_sources) {
+  for (const HostOperand& source : operands.queue_sources) {
     source.end->queue.pop();
     source.end->notify();
   }
   return true;
+}
+
+[[gnu::always_inline]] inline bool HostExecutor::run_small(Track& track, const Job& job,
+                                                           const HostStep& step, int polls) {
+  const Chunk whole{0, static_cast<std::uint32_t>(job.schedule.block_bytes)};
+  switch (step.form) {
+    using enum StepForm;
+    case send:
+      return run<true, send>(track, job, step, whole, polls);
+    case send_and_keep:
+      return run<true, send_and_keep>(track, job, step, whole, polls);
+    case keep:
+      return run<true, keep>(track, job, step, whole, polls);
+    case receive:
+      return run<true, receive>(track, job, step, whole, polls);
+    case receive_and_reduce:
+      return run<true, receive_and_reduce>(track, job, step, whole, polls);
+    default:
+      return run<true, any>(track, job, step, whole, polls);
+  }
 }
 
 /// Null if the loan cannot be mapped, and the rank is then stopped.
@@ -362,14 +454,15 @@ bool HostExecutor::run(const Track& track, const Job& job, const HostStep& step,
                    [] { return std::chrono::steady_clock::now().time_since_epoch().count(); });
 }
 
-template <bool Inline>
-void HostExecutor::move_bytes(const Job& job, const HostStep& step, Transfer& transfer) const {
+template <bool Small>
+[[gnu::always_inline]] inline void HostExecutor::move_bytes(const Job& job, const HostStep& step,
+                                                            bool may_stream,
+                                                            Transfer& transfer) const {
   const std::span targets(transfer.operands.targets, transfer.target_count);
   const std::byte* first_source = transfer.operands.sources[0];
   // In place, the line is in the cache already, and streaming would only evict it early. A rank's
   // own block may even be read-only.
-  const bool streams = !Inline && job.schedule.block_bytes >= kStreamingBytes &&
-                       !step.own_targets.empty() &&
+  const bool streams = may_stream && !step.own_targets.empty() &&
                        step.own_targets.back().operand == kBufferOperand &&
                        job.input != job.output && targets.back() != first_source;
   const bool copies = step.only_copies(job.reduction);
@@ -385,6 +478,19 @@ void HostExecutor::move_bytes(const Job& job, const HostStep& step, Transfer& tr
   transfer.streams_last_target = streams;
   (copies ? loops_.of(DataType::uint8, ReduceOp::sum)
           : loops_.of(job.reduction.type, job.reduction.op))(transfer, job.reduction);
+}
+
+bool HostExecutor::look_for_peer_on_this_cpu() {
+  const auto cpu = static_cast<std::uint64_t>(sched_getcpu() + 1);
+  if (header_.cpu().load(std::memory_order_relaxed) != cpu)
+    header_.cpu().store(cpu, std::memory_order_relaxed);
+  const auto is_here = [&](const ccnuma::WindowHeader& peer) {
+    return peer.cpu().load(std::memory_order_relaxed) == cpu;
+  };
+  shares_cpu_ = std::ranges::any_of(busy_, [&](const Track* track) {
+    return !ends_.empty() && std::ranges::any_of(ends_[track->awaited_end].peers, is_here);
+  });
+  return shares_cpu_;
 }
 
 void HostExecutor::check_stall(double waited_seconds) {

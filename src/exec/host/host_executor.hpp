@@ -12,6 +12,7 @@
 #include "exec/host/host_steps.hpp"
 #include "exec/host/loans.hpp"
 #include "exec/host/reduce.hpp"
+#include "exec/host/single_copy.hpp"
 #include "exec/program.hpp"
 #include "transports/ccnuma/progress_hook.hpp"
 
@@ -23,6 +24,9 @@ inline constexpr ccnuma::Geometry kHostGeometry{.channels = 1, .slots = 8, .slot
 /// With several nodes, a chunk costs system calls, which larger slots make rarer.
 inline constexpr ccnuma::Geometry kNetworkHostGeometry{
     .channels = 1, .slots = 8, .slot_bytes = 128 << 10};
+
+/// How often a lone job looks for a message or room, before its executor does anything else.
+inline constexpr int kPollsAtOnce = 16;
 
 /// Runs one rank's jobs on the CPU, on the thread that waits for them.
 class HostExecutor final : public Executor {
@@ -45,6 +49,9 @@ class HostExecutor final : public Executor {
 
   Ticket submit(const Job& job, hip::Stream stream) override;
   void submit_group(std::span<const Submission> group) override;
+  /// As submit(), but a small job runs at once, and may poll briefly. Most then end here, which
+  /// spares them the bookkeeping of an open job.
+  void start(const Job& job);
   /// While no job can move it spins briefly, then yields, then sleeps.
   bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
   using Executor::wait;
@@ -63,9 +70,11 @@ class HostExecutor final : public Executor {
   /// `polls` times for a message or room, which is quicker than being called again.
   bool advance(int polls = 1);
   /// Whether polling one queue would hold up nothing else.
-  [[nodiscard]] bool may_poll() const {
-    return busy_.size() == 1 && options_.progress_hook == nullptr && !options_.crowded;
-  }
+  [[nodiscard]] bool may_poll() const { return busy_.size() == 1 && may_spin(); }
+
+  /// Whether a peer that it waits for last waited on this thread's CPU, so that spinning would hold
+  /// that peer up. Peers learn this rank's CPU from the same call.
+  bool look_for_peer_on_this_cpu();
 
   /// Before sleeping on the doorbell, which the network's news must then ring too.
   void prepare_sleep() const {
@@ -84,7 +93,7 @@ class HostExecutor final : public Executor {
   void never_sleep() { may_sleep_ = false; }
   [[nodiscard]] bool may_sleep() const { return may_sleep_; }
 
-  [[nodiscard]] const ccnuma::Doorbell& doorbell() const { return doorbell_; }
+  [[nodiscard]] ccnuma::Doorbell doorbell() const { return header_.doorbell(); }
   [[nodiscard]] const Loans& loans() const { return loans_; }
   [[nodiscard]] bool crowded() const { return options_.crowded; }
 
@@ -103,6 +112,8 @@ class HostExecutor final : public Executor {
     std::uint32_t step = 0;
     std::uint32_t awaited_end = 0;
     std::optional<std::uint64_t> lent_input;  ///< Its offset in the heap, if the job lends it.
+    bool streams = false;                     ///< It writes its output past the caches.
+    bool has_handshake = false;               ///< That of a SingleCopy.
     bool only_sends = false;                  ///< Large chunks, within the node.
 
     /// Pauses, and says whether to look again.
@@ -119,32 +130,43 @@ class HostExecutor final : public Executor {
   [[nodiscard]] int peer_of(const HostEnd& end) const {
     return program_.ends()[end.index].peers.front();
   }
+  [[nodiscard]] bool may_spin() const {
+    return options_.progress_hook == nullptr && !options_.crowded && !shares_cpu_;
+  }
   void start_next_stage();
+  static void number_job(Track& track, const Job& job);
+  void keep_open(Track& track, const Job& job);
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
-  /// `Inline` promises one inline chunk within the node, and lets the compiler drop all else.
-  template <bool Inline>
-  bool advance_job(Track& track, int polls, bool& moved);
+  /// `Small` promises one small, plain chunk within the node, and lets the compiler drop all else.
+  template <bool Small>
+  bool advance_job(Track& track, const Job& job, int polls, bool& moved);
+  bool shake_hands(Track& track, bool& moved);
   bool flush(Track& track, int polls);
-  static bool ready(Track& track, const HostStep& step, int polls);
-  template <bool Inline>
-  bool run(const Track& track, const Job& job, const HostStep& step, const Chunk& chunk);
+  bool run_small(Track& track, const Job& job, const HostStep& step, int polls);
+  template <StepForm Form>
+  static bool ready(Track& track, const StepOperands<Form>& operands, std::uint32_t bytes,
+                    int polls);
+  /// Says whether the step was ready, and has run.
+  template <bool Small, StepForm Form>
+  bool run(Track& track, const Job& job, const HostStep& step, const Chunk& chunk, int polls);
   const std::byte* borrow(const HostEnd& end, std::uint64_t offset, std::uint32_t bytes);
   [[nodiscard]] bool loans_stood(const HostStep& step) const;
   void send_copy(HostEnd& end, const std::byte* source, std::uint32_t bytes) const;
-  template <bool Inline>
-  void move_bytes(const Job& job, const HostStep& step, Transfer& transfer) const;
+  template <bool Small>
+  void move_bytes(const Job& job, const HostStep& step, bool may_stream, Transfer& transfer) const;
   void record_fault(FaultKind kind, const Track& track, std::uint32_t end) const;
 
   const Program& program_;
   Options options_;
-  ccnuma::Doorbell doorbell_;
+  ccnuma::WindowHeader header_;
   std::optional<ccnuma::SpareBuffers> spares_;
   Loans loans_;
   std::vector<HostEnd> ends_;
   HostSteps steps_;
   const ReduceLoops loops_{simd_targets().front()};
+  SingleCopy single_copy_{header_, loops_};
   std::vector<std::byte> scratch_ =
       std::vector<std::byte>(std::size_t{kScratchOperands} * options_.geometry.slot_bytes);
   std::vector<Track> tracks_;  ///< By op sequence.
@@ -153,6 +175,7 @@ class HostExecutor final : public Executor {
   std::int64_t saved_bytes_ = 0;
   bool broken_ = false;
   bool may_sleep_ = true;
+  bool shares_cpu_ = false;
   std::atomic<bool> has_blocking_caller_ = true;
 };
 

@@ -2,26 +2,28 @@
 // them would be much of a small call's time.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
 #include "exec/host/store_chooser.hpp"
 #include "exec/job.hpp"
-#include "transports/ccnuma/doorbell.hpp"
 #include "transports/ccnuma/host_queue.hpp"
+#include "transports/ccnuma/window_header.hpp"
 
 namespace riser {
 
 struct HostEnd {
   ccnuma::HostQueue queue;
-  std::vector<ccnuma::Doorbell> peers;  ///< None for a network queue.
-  std::uint32_t index;                  ///< Among the program's ends.
-  bool unflushed = false;               ///< It may hold a message for the network, or a loan.
+  std::vector<ccnuma::WindowHeader> peers;  ///< None for a network queue.
+  std::uint32_t index;                      ///< Among the program's ends.
+  bool unflushed = false;                   ///< It may hold a message for the network, or a loan.
+  bool bypassed = false;                    ///< The current job's block does not pass through it.
   StoreChooser stores{};
 
   [[nodiscard]] bool is_network() const { return peers.empty(); }
   void notify() const {
-    for (const ccnuma::Doorbell& peer : peers) peer.ring();
+    for (const ccnuma::WindowHeader& peer : peers) peer.doorbell().ring();
   }
 };
 
@@ -31,8 +33,45 @@ struct HostOperand {
   std::uint32_t place;  ///< Among the step's sources or targets.
 };
 
-struct HostStep : BoundStep {
-  std::span<const HostOperand> queue_sources, own_sources, queue_targets, own_targets;
+/// How many operands of each kind a step has, for the commonest steps.
+enum class StepForm : std::uint8_t { send, send_and_keep, keep, receive, receive_and_reduce, any };
+
+template <StepForm Form>
+struct StepOperands {
+  static constexpr std::size_t kAny = std::dynamic_extent;
+  /// In the order of the forms, and of the members.
+  static constexpr auto kCounts = std::array<std::array<std::size_t, 4>, 6>{
+      {{0, 1, 1, 0},
+       {0, 1, 1, 1},
+       {0, 1, 0, 1},
+       {1, 0, 0, 1},
+       {1, 1, 0, 1},
+       {kAny, kAny, kAny, kAny}}}[static_cast<std::size_t>(Form)];
+
+  std::span<const HostOperand, kCounts[0]> queue_sources;
+  std::span<const HostOperand, kCounts[1]> own_sources;
+  std::span<const HostOperand, kCounts[2]> queue_targets;
+  std::span<const HostOperand, kCounts[3]> own_targets;
+};
+
+struct HostStep : BoundStep, StepOperands<StepForm::any> {
+  StepForm form = StepForm::any;
+
+  /// With counts that the compiler knows, and so needs no loops for.
+  template <StepForm Form>
+  [[nodiscard]] StepOperands<Form> operands() const {
+    using Fixed = StepOperands<Form>;
+    return {
+        decltype(Fixed::queue_sources)(queue_sources), decltype(Fixed::own_sources)(own_sources),
+        decltype(Fixed::queue_targets)(queue_targets), decltype(Fixed::own_targets)(own_targets)};
+  }
+
+  template <StepForm... Forms>
+  void find_form() {
+    const std::array counts{queue_sources.size(), own_sources.size(), queue_targets.size(),
+                            own_targets.size()};
+    ((form = counts == StepOperands<Forms>::kCounts ? Forms : form), ...);
+  }
 };
 
 class HostSteps {
@@ -50,10 +89,13 @@ class HostSteps {
       return std::span(operands_).subspan(first);
     };
     for (const BoundStep& step : steps) {
-      steps_.push_back({step, pick(step.sources, step.source_count, true),
-                        pick(step.sources, step.source_count, false),
-                        pick(step.targets, step.target_count, true),
-                        pick(step.targets, step.target_count, false)});
+      steps_.push_back({step,
+                        {pick(step.sources, step.source_count, true),
+                         pick(step.sources, step.source_count, false),
+                         pick(step.targets, step.target_count, true),
+                         pick(step.targets, step.target_count, false)}});
+      using enum StepForm;
+      steps_.back().find_form<send, send_and_keep, keep, receive, receive_and_reduce>();
     }
   }
   HostSteps(const HostSteps&) = delete;

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "transports/ccnuma/placement.hpp"
+#include "transports/ccnuma/window_header.hpp"
 #include "transports/host/heap_view.hpp"
 
 namespace riser {
@@ -43,10 +43,8 @@ class Loans {
   }
 
  private:
-  /// In the window's header, a line after the doorbell.
   [[nodiscard]] std::uint64_t& revoked(int rank) const {
-    return *reinterpret_cast<std::uint64_t*>(windows_[rank].base[TransportKind::host] +
-                                             ccnuma::kLineBytes);
+    return ccnuma::WindowHeader(windows_[rank]).revocation();
   }
 
   std::map<int, HeapView>& heaps_;

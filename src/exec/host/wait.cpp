@@ -13,8 +13,8 @@ using namespace std::chrono_literals;
 
 /// Some tens of microseconds, which covers a peer that is running.
 constexpr int kPolls = 1000;
-/// Of those, how many a lone executor takes at a time.
-constexpr int kPollsAtOnce = 50;
+/// Longer than a hook takes. Otherwise each rank's hook would make the next wait reach the other's.
+constexpr int kPollsBeforeHook = 100;
 /// Covers a peer that needs this core, or one that is being woken.
 constexpr auto kYieldTime = 300us;
 /// A thread sleeps on only one doorbell. With several executors or a hook, it must wake often.
@@ -52,10 +52,14 @@ class Waiter {
   }
 
   [[gnu::noinline]] void wait_for_progress() {
+    // Ranks that this thread drives together do not wait for its CPU.
+    const bool shares_cpu = executors_.size() == 1 && busy_->look_for_peer_on_this_cpu();
+    const bool spins = !busy_->crowded() && !shares_cpu;
     const int polls = polls_at_once();
-    for (int left = busy_->crowded() ? 0 : kPolls; left > 0; left -= polls) {
-      if (advance_all(polls)) return;
-      if (!busy_->may_sleep() && !run_hook()) return;
+    for (int done = 0; spins && done < kPolls;) {
+      const bool runs_hook = !busy_->may_sleep() && done >= kPollsBeforeHook;
+      if ((runs_hook && !run_hook()) || advance_all(runs_hook ? 1 : polls)) return;
+      done += runs_hook ? 1 : polls;
     }
     for (RunningTime time;;) {
       if (!run_hook()) return;
@@ -77,7 +81,7 @@ class Waiter {
   }
 
   bool sleep() {
-    const ccnuma::Doorbell& doorbell = busy_->doorbell();
+    const ccnuma::Doorbell doorbell = busy_->doorbell();
     doorbell.arm();
     const bool may_sleep_long = executors_.size() == 1 && !hook_;
     const bool moved = advance_all() || timed_sleep(doorbell, kShortSleep) ||
@@ -94,7 +98,7 @@ class Waiter {
 
   std::span<Executor* const> executors_;
   const WaitHook& hook_;
-  const HostExecutor* busy_ = nullptr;
+  HostExecutor* busy_ = nullptr;
   bool broken_ = false;
 };
 
