@@ -11,10 +11,13 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "perf/bare_exchange.hpp"
+#include "perf/bare_socket.hpp"
 #include "perf/mpi_comparison.hpp"
 #include "perf/mpi_studies.hpp"
 #include "perf/placement.hpp"
@@ -88,6 +91,19 @@ struct Options {
   }
 };
 
+/// For two ranks, by the kind of path that Riser takes. Empty if there is none.
+Comparison::Bare bare_form_of(const Event& event, const World& world) {
+  if (event.buffers != Buffers::ordinary) return {};
+  const char* transport = std::getenv("RISER_TRANSPORT");  // NOLINT(concurrency-mt-unsafe)
+  if (transport != nullptr && std::string_view(transport) == "tcp") {
+    if (event.collective != Collective::all_reduce) return {};
+    return std::bind_front(&BareSocket::all_reduce, std::make_shared<BareSocket>(world.rank));
+  }
+  if (!BareExchange::serves(event.collective)) return {};
+  return std::bind_front(&BareExchange::run, std::make_shared<BareExchange>(world.rank),
+                         event.collective);
+}
+
 struct Turns {
   std::vector<double> theirs;
   std::vector<double> ours;
@@ -99,9 +115,7 @@ void compare_sizes(const Event& event, const Options& options, const World& worl
   constexpr std::size_t kLeastTurns = 3;
   std::optional<PlacementProbe> probe;
   if (has_two_cores(world)) probe.emplace(world.rank);
-  std::optional<BareExchange> bare;
-  if (probe && event.buffers == Buffers::ordinary && BareExchange::serves(event.collective))
-    bare.emplace(world.rank);
+  const Comparison::Bare bare = probe ? bare_form_of(event, world) : nullptr;
   const auto placement = [&]() -> std::string {
     return !probe ? "any" : probe->shares_a_cache() ? "near" : "far";
   };
@@ -111,7 +125,7 @@ void compare_sizes(const Event& event, const Options& options, const World& worl
               "cores", "turns", "bare (us)");
   for (const std::size_t bytes : options.sizes) {
     Comparison comparison(event, bytes, world);
-    if (bare) comparison.use(*bare);
+    if (bare) comparison.use(bare);
     std::map<std::string, Turns> by_placement;
     for (int turn = 0; turn < kTurns; ++turn) {
       if (probe && options.near) probe->seek(*options.near);

@@ -7,12 +7,12 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "collectives/shape.hpp"
-#include "perf/bare_exchange.hpp"
 #include "rccl/rccl.h"
 
 namespace riser::perf {
@@ -101,8 +101,9 @@ class Comparison {
     }
   }
 
+  using Bare = std::function<void(const float* input, float* output, std::size_t count)>;
   /// For Side::bare.
-  void use(BareExchange& bare) { bare_ = &bare; }
+  void use(Bare bare) { bare_ = std::move(bare); }
 
   /// Microseconds for one call on the slowest rank.
   double turn(Side side) {
@@ -152,8 +153,7 @@ class Comparison {
   }
 
   void call(Side side) const {
-    if (side == Side::bare)
-      return bare_->run(event_.collective, input_.data(), output_.data(), count_);
+    if (side == Side::bare) return bare_(input_.data(), output_.data(), count_);
     if (side == Side::nccl) return check(call_nccl(input_.data(), output_.data()));
     call_mpi(side == Side::shim, is_in_place() ? MPI_IN_PLACE : input_.data(), output_.data());
   }
@@ -205,7 +205,7 @@ class Comparison {
 
   Event event_;
   World world_;
-  BareExchange* bare_ = nullptr;
+  Bare bare_;
   Shape shape_;
   int count_;
   std::size_t calls_;

@@ -29,6 +29,7 @@ class CommPair {
       : host_(std::make_shared<Runner>(std::move(host))) {}
 
   [[nodiscard]] Runner& host() const { return *host_; }
+  [[nodiscard]] std::uint8_t* barrier_token() { return &barrier_token_; }
 
   /// Equal on all ranks. Without it, run_on_cards() need not be called.
   [[nodiscard]] bool tries_cards() const { return tries_cards_; }
@@ -49,6 +50,7 @@ class CommPair {
   std::shared_ptr<Runner> host_;
   std::shared_ptr<Comm> card_;
   bool tries_cards_ = true;
+  std::uint8_t barrier_token_ = 0;
   hip::DeviceMemory card_scratch_;
   std::size_t card_scratch_bytes_ = 0;
 };

@@ -191,6 +191,7 @@ std::shared_ptr<PersistentRunner> CommState::persistent_runner() {
 }
 
 void CommState::shut_down() {
+  recent_calls_.clear();
   if (comm_pair_) comm_pair_->leak_card_resources();
   comm_pair_.reset();
   persistent_runner_.reset();

@@ -7,6 +7,7 @@
 #include "api/mpi/comm_pair.hpp"
 #include "api/mpi/library.hpp"
 #include "api/mpi/persistent_runner.hpp"
+#include "api/mpi/recent_calls.hpp"
 
 namespace riser::mpi {
 
@@ -18,6 +19,8 @@ class CommState {
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
   [[nodiscard]] Peers& peers() { return peers_; }
+  /// Those that the CommPair's host rank has served.
+  [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   /// It expires with the communicator.
   [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
   /// Equal on all ranks. Whether nonblocking and persistent calls can be served.
@@ -43,6 +46,7 @@ class CommState {
 
   Membership membership_;
   LibraryPeers peers_{membership_};
+  RecentCalls recent_calls_{membership_.size};
   std::shared_ptr<void> lifetime_ = std::make_shared<char>();
   bool warming_up_;
   bool tries_persistent_;

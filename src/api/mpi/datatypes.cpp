@@ -167,23 +167,23 @@ struct Label {
 std::optional<Label> label_of(MPI_Op op) {
   using enum ReduceOp;
   using enum Purpose;
-  const Label labels[] = {{MPI_SUM, sum},
-                          {MPI_PROD, prod},
-                          {MPI_MIN, min},
-                          {MPI_MAX, max},
-                          {MPI_MINLOC, min},
-                          {MPI_MAXLOC, max},
-                          {MPI_BAND, sum, bitwise_and},
-                          {MPI_BOR, sum, bitwise_or},
-                          {MPI_BXOR, sum, bitwise_xor},
-                          {MPI_LAND, min, bitwise_and},
-                          {MPI_LOR, max, bitwise_or},
-                          {MPI_LXOR, max, bitwise_xor},
-                          {MPI_OP_NULL, sum},
-                          {MPI_REPLACE, sum},
-                          {MPI_NO_OP, sum}};
-  const auto* label = std::ranges::find(labels, op, &Label::op);
-  return label != std::end(labels) ? std::optional(*label) : std::nullopt;
+  static const Label kLabels[] = {{MPI_SUM, sum},
+                                  {MPI_PROD, prod},
+                                  {MPI_MIN, min},
+                                  {MPI_MAX, max},
+                                  {MPI_MINLOC, min},
+                                  {MPI_MAXLOC, max},
+                                  {MPI_BAND, sum, bitwise_and},
+                                  {MPI_BOR, sum, bitwise_or},
+                                  {MPI_BXOR, sum, bitwise_xor},
+                                  {MPI_LAND, min, bitwise_and},
+                                  {MPI_LOR, max, bitwise_or},
+                                  {MPI_LXOR, max, bitwise_xor},
+                                  {MPI_OP_NULL, sum},
+                                  {MPI_REPLACE, sum},
+                                  {MPI_NO_OP, sum}};
+  const auto* label = std::ranges::find(kLabels, op, &Label::op);
+  return label != std::end(kLabels) ? std::optional(*label) : std::nullopt;
 }
 
 [[gnu::noinline]] std::optional<Arithmetic> arithmetic_by_mpi(const Predefined* type, MPI_Op op) {
@@ -226,7 +226,9 @@ bool find_layout(MPI_Datatype type, Layout& layout) {
   return true;
 }
 
-bool is_programs_own(MPI_Op op) { return !label_of(op); }
+bool is_predefined(MPI_Datatype type) { return find_predefined(type) != nullptr; }
+
+bool is_programs_own(MPI_Op op) { return op != MPI_SUM && op != MPI_OP_NULL && !label_of(op); }
 
 std::optional<Arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op op) {
   const Predefined* known = find_predefined(type);

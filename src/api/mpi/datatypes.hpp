@@ -31,6 +31,7 @@ struct Arithmetic {
   Purpose purpose = Purpose::plain;
 };
 
+bool is_predefined(MPI_Datatype type);
 bool is_programs_own(MPI_Op op);
 
 /// Nothing unless the standard defines the operation for the type.

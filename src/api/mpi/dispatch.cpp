@@ -12,6 +12,19 @@
 namespace riser::mpi {
 namespace {
 
+void run_on_host(const RecentCall& recent, CommState& comm_state) {
+  Runner& runner = comm_state.comm_pair()->host();
+  if (recent.operation) return runner.run(*recent.operation, comm_state.peers());
+  runner.run({&recent.call, 1}, comm_state.peers());
+}
+
+/// A call that fails on this rank alone must not leave the others waiting.
+void abort_on_error(CommState& comm_state, const auto& body) try { body(); } catch (...) {
+  comm_state.recent_calls().clear();
+  comm_state.comm_pair()->abort();
+  throw;
+}
+
 /// One call on a communicator that exists.
 class Handler {
  public:
@@ -72,7 +85,7 @@ class Handler {
         comm_state_.comm_pair_for(bytes_, arguments_.form == Form::blocking, may_synchronise());
     if (comm_pair == nullptr)
       return pass_on(comm_state_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
-    try {
+    abort_on_error(comm_state_, [&] {
       require_known_buffers();
       Outcome outcome = host_outcome();
       if (arguments_.form == Form::nonblocking) {
@@ -81,34 +94,33 @@ class Handler {
         outcome = Outcome::on_cards;
       }
       record(arguments_.function, arguments_.form, outcome);
-    } catch (...) {
-      comm_pair->abort();
-      throw;
-    }
+    });
     return MPI_SUCCESS;
   }
 
   /// Says whether a kernel ran it.
   bool run_blocking(CommPair& comm_pair) {
     Peers& peers = comm_state_.peers();
-    if (exchange_.traits->pattern == Pattern::barrier) {
-      std::uint8_t token = 0;
-      const Call call = barrier_call(&token);
-      comm_pair.host().run({&call, 1}, peers);
-      return false;
+    const auto votes = [&] { return is_even() && comm_pair.tries_cards() && may_synchronise(); };
+    std::optional<Call> call;
+    if (exchange_.traits->pattern == Pattern::barrier)
+      call = barrier_call(comm_pair.barrier_token());
+    if (is_even()) call = call_for(exchange_, arithmetic_);
+    if (call && votes() && comm_pair.run_on_cards(*call, common_card(), peers)) return true;
+
+    RecentCall once;
+    const bool is_kept =
+        !votes() && bytes_ <= kEagerBytes && RecentCalls::can_keep(arguments_, exchange_);
+    const bool is_one_call =
+        call && is_dense() && !exchange_.is_on_card() &&
+        !overlaps_out_of_place(*call, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
+    RecentCall& recent = is_kept ? comm_state_.recent_calls().add(arguments_, exchange_) : once;
+    if (is_one_call) {
+      recent.call = *call;
+    } else {
+      recent.operation = make_call();
     }
-    if (is_even()) {
-      const Call call = call_for(exchange_, arithmetic_);
-      if (comm_pair.tries_cards() && may_synchronise() &&
-          comm_pair.run_on_cards(call, common_card(), peers))
-        return true;
-      if (is_dense() && !exchange_.is_on_card() &&
-          !overlaps_out_of_place(call, exchange_.traits->shape, exchange_.rank, exchange_.ranks)) {
-        comm_pair.host().run({&call, 1}, peers);
-        return false;
-      }
-    }
-    comm_pair.host().run(*make_call(), peers);
+    run_on_host(recent, comm_state_);
     return false;
   }
 
@@ -185,6 +197,11 @@ class Handler {
   std::uint64_t bytes_ = 0;
 };
 
+[[gnu::noinline]] int handle(const Arguments& arguments, const PassOn& pass_on,
+                             CommState& comm_state) {
+  return Handler(arguments, pass_on, comm_state).run();
+}
+
 /// For a program that has not called MPI_Init, and so uses sessions.
 [[gnu::noinline]] int dispatch_without_state(const Arguments& arguments, const PassOn& pass_on) {
   record(arguments.function, arguments.form, Outcome::communicator);
@@ -204,8 +221,13 @@ class Handler {
 /// Other exceptions are those of the program's own error handlers and operations.
 int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
   CommState* comm_state = comm_state_of(arguments.comm);
-  return comm_state != nullptr ? Handler(arguments, pass_on, *comm_state).run()
-                               : dispatch_without_state(arguments, pass_on);
+  if (comm_state == nullptr) return dispatch_without_state(arguments, pass_on);
+  const RecentCall* recent =
+      arguments.form == Form::blocking ? comm_state->recent_calls().find(arguments) : nullptr;
+  if (recent == nullptr) return handle(arguments, pass_on, *comm_state);
+  abort_on_error(*comm_state, [&] { run_on_host(*recent, *comm_state); });
+  record(arguments.function, arguments.form, Outcome::on_host);
+  return MPI_SUCCESS;
 } catch (const LibraryError& error) {
   return error.code;
 } catch (const Error& error) {

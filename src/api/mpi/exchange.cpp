@@ -179,7 +179,9 @@ void Exchange::locate() {
       const Elements& block = operand->uneven.empty() ? operand->first : operand->uneven[index];
       if (block.bytes() == 0) continue;
       const std::byte* data = displaced(block.address, block.layout.first);
-      if (!is_surely_on_host(data) && has_cards()) operand->card = card_of(data);
+      if (mpi::is_surely_on_host(data)) break;
+      is_surely_on_host = false;
+      if (has_cards()) operand->card = card_of(data);
       break;
     }
   }

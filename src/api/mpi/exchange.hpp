@@ -125,6 +125,7 @@ struct Exchange {
   int root;
   int rank = 0;
   int ranks = 0;
+  bool is_surely_on_host = true;  ///< Without asking HIP.
   /// What each rank gets of an uneven reduce-scatter, whose operands are one block each.
   std::vector<MPI_Count> shares;
 

@@ -52,7 +52,7 @@ AllHolds& holds() { return process_wide<AllHolds>(); }
 
 HeldHandles::HeldHandles(const Exchange& exchange) {
   const auto add = [&](MPI_Datatype type) {
-    if (basics_of(type) || (!types_.empty() && types_.back() == type)) return;
+    if (is_predefined(type) || (!types_.empty() && types_.back() == type)) return;
     types_.push_back(type);
     holds().types.hold(type);
   };

@@ -1,6 +1,6 @@
 #include "api/mpi/local_reduction.hpp"
 
-#include <numeric>
+#include <array>
 
 #include "base/error.hpp"
 
@@ -20,16 +20,17 @@ LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
     : ServedCall(std::move(exchange)),
       label_(label),
       input_(exchange_.source().leading(exchange_.source().blocks_read)),
-      share_starts_(exchange_.shares.size()),
       is_direct_(exchange_.traits->shape.splits_input() || exchange_.ranks == 2 ||
                  (input_.bytes() * exchange_.ranks <= kDirectBytes &&
                   (exchange_.ranks <= kMostDirectRanks || exchange_.traits->shape.has_root()))),
       round_count_(std::max<MPI_Count>(
           std::max(kRoundBytes / exchange_.ranks, kLeastMessageBytes) / input_.layout.size, 1)) {
-  std::exclusive_scan(exchange_.shares.begin(), exchange_.shares.end(), share_starts_.begin(),
-                      MPI_Count{0});
-  for (int rank = 0; rank < exchange_.ranks; ++rank)
-    rounds_ = std::max(rounds_, (slice_of(rank).count + round_count_ - 1) / round_count_);
+  roles_.reserve(exchange_.ranks);
+  for (MPI_Count next = 0; std::ssize(roles_) < exchange_.ranks;
+       next += roles_.back().slice.count) {
+    roles_.push_back(role_of(static_cast<int>(roles_.size()), next));
+    rounds_ = std::max(rounds_, (roles_.back().slice.count + round_count_ - 1) / round_count_);
+  }
 
   const Elements first = input(slice_of(exchange_.rank, 0));
   if (first.count == 0) return;
@@ -41,19 +42,15 @@ LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
   first_scratch_ = first.moved_by(scratch_.shift());
 }
 
-int LocalReduction::last_contributor(int rank) const {
+/// `next_element` is the first after the slices of lower ranks, where those do not overlap.
+LocalReduction::Role LocalReduction::role_of(int rank, MPI_Count next_element) const {
   const Traits& traits = *exchange_.traits;
-  if (traits.scans()) return traits.pattern == Pattern::inclusive_scan ? rank : rank - 1;
-  return traits.shape.has_root() && rank != exchange_.root ? -1 : exchange_.ranks - 1;
-}
-
-LocalReduction::Slice LocalReduction::slice_of(int rank) const {
-  if (!share_starts_.empty()) return {share_starts_[rank], exchange_.shares[rank]};
-  if (is_direct_ && !exchange_.traits->shape.splits_input())
-    return {0, last_contributor(rank) < 0 ? 0 : input_.count};
+  int last = traits.shape.has_root() && rank != exchange_.root ? -1 : exchange_.ranks - 1;
+  if (traits.scans()) last = traits.pattern == Pattern::inclusive_scan ? rank : rank - 1;
+  if (!exchange_.shares.empty()) return {{next_element, exchange_.shares[rank]}, last};
+  if (is_direct_ && !traits.shape.splits_input()) return {{0, last < 0 ? 0 : input_.count}, last};
   const MPI_Count count = (input_.count + exchange_.ranks - 1) / exchange_.ranks;
-  const MPI_Count first = std::min(rank * count, input_.count);
-  return {first, std::min(count, input_.count - first)};
+  return {{next_element, std::min(count, input_.count - next_element)}, last};
 }
 
 LocalReduction::Slice LocalReduction::slice_of(int rank, MPI_Count round) const {

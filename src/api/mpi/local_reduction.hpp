@@ -20,16 +20,22 @@ class LocalReduction final : public ServedCall {
     MPI_Count count;
   };
 
+  struct Role {
+    Slice slice;
+    /// The last rank whose contribution is in this one's result, or -1 if it gets none.
+    int last_contributor;
+  };
+
   void plan(std::uint64_t number, Stage& stage) override;
   void collect(MPI_Count round, Stage& stage);
   void reduce(MPI_Count round);
   void return_results(MPI_Count round, Stage& stage);
 
-  [[nodiscard]] Slice slice_of(int rank) const;
+  [[nodiscard]] Role role_of(int rank, MPI_Count next_element) const;
+  [[nodiscard]] Slice slice_of(int rank) const { return roles_[rank].slice; }
   /// What a round takes of it.
   [[nodiscard]] Slice slice_of(int rank, MPI_Count round) const;
-  /// The last rank whose contribution is in this one's result, or -1 if it gets none.
-  [[nodiscard]] int last_contributor(int rank) const;
+  [[nodiscard]] int last_contributor(int rank) const { return roles_[rank].last_contributor; }
   [[nodiscard]] bool collects(int collector, int contributor) const;
   /// Where this rank has a contribution, and then the reduction of those up to it.
   [[nodiscard]] Elements operand(int contributor, MPI_Count round) const;
@@ -38,7 +44,7 @@ class LocalReduction final : public ServedCall {
 
   Arithmetic label_;
   Elements input_;
-  std::vector<MPI_Count> share_starts_;  ///< Of an uneven reduce-scatter.
+  std::vector<Role> roles_;  ///< By rank.
   bool is_direct_;
   MPI_Count round_count_;  ///< Elements of each slice.
   MPI_Count rounds_ = 0;

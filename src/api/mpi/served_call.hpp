@@ -38,8 +38,14 @@ class ServedCall : public Operation {
   Packer packer_;
 
  private:
+  Call& add_message(Stage& stage, Collective direction, int peer, const Elements& elements);
+
   HostStaging staging_;
   std::uint64_t next_number_ = 0;
+  // Of the last message, since the next is often alike.
+  MPI_Datatype last_type_ = MPI_DATATYPE_NULL;
+  MPI_Count last_count_ = 0;
+  Content last_content_ = Content::any;
   std::optional<Request> request_;
 };
 

@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 constexpr int kPolls = 1000;
 /// Longer than a hook takes. Otherwise each rank's hook would make the next wait reach the other's.
 constexpr int kPollsBeforeHook = 100;
+constexpr int kHooksBetweenYields = 100;
 /// Covers a peer that needs this core, or one that is being woken.
 constexpr auto kYieldTime = 300us;
 /// A thread sleeps on only one doorbell. With several executors or a hook, it must wake often.
@@ -56,12 +57,17 @@ class Waiter {
     const bool shares_cpu = executors_.size() == 1 && busy_->look_for_peer_on_this_cpu();
     const bool spins = !busy_->crowded() && !shares_cpu;
     const int polls = polls_at_once();
-    for (int done = 0; spins && done < kPolls;) {
-      const bool runs_hook = !busy_->may_sleep() && done >= kPollsBeforeHook;
-      if ((runs_hook && !run_hook()) || advance_all(runs_hook ? 1 : polls)) return;
-      done += runs_hook ? 1 : polls;
+    for (int left = !spins               ? 0
+                    : busy_->may_sleep() ? kPolls
+                                         : kPollsBeforeHook;
+         left > 0; left -= polls) {
+      if (advance_all(polls)) return;
     }
     for (RunningTime time;;) {
+      // Each system call would delay those who wait for the hook.
+      for (int left = spins && !busy_->may_sleep() ? kHooksBetweenYields : 0; left > 0; --left) {
+        if (!run_hook() || advance_all()) return;
+      }
       if (!run_hook()) return;
       const std::chrono::duration<double> waited(time.seconds());
       for (Executor* each : executors_) on_host(each).check_stall(waited.count());

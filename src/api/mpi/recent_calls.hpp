@@ -1,0 +1,50 @@
+// Programs repeat their calls, and working out what one means is most of a small call's time.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "api/mpi/exchange.hpp"
+#include "api/mpi/operation.hpp"
+
+namespace riser::mpi {
+
+/// A blocking call that a host rank has served, and how to serve it again.
+struct RecentCall {
+  Arguments arguments{};  ///< Without its lists.
+  /// Whether this rank reads them.
+  bool has_send_lists = false;
+  bool has_receive_lists = false;
+  /// Of each list in turn, the counts and then the offsets.
+  std::vector<MPI_Count> numbers;
+  bool is_surely_on_host = false;
+  Call call{};
+  std::unique_ptr<Operation> operation;  ///< In place of the call, if there is one.
+};
+
+class RecentCalls {
+ public:
+  explicit RecentCalls(int ranks) : ranks_(ranks) {}
+
+  /// One with the very same arguments, or null.
+  [[nodiscard]] const RecentCall* find(const Arguments& arguments) const;
+
+  /// Whether the same arguments will always mean the same. MPI reuses the handles of what a program
+  /// has made and freed.
+  static bool can_keep(const Arguments& arguments, const Exchange& exchange);
+  /// It may replace the oldest. The caller fills in how to serve it.
+  RecentCall& add(const Arguments& arguments, const Exchange& exchange);
+  void clear() { calls_.clear(); }
+
+ private:
+  static constexpr std::size_t kMostCalls = 8;
+
+  /// Calls `visit` with each number that counts on this rank, until that returns false.
+  bool visit_numbers(const RecentCall& recent, const Arguments& arguments, const auto& visit) const;
+
+  int ranks_;
+  std::vector<RecentCall> calls_;
+  std::size_t oldest_ = 0;
+};
+
+}  // namespace riser::mpi
