@@ -130,6 +130,7 @@ void compare_sizes(const Event& event, const Options& options, const World& worl
     for (int turn = 0; turn < kTurns; ++turn) {
       if (probe && options.near) probe->seek(*options.near);
       const std::string before = placement();
+      if (probe && options.near && before != (*options.near ? "near" : "far")) continue;
       const double theirs = comparison.turn(Side::library);
       const double ours = comparison.turn(world.comm != nullptr ? Side::nccl : Side::shim);
       const double least = bare ? comparison.turn(Side::bare) : NAN;

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import itertools
+import math
 import statistics
 import subprocess
+import time
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,52 +23,67 @@ ALLREDUCES = {
 OTHERS = {
     "broadcast": "Broadcast",
     "gather": "Gather",
+    "scatter": "Scatter",
+    "reduce": "Reduce",
     "allgather": "Allgather",
     "reduce-scatter": "Reduce-scatter",
     "alltoall": "Alltoall",
 }
 EVENTS = ALLREDUCES | OTHERS
+SIZES = [8, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
+PLACEMENTS = {"near": "The cores share a cache", "far": "The cores do not"}
 
 
 class Timing(NamedTuple):
-    """Two medians from one run, in microseconds."""
+    """Medians from one run, in microseconds. Only some events have a bare exchange."""
 
     mpi: float
     riser: float
-
-    @property
-    def lead(self) -> float:
-        return self.mpi / self.riser
+    bare: float
 
 
-Sweep = dict[int, Timing]
-Leads = dict[int, float]
+class Cell(NamedTuple):
+    event: str
+    placement: str
+    size: int
 
 
-def run_sweep(command: list[str]) -> Sweep:
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    rows = (line.split() for line in output.splitlines())
-    return {int(row[0]): Timing(float(row[1]), float(row[2])) for row in rows if row[0].isdigit()}
+# By MPI, each run's timing.
+Samples = dict[Cell, dict[str, list[Timing]]]
 
 
-def median_sweep(sweeps: list[Sweep]) -> Sweep:
-    """At each size, the run with the median lead."""
-    return {
-        size: sorted((sweep[size] for sweep in sweeps), key=lambda t: t.lead)[len(sweeps) // 2]
-        for size in sweeps[0]
-    }
+def measure(launchers: dict[str, list[str]], runs: int, minutes: float) -> Samples:
+    """The hypervisor may withhold a placement for long, so it comes back to what is missing."""
+    samples: Samples = defaultdict(lambda: {name: [] for name in launchers})
+    deadline = time.monotonic() + 60 * minutes
+    wanted = list(itertools.product(EVENTS, launchers, PLACEMENTS))
+    while wanted and time.monotonic() < deadline:
+        event, name, placement = wanted.pop(0)
+        sizes = [size for size in SIZES if len(samples[Cell(event, placement, size)][name]) < runs]
+        if not sizes:
+            continue
+        command = [*launchers[name], event, placement, *map(str, sizes)]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        for row in (line.split() for line in output.splitlines()):
+            if row[0].isdigit():
+                timing = Timing(float(row[1]), float(row[2]), float(row[6]))
+                samples[Cell(event, row[4], int(row[0]))][name].append(timing)
+        wanted.append((event, name, placement))
+    return samples
 
 
-def measure(launchers: dict[str, list[str]], event: str, runs: int) -> dict[str, Sweep]:
-    rounds = [
-        {name: run_sweep([*launcher, event]) for name, launcher in launchers.items()}
-        for _ in range(runs)
-    ]
-    return {name: median_sweep([each[name] for each in rounds]) for name in launchers}
+def leads_of(samples: Samples, event: str, placement: str, side: str = "riser") -> list[float]:
+    """At each size, the median lead over the closer MPI. NaN where a run is missing."""
 
+    def lead(by_mpi: dict[str, list[Timing]]) -> float:
+        if not all(by_mpi.values()):
+            return math.nan
+        return min(
+            statistics.median(timing.mpi / getattr(timing, side) for timing in timings)
+            for timings in by_mpi.values()
+        )
 
-def least_leads(sweeps: list[Sweep]) -> Leads:
-    return {size: min(sweep[size].lead for sweep in sweeps) for size in sweeps[0]}
+    return [lead(samples[Cell(event, placement, size)]) for size in SIZES]
 
 
 def size_label(size: int) -> str:
@@ -81,24 +100,29 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     print()
 
 
-def print_tables(leads: dict[str, Leads], allreduce: dict[str, Sweep]) -> None:
-    sizes = [size_label(size) for size in leads["allreduce"]]
-    print_table(
-        ["Times as fast", *sizes, "Geometric mean"],
-        [
+def print_tables(samples: Samples) -> None:
+    sizes = [size_label(size) for size in SIZES]
+    for placement, title in PLACEMENTS.items():
+        leads = {label: leads_of(samples, event, placement) for event, label in EVENTS.items()}
+        for event in ("allreduce", "alltoall"):
+            leads[f"Bare {event}"] = leads_of(samples, event, placement, "bare")
+        print_table(
+            [title, *sizes, "Geometric mean"],
             [
-                EVENTS[event],
-                *(f"{lead:.2f}" for lead in row.values()),
-                f"{statistics.geometric_mean(row.values()):.2f}",
-            ]
-            for event, row in leads.items()
-        ],
-    )
+                [label, *(f"{lead:.2f}" for lead in [*row, math.prod(row) ** (1 / len(row))])]
+                for label, row in leads.items()
+            ],
+        )
+
+    def time_of(cell: Cell) -> str:
+        times = [timing.riser for timings in samples[cell].values() for timing in timings]
+        return short(statistics.median(times or [math.nan]))
+
     print_table(
-        ["Allreduce, µs", *sizes],
+        ["Riser's allreduce, µs", *sizes],
         [
-            [f"{name} / Riser", *(f"{short(t.mpi)} / {short(t.riser)}" for t in sweep.values())]
-            for name, sweep in allreduce.items()
+            [title, *(time_of(Cell("allreduce", placement, size)) for size in SIZES)]
+            for placement, title in PLACEMENTS.items()
         ],
     )
 
@@ -107,17 +131,20 @@ def short(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}"
 
 
-def plot(leads: dict[str, Leads], events: dict[str, str], path: Path) -> None:
+def plot(samples: Samples, events: dict[str, str], path: Path) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "riser"})
-    figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")
-    for event, label in events.items():
-        row = leads[event]
-        axes.plot([size_label(size) for size in row], list(row.values()), "o-", label=label)
-    axes.axhline(1, color="gray", linestyle="--", label="The faster of Open MPI and MPICH")
-    axes.set(title="Two host ranks, measured", xlabel="Size", ylabel="Times as fast")
-    axes.set_ylim(bottom=0)
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
+    figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), sharey=True, layout="constrained")
+    for axes, (placement, title) in zip(panels, PLACEMENTS.items()):
+        for event, label in events.items():
+            sizes = [size_label(size) for size in SIZES]
+            axes.plot(sizes, leads_of(samples, event, placement), "o-", label=label)
+        axes.axhline(1, color="gray", linestyle="--", label="The faster of Open MPI and MPICH")
+        axes.set(title=title, xlabel="Size")
+        axes.grid(alpha=0.3)
+    panels[0].set(ylabel="Times as fast")
+    panels[0].set_ylim(bottom=0)
+    figure.suptitle("Two host ranks, measured")
+    figure.legend(*panels[0].get_legend_handles_labels(), fontsize="small", loc="outside right")
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
@@ -126,7 +153,8 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=ROOT / "build/release")
     parser.add_argument("--mpich", type=Path, default=ROOT / "build/conda/mpich")
     parser.add_argument("--plots", type=Path, default=ROOT / "docs/plots")
-    parser.add_argument("--runs", type=int, default=5, choices=range(1, 100, 2), metavar="ODD")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=30, help="when to give up on what is missing")
     options = parser.parse_args()
 
     targets = ["compare-mpi", "compare-mpich"]
@@ -136,12 +164,11 @@ def main() -> None:
         "Open MPI": ["mpirun", "-np", "2", "--bind-to", "core", open_mpi],
         "MPICH": [str(options.mpich / "bin/mpiexec"), "-n", "2", "-bind-to", "core", mpich],
     }
-    sweeps = {event: measure(launchers, event, options.runs) for event in EVENTS}
-    leads = {event: least_leads(list(each.values())) for event, each in sweeps.items()}
-    print_tables(leads, sweeps["allreduce"])
+    samples = measure(launchers, options.runs, options.minutes)
+    print_tables(samples)
     options.plots.mkdir(parents=True, exist_ok=True)
-    plot(leads, ALLREDUCES, options.plots / "allreduce.svg")
-    plot(leads, OTHERS, options.plots / "collectives.svg")
+    plot(samples, ALLREDUCES, options.plots / "allreduce.svg")
+    plot(samples, OTHERS, options.plots / "collectives.svg")
 
 
 if __name__ == "__main__":

@@ -62,15 +62,15 @@ class PlacementProbe {
   }
 
   /// Collective. A hypervisor places a core anew when it wakes, so the ranks nap until they are as
-  /// wanted, or for some seconds.
+  /// wanted. It gives up for good after some seconds in all.
   void seek(bool near) {
-    constexpr int kMostNaps = 1500;
-    for (int nap = 0; nap < kMostNaps && shares_a_cache() != near; ++nap)
-      usleep(nap % 2 == rank_ ? 3000 : 100);
+    for (; naps_left_ > 0 && shares_a_cache() != near; --naps_left_)
+      usleep(naps_left_ % 2 == rank_ ? 3000 : 100);
   }
 
  private:
   int rank_;
+  int naps_left_ = 2000;
   SharedBytes memory_{sizeof(std::uint64_t)};
   std::uint64_t count_ = 0;
 };

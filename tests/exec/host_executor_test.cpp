@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <cstring>
 #include <numeric>
@@ -61,6 +62,21 @@ TEST_F(HostExecutors, GoOnAfterAHookHasEndedTheWait) {
   EXPECT_FALSE(executor(0).test(tickets[0]));
   EXPECT_TRUE(executor(0).wait(std::array<Executor*, 2>{&executor(0), &executor(1)}, {}));
   for (int rank = 0; rank < 2; ++rank) EXPECT_TRUE(executor(rank).test(tickets[rank]));
+}
+
+TEST_F(HostExecutors, FindAPeerThatLastWaitedOnTheirCpu) {
+  std::jthread([&] {
+    cpu_set_t one_cpu;
+    CPU_ZERO(&one_cpu);
+    CPU_SET(sched_getcpu(), &one_cpu);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one_cpu, &one_cpu), 0);
+    executor(0).advance();
+    EXPECT_FALSE(executor(0).look_for_peer_on_this_cpu());
+    executor(1).advance();
+    EXPECT_TRUE(executor(1).look_for_peer_on_this_cpu());
+    EXPECT_FALSE(executor(1).may_poll());
+  }).join();
+  EXPECT_TRUE(executor(0).wait(std::array<Executor*, 2>{&executor(0), &executor(1)}, {}));
 }
 
 /// Each rank has a thread, the input is misaligned, and every call has other data.

@@ -114,7 +114,7 @@ TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
   HostQueue quick(placed.ends(1)[0].channels[0], kGeometry);
   HostQueue slow(placed.ends(2)[0].channels[0], kGeometry);
   for (std::uint64_t message = 0; message < kGeometry.slots; ++message) {
-    ASSERT_TRUE(writer.has_room());
+    ASSERT_TRUE(writer.has_room(0));
     EXPECT_FALSE(quick.has_message());
     writer.push({message, 7}, 0);
     ASSERT_TRUE(quick.has_message());
@@ -122,10 +122,31 @@ TEST(HostQueue, ReusesASlotOnlyWhenEveryReaderIsDone) {
     quick.pop();
   }
   EXPECT_FALSE(quick.has_message());
-  EXPECT_FALSE(writer.has_room());
+  EXPECT_FALSE(writer.has_room(0));
   EXPECT_EQ(writer.slowest().reader, 1);
   slow.pop();
-  EXPECT_TRUE(writer.has_room());
+  EXPECT_TRUE(writer.has_room(0));
+}
+
+TEST(HostQueue, HoldsMoreInlineMessagesWithMoreHeaders) {
+  const PlacedWindows placed({{0, {1}}}, 2, through_host);
+  constexpr Geometry kDeep{.channels = 1, .slots = 8, .slot_bytes = 256};
+  HostQueue writer(placed.ends(0)[0].channels[0], kDeep, nullptr, HostQueue::kMostHeaders);
+  HostQueue reader(placed.ends(1)[0].channels[0], kDeep, nullptr, HostQueue::kMostHeaders);
+  // These cross the counters' wrap on headers that nothing has written yet.
+  for (std::uint64_t message = 0; message < 32; ++message) {
+    ASSERT_FALSE(reader.has_message()) << message;
+    writer.push({}, 0);
+    reader.pop();
+  }
+  for (std::uint64_t message = 0; message < 32; ++message) {
+    EXPECT_EQ(writer.has_room(kInlineBytes + 1), message < 8);
+    ASSERT_TRUE(writer.has_room(kInlineBytes));
+    writer.push({message, 0}, 0);
+  }
+  EXPECT_FALSE(writer.has_room(0));
+  for (std::uint64_t message = 0; message < 32; ++message, reader.pop())
+    ASSERT_TRUE(reader.has_message() && reader.tag().first == message);
 }
 
 TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
@@ -138,7 +159,7 @@ TEST(HostQueue, CarriesEveryMessageBetweenThreadsAcrossTheCountersWrap) {
   const std::jthread producer([&] {
     HostQueue writer(writing, kGeometry);
     for (std::uint32_t i = 0; i < kMessages; ++i) {
-      while (!writer.has_room()) std::this_thread::yield();
+      while (!writer.has_room(1 + i % 100)) std::this_thread::yield();
       std::memset(writer.reserve(1 + i % 100), static_cast<int>(i), 1 + i % 100);
       writer.push({i, 0}, 0);
     }
@@ -178,15 +199,19 @@ TEST(SpareBuffers, NeverLetTwoMessagesShareABuffer) {
   std::vector<End> ends;
   for (int rank = 0; rank < 3; ++rank) {
     for (const QueueEnd& end : placed.ends(rank))
-      ends.push_back({{end.channels[0], kGeometry, &spares[rank]}, end.queue, end.writes});
+      ends.push_back({{end.channels[0], kGeometry, &spares[rank], HostQueue::kMostHeaders},
+                      end.queue,
+                      end.writes});
   }
   std::mt19937 random(1);
   for (int step = 0; step < 50'000; ++step) {
     End& end = ends[random() % ends.size()];
-    if (!(end.writes ? end.queue.has_room() : end.queue.has_message())) continue;
-    const std::uint64_t serial = end.done++ * specs.size() + end.spec;
-    const std::vector<std::uint64_t> words(1 + serial % 13, serial);
+    const std::uint64_t serial = end.done * specs.size() + end.spec;
+    // Long runs of inline messages come between the others.
+    const std::vector<std::uint64_t> words(1 + serial % (end.done / 40 % 2 == 0 ? 13 : 4), serial);
     const auto bytes = static_cast<std::uint32_t>(std::span(words).size_bytes());
+    if (!(end.writes ? end.queue.has_room(bytes) : end.queue.has_message())) continue;
+    ++end.done;
     if (end.writes) {
       std::memcpy(end.queue.reserve(bytes), words.data(), bytes);
       end.queue.push({}, bytes);

@@ -116,7 +116,7 @@ TEST_F(Proxies, KeepOneConnectionWhenBothConnectAtOnce) {
     HostQueue& reader = readers[message % 2];
     const auto bytes = static_cast<std::uint32_t>(1 + message * message % kGeometry.slot_bytes);
     const std::vector<std::byte> payload(bytes, static_cast<std::byte>(message));
-    ASSERT_TRUE(eventually([&] { return writer.has_room(); }));
+    ASSERT_TRUE(eventually([&] { return writer.has_room(bytes); }));
     std::ranges::copy(payload, writer.reserve(bytes));
     writer.push({message, 9}, bytes);
     ASSERT_TRUE(eventually([&] { return reader.has_message(); }));
