@@ -74,8 +74,8 @@ class Move {
   std::vector<int> memory_;
 };
 
-/// Three ranks on threads go through a whole trial of each collective.
-void check_moves(bool in_place, std::optional<int> forbidden_rank, Collective first) {
+/// Three ranks on threads go through a whole trial of each collective. The first few are in place.
+void check_moves(int in_place, std::optional<int> forbidden_rank, Collective first) {
   Settings settings;
   settings.algorithm = Algorithm::oneshot;
   const auto ranks = create_all_comms(std::array<std::optional<int>, 3>{}, settings);
@@ -88,7 +88,7 @@ void check_moves(bool in_place, std::optional<int> forbidden_rank, Collective fi
       for (const Collective collective :
            {first, broadcast, gather, scatter, all_gather, all_to_all}) {
         for (int call = 0; call <= kTrialCalls; ++call) {
-          Move move(*comm, collective, in_place, call);
+          Move move(*comm, collective, comm->rank() < in_place, call);
           ASSERT_TRUE(move.executor().wait());
           move.verify();
         }
@@ -98,13 +98,12 @@ void check_moves(bool in_place, std::optional<int> forbidden_rank, Collective fi
 }
 
 TEST(SingleCopy, MovesTheSameBytesAsTheQueues) {
-  for (const bool in_place : {false, true})
-    check_moves(in_place, std::nullopt, Collective::broadcast);
+  for (const int in_place : {0, 1, 3}) check_moves(in_place, std::nullopt, Collective::broadcast);
 }
 
 TEST(SingleCopy, FallsBackInTheMiddleOfACallIfOneReaderIsForbidden) {
   for (const Collective first : {Collective::broadcast, Collective::all_to_all})
-    check_moves(false, 2, first);
+    check_moves(0, 2, first);
 }
 
 /// Two ranks on this thread, at the first broadcast that they try as a single copy.

@@ -232,7 +232,8 @@ class Calls(Case):
 
     def test_random_calls_on_cards(self):
         random = f"random:{ROUND + 101}:{3000 if ROUND else 530}"
-        job = self.play("own_cards", random, "odd_types", "large_rooted_calls", ranks=3, **CARDS)
+        scenarios = ["threads_allowed", "own_cards", random, "odd_types", "large_rooted_calls"]
+        job = self.play(*scenarios, ranks=3, **CARDS)
         self.assert_each(job, [f"MPI_{name}" for name in ["Allgather", "Alltoall", *ROOTED]], "cards")
         self.assert_each(job, forms_of(set(SERVED) - {"Barrier"}), "staged")
 
@@ -243,7 +244,7 @@ class Calls(Case):
         self.assertGreater(sum(job.counts[1].values(), Counter())["host"], 220)
 
     def test_types_and_buffers(self):
-        job = self.play("signs", "odd_types", "mixed_count_widths", "read_only_roots", "helper")
+        job = self.play("signs", "odd_types", "mixed_count_widths", "read_only_roots", "helper", "changing_lists")
         self.assert_allreduces(job, host=10)
         self.assertEqual(job.counts[1]["MPI_Bcast"], {"host": 5})
 
@@ -262,15 +263,17 @@ class Calls(Case):
         self.assert_allreduces(self.play("waiting_rank_answers"), host=1)
 
     def test_a_root_may_run_ahead(self):
-        scenarios = ["root_runs_ahead", "root_runs_ahead_and_computes", "root_runs_ahead_and_ends"]
+        scenarios = ["", "_without_blocking", "_and_computes", "_and_ends"]
+        scenarios = [f"root_runs_ahead{how}" for how in scenarios]
         for settings in [{}, CARDS]:
             job = self.play(*["own_cards"] * bool(settings), *scenarios, **settings)
             self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 60})
+            self.assertEqual(job.counts[0]["MPI_Ibcast"], {"host": 160})
 
     def test_open_calls(self):
-        scenarios = ["open_call_moves_during_a_receive", "persistent_calls_in_any_order"]
+        scenarios = ["open_call_moves_during_a_receive", "persistent_calls_in_any_order", "padded_elements"]
         job = self.play(*scenarios, ranks=3)
-        self.assertEqual(job.counts[0]["MPI_Iallreduce"], {"host": 2})
+        self.assertEqual(job.counts[0]["MPI_Iallreduce"], {"host": 3})
         self.assertEqual(job.counts[0]["MPI_Allreduce_init"], {"host": 5})
 
     @on_one_mpi

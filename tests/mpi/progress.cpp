@@ -84,11 +84,14 @@ void make_one_way_calls(MPI_Comm comm) {
   std::vector<int> offsets(ranks);
   std::iota(offsets.begin(), offsets.end(), 0);
   std::vector<int> all(ranks);
-  for (int call = 0; call < 120; ++call) {
+  for (int call = 0; call < 240; ++call) {
     const bool is_first = rank_in(comm) == 0;
     int own = is_first && call % 6 != 1 ? call : 0;
     std::ranges::fill(all, is_first ? call : -1);
-    if (call % 6 == 0) MPI_Bcast(&own, 1, MPI_INT, 0, comm);
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (call % 12 == 0) MPI_Bcast(&own, 1, MPI_INT, 0, comm);
+    if (call % 12 == 6) MPI_Ibcast(&own, 1, MPI_INT, 0, comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (call % 6 == 1) MPI_Scatter(all.data(), 1, MPI_INT, &own, 1, MPI_INT, 0, comm);
     if (call % 6 == 2)
       MPI_Scatterv(all.data(), ones.data(), offsets.data(), MPI_INT, &own, 1, MPI_INT, 0, comm);
@@ -106,6 +109,19 @@ void root_runs_ahead() {
   if (rank_in() == 1) hear(0);
   make_one_way_calls(comm);
   MPI_Comm_free(&comm);
+  if (rank_in() == 0) tell(1);
+}
+
+/// The same with nonblocking calls alone, each of which it waits for.
+void root_runs_ahead_without_blocking() {
+  if (rank_in() == 1) hear(0);
+  for (int call = 0; call < 100; ++call) {
+    int value = rank_in() == 0 ? call : -1;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Ibcast(&value, 1, MPI_INT, 0, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    REQUIRE(value == call);
+  }
   if (rank_in() == 0) tell(1);
 }
 
@@ -214,6 +230,7 @@ void threads_leave_calls_open() {
 
 Scenarios progress_scenarios() {
   return {{"progress", progress},
+          {"root_runs_ahead_without_blocking", root_runs_ahead_without_blocking},
           {"waiting_rank_answers", waiting_rank_answers},
           {"root_runs_ahead", root_runs_ahead},
           {"root_runs_ahead_and_computes", root_runs_ahead_and_computes},

@@ -152,6 +152,51 @@ void huge_element() {
   MPI_Type_free(&type);
 }
 
+/// Its type describes one field, and its operation assigns the whole.
+void padded_elements() {
+  struct Padded {
+    std::array<char, 200> before;
+    double value;
+    std::array<char, 200> after;
+  };
+  const auto keep_greater = [](void* input, void* inout, int* count, MPI_Datatype*) {
+    auto* results = static_cast<Padded*>(inout);
+    for (int i = 0; i < *count; ++i) {
+      const Padded& other = static_cast<Padded*>(input)[i];
+      results[i] = Padded{{}, std::max(other.value, results[i].value), {}};
+    }
+  };
+  const MPI_Aint offset = offsetof(Padded, value);
+  std::array<MPI_Datatype, 2> types{};
+  MPI_Op op = MPI_OP_NULL;
+  MPI_Type_create_hindexed_block(1, 1, &offset, MPI_DOUBLE, types.data());
+  MPI_Type_create_resized(types[0], 0, sizeof(Padded), &types[1]);
+  MPI_Type_commit(&types[1]);
+  MPI_Op_create(keep_greater, 1, &op);
+  Padded element{{}, 1.0 + rank_in(), {}};
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, &element, 1, types[1], op, MPI_COMM_WORLD, &request);
+  for (MPI_Datatype& type : types) MPI_Type_free(&type);
+  MPI_Op_free(&op);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  REQUIRE(element.value == size_of());
+}
+
+/// The same arguments mean something else once their lists have changed.
+void changing_lists() {
+  std::array<int, 2> counts{1, 1};
+  std::array<int, 2> offsets{};
+  std::array<int, 4> all{};
+  for (const int second : {1, 1, 3, 1}) {
+    const int own = 5 + rank_in();
+    offsets[1] = second;
+    all = {};
+    MPI_Allgatherv(&own, 1, MPI_INT, all.data(), counts.data(), offsets.data(), MPI_INT,
+                   MPI_COMM_WORLD);
+    REQUIRE(all[0] == 5 && all[second] == 6 && all[4 - second] == 0);
+  }
+}
+
 /// Large enough that the ranks may wait for each other, as a kernel needs.
 void large_rooted_calls() {
   constexpr int kBytes = (64 << 10) + 4;
@@ -373,8 +418,11 @@ Scenarios own_scenarios() {
           {"signs", signs},
           {"large_rooted_calls", large_rooted_calls},
           {"descriptors", descriptors},
+          {"changing_lists", changing_lists},
+          {"padded_elements", padded_elements},
           {"huge_element", huge_element},
-          {"threads", threads}};
+          {"threads", threads},
+          {"threads_allowed", [] {}}};
 }
 
 /// random:SEED:CALLS makes random calls.

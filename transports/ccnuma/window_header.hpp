@@ -24,6 +24,8 @@ class WindowHeader {
   [[nodiscard]] Word cpu() const { return Word(word(2, 0)); }
   /// Not zero once it has failed to read a peer's own memory.
   [[nodiscard]] Word cannot_read() const { return Word(word(3, 0)); }
+  /// The last call in which it would not, as a number that is not zero.
+  [[nodiscard]] Word declined_call() const { return Word(word(3, 1)); }
   /// A bit for each power of two of a block's size at which it would rather do so.
   [[nodiscard]] Word favoured_size_classes(Collective collective) const {
     return Word(word(4, static_cast<std::size_t>(collective)));

@@ -7,8 +7,6 @@
 #include <mutex>
 #include <utility>
 
-#include "api/mpi/progress_hook.hpp"
-#include "api/mpi/requests.hpp"
 #include "api/mpi/start.hpp"
 #include "base/environment.hpp"
 #include "base/error.hpp"
@@ -33,7 +31,7 @@ int read_warm_up_calls() try {
 /// What the ranks of MPI_COMM_WORLD have settled at its start.
 struct Agreement {
   int warm_up_calls = kWarmUpCalls;
-  bool all_have_progress_hooks = false;
+  RequestSupport request_support = RequestSupport::none;
 };
 Agreement agreement;
 
@@ -163,7 +161,7 @@ CommState::CommState(MPI_Comm comm)
       tries_persistent_(warming_up_) {
   // Processes of another job have agreed on nothing with these.
   const Agreement agreed = warming_up_ && is_within_world(membership_) ? agreement : Agreement{};
-  may_leave_open_ = agreed.all_have_progress_hooks;
+  request_support_ = agreed.request_support;
   warm_up_calls_ = comm == MPI_COMM_WORLD ? 0 : agreed.warm_up_calls;
 }
 
@@ -230,7 +228,8 @@ void start_serving() {
   const Membership world = Membership::of(MPI_COMM_WORLD);
   LibraryPeers peers(world);
   // A launcher may give the setting to some ranks only.
-  agreement = {peers.least(read_warm_up_calls()), peers.least(has_progress_hook() ? 1 : 0) == 1};
+  agreement = {peers.least(read_warm_up_calls()),
+               static_cast<RequestSupport>(peers.least(static_cast<int>(own_request_support())))};
   comm_state_of(MPI_COMM_WORLD)->comm_pair_for(0, true, true);
 }
 

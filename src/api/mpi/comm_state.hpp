@@ -8,6 +8,7 @@
 #include "api/mpi/library.hpp"
 #include "api/mpi/persistent_runner.hpp"
 #include "api/mpi/recent_calls.hpp"
+#include "api/mpi/requests.hpp"
 
 namespace riser::mpi {
 
@@ -23,8 +24,8 @@ class CommState {
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   /// It expires with the communicator.
   [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
-  /// Equal on all ranks. Whether nonblocking and persistent calls can be served.
-  [[nodiscard]] bool may_leave_open() const { return may_leave_open_; }
+  /// Equal on all ranks. Which nonblocking and persistent calls can be served.
+  [[nodiscard]] RequestSupport request_support() const { return request_support_; }
 
   /// Collective, for each call that Riser could serve. Null on all ranks while the communicator has
   /// done too little to be worth a start, and for ever if it cannot have one. A start waits for all
@@ -50,7 +51,7 @@ class CommState {
   std::shared_ptr<void> lifetime_ = std::make_shared<char>();
   bool warming_up_;
   bool tries_persistent_;
-  bool may_leave_open_;
+  RequestSupport request_support_;
   int warm_up_calls_;
   std::int64_t calls_ = 0;
   std::unique_ptr<CommPair> comm_pair_;

@@ -32,9 +32,8 @@ struct Predefined {
 /// But for whether its bytes are in order.
 Layout layout_of(MPI_Datatype type) {
   Layout layout;
-  MPI_Count lower_bound = 0;
   check(PMPI_Type_size_x(type, &layout.size));
-  check(PMPI_Type_get_extent_x(type, &lower_bound, &layout.extent));
+  check(PMPI_Type_get_extent_x(type, &layout.lower_bound, &layout.extent));
   check(PMPI_Type_get_true_extent_x(type, &layout.first, &layout.reach));
   layout.dense = layout.size == layout.extent;
   return layout;

@@ -4,7 +4,6 @@
 #include "api/mpi/comm_state.hpp"
 #include "api/mpi/even_call.hpp"
 #include "api/mpi/local_reduction.hpp"
-#include "api/mpi/progress_hook.hpp"
 #include "api/mpi/report.hpp"
 #include "api/mpi/uneven_call.hpp"
 #include "base/error.hpp"
@@ -41,7 +40,7 @@ class Handler {
     const Traits& traits = *exchange_.traits;
     if (!comm_state_.membership().can_be_served()) return pass_on(Outcome::communicator);
     if (traits.pattern == Pattern::neighbours ||
-        (arguments_.form != Form::blocking && !comm_state_.may_leave_open()))
+        (arguments_.form != Form::blocking && !covers(comm_state_.request_support(), arguments_)))
       return pass_on(Outcome::function);
     if (traits.pattern != Pattern::barrier) {
       if (const std::optional<Outcome> reason = examine_data()) return decline(*reason);

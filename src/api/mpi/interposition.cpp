@@ -92,6 +92,12 @@ bool is_fortran_binding(const void* address) {
   return add_caller(address);
 }
 
+bool has_fortran_called() {
+  const Caller* caller = callers;
+  while (caller != nullptr && !caller->is_fortran_binding) caller = caller->next;
+  return caller != nullptr;
+}
+
 bool is_loaded(const char* symbol) {
   return std::ranges::any_of(loaded_objects(),
                              [&](const Object& object) { return object.find(symbol) != nullptr; });

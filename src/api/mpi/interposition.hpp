@@ -9,6 +9,8 @@ void* require_in_library(const char* symbol);
 /// Whether this code belongs to MPI's Fortran bindings. They call PMPI_ functions, where a program
 /// in C would call the MPI_ ones.
 bool is_fortran_binding(const void* address);
+/// Whether that has been so yet.
+bool has_fortran_called();
 
 /// Whether any library of the process has this symbol.
 bool is_loaded(const char* symbol);

@@ -14,6 +14,19 @@ constexpr MPI_Count kLeastMessageBytes = 16 << 10;
 constexpr MPI_Count kDirectBytes = 16 << 10;
 constexpr int kMostDirectRanks = 8;
 
+/// An operation may assign whole elements, and so touch all of their extents.
+Elements with_padding(Elements elements) {
+  Layout& layout = elements.layout;
+  const MPI_Count extent = std::abs(layout.extent);
+  const MPI_Count lead = layout.first - layout.lower_bound;
+  if (lead > 0 && lead < extent) {
+    layout.first -= lead;
+    layout.reach += lead;
+  }
+  layout.reach = std::max(layout.reach, extent);
+  return elements;
+}
+
 }  // namespace
 
 LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
@@ -34,11 +47,11 @@ LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
 
   const Elements first = input(slice_of(exchange_.rank, 0));
   if (first.count == 0) return;
-  // An element may reach beyond its extent, so each contribution gets its whole hull.
-  const Layout& layout = first.layout;
-  scratch_stride_ = static_cast<MPI_Count>(round_up(
-      layout.reach + (first.count - 1) * std::abs(layout.extent), alignof(std::max_align_t)));
-  scratch_ = Mirror(std::array{first, first.moved_by((exchange_.ranks - 1) * scratch_stride_)});
+  const Elements whole = with_padding(first);
+  scratch_stride_ = static_cast<MPI_Count>(
+      round_up(whole.layout.reach + (whole.count - 1) * std::abs(whole.layout.extent),
+               alignof(std::max_align_t)));
+  scratch_ = Mirror(std::array{whole, whole.moved_by((exchange_.ranks - 1) * scratch_stride_)});
   first_scratch_ = first.moved_by(scratch_.shift());
 }
 

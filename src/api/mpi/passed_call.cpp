@@ -38,14 +38,14 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
   }
 
   Progress advance(bool may_call_mpi) override {
-    int has_ended = 0;
+    bool has_ended = false;
     const auto test = [&] {
-      if (may_call_mpi) check(PMPI_Test(&librarys_, &has_ended, MPI_STATUS_IGNORE));
-      if (has_ended != 0) staging_.deliver();
+      has_ended = may_call_mpi && test_in_hook(&librarys_);
+      if (has_ended) staging_.deliver();
     };
     if (!attempt(test)) return {true, false};
-    if (has_ended != 0) programs_.value().complete(nullptr);
-    return {has_ended != 0, has_ended == 0};
+    if (has_ended) programs_.value().complete(nullptr);
+    return {has_ended, !has_ended};
   }
 
  private:
@@ -78,10 +78,10 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
 
 int pass_on_staged(const Arguments& arguments, Exchange exchange, const PassOn& pass_on,
                    const std::weak_ptr<void>& comm_is_alive) {
-  if (arguments.form != Form::blocking && !has_progress_hook()) {
+  if (arguments.form != Form::blocking && !covers(own_request_support(), arguments)) {
     fail(ErrorCode::invalid_usage,
-         "a buffer is on a card, and only Open MPI and MPICH from 4.3 let Riser copy it once this "
-         "call has ended. If your MPI takes such buffers itself, set RISER_DEVICE=host");
+         "a buffer is on a card, and this MPI gives Riser no way to copy it when such a call has "
+         "ended. If your MPI takes such buffers itself, set RISER_DEVICE=host");
   }
   return std::make_shared<StagedCall>(std::move(exchange))->make(arguments, pass_on, comm_is_alive);
 }

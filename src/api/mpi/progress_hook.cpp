@@ -9,6 +9,8 @@ namespace riser::mpi {
 namespace {
 
 bool is_installed = false;
+/// MPICH's test of an open request makes progress, which would take the hook's lock again.
+int (*is_complete)(MPI_Request) = nullptr;
 
 }  // namespace
 
@@ -30,7 +32,9 @@ void install_progress_hook() {
 void install_progress_hook() {
   static auto* const start =
       reinterpret_cast<decltype(&MPIX_Async_start)>(dlsym(RTLD_DEFAULT, "PMPIX_Async_start"));
-  is_installed = start != nullptr;
+  is_complete =
+      reinterpret_cast<decltype(is_complete)>(dlsym(RTLD_DEFAULT, "PMPIX_Request_is_complete"));
+  is_installed = start != nullptr && is_complete != nullptr;
   if (!is_installed) return;
   set_mpi_hook([] {
     const auto hook = [](MPIX_Async_thing) -> int {
@@ -47,5 +51,12 @@ void install_progress_hook() {}
 #endif
 
 bool has_progress_hook() { return is_installed; }
+
+bool test_in_hook(MPI_Request* request) {
+  int has_ended = 0;
+  if (is_complete == nullptr || is_complete(*request) != 0)
+    check(PMPI_Test(request, &has_ended, MPI_STATUS_IGNORE));
+  return has_ended != 0;
+}
 
 }  // namespace riser::mpi

@@ -3,6 +3,8 @@
 // families do.
 #pragma once
 
+#include <mpi.h>
+
 namespace riser::mpi {
 
 /// After PMPI_Init.
@@ -10,5 +12,8 @@ void install_progress_hook();
 
 /// Without it, no collective can be left open.
 bool has_progress_hook();
+
+/// As PMPI_Test, but the hook may call it.
+bool test_in_hook(MPI_Request* request);
 
 }  // namespace riser::mpi

@@ -1,10 +1,12 @@
 #include "api/mpi/requests.hpp"
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
 #include <span>
 
+#include "api/mpi/progress_hook.hpp"
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/last_error.hpp"
@@ -29,7 +31,26 @@ Start find_start(MPI_Request request) {
   return entry != registry.starts.end() ? entry->second : nullptr;
 }
 
+/// From version 5, its Fortran bindings take the request of a call with lists for a collective's,
+/// and store their copies of the lists in it.
+bool is_newer_open_mpi() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  PMPI_Get_library_version(text.data(), &length);
+  const std::string_view version(text.data());
+  return version.starts_with("Open MPI") && !version.starts_with("Open MPI v3") &&
+         !version.starts_with("Open MPI v4");
+}
+
 }  // namespace
+
+RequestSupport own_request_support() {
+  static const bool is_at_risk = is_newer_open_mpi();
+  static const bool began_with_fortran = is_at_risk && is_loaded("pmpi_init_");
+  if (!has_progress_hook()) return RequestSupport::none;
+  return began_with_fortran || (is_at_risk && has_fortran_called()) ? RequestSupport::without_lists
+                                                                    : RequestSupport::all;
+}
 
 Request::Request(const Arguments& arguments, const Exchange& exchange,
                  std::weak_ptr<void> comm_is_alive)
@@ -37,6 +58,10 @@ Request::Request(const Arguments& arguments, const Exchange& exchange,
       comm_(arguments.comm),
       comm_is_alive_(std::move(comm_is_alive)),
       held_(exchange) {
+  if (!covers(own_request_support(), arguments)) {
+    fail(ErrorCode::invalid_usage,
+         "under this Open MPI, Fortran's bindings must be loaded before MPI_Init");
+  }
   const auto receive = arguments.form == Form::persistent ? PMPI_Recv_init : PMPI_Irecv;
   check(receive(nullptr, 0, MPI_BYTE, 0, tag_.get(), quiet_communicator(), arguments.request));
 }

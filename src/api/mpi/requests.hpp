@@ -10,6 +10,17 @@
 
 namespace riser::mpi {
 
+/// For which calls the shim can give the program a request of its own making.
+enum class RequestSupport : std::uint8_t { none, without_lists, all };
+
+/// Of this process, by now.
+RequestSupport own_request_support();
+
+inline bool covers(RequestSupport support, const Arguments& arguments) {
+  const bool has_lists = arguments.send.lists != nullptr || arguments.receive.lists != nullptr;
+  return support >= (has_lists ? RequestSupport::all : RequestSupport::without_lists);
+}
+
 /// The program gets a receive from this process itself, which the shim satisfies at the end. So all
 /// of MPI's waits and tests work on it, in any mix with other requests.
 class Request {

@@ -135,19 +135,18 @@ bool Runner::may_run_ahead(std::span<const Call> stage) const {
   for (RunningTime call_time;;) {
     const bool moved = advance_operations(true);
     if (!has_open_.load(std::memory_order_acquire)) return true;
-    double stalled_seconds = 0;
-    if (const std::scoped_lock lock(mutex_); !moved && !open_.empty()) {
-      if (!stall_) stall_.emplace();
-      stalled_seconds = stall_->seconds();
-      executor_.check_stall(std::min(stalled_seconds, call_time.seconds()));
+    double stalled = 0;
+    if (const std::scoped_lock lock(mutex_); !open_.empty()) {
+      stalled = stalled_seconds();
+      executor_.check_stall(std::min(stalled, call_time.seconds()));
     }
-    if (stalled_seconds > kRunAheadSeconds && may_run_ahead(stage)) {
+    if (stalled > kRunAheadSeconds && may_run_ahead(stage)) {
       comm_->require_working();
       run_ahead(stage, false);
       return false;
     }
     peers.progress();
-    if (!moved && (executor_.crowded() || stalled_seconds > kRunAheadSeconds)) sched_yield();
+    if (!moved && (executor_.crowded() || stalled > kRunAheadSeconds)) sched_yield();
   }
 }
 
@@ -185,7 +184,9 @@ bool Runner::advance_operations(bool may_call_mpi) {
   return moved;
 }
 
-/// Says whether it has come to another stage.
+double Runner::stalled_seconds() { return (stall_ ? *stall_ : stall_.emplace()).seconds(); }
+
+/// Says whether an operation has come to another stage, or to its end.
 bool Runner::advance_first(bool may_call_mpi, bool& moved) {
   std::shared_ptr<Operation> ended;
   std::optional<Error> error;
@@ -193,35 +194,69 @@ bool Runner::advance_first(bool may_call_mpi, bool& moved) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || open_.empty()) return false;
     const NoAdvanceScope no_advance;
-    Operation& first = *open_.front();
-    if (!executor_.idle()) {
-      const DefaultFloatMode mode;
-      moved |= executor_.advance();
+    if (const DefaultFloatMode mode; !executor_.idle() && executor_.advance()) {
+      moved = true;
+      stall_.reset();
     }
-    if (moved) stall_.reset();
-    if (!executor_.idle() || (first.needs_mpi() && !may_call_mpi)) return false;
-
-    moved = true;
-    stall_.reset();
+    const bool is_waiting = !executor_.idle();
+    if (is_waiting ? !may_call_mpi || stalled_seconds() < kRunAheadSeconds
+                   : !may_call_mpi && open_.front()->needs_mpi())
+      return false;
     try {
-      if (executor_.broken()) comm_->require_working();
-      open_stage_.clear();
-      first.next_stage(open_stage_);
-      const DefaultFloatMode mode;
-      submit(open_stage_);
-      if (!open_stage_.empty()) return true;
+      moved = moved || !is_waiting;
+      if (!(is_waiting ? run_open_operation_ahead() : start_next_stage())) return !is_waiting;
     } catch (const std::exception&) {
       error = current_error();
+      if (is_waiting) early_stage_.reset();
       comm_->abort();
       executor_.advance();
     }
-    ended = std::move(open_.front());
-    open_.pop_front();
+    const auto place =
+        open_.begin() + static_cast<std::ptrdiff_t>(is_waiting ? leading_copies_ : 0);
+    if (!is_waiting && leading_copies_ != 0) --leading_copies_;
+    ended = std::move(*place);
+    open_.erase(place);
     has_open_.store(!open_.empty(), std::memory_order_release);
   }
   // Without the lock, since an error handler may make calls.
   ended->complete(error ? &*error : nullptr);
   return true;
+}
+
+/// Of the first operation. Says whether that has ended instead.
+bool Runner::start_next_stage() {
+  stall_.reset();
+  if (executor_.broken()) comm_->require_working();
+  open_stage_.clear();
+  if (leading_copies_ == 0 && early_stage_) {
+    open_stage_ = *std::exchange(early_stage_, std::nullopt);
+  } else {
+    open_.front()->next_stage(open_stage_);
+  }
+  const DefaultFloatMode mode;
+  submit(open_stage_);
+  return open_stage_.empty();
+}
+
+/// Copies the stages of the operation after the leading copies, for as long as they only send. Says
+/// whether that operation has ended.
+bool Runner::run_open_operation_ahead() {
+  while (leading_copies_ < open_.size() && !open_[leading_copies_]->needs_mpi()) ++leading_copies_;
+  while (leading_copies_ < open_.size()) {
+    const auto place = open_.begin() + static_cast<std::ptrdiff_t>(leading_copies_);
+    const bool is_submitted = leading_copies_ == 0;
+    if (!is_submitted && !early_stage_) (*place)->next_stage(early_stage_.emplace());
+    const Stage& stage = is_submitted ? open_stage_ : early_stage_.value();
+    if (!may_run_ahead(stage) && !stage.empty()) return false;
+    const bool has_ended = stage.empty();
+    if (!has_ended) {
+      open_.insert(place, std::make_shared<CopiedStage>(stage, is_submitted, *this));
+      ++leading_copies_;
+    }
+    early_stage_.reset();
+    if (has_ended) return true;
+  }
+  return false;
 }
 
 }  // namespace riser::mpi

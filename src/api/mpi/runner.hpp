@@ -53,6 +53,9 @@ class Runner final : public OpenWork, public std::enable_shared_from_this<Runner
   /// Says whether anything moved.
   bool advance_operations(bool may_call_mpi);
   bool advance_first(bool may_call_mpi, bool& moved);
+  bool start_next_stage();
+  bool run_open_operation_ahead();
+  [[nodiscard]] double stalled_seconds();
 
   std::shared_ptr<Comm> comm_;
   HostExecutor& executor_;
@@ -65,8 +68,12 @@ class Runner final : public OpenWork, public std::enable_shared_from_this<Runner
   std::mutex mutex_;  ///< Guards what follows.
   std::deque<std::shared_ptr<Operation>> open_;
   Stage open_stage_;
+  /// So many of the first open operations are known to be copied stages.
+  std::size_t leading_copies_ = 0;
+  /// The next stage of the operation after those, if it has been asked for before its turn.
+  std::optional<Stage> early_stage_;
   bool is_listed_ = false;  ///< As open work.
-  /// Since the open operations last moved, once a blocking call has found that they do not.
+  /// Since the open operations last moved, once it is found that they do not.
   std::optional<RunningTime> stall_;
 };
 

@@ -504,7 +504,7 @@ void HostExecutor::check_stall(double waited_seconds) {
                                                   std::uint32_t end) const {
   const ccnuma::HostQueue& queue = ends_[end].queue;
   Fault& fault = options_.journal->fault;
-  fault.sequence = track.job.sequence.index;
+  fault.sequence = &track - tracks_.data();
   fault.end = end;
   fault.reader = program_.ends()[end].writes ? queue.slowest().reader : 0;
   fault.mine = track.tag;

@@ -64,8 +64,8 @@ void SingleCopy::begin(const Job& job, std::span<const HostStep> steps, ccnuma::
   collective_ = Signature::unpack(tag).collective;
   size_class_ = std::bit_width(job.schedule.block_bytes);
   trial_ = trials_[{collective_, size_class_}].next_is_single();
-  // In place, an all-to-all would overwrite what a peer has yet to read.
-  may_offer_ = may_offer && (collective_ != Collective::all_to_all || job.input != job.output);
+  overwrites_input_ = collective_ == Collective::all_to_all && job.input == job.output;
+  may_offer_ = may_offer && !overwrites_input_;
   streams_ = streams;
   has_offers_ = false;
   phase_ = Phase::offer;
@@ -155,7 +155,9 @@ bool SingleCopy::read(const HostStep& step, Progress& progress) {
   progress.moved = true;
   const auto offer = message_in<Offer>(*end);
   end->bypassed = offer.block != nullptr;
-  if (end->bypassed && own_.cannot_read() == 0) {
+  if (end->bypassed && overwrites_input_) {
+    own_.declined_call() = call_number();
+  } else if (end->bypassed && own_.cannot_read() == 0) {
     if (!read_piece(offer, step)) {
       own_.cannot_read() = 1;
     } else if ((copied_bytes_ += next_piece().bytes) != job_->schedule.block_bytes) {
@@ -171,8 +173,9 @@ bool SingleCopy::conclude(const HostStep& step, Progress& progress) {
   if (end == nullptr || !end->bypassed) return true;
   progress.awaited = end;
   if (!end->queue.is_drained()) return false;
-  end->bypassed = std::ranges::all_of(
-      end->peers, [](const ccnuma::WindowHeader& reader) { return reader.cannot_read() == 0; });
+  end->bypassed = std::ranges::all_of(end->peers, [&](const ccnuma::WindowHeader& reader) {
+    return reader.cannot_read() == 0 && reader.declined_call() != call_number();
+  });
   send_message(*end, tag_, end->bypassed);
   return progress.moved = true;
 }

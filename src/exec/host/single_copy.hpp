@@ -94,6 +94,9 @@ class SingleCopy {
 
   bool has_message(const HostEnd& end, Progress& progress) const;
   [[nodiscard]] bool readers_want_it(const HostEnd& end) const;
+  [[nodiscard]] std::uint64_t call_number() const {
+    return Signature::unpack(tag_).number + std::uint64_t{1};
+  }
   [[nodiscard]] Chunk next_piece() const;
   [[nodiscard]] bool read_piece(const Offer& offer, const HostStep& step) const;
 
@@ -111,6 +114,9 @@ class SingleCopy {
   Collective collective_{};
   int size_class_ = 0;
   std::optional<bool> trial_;
+  /// Its peers' blocks go where its own are still to be sent from, so it needs the queues both
+  /// ways.
+  bool overwrites_input_ = false;
   bool may_offer_ = false;
   bool streams_ = false;
   bool has_offers_ = false;  ///< Its own.
