@@ -12,6 +12,8 @@
 #include <system_error>
 #include <vector>
 
+#include "perf/mpi_comparison.hpp"
+
 namespace riser::perf {
 
 class BareSocket {
@@ -56,7 +58,7 @@ class BareSocket {
   template <class Result>
   static Result checked(Result result) {
     if (result < 0 && errno != EAGAIN)
-      throw std::system_error(errno, std::generic_category(), "loopback socket");
+      give_up("a loopback socket failed: " + std::generic_category().message(errno));
     return std::max<Result>(result, 0);
   }
 

@@ -78,10 +78,11 @@ def leads_of(samples: Samples, event: str, placement: str, side: str = "riser") 
     def lead(by_mpi: dict[str, list[Timing]]) -> float:
         if not all(by_mpi.values()):
             return math.nan
-        return min(
+        leads: list[float] = [
             statistics.median(timing.mpi / getattr(timing, side) for timing in timings)
             for timings in by_mpi.values()
-        )
+        ]
+        return min(leads)
 
     return [lead(samples[Cell(event, placement, size)]) for size in SIZES]
 
@@ -154,7 +155,9 @@ def main() -> None:
     parser.add_argument("--mpich", type=Path, default=ROOT / "build/conda/mpich")
     parser.add_argument("--plots", type=Path, default=ROOT / "docs/plots")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--minutes", type=float, default=30, help="when to give up on what is missing")
+    parser.add_argument(
+        "--minutes", type=float, default=30, help="when to give up on what is missing"
+    )
     options = parser.parse_args()
 
     targets = ["compare-mpi", "compare-mpich"]

@@ -111,7 +111,7 @@ inline void compare_other_calls(const World& world) {
 /// Rank 1's synchronous sends, to a rank that waits in a barrier meanwhile.
 inline void compare_progress(const World& world) {
   constexpr int kMessages = 2000;
-  world.print("# a send to a waiting rank\n");
+  world.print("# %s\n", "a send to a waiting rank");
   compare_in_turns(world, "ssend", 0, [&](bool shim) {
     std::vector<MPI_Request> requests(kMessages, MPI_REQUEST_NULL);
     for (MPI_Request& request : requests) {

@@ -81,7 +81,8 @@ void explain_missing_use(const MarksFolder& marks) {
   if (has_mark(marks.path, UsageMark::called)) return;
   if (has_mark(marks.path, UsageMark::loaded)) {
     std::cerr << "riser: Riser was loaded, but no process made a collective call. vLLM needs "
-                 "--tensor-parallel-size 2 or more, and llama.cpp needs -sm tensor.\n";
+                 "--tensor-parallel-size 2 or more, and llama.cpp needs -sm tensor. For an MPI "
+                 "program, RISER_MPI_REPORT=1 says why its calls were left to MPI.\n";
   } else {
     std::cerr << "riser: no process loaded Riser. The program may be built without RCCL (llama.cpp "
                  "needs -DGGML_HIP_RCCL=ON). If it goes through docker, sudo, ssh or srun, put "

@@ -52,6 +52,7 @@ struct Side {
   std::vector<int> counts{};
   std::vector<int> offsets{};
   std::vector<int> byte_offsets{};
+  std::vector<MPI_Aint> wide_offsets{};  ///< Those once more.
   std::vector<MPI_Datatype> types{};
 };
 

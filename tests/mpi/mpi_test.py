@@ -68,7 +68,9 @@ def forms_of(names):
 class Job:
     """Runs a program. counts[rank][function] then has the report's figures by outcome."""
 
-    def __init__(self, program, *arguments, ranks=2, preload=SHIM, last_rank=(), before=(), **settings):
+    def __init__(
+        self, program, *arguments, ranks=2, preload=SHIM, last_rank=(), before=(), **settings
+    ):
         """`last_rank` has settings for that rank alone. `before` comes before the launcher."""
         # A launcher would mix the ranks' lines.
         folder = tempfile.TemporaryDirectory()
@@ -76,7 +78,14 @@ class Job:
         settings = {"LD_PRELOAD": preload, **logs, **settings}
         start = ["env", *(f"{name}={value}" for name, value in settings.items())]
         program = [os.environ.get(program, program), *arguments]
-        command = [*before, os.environ["MPIEXEC"], "-n", str(ranks - bool(last_rank)), *start, *program]
+        command = [
+            *before,
+            os.environ["MPIEXEC"],
+            "-n",
+            str(ranks - bool(last_rank)),
+            *start,
+            *program,
+        ]
         if last_rank:
             command += [":", "-n", "1", *start, *last_rank, *program]
         with subprocess.Popen(
@@ -143,7 +152,9 @@ class Programs(Case):
     def test_exports(self):
         symbols = subprocess.check_output(["nm", "-D", "--defined-only", SHIM], text=True)
         names = {line.split()[-1] for line in symbols.splitlines()}
-        self.assertEqual({f"P{name}" for name in names if name[0] == "M"}, {n for n in names if n[0] != "M"})
+        self.assertEqual(
+            {f"P{name}" for name in names if name[0] == "M"}, {n for n in names if n[0] != "M"}
+        )
         names = {re.sub("^P?MPIX?|_c$", "", name) for name in names}
         others = ["Init", "Init_thread", "Finalize", "Start", "Startall", "Comm_disconnect"]
         others += [f"{kind}_free" for kind in ["Comm", "Request", "Type", "Op"]]
@@ -192,9 +203,13 @@ class Programs(Case):
         with tempfile.TemporaryDirectory() as folder:
             library = f"{folder}/libmpi.so.1"
             source = "int MPI_Init(void) { return 42; }"
-            subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True)
+            subprocess.run(
+                ["cc", "-shared", "-xc", "-", "-o", library], input=source, text=True, check=True
+            )
             script = f"import ctypes; print(ctypes.CDLL('{library}').MPI_Init())"
-            result = subprocess.run([*RISER_RUN, sys.executable, "-c", script], capture_output=True, text=True)
+            result = subprocess.run(
+                [*RISER_RUN, sys.executable, "-c", script], capture_output=True, text=True
+            )
         self.assertEqual(result.stdout, "42\n")
         self.assertIn(f"no MPI shim fits {library}", result.stderr)
 
@@ -234,7 +249,9 @@ class Calls(Case):
         random = f"random:{ROUND + 101}:{3000 if ROUND else 530}"
         scenarios = ["threads_allowed", "own_cards", random, "odd_types", "large_rooted_calls"]
         job = self.play(*scenarios, ranks=3, **CARDS)
-        self.assert_each(job, [f"MPI_{name}" for name in ["Allgather", "Alltoall", *ROOTED]], "cards")
+        self.assert_each(
+            job, [f"MPI_{name}" for name in ["Allgather", "Alltoall", *ROOTED]], "cards"
+        )
         self.assert_each(job, forms_of(set(SERVED) - {"Barrier"}), "staged")
 
     @on_one_mpi
@@ -244,7 +261,14 @@ class Calls(Case):
         self.assertGreater(sum(job.counts[1].values(), Counter())["host"], 220)
 
     def test_types_and_buffers(self):
-        job = self.play("signs", "odd_types", "mixed_count_widths", "read_only_roots", "helper", "changing_lists")
+        job = self.play(
+            "signs",
+            "odd_types",
+            "mixed_count_widths",
+            "read_only_roots",
+            "helper",
+            "changing_lists",
+        )
         self.assert_allreduces(job, host=10)
         self.assertEqual(job.counts[1]["MPI_Bcast"], {"host": 5})
 
@@ -271,7 +295,11 @@ class Calls(Case):
             self.assertEqual(job.counts[0]["MPI_Ibcast"], {"host": 160})
 
     def test_open_calls(self):
-        scenarios = ["open_call_moves_during_a_receive", "persistent_calls_in_any_order", "padded_elements"]
+        scenarios = [
+            "open_call_moves_during_a_receive",
+            "persistent_calls_in_any_order",
+            "padded_elements",
+        ]
         job = self.play(*scenarios, ranks=3)
         self.assertEqual(job.counts[0]["MPI_Iallreduce"], {"host": 3})
         self.assertEqual(job.counts[0]["MPI_Allreduce_init"], {"host": 5})
@@ -377,7 +405,7 @@ class Errors(Case):
 class Communicators(Case):
     def test_freed_ones_leave_nothing(self):
         job = self.play("freed", ranks=3)
-        self.assertEqual(job.counts[0]["MPI_Allreduce"], {"host": 5, "communicator": 2})
+        self.assertEqual(job.counts[0]["MPI_Allreduce"], {"host": 5, "one rank": 2})
 
     def test_calls_from_delete_callbacks(self):
         self.assert_allreduces(self.play("callbacks"), host=6)

@@ -167,6 +167,7 @@ Side side_for(const Choice& choice, const Spelling& spelling, bool sends) {
     side.counts.push_back(units * spelling.count);
     side.offsets.push_back((blocks - 1 - peer) * (choice.units + 1) * spelling.count);
     side.byte_offsets.push_back(side.offsets.back() * static_cast<int>(spelling.extent));
+    side.wide_offsets.push_back(side.byte_offsets.back());
     side.types.push_back(spelling.type);
   }
   return side;
@@ -303,7 +304,10 @@ class RandomCalls {
     choice.is_inter = choice.comm == inter_;
     choice.in_place = shared_.below(3) == 0 && !choice.is_among_neighbours();
     choice.salt = shared_.below(1000);
-    const int root = shared_.below(size_of());
+    int root = shared_.below(size_of());
+    // Between groups, MPICH 5.0's own Ibcast is right only from a group's first rank.
+    if (choice.is_inter && choice.is(bcast) && choice.form != Form::blocking && root != 0)
+      root = size_of() - 1;
     if (!choice.is_inter) {
       choice.root = root % size_of(choice.comm);
       choice.is_root = choice.root == rank_in(choice.comm);

@@ -38,7 +38,9 @@ class Handler {
 
     // From here on, only what is equal on all ranks may decide.
     const Traits& traits = *exchange_.traits;
-    if (!comm_state_.membership().can_be_served()) return pass_on(Outcome::communicator);
+    if (const Membership& membership = comm_state_.membership(); !membership.can_be_served())
+      return pass_on(membership.size == 1 && !membership.is_inter() ? Outcome::one_rank
+                                                                    : Outcome::communicator);
     if (traits.pattern == Pattern::neighbours ||
         (arguments_.form != Form::blocking && !covers(comm_state_.request_support(), arguments_)))
       return pass_on(Outcome::function);

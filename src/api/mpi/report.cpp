@@ -16,7 +16,7 @@ enum class Reporters : std::uint8_t { none, first, all };
 /// In the order of Outcome.
 constexpr auto kOutcomes =
     std::to_array<std::string_view>({"host", "cards", "staged", "function", "operation or datatype",
-                                     "size", "warm-up", "communicator", "arguments"});
+                                     "size", "warm-up", "one rank", "communicator", "arguments"});
 constexpr auto kFirstPassedOn = static_cast<std::size_t>(Outcome::function);
 
 using Counts = std::array<std::atomic<std::uint64_t>, kOutcomes.size()>;

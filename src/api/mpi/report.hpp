@@ -17,6 +17,7 @@ enum class Outcome : std::uint8_t {
   reduction,
   size,
   warming_up,
+  one_rank,
   communicator,
   arguments,
 };

@@ -27,7 +27,7 @@ std::optional<std::string> find_shim(const std::filesystem::path& folder,
     return (symbol.starts_with("PMPI") || is_open_mpis(symbol)) && !exported.contains(symbol);
   };
   for (const char* name : {"libriser_mpi.so", "libriser_mpich.so"}) {
-    const std::string shim = folder / name;
+    std::string shim = folder / name;
     if (!std::filesystem::exists(shim)) continue;
     const MappedFile shim_file(shim);
     const auto required =

@@ -111,8 +111,8 @@ char* la_objsearch(const char* name, uintptr_t* cookie, unsigned flag) {
     if (!cli::ends_search_for_rccl(name, flag)) {
       static auto& mpi = *new cli::MpiRedirection;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the cookie starts as the asker's link map.
-      return const_cast<char*>(
-          mpi.answer(name, reinterpret_cast<const link_map*>(*cookie)->l_name));
+      const auto* asker = reinterpret_cast<const link_map*>(*cookie);
+      return const_cast<char*>(mpi.answer(name, asker->l_name));
     }
     static auto& path = *new std::string(cli::path_of_stand_in(name));
     leave_mark(UsageMark::loaded);

@@ -481,7 +481,7 @@ template <bool Small>
 }
 
 bool HostExecutor::look_for_peer_on_this_cpu() {
-  const auto cpu = static_cast<std::uint64_t>(sched_getcpu() + 1);
+  const auto cpu = static_cast<std::uint64_t>(sched_getcpu()) + 1;
   if (header_.cpu().load(std::memory_order_relaxed) != cpu)
     header_.cpu().store(cpu, std::memory_order_relaxed);
   const auto is_here = [&](const ccnuma::WindowHeader& peer) {

@@ -160,8 +160,9 @@ bool SingleCopy::read(const HostStep& step, Progress& progress) {
   } else if (end->bypassed && own_.cannot_read() == 0) {
     if (!read_piece(offer, step)) {
       own_.cannot_read() = 1;
-    } else if ((copied_bytes_ += next_piece().bytes) != job_->schedule.block_bytes) {
-      return false;
+    } else {
+      copied_bytes_ += next_piece().bytes;
+      if (copied_bytes_ != job_->schedule.block_bytes) return false;
     }
   }
   pop_message(*end);
