@@ -35,7 +35,7 @@ fi
 mapfile -t binaries < <(find "$prefix"/{bin/riser*,lib/riser,lib/libriser*} -type f \( -name '*.so*' -o -executable \) 2>/dev/null)
 for file in "${binaries[@]}"; do
   same "search paths of $file" "$(readelf -d "$file" | grep PATH || true)" ""
-  newest=$(readelf -V "$file" | grep -oE 'GLIBC_[0-9.]+' | cat - <(echo GLIBC_2.28) | sort -V | tail -n 1)
+  newest=$(readelf -V "$file" | cat - <(echo GLIBC_2.28) | grep -oE 'GLIBC_[0-9.]+' | sort -V | tail -n 1)
   same "glibc of $file" "$newest" GLIBC_2.28
   [[ $file != */libriser.so* ]] || continue
   same "C++ runtime of $file" "$(readelf -d "$file" | grep -E 'libstdc|libgcc_s' || true)" ""
@@ -62,7 +62,7 @@ alone() {
 same "the hidden source" "$(alone ls -A "$source_dir")" ""
 if [[ $package != *.whl ]]; then
   same "text that names the build" "$(grep -rIlF "$source_dir" "$prefix" || true)" ""
-  same "the MPI shim" "$(find "$prefix" -name libriser_mpi.so -printf %f)" libriser_mpi.so
+  same "the MPI shims" "$(cd "$prefix/lib" && echo libriser_mpi*.so)" "libriser_mpi.so libriser_mpich.so"
   build_project "$source_dir" "$prefix" c++
   same "C program" "$(RISER_DEVICE=host alone cmake/consumer)" "3.5 3.5"
   same "README example" "$(alone cmake/example)" "3 30"
