@@ -11,7 +11,7 @@
 
 /// Each row has the blocking and the nonblocking name, the collective of Riser's that has the same
 /// blocks, a Pattern, and the kinds of parameters: for the send buffer, for the receive buffer, and
-/// after those. entry_points.cpp spells the kinds out.
+/// after those. collective_entry_points.cpp spells the kinds out.
 #define RISER_MPI_FUNCTIONS(X)                                                               \
   X(Allreduce, Iallreduce, all_reduce, even, BARE, EVEN, OP)                                 \
   X(Reduce, Ireduce, reduce, even, BARE, EVEN, OP_ROOT)                                      \
