@@ -21,13 +21,14 @@ class BareExchange {
   static bool serves(Collective collective) {
     return __builtin_cpu_supports("avx2") &&
            (collective == Collective::all_reduce || collective == Collective::all_gather ||
-            collective == Collective::all_to_all);
+            collective == Collective::all_to_all || collective == Collective::broadcast);
   }
 
   explicit BareExchange(int rank) : rank_(rank) {}
 
   /// `count` floats make a block.
   void run(Collective collective, const float* input, float* output, std::size_t count) {
+    if (collective == Collective::broadcast) return broadcast(output, count);
     const bool sums = collective == Collective::all_reduce;
     const bool is_split = collective == Collective::all_to_all;
     const bool streams = count * sizeof(float) >= (is_split ? 4 << 20 : 8 << 20);
@@ -39,8 +40,7 @@ class BareExchange {
       if (at + length < count)
         send(next_ + 1, sent + at + length, std::min(kChunk, count - at - length));
       if (!sums) write(output + rank_ * count + at, own + at, nullptr, length, streams);
-      while (memory_.word(flag_of(next_, 1 - rank_)).load(std::memory_order_acquire) != next_)
-        _mm_pause();
+      await(next_);
       write(output + (sums ? 0 : (1 - rank_) * count) + at, payload_of(next_, 1 - rank_, length),
             sums ? own + at : nullptr, length, streams);
     }
@@ -54,15 +54,45 @@ class BareExchange {
   static constexpr std::size_t kLine = 256;
   static constexpr std::size_t kStride = kChunk * sizeof(float) + kLine;
 
+  static constexpr std::size_t kCredit = 2 * kFlags * kLine + kFlags * kStride;
+
+  /// From rank 0, through a plain ring of slots.
+  void broadcast(float* values, std::size_t count) {
+    const bool streams = count * sizeof(float) >= 8 << 20;
+    for (std::size_t at = 0; at < count; at += kChunk, ++next_) {
+      const std::size_t length = std::min(kChunk, count - at);
+      float* slot = length <= kInline ? payload_of(next_, 0, length) : buffer(next_ % kFlags);
+      if (rank_ == 0) {
+        while (next_ > credit_ + kFlags)
+          credit_ = memory_.word(kCredit).load(std::memory_order_acquire);
+        write(slot, values + at, nullptr, length, false);
+        memory_.word(flag_of(next_, 0)).store(next_, std::memory_order_release);
+      } else {
+        await(next_);
+        write(values + at, slot, nullptr, length, streams);
+        memory_.word(kCredit).store(next_, std::memory_order_release);
+      }
+    }
+    if (streams) _mm_sfence();
+  }
+
+  void await(std::uint64_t message) const {
+    while (memory_.word(flag_of(message, 1 - rank_)).load(std::memory_order_acquire) != message)
+      _mm_pause();
+  }
+
+  [[nodiscard]] float* buffer(std::size_t index) const {
+    return reinterpret_cast<float*>(memory_.at(2 * kFlags * kLine + index * kStride));
+  }
+
   static std::size_t flag_of(std::uint64_t message, int writer) {
     return (writer * kFlags + message % kFlags) * kLine;
   }
 
   /// A rank writes where it has read three messages before.
   [[nodiscard]] float* payload_of(std::uint64_t message, int writer, std::size_t length) const {
-    const std::size_t buffer = (message / 3 + writer) % 2 * 3 + message % 3;
-    return reinterpret_cast<float*>(memory_.at(
-        length <= kInline ? flag_of(message, writer) + 32 : 2 * kFlags * kLine + buffer * kStride));
+    if (length > kInline) return buffer((message / 3 + writer) % 2 * 3 + message % 3);
+    return reinterpret_cast<float*>(memory_.at(flag_of(message, writer) + 32));
   }
 
   void send(std::uint64_t message, const float* values, std::size_t length) const {
@@ -85,8 +115,9 @@ class BareExchange {
   }
 
   int rank_;
-  SharedBytes memory_{2 * kFlags * kLine + 6 * kStride};
+  SharedBytes memory_{kCredit + kLine};
   std::uint64_t next_ = 1;
+  std::uint64_t credit_ = 0;
 };
 
 #else

@@ -105,7 +105,7 @@ def print_tables(samples: Samples) -> None:
     sizes = [size_label(size) for size in SIZES]
     for placement, title in PLACEMENTS.items():
         leads = {label: leads_of(samples, event, placement) for event, label in EVENTS.items()}
-        for event in ("allreduce", "alltoall"):
+        for event in ("allreduce", "broadcast", "alltoall"):
             leads[f"Bare {event}"] = leads_of(samples, event, placement, "bare")
         print_table(
             [title, *sizes, "Geometric mean"],

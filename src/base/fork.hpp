@@ -28,9 +28,13 @@ T& process_wide() {
   static std::atomic<Instance*> newest{nullptr};
   Instance* known = newest.load(std::memory_order_acquire);
   if (known != nullptr && known->generation == fork_generation()) return known->value;
-  auto made = std::make_unique<Instance>();
-  made->inherited = known;
-  return newest.compare_exchange_strong(known, made.get()) ? made.release()->value : known->value;
+  // Out of line, since small calls come through here.
+  const auto make = [](Instance* old) __attribute__((noinline, cold)) {
+    auto made = std::make_unique<Instance>();
+    made->inherited = old;
+    return newest.compare_exchange_strong(old, made.get()) ? made.release() : old;
+  };
+  return make(known)->value;
 }
 
 /// A descriptor that fork closes in the child, which must then never destroy this object.

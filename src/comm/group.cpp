@@ -244,7 +244,8 @@ void set_group_error(const Error& error) {
   if (group_depth > 0 && !open_group.error) open_group.error = error;
 }
 
-void submit(const std::shared_ptr<Comm>& comm, const Call& call, hip::Stream stream) {
+[[gnu::flatten]] void submit(const std::shared_ptr<Comm>& comm, const Call& call,
+                             hip::Stream stream) {
   if (group_depth > 0 || (is_message(call.collective) && call.root == comm->rank())) {
     submit_as_grouped(comm, call, hip::plain_stream(stream));
   } else if (comm->card()) {

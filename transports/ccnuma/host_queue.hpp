@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <vector>
 
 #include "transports/ccnuma/net_buffer_format.hpp"
 #include "transports/ccnuma/spare_buffers.hpp"
@@ -32,8 +33,8 @@ class HostQueue {
         geometry_(geometry),
         inline_slots_(headers * geometry.slots),
         first_flag_(headers == 1 ? 1 : 1 - 2 * kFirstMessage),
-        header_(end.slots == nullptr ? nullptr : header_of(end.position)),
         spares_(end.readers == 1 ? spares : nullptr) {
+    if (end.slots != nullptr) find_headers();
     for (std::uint32_t slot = 0; spares_ != nullptr && slot < geometry.slots; ++slot)
       buffers_.at(slot) = spares_->name_of(end.slots + geometry.slot_offset(slot) + kLineBytes);
   }
@@ -44,7 +45,7 @@ class HostQueue {
     const NetBufferChannel channel(granted_net_buffer(*end_.grant), geometry_, 0);
     end_.credits = channel.credit;
     end_.slots = channel.slots;
-    header_ = header_of(end_.position);
+    find_headers();
   }
 
   /// For the reader: the current message, which has this size.
@@ -80,9 +81,11 @@ class HostQueue {
             .store(spares_->coldest_for(buffer), std::memory_order_relaxed);
     }
     std::atomic_ref(*end_.credits).store(advance(), std::memory_order_release);
-    // In a stream of small messages, each flag's line is a cache miss. This lets them overlap.
-    __builtin_prefetch(header_of(end_.position + 1));
   }
+
+  /// For a reader that sends no answer. In a stream of small messages, each flag's line is a cache
+  /// miss, and this lets them overlap.
+  void fetch_later_flag() const { __builtin_prefetch(header_of(end_.position + 1)); }
 
   /// For a message of this size.
   [[nodiscard]] bool has_room(std::uint32_t bytes) {
@@ -94,23 +97,25 @@ class HostQueue {
 
   void push(const Tag& tag, std::uint32_t bytes) {
     const SizeWord size_word{bytes, spares_ != nullptr ? buffers_[index_of(end_.position)] : 0};
-    std::memcpy(header_ + kSizeOffset, &size_word, sizeof size_word);
-    std::memcpy(header_ + kTagOffset, &tag, sizeof tag);
     const std::atomic_ref written = flag();
-    written.store(advance() - 1 + first_flag_, std::memory_order_release);
+    std::byte* header = header_;
+    const std::uint64_t flag = advance() - 1 + first_flag_;
+    std::memcpy(header + kSizeOffset, &size_word, sizeof size_word);
+    // By words, as it was just written. A wider load would wait for those to leave the core.
+    std::memcpy(header + kTagOffset, &tag.first, sizeof tag.first);
+    std::memcpy(header + kTagOffset + sizeof tag.first, &tag.second, sizeof tag.second);
+    written.store(flag, std::memory_order_release);
   }
 
   /// For a writer that awaits no answer. It takes a later flag's line from the readers' caches
-  /// now, so that the pushes' misses overlap. In an exchange, the reader would only take it back.
+  /// now, so that the pushes' misses overlap.
   void claim_later_flag() const {
-    if (!reached(end_.credit, end_.position + 2 - inline_slots_)) return;
-    const std::byte* flag = header_of(end_.position + 1);
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" ::"m"(*flag));  // Without -mprfchw, the builtin would only read.
-#else
-    __builtin_prefetch(flag, 1);
-#endif
+    if (reached(end_.credit, end_.position + 2 - inline_slots_))
+      claim(header_of(end_.position + 1));
   }
+
+  /// The same for the next flag. A reader that already polls it would only take it back.
+  void claim_next_flag() const { claim(header_); }
 
   /// A message whose payload stays at this offset in the writer's heap.
   void push_loan(const Tag& tag, std::uint64_t offset) {
@@ -164,10 +169,24 @@ class HostQueue {
     return size_word;
   }
 
+  static void claim(const std::byte* line) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" ::"m"(*line));  // Without -mprfchw, the builtin would only read.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+
+  void find_headers() {
+    for (std::uint32_t message = 0; message < inline_slots_; ++message) {
+      headers_.push_back(end_.slots + geometry_.slot_offset(message) +
+                         std::size_t{message} / geometry_.slots * kHeaderBytes);
+    }
+    header_ = header_of(end_.position);
+  }
+
   [[nodiscard]] std::byte* header_of(std::uint64_t message) const {
-    const std::uint64_t header =
-        (message & (inline_slots_ - 1)) >> std::countr_zero(geometry_.slots);
-    return end_.slots + geometry_.slot_offset(message) + header * kHeaderBytes;
+    return headers_[message & (inline_slots_ - 1)];
   }
 
   [[nodiscard]] std::byte* untraded_payload(std::uint32_t bytes) const {
@@ -214,7 +233,8 @@ class HostQueue {
   /// The flag of message 0. With several headers, one that is still unused must not pass for the
   /// last message before the wrap.
   std::uint64_t first_flag_;
-  std::byte* header_;
+  std::vector<std::byte*> headers_;  ///< Of each of the inline slots.
+  std::byte* header_ = nullptr;
   SpareBuffers* spares_;
   std::array<BufferName, kMaxTradingSlots> buffers_{};  ///< The writer's, by slot.
   std::uint32_t traded_slots_ = 0;  ///< A bit for each whose reader has a buffer to return.

@@ -18,7 +18,7 @@ ncclResult_t refuse(const char* function) noexcept;
 const char* last_error() noexcept;
 
 template <class Body>
-ncclResult_t guarded(const char* function, Body body) noexcept {
+[[gnu::always_inline]] inline ncclResult_t guarded(const char* function, Body body) noexcept {
   const DefaultFloatMode mode;
   try {
     body();

@@ -11,6 +11,8 @@ using namespace riser::nccl;
 
 namespace {
 
+/// What all collectives take. Inlined, it never lies in memory, where a copy would stall a small
+/// call.
 struct Request {
   Collective collective;
   const void* input;
@@ -24,17 +26,18 @@ struct Request {
   }
 };
 
-ncclResult_t move(const char* function, const Request& request, ncclComm_t comm,
-                  hipStream_t stream) {
-  return guarded(function, [&] {
+[[gnu::always_inline]] inline ncclResult_t move(const char* function, const Request& request,
+                                                ncclComm_t comm, hipStream_t stream) {
+  return guarded(function, [&]() __attribute__((always_inline)) {
     const CommGuard guard(comm);
     submit(guard.comm(), request.call(), stream);
   });
 }
 
-ncclResult_t reduce(const char* function, const Request& request, const ncclRedOp_t& op,
-                    ncclComm_t comm, hipStream_t stream) {
-  return guarded(function, [&] {
+[[gnu::always_inline]] inline ncclResult_t reduce(const char* function, const Request& request,
+                                                  const ncclRedOp_t& op, ncclComm_t comm,
+                                                  hipStream_t stream) {
+  return guarded(function, [&]() __attribute__((always_inline)) {
     const CommGuard guard(comm);
     Call call = request.call();
     set_operator(call, op, comm);

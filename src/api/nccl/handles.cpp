@@ -47,7 +47,7 @@ struct Table {
 
 Slot& slot_of(std::uintptr_t number) { return process_wide<Table>().slots[number % kSlots]; }
 
-[[noreturn]] void refuse_unknown(ncclComm_t comm) {
+[[noreturn, gnu::noinline]] void refuse_unknown(ncclComm_t comm) {
   if (comm == nullptr) fail(ErrorCode::invalid_argument, "comm is null");
   if (is_inherited(comm))
     fail(ErrorCode::invalid_usage, "comm belongs to the process that this one was forked from");

@@ -12,13 +12,6 @@
 namespace riser::nccl {
 namespace {
 
-template <class CEnum>
-int number_of(const CEnum& value) {
-  int number = 0;
-  std::memcpy(&number, &value, sizeof number);
-  return number;
-}
-
 /// The premultiplied sums of all communicators.
 class Operators {
  public:
@@ -74,21 +67,12 @@ class Operators {
 
 }  // namespace
 
-DataType type_of(const ncclDataType_t& datatype) {
-  const int number = number_of(datatype);
-  if (number < 0 || static_cast<std::size_t>(number) >= kValueCount<DataType>) {
-    fail(ErrorCode::invalid_argument, "datatype is {}, but it must be from 0 to {}", number,
-         kValueCount<DataType> - 1);
-  }
-  return static_cast<DataType>(number);
+void refuse_type(int number) {
+  fail(ErrorCode::invalid_argument, "datatype is {}, but it must be from 0 to {}", number,
+       kValueCount<DataType> - 1);
 }
 
-void set_operator(Call& call, const ncclRedOp_t& op, ncclComm_t comm) {
-  const int number = number_of(op);
-  if (number >= 0 && number < ncclNumOps) {
-    call.op = static_cast<ReduceOp>(number);
-    return;
-  }
+void set_created_operator(Call& call, int number, ncclComm_t comm) {
   const Operators::Operator created = Operators::instance().at(number, comm);
   if (created.type != call.type) {
     fail(ErrorCode::invalid_argument, "op was made for {}, but datatype is {}",

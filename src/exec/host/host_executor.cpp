@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/shared_words.hpp"
@@ -16,8 +17,11 @@
 namespace riser {
 namespace {
 
-/// From this size, a rank's input and output overflow its share of a typical last-level cache.
+/// Above this size, a rank's input and output overflow its share of a typical last-level cache.
 constexpr std::uint64_t kStreamingBytes = std::uint64_t{16} << 20;
+
+/// A new small job polls so often without a pause, which would take a sixth of its time.
+constexpr int kQuickPolls = 200;
 
 static_assert(std::max(kHostGeometry.slots, kNetworkHostGeometry.slots) <=
               ccnuma::HostQueue::kMaxTradingSlots);
@@ -26,7 +30,7 @@ bool is_small(const Job& job) {
   return job.schedule.block_bytes <
              std::min<std::uint64_t>(Loans::kLeastBytes, StoreChooser::kLeastBytes) &&
          job.schedule.rounds <= 1 && job.schedule.parts <= 1 && job.reach == Reach::node &&
-         job.codec == Codec::none;
+         job.codec == Codec::none && job.bias == nullptr;
 }
 
 /// Of the input and the output together, at the root.
@@ -34,6 +38,13 @@ std::uint64_t buffer_bytes(const Job& job, int ranks) {
   const Shape shape = shape_of(Signature::unpack(job.signature).collective);
   const int blocks = shape.input_blocks(ranks, true) + shape.output_blocks(ranks, true);
   return job.schedule.block_bytes * std::max(blocks, 2);
+}
+
+/// The lines are then in the cache already, and streaming would only evict them early.
+bool overwrites_input(const Job& job) {
+  const Collective collective = Signature::unpack(job.signature).collective;
+  return job.input == job.output &&
+         (shape_of(collective).reduces || collective == Collective::all_to_all);
 }
 
 bool receives(const HostStep& step) { return !step.queue_sources.empty(); }
@@ -89,7 +100,7 @@ HostExecutor::HostExecutor(const Program& program, std::span<const ccnuma::Windo
       header_(windows[options_.rank]),
       loans_(*options_.heaps, windows, options_.rank),
       ends_(make_ends(windows)),
-      steps_(program.steps(), ends_),
+      steps_(program, ends_),
       tracks_(OpSequence::count(program.ranks())) {
   for (std::uint32_t index = 0; index < tracks_.size(); ++index)
     tracks_[index].log = options_.journal->log({index});
@@ -134,18 +145,15 @@ std::vector<HostEnd> HostExecutor::make_ends(std::span<const ccnuma::Windows> wi
   ++track.submitted;
   number_job(track, job);
   bool moved = false;
-  if (advance_job<true>(track, job, idle() && may_spin() ? kPollsAtOnce : 1, moved)) {
-    publish(track.log->finished, track.calls);
-    track.iteration = 0;
-    return;
-  }
+  if (advance_small_job(track, job, idle() && may_spin() ? kQuickPolls + kPollsAtOnce : 1, moved))
+    return publish(track.log->finished, track.calls);
   keep_open(track, job);
 }
 
 [[gnu::noinline]] void HostExecutor::keep_open(Track& track, const Job& job) {
   track.job = job;
   track.busy = true;
-  track.only_sends = track.has_handshake = track.streams = false;
+  track.only_sends = track.has_handshake = track.is_large = track.streams = false;
   busy_.push_back(&track);
 }
 
@@ -182,7 +190,7 @@ void HostExecutor::move_buffers(OpSequence sequence, const std::byte* input, std
 
 bool HostExecutor::Track::waits_for(const HostEnd& end, int& polls) {
   awaited_end = end.index;
-  relax();
+  if (polls <= kPollsAtOnce) relax();
   return --polls > 0;
 }
 
@@ -214,7 +222,8 @@ bool HostExecutor::stopped() const {
   track.only_sends = job.schedule.chunk_bytes >= StoreChooser::kLeastBytes &&
                      job.reach == Reach::node && job.codec == Codec::none &&
                      std::ranges::none_of(steps_.of(job), receives);
-  track.streams = buffer_bytes(job, program_.ranks()) >= kStreamingBytes;
+  track.is_large = buffer_bytes(job, program_.ranks()) > kStreamingBytes;
+  track.streams = track.is_large && !overwrites_input(job);
   number_job(track, job);
   track.has_handshake = options_.progress_hook == nullptr && SingleCopy::suits(job);
   if (track.has_handshake)
@@ -243,8 +252,8 @@ bool HostExecutor::advance(int polls) {
   auto still_busy = busy_.begin();
   for (Track* track : busy_) {
     while (track->busy &&
-           (is_small(track->job) ? advance_job<true>(*track, track->job, polls, moved)
-                                 : advance_job<false>(*track, track->job, polls, moved))) {
+           (is_small(track->job) ? advance_small_job(*track, track->job, polls, moved)
+                                 : advance_job(*track, track->job, polls, moved))) {
       end_job(*track);
       moved = true;
     }
@@ -265,10 +274,28 @@ bool HostExecutor::advance(int polls) {
   return broken_ = true;
 }
 
-template <bool Small>
+[[gnu::flatten]] bool HostExecutor::advance_small_job(Track& track, const Job& job, int polls,
+                                                      bool& moved) {
+  if (stopped()) return false;
+  const std::span<const HostStep* const> steps = steps_.by_lag(job);
+  for (const HostStep* const& step : steps.subspan(track.step)) {
+    if (!run_small(track, job, *step, polls)) {
+      track.step = &step - steps.data();
+      return false;
+    }
+    moved = true;
+  }
+  if (stopped()) {
+    track.step = steps.size();
+    return false;
+  }
+  track.step = 0;
+  return true;
+}
+
 [[gnu::flatten]] bool HostExecutor::advance_job(Track& track, const Job& job, int polls,
                                                 bool& moved) {
-  if (!Small && track.has_handshake) {
+  if (track.has_handshake) {
     if (stopped() || !shake_hands(track, moved)) return false;
     if (single_copy_.has_moved_everything()) return true;
   }
@@ -276,13 +303,11 @@ template <bool Small>
   for (; !stopped(); ++track.iteration, track.step = 0) {
     const std::uint64_t iteration = track.iteration;
     if (iteration == job.iterations())
-      return Small || (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
+      return (job.reach == Reach::node && !track.lent_input) || flush(track, polls);
     for (const HostStep& step : steps.subspan(track.step)) {
-      const Chunk chunk = Small ? Chunk{} : job.schedule.chunk(0, iteration, step.part, step.lag);
-      if (Small ? step.lag != iteration : chunk.bytes == 0) continue;
-      if (!Small && track.has_handshake && is_bypassed(step)) continue;
-      if (!(Small ? run_small(track, job, step, polls)
-                  : run<false, StepForm::any>(track, job, step, chunk, polls))) {
+      const Chunk chunk = job.schedule.chunk(0, iteration, step.part, step.lag);
+      if (chunk.bytes == 0 || (track.has_handshake && is_bypassed(step))) continue;
+      if (!run<false, StepForm::any>(track, job, step, chunk, polls)) {
         track.step = &step - steps.data();
         return false;
       }
@@ -335,11 +360,25 @@ template <StepForm Form>
   return true;
 }
 
+/// A flag's line must come back from its readers before a push, and that can overlap other work:
+/// the copy of the payload, or if that shares the line, all that follows the last call's answer.
+template <StepForm Form>
+void HostExecutor::claim_flags(const Job& job, const StepOperands<Form>& operands,
+                               std::uint32_t bytes) const {
+  const auto claim = [](const auto& targets) {
+    for (const HostOperand& target : targets) target.end->queue.claim_next_flag();
+  };
+  if (bytes > ccnuma::kInlineBytes) return claim(operands.queue_targets);
+  if (!operands.queue_sources.empty()) claim(steps_.by_lag(job).front()->queue_targets);
+}
+
 template <bool Small, StepForm Form>
 [[gnu::flatten]] bool HostExecutor::run(Track& track, const Job& job, const HostStep& step,
                                         const Chunk& chunk, int polls) {
   const StepOperands<Form> operands = step.operands<Form>();
   if (!ready(track, operands, chunk.bytes, polls)) return false;
+  const bool is_exchange = Small && job.max_lag != 0;
+  if (is_exchange) claim_flags(job, operands, chunk.bytes);
   Transfer transfer;
   transfer.bytes = chunk.bytes;
   auto& [sources, targets] = transfer.operands;
@@ -377,12 +416,12 @@ template <bool Small, StepForm Form>
   for (const HostOperand& target : operands.own_targets)
     targets[count++] = job.target_at(target.operand, step, chunk, scratch_.data());
   transfer.target_count = count;
-  if (!Small && track.streams)
+  if (!Small && track.is_large)
     transfer.upcoming = upcoming_input(job, step, track.iteration, chunk.bytes);
 
   const bool codes = !Small && job.codes(step);
   const std::uint32_t coded_bytes = codes ? move_coded_part(job, step, transfer) : 0;
-  if (Small || count != 0) move_bytes<Small>(job, step, !Small && track.streams, transfer);
+  if (Small || count != 0) move_bytes(job, step, !Small && track.streams, transfer);
   if (borrows && !loans_stood(step)) return false;
 
   for (const HostOperand& target : operands.queue_targets) {
@@ -395,12 +434,15 @@ template <bool Small, StepForm Form>
     } else {
       end.queue.push(track.tag, chunk.bytes);
     }
-    if (Small && job.max_lag == 0) end.queue.claim_later_flag();
+    if (Small && !is_exchange) end.queue.claim_later_flag();
+    // The next call's credit costs nothing while this one waits for its answer.
+    if (is_exchange) std::ignore = end.queue.has_room(chunk.bytes);
     end.notify();
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
   for (const HostOperand& source : operands.queue_sources) {
     source.end->queue.pop();
+    if (!is_exchange) source.end->queue.fetch_later_flag();
     source.end->notify();
   }
   return true;
@@ -454,17 +496,15 @@ template <bool Small, StepForm Form>
                    [] { return std::chrono::steady_clock::now().time_since_epoch().count(); });
 }
 
-template <bool Small>
 [[gnu::always_inline]] inline void HostExecutor::move_bytes(const Job& job, const HostStep& step,
                                                             bool may_stream,
                                                             Transfer& transfer) const {
   const std::span targets(transfer.operands.targets, transfer.target_count);
   const std::byte* first_source = transfer.operands.sources[0];
-  // In place, the line is in the cache already, and streaming would only evict it early. A rank's
-  // own block may even be read-only.
+  // In place, a rank's own block may be read-only.
   const bool streams = may_stream && !step.own_targets.empty() &&
                        step.own_targets.back().operand == kBufferOperand &&
-                       job.input != job.output && targets.back() != first_source;
+                       targets.back() != first_source;
   const bool copies = step.only_copies(job.reduction);
   if (copies && !streams && (transfer.upcoming == nullptr || targets.back() == first_source)) {
     for (std::byte* target : targets) {

@@ -112,6 +112,7 @@ class HostExecutor final : public Executor {
     std::uint32_t step = 0;
     std::uint32_t awaited_end = 0;
     std::optional<std::uint64_t> lent_input;  ///< Its offset in the heap, if the job lends it.
+    bool is_large = false;                    ///< Its buffers overflow the caches.
     bool streams = false;                     ///< It writes its output past the caches.
     bool has_handshake = false;               ///< That of a SingleCopy.
     bool only_sends = false;                  ///< Large chunks, within the node.
@@ -139,22 +140,24 @@ class HostExecutor final : public Executor {
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
-  /// `Small` promises one small, plain chunk within the node, and lets the compiler drop all else.
-  template <bool Small>
+  /// These say whether the job has ended. A small one is a single plain chunk within the node.
   bool advance_job(Track& track, const Job& job, int polls, bool& moved);
+  bool advance_small_job(Track& track, const Job& job, int polls, bool& moved);
   bool shake_hands(Track& track, bool& moved);
   bool flush(Track& track, int polls);
   bool run_small(Track& track, const Job& job, const HostStep& step, int polls);
   template <StepForm Form>
   static bool ready(Track& track, const StepOperands<Form>& operands, std::uint32_t bytes,
                     int polls);
-  /// Says whether the step was ready, and has run.
+  template <StepForm Form>
+  void claim_flags(const Job& job, const StepOperands<Form>& operands, std::uint32_t bytes) const;
+  /// Says whether the step was ready, and has run. `Small` lets the compiler drop what a small job
+  /// never needs.
   template <bool Small, StepForm Form>
   bool run(Track& track, const Job& job, const HostStep& step, const Chunk& chunk, int polls);
   const std::byte* borrow(const HostEnd& end, std::uint64_t offset, std::uint32_t bytes);
   [[nodiscard]] bool loans_stood(const HostStep& step) const;
   void send_copy(HostEnd& end, const std::byte* source, std::uint32_t bytes) const;
-  template <bool Small>
   void move_bytes(const Job& job, const HostStep& step, bool may_stream, Transfer& transfer) const;
   void record_fault(FaultKind kind, const Track& track, std::uint32_t end) const;
 

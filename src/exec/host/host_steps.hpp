@@ -2,12 +2,13 @@
 // them would be much of a small call's time.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <vector>
 
 #include "exec/host/store_chooser.hpp"
-#include "exec/job.hpp"
+#include "exec/program.hpp"
 #include "transports/ccnuma/host_queue.hpp"
 #include "transports/ccnuma/window_header.hpp"
 
@@ -76,7 +77,8 @@ struct HostStep : BoundStep, StepOperands<StepForm::any> {
 
 class HostSteps {
  public:
-  HostSteps(std::span<const BoundStep> steps, std::span<HostEnd> ends) {
+  HostSteps(const Program& program, std::span<HostEnd> ends) {
+    const std::vector<BoundStep>& steps = program.steps();
     std::size_t operands = 0;
     for (const BoundStep& step : steps) operands += step.source_count + step.target_count;
     operands_.reserve(operands);
@@ -97,6 +99,11 @@ class HostSteps {
       using enum StepForm;
       steps_.back().find_form<send, send_and_keep, keep, receive, receive_and_reduce>();
     }
+    for (const HostStep& step : steps_) by_lag_.push_back(&step);
+    for (const auto [first, count] : program.plain_steps()) {
+      std::ranges::sort(std::span(by_lag_).subspan(first, count), {},
+                        [](const HostStep* step) { return std::pair(step->lag, step); });
+    }
   }
   HostSteps(const HostSteps&) = delete;
   HostSteps& operator=(const HostSteps&) = delete;
@@ -104,10 +111,15 @@ class HostSteps {
   [[nodiscard]] std::span<const HostStep> of(const Job& job) const {
     return std::span(steps_).subspan(job.first_step, job.step_count);
   }
+  /// In the order in which they run, if the job has one round and no bias.
+  [[nodiscard]] std::span<const HostStep* const> by_lag(const Job& job) const {
+    return std::span(by_lag_).subspan(job.first_step, job.step_count);
+  }
 
  private:
   std::vector<HostOperand> operands_;
   std::vector<HostStep> steps_;
+  std::vector<const HostStep*> by_lag_;
 };
 
 }  // namespace riser

@@ -74,7 +74,7 @@ HWY_INLINE std::size_t reduce_range(const Transfer& transfer, const Reduction& r
 }
 
 template <class A>
-void reduce(const Transfer& transfer, const Reduction& reduction) {
+HWY_NOINLINE void reduce_in_bulk(const Transfer& transfer, const Reduction& reduction) {
   using Bulk = BulkArithmetic<A>;
   using Single = PlainArithmetic<A, 1>;
 
@@ -88,6 +88,13 @@ void reduce(const Transfer& transfer, const Reduction& reduction) {
   at = reduce_range<A, Bulk, 4>(transfer, reduction, at, transfer.bytes, streams);
   at = reduce_range<A, Bulk, 1>(transfer, reduction, at, transfer.bytes, false);
   reduce_range<A, Single, 1>(transfer, reduction, at, transfer.bytes, false);
+}
+
+template <class A>
+void reduce(const Transfer& transfer, const Reduction& reduction) {
+  // Setting up the other loops would take longer than a few elements do.
+  if (transfer.bytes >= BulkArithmetic<A>::kBytes) return reduce_in_bulk<A>(transfer, reduction);
+  reduce_range<A, PlainArithmetic<A, 1>, 1>(transfer, reduction, 0, transfer.bytes, false);
 }
 
 inline ReduceLoop loop_for(DataType type, ReduceOp op) {

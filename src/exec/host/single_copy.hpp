@@ -31,7 +31,7 @@ class CopyTrials {
   /// The first calls through a queue also pay for its pages.
   static constexpr std::uint32_t kQueueTurns = 6;
   static constexpr std::uint32_t kSingleTurns = 3;
-  static constexpr std::uint32_t kPeriod = 256;
+  static constexpr std::uint32_t kPeriod = 1024;
 
   /// Begins a call, and gives the way that all ranks take if it is part of a trial.
   std::optional<bool> next_is_single() {
