@@ -53,7 +53,8 @@ class BareSocket {
   }
 
  private:
-  static constexpr std::size_t kChunk = 64 << 10;
+  /// In floats. It fits four of TCP's largest packets.
+  static constexpr std::size_t kChunk = 62 << 10;
 
   template <class Result>
   static Result checked(Result result) {

@@ -21,9 +21,10 @@ namespace riser {
 /// Slots that fit L1 keep a chunk in cache between its two steps, and a queue within L2.
 inline constexpr ccnuma::Geometry kHostGeometry{.channels = 1, .slots = 8, .slot_bytes = 32 << 10};
 
-/// With several nodes, a chunk costs system calls, which larger slots make rarer.
+/// With several nodes, a chunk costs system calls, which larger slots make rarer. With its
+/// header it fits two of TCP's largest packets. A short third one would cost a third of the rate.
 inline constexpr ccnuma::Geometry kNetworkHostGeometry{
-    .channels = 1, .slots = 8, .slot_bytes = 128 << 10};
+    .channels = 1, .slots = 8, .slot_bytes = 124 << 10};
 
 /// How often a lone job looks for a message or room, before its executor does anything else.
 inline constexpr int kPollsAtOnce = 16;
