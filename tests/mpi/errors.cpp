@@ -91,6 +91,32 @@ void nonblocking_disagreement() {
   MPI_Comm_free(&comm);
 }
 
+/// Rank 0 sends one block from the host, and the others from its card.
+void mixed_blocks() {
+  MPI_Comm comm = with_handler(duplicate());
+  add_up(comm);
+  Memory first(Bytes(1), false);
+  Memory others(Bytes(1), rank_in() == 0);
+  std::vector<MPI_Datatype> sent_types(size_of());
+  std::vector<int> offsets(size_of());
+  for (int peer = 0; peer < size_of(); ++peer) {
+    MPI_Aint address = 0;
+    MPI_Get_address((peer == 0 ? first : others).data(), &address);
+    MPI_Type_create_hindexed_block(1, 1, &address, MPI_BYTE, &sent_types[peer]);
+    MPI_Type_commit(&sent_types[peer]);
+    offsets[peer] = peer;
+  }
+  const std::vector<int> ones(size_of(), 1);
+  const std::vector<int> zeros(size_of());
+  const std::vector<MPI_Datatype> bytes(size_of(), MPI_BYTE);
+  Bytes received(size_of());
+  REQUIRE(raised(MPI_Alltoallw(MPI_BOTTOM, ones.data(), zeros.data(), sent_types.data(),
+                               received.data(), ones.data(), offsets.data(), bytes.data(), comm)) ==
+          MPI_ERR_OTHER);
+  for (MPI_Datatype& type : sent_types) MPI_Type_free(&type);
+  MPI_Comm_free(&comm);
+}
+
 /// For RISER_TIMEOUT. Rank 1 does not come until rank 0 has given up.
 void absence() {
   MPI_Comm comm = with_handler(duplicate());
@@ -117,6 +143,7 @@ Scenarios error_scenarios() {
           {"disagreements", disagreements},
           {"early_finalize", early_finalize},
           {"fatal", [] { disagree(MPI_COMM_WORLD); }},
+          {"mixed_blocks", mixed_blocks},
           {"nonblocking_disagreement", nonblocking_disagreement}};
 }
 

@@ -12,8 +12,8 @@ set_target_properties(MPI::MPI_CXX PROPERTIES IMPORTED_GLOBAL ON)
 
 # What does not depend on an MPI's ABI.
 riser_component(mpi_core
-  SOURCES cards.cpp comm_pair.cpp interposition.cpp open_work.cpp persistent_runner.cpp report.cpp
-          runner.cpp start.cpp
+  SOURCES cards.cpp comm_pair.cpp host_addresses.cpp interposition.cpp open_work.cpp
+          persistent_runner.cpp report.cpp runner.cpp start.cpp
   USES riser_comm)
 
 function(riser_mpi_shim name mpi)

@@ -1,14 +1,10 @@
 #include "api/mpi/cards.hpp"
 
 #include <link.h>
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <map>
 #include <mutex>
-#include <span>
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
@@ -30,52 +26,6 @@ std::uint64_t libraries_loaded() {
       &count);
   return count;
 }
-
-struct Addresses {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-
-  [[nodiscard]] bool hold(std::uintptr_t address) const {
-    return address >= begin && address < end;
-  }
-};
-
-Addresses program_variables() {
-  Addresses found;
-  dl_iterate_phdr(
-      [](dl_phdr_info* program, std::size_t, void* result) {
-        for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
-          const std::uintptr_t begin = program->dlpi_addr + segment.p_vaddr;
-          if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0)
-            *static_cast<Addresses*>(result) = {begin, begin + segment.p_memsz};
-        }
-        return 1;
-      },
-      &found);
-  return found;
-}
-
-/// The top of the loading thread's stack, if that is the main one. Nothing is mapped so near to it.
-Addresses main_stack() {
-  constexpr std::size_t kMostBytes = 8 << 20;
-  pthread_attr_t attributes;
-  if (getpid() != syscall(SYS_gettid) || pthread_getattr_np(pthread_self(), &attributes) != 0)
-    return {};
-  void* lowest = nullptr;
-  std::size_t bytes = 0;
-  pthread_attr_getstack(&attributes, &lowest, &bytes);
-  pthread_attr_destroy(&attributes);
-  const std::uintptr_t end = reinterpret_cast<std::uintptr_t>(lowest) + bytes;
-  return {end - std::min(bytes, kMostBytes), end};
-}
-
-std::uintptr_t heap_end() { return reinterpret_cast<std::uintptr_t>(sbrk(0)); }
-
-// NOLINTBEGIN(bugprone-throwing-static-initialization): the heap must be seen before it grows.
-const Addresses kVariables = program_variables();
-const Addresses kStack = main_stack();
-const std::uintptr_t kHeapStart = heap_end();
-// NOLINTEND(bugprone-throwing-static-initialization)
 
 bool is_host_forced() try {
   return Settings::from_environment().host_forced;
@@ -142,12 +92,6 @@ void require_usable_runtime() {
   } catch (const Error& error) {
     throw unknown_buffers(error);
   }
-}
-
-bool is_surely_on_host(const void* address) {
-  const auto number = reinterpret_cast<std::uintptr_t>(address);
-  return kStack.hold(number) || kVariables.hold(number) ||
-         Addresses{kHeapStart, heap_end()}.hold(number);
 }
 
 std::optional<int> card_of(const void* address) {

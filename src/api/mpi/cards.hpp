@@ -15,10 +15,6 @@ void require_known_buffers();
 /// The same, and also if a loaded runtime lacks what Riser needs. It does not initialise one.
 void require_usable_runtime();
 
-/// A quick test for where most small buffers lie: the main stack, the C heap, or the program's own
-/// variables. Other memory may be the host's too.
-bool is_surely_on_host(const void* address);
-
 /// The card whose VRAM this is. Pinned and managed memory count as the host's.
 std::optional<int> card_of(const void* address);
 

@@ -16,7 +16,7 @@
 namespace riser::mpi {
 namespace {
 
-/// By then MPI has spent about as long on the communicator as a start takes.
+/// Most communicators make far fewer calls, and would never repay a start, or else far more.
 constexpr int kWarmUpCalls = 1000;
 /// This much of a block takes about as long as a small call.
 constexpr std::uint64_t kBytesPerCall = 4096;

@@ -20,7 +20,7 @@ void run_on_host(const RecentCall& recent, CommState& comm_state) {
 /// A call that fails on this rank alone must not leave the others waiting.
 void abort_on_error(CommState& comm_state, const auto& body) try { body(); } catch (...) {
   comm_state.recent_calls().clear();
-  comm_state.comm_pair()->abort();
+  if (CommPair* comm_pair = comm_state.comm_pair()) comm_pair->abort();
   throw;
 }
 
@@ -34,7 +34,7 @@ class Handler {
     if (!exchange_.describe(arguments_, comm_state_.membership()) ||
         (arguments_.form != Form::blocking && arguments_.request == nullptr))
       return pass_on(Outcome::arguments);
-    exchange_.locate();
+    if (!exchange_.locate()) refuse_mixed_blocks();
 
     // From here on, only what is equal on all ranks may decide.
     const Traits& traits = *exchange_.traits;
@@ -51,6 +51,13 @@ class Handler {
   }
 
  private:
+  [[gnu::noinline]] void refuse_mixed_blocks() {
+    abort_on_error(comm_state_, [] {
+      fail(ErrorCode::invalid_usage,
+           "the blocks of one buffer must all lie on the host, or all on one card");
+    });
+  }
+
   /// Gives the reason if the call is not to be served.
   std::optional<Outcome> examine_data() {
     const Traits& traits = *exchange_.traits;
@@ -103,10 +110,7 @@ class Handler {
   bool run_blocking(CommPair& comm_pair) {
     Peers& peers = comm_state_.peers();
     const auto votes = [&] { return is_even() && comm_pair.tries_cards() && may_synchronise(); };
-    std::optional<Call> call;
-    if (exchange_.traits->pattern == Pattern::barrier)
-      call = barrier_call(comm_pair.barrier_token());
-    if (is_even()) call = call_for(exchange_, arithmetic_);
+    const std::optional<Call> call = single_call(comm_pair.barrier_token());
     if (call && votes() && comm_pair.run_on_cards(*call, common_card(), peers)) return true;
 
     RecentCall once;
@@ -119,7 +123,7 @@ class Handler {
     if (is_one_call) {
       recent.call = *call;
     } else {
-      recent.operation = make_call();
+      recent.operation = make_call(call);
     }
     run_on_host(recent, comm_state_);
     return false;
@@ -137,21 +141,22 @@ class Handler {
     return MPI_SUCCESS;
   }
 
+  /// The collective of Riser's that this call is, if it is one.
+  [[nodiscard]] std::optional<Call> single_call(std::uint8_t* barrier_token) const {
+    if (exchange_.traits->pattern == Pattern::barrier) return barrier_call(barrier_token);
+    return is_even() ? std::optional(call_for(exchange_, arithmetic_)) : std::nullopt;
+  }
+
   /// It takes the exchange.
-  [[gnu::noinline]] std::unique_ptr<ServedCall> make_call() {
-    if (exchange_.traits->pattern == Pattern::barrier)
-      return std::make_unique<EvenCall>(std::move(exchange_), barrier_call(nullptr));
-    if (is_even()) {
-      const Call call = call_for(exchange_, arithmetic_);
-      return std::make_unique<EvenCall>(std::move(exchange_), call);
-    }
+  [[gnu::noinline]] std::unique_ptr<ServedCall> make_call(const std::optional<Call>& single) {
+    if (single) return std::make_unique<EvenCall>(std::move(exchange_), *single);
     if (exchange_.traits->shape.reduces)
       return std::make_unique<LocalReduction>(std::move(exchange_), arithmetic_);
     return std::make_unique<UnevenCall>(std::move(exchange_));
   }
 
   [[gnu::noinline]] std::shared_ptr<ServedCall> make_open_call() {
-    std::shared_ptr<ServedCall> call = make_call();
+    std::shared_ptr<ServedCall> call = make_call(single_call(nullptr));
     call->give_request(arguments_, comm_state_.lifetime());
     return call;
   }

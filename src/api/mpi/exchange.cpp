@@ -1,8 +1,11 @@
 #include "api/mpi/exchange.hpp"
 
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "api/mpi/cards.hpp"
+#include "api/mpi/host_addresses.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -173,18 +176,23 @@ bool Exchange::describe(const Arguments& arguments, const Membership& membership
   return true;
 }
 
-void Exchange::locate() {
+bool Exchange::locate() {
   for (Operand* operand : {&send, &receive}) {
-    for (int index = 0; index < operand->blocks(); ++index) {
-      const Elements& block = operand->uneven.empty() ? operand->first : operand->uneven[index];
+    const std::span blocks = operand->uneven.empty()
+                                 ? std::span(&operand->first, std::min(operand->blocks(), 1))
+                                 : std::span(operand->uneven);
+    bool is_first = true;
+    for (const Elements& block : blocks) {
       if (block.bytes() == 0) continue;
       const std::byte* data = displaced(block.address, block.layout.first);
-      if (mpi::is_surely_on_host(data)) break;
-      is_surely_on_host = false;
-      if (has_cards()) operand->card = card_of(data);
-      break;
+      const bool is_sure = mpi::is_surely_on_host(data);
+      is_surely_on_host = is_surely_on_host && is_sure;
+      const std::optional<int> card = !is_sure && has_cards() ? card_of(data) : std::nullopt;
+      if (!std::exchange(is_first, false) && card != operand->card) return false;
+      operand->card = card;
     }
   }
+  return true;
 }
 
 }  // namespace riser::mpi

@@ -111,8 +111,8 @@ struct Exchange {
 
   /// Fills in the rest, and says whether MPI would accept the arguments.
   bool describe(const Arguments& arguments, const Membership& membership);
-  /// Finds the operands' cards.
-  void locate();
+  /// Finds the operands' cards. False if the blocks of one lie in different places.
+  bool locate();
 
   [[nodiscard]] bool is_in_place() const { return receive.blocks_read != 0; }
   [[nodiscard]] bool is_on_card() const { return send.card || receive.card; }

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "base/error.hpp"
-
 namespace riser::mpi {
 namespace {
 
@@ -94,7 +92,7 @@ Elements LocalReduction::operand(int contributor, MPI_Count round) const {
   return first_scratch_.moved_by(contributor * scratch_stride_).part(0, slice.count);
 }
 
-void LocalReduction::plan(std::uint64_t number, Stage& stage) {
+[[gnu::flatten]] void LocalReduction::plan(std::uint64_t number, Stage& stage) {
   const auto round = static_cast<MPI_Count>(is_direct_ ? number : number / 2);
   if (!is_direct_ && number % 2 == 1) {
     reduce(round);
@@ -144,7 +142,7 @@ void LocalReduction::reduce(MPI_Count round) {
          exchange_.is_in_place() ? input(own) : output(own));
 }
 
-void LocalReduction::return_results(MPI_Count round, Stage& stage) {
+[[gnu::noinline]] void LocalReduction::return_results(MPI_Count round, Stage& stage) {
   const int rank = exchange_.rank;
   const int ranks = exchange_.ranks;
   add_marker(stage, label_.op, label_.purpose);

@@ -34,13 +34,7 @@ void convert_huge_element(bool packs, const Elements& element, std::byte* bytes)
   check_packing(result, element);
 }
 
-void convert(bool packs, const Elements& elements, std::byte* bytes) {
-  if (elements.bytes() == 0) return;
-  if (elements.layout.dense) {
-    std::memcpy(packs ? bytes : elements.address, packs ? elements.address : bytes,
-                elements.bytes());
-    return;
-  }
+[[gnu::noinline]] void convert_by_mpi(bool packs, const Elements& elements, std::byte* bytes) {
   const MPI_Count most = std::max<MPI_Count>(INT_MAX / elements.layout.size, 1);
   for (MPI_Count first = 0; first < elements.count; first += most) {
     const Elements part = elements.part(first, std::min(most, elements.count - first));
@@ -62,6 +56,12 @@ void convert(bool packs, const Elements& elements, std::byte* bytes) {
   }
 }
 
+void convert(bool packs, const Elements& elements, std::byte* bytes) {
+  if (elements.bytes() == 0) return;
+  if (!elements.layout.dense) return convert_by_mpi(packs, elements, bytes);
+  std::memcpy(packs ? bytes : elements.address, packs ? elements.address : bytes, elements.bytes());
+}
+
 }  // namespace
 
 void pack(const Elements& elements, std::byte* bytes) { convert(true, elements, bytes); }
@@ -77,7 +77,7 @@ void copy(const Elements& source, const Elements& target) {
   unpack(packer.bytes_of(source), target);
 }
 
-std::byte* Packer::allocate(const Elements& elements) {
+[[gnu::noinline]] std::byte* Packer::allocate(const Elements& elements) {
   return memory_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(elements.bytes())).get();
 }
 
@@ -96,6 +96,7 @@ std::byte* Packer::room_for(const Elements& elements, bool apart) {
 }
 
 void Packer::finish() {
+  if (memory_.empty()) return;
   for (const auto& [bytes, elements] : to_unpack_) unpack(bytes, elements);
   to_unpack_.clear();
   memory_.clear();

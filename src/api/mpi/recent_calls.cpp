@@ -25,7 +25,7 @@ bool RecentCalls::visit_numbers(const RecentCall& recent, const Arguments& argum
          (!recent.has_receive_lists || visit_lists(*arguments.receive.lists));
 }
 
-const RecentCall* RecentCalls::find(const Arguments& arguments) const {
+[[gnu::flatten]] const RecentCall* RecentCalls::find(const Arguments& arguments) const {
   for (const RecentCall& recent : calls_) {
     const Arguments& known = recent.arguments;
     if (!are_alike(arguments.receive, known.receive) || arguments.function != known.function ||

@@ -86,7 +86,7 @@ Runner::Runner(std::shared_ptr<Comm> comm)
   executor_.never_sleep();
 }
 
-[[gnu::always_inline]] inline void Runner::submit(std::span<const Call> stage) {
+[[gnu::always_inline, gnu::flatten]] inline void Runner::submit(std::span<const Call> stage) {
   for (const Call& call : stage) executor_.start(comm_->prepare(call));
 }
 

@@ -100,7 +100,7 @@ Sequence sequence_of(MPI_Datatype type) {
 
 }  // namespace
 
-Content content_of(MPI_Datatype type, MPI_Count count) {
+[[gnu::noinline]] Content content_of(MPI_Datatype type, MPI_Count count) {
   if (const std::optional<Basics> basics = basics_of(type)) return basics->content;
   return sequence_of(type).repeated(count).content();
 }

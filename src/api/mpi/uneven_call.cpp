@@ -24,7 +24,7 @@ void UnevenCall::keep_own_block() const {
   copy(source, target);
 }
 
-void UnevenCall::plan(std::uint64_t number, Stage& stage) {
+[[gnu::flatten]] void UnevenCall::plan(std::uint64_t number, Stage& stage) {
   if (number != 0) return;
   const Shape& shape = exchange_.traits->shape;
   const auto moves = [&](int sender, int receiver) {

@@ -17,14 +17,13 @@ std::string describe_barrier_failure(int rank, std::span<const std::byte> arrive
         rank);
   }
   if (timeout_ms == 0) return "Rank 0 timed out in monitoredBarrier after 0 ms";
-  std::string missing;
+  std::vector<std::string> missing;
   for (std::size_t peer = 1; peer < arrived.size() && (names_all || missing.empty()); ++peer) {
-    if (arrived[peer] == std::byte{0})
-      missing += formatted("{}{}", missing.empty() ? "" : ", ", peer);
+    if (arrived[peer] == std::byte{0}) missing.push_back(std::to_string(peer));
   }
   if (missing.empty()) return "Rank 0 could not answer the others in monitoredBarrier";
   return formatted("[Rank 0]: {} {} failed to pass monitoredBarrier in {} ms",
-                   names_all ? "Ranks" : "Rank", missing, timeout_ms);
+                   names_all ? "Ranks" : "Rank", join(missing, ", "), timeout_ms);
 }
 
 }  // namespace riser::pytorch

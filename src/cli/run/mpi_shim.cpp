@@ -18,11 +18,8 @@ bool has_mpi_name(const std::filesystem::path& file) {
 }
 
 std::optional<std::string> find_shim(const std::filesystem::path& folder,
-                                     const std::string& library) {
-  const MappedFile library_file(library);
-  const std::vector<std::string_view> list =
-      dynamic_symbols(library_file.bytes(), library).value_or(DynamicSymbols{}).exported;
-  const std::set<std::string_view> exported(list.begin(), list.end());
+                                     std::span<const std::string_view> exports) {
+  const std::set<std::string_view> exported(exports.begin(), exports.end());
   const auto is_missing = [&](std::string_view symbol) {
     return (symbol.starts_with("PMPI") || is_open_mpis(symbol)) && !exported.contains(symbol);
   };

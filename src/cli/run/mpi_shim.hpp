@@ -3,14 +3,16 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 
 namespace riser::cli {
 
 bool has_mpi_name(const std::filesystem::path& file);
 
-/// Of the shims in `folder`, the one that was built for this library's ABI.
+/// Of the shims in `folder`, the one that was built for the ABI of a library with these exports.
 std::optional<std::string> find_shim(const std::filesystem::path& folder,
-                                     const std::string& library);
+                                     std::span<const std::string_view> exports);
 
 }  // namespace riser::cli

@@ -72,12 +72,14 @@ class MpiRedirection {
   void settle_on(const char* library) {
     reserve_standard_descriptors();
     // The loader passes over a library of another architecture.
-    if (!dynamic_symbols(MappedFile(library).bytes(), library)) return;
+    const MappedFile file(library);
+    const auto symbols = dynamic_symbols(file.bytes(), library);
+    if (!symbols) return;
     is_settled_ = true;
     // The loader will know the pair by the library's own path, so the pair needs another spelling.
     const auto path = std::filesystem::absolute(library);
     library_ = path.parent_path() / "." / path.filename();
-    shim_ = find_shim(own_folder().parent_path(), library_).value_or("");
+    shim_ = find_shim(own_folder().parent_path(), symbols->exported).value_or("");
     if (shim_.empty()) {
       static_cast<void>(std::fprintf(stderr,
                                      "riser run: no MPI shim fits %s, so MPI's collectives do not "

@@ -57,10 +57,8 @@ class Waiter {
     const bool shares_cpu = executors_.size() == 1 && busy_->look_for_peer_on_this_cpu();
     const bool spins = !busy_->crowded() && !shares_cpu;
     const int polls = polls_at_once();
-    for (int left = !spins               ? 0
-                    : busy_->may_sleep() ? kPolls
-                                         : kPollsBeforeHook;
-         left > 0; left -= polls) {
+    const int most_polls = busy_->may_sleep() ? kPolls : kPollsBeforeHook;
+    for (int left = spins ? most_polls : 0; left > 0; left -= polls) {
       if (advance_all(polls)) return;
     }
     for (RunningTime time;;) {

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace riser::mpi {
+
+/// A quick test for where most small buffers lie: the main stack, the C heap, or the program's own
+/// variables. Other memory may be the host's too.
+bool is_surely_on_host(const void* address);
+
+}  // namespace riser::mpi
