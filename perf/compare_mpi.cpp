@@ -48,6 +48,7 @@ struct Study {
 constexpr std::array kStudies{Study{"types", compare_types},
                               Study{"growth", study_growth},
                               Study{"start", study_start},
+                              Study{"one-core", study_one_core},
                               Study{"lives", compare_lives, true},
                               Study{"others", compare_other_calls, true},
                               Study{"progress", compare_progress, true}};

@@ -1,6 +1,7 @@
 // Measurements of Riser alone. MPI only starts the ranks and keeps them in step.
 #pragma once
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <array>
@@ -81,6 +82,24 @@ inline void study_growth(const World& world) {
   }
   world.print("# beyond the smallest size, rank 0's resident memory grew by %.2f MiB\n",
               resident_mebibytes() - resident);
+}
+
+/// The ranks have started on cores of their own, and so do not know that they are crowded.
+inline void study_one_core(const World& world) {
+  int core = sched_getcpu();
+  MPI_Bcast(&core, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  cpu_set_t before;
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(core, &one);
+  if (sched_getaffinity(0, sizeof before, &before) != 0 ||
+      sched_setaffinity(0, sizeof one, &one) != 0)
+    give_up("a rank cannot move to rank 0's core");
+  Sum sum{"float", ncclFloat, 4, 8};
+  SumBuffers(sum.bytes).take_turns({&sum, 1}, world);
+  sched_setaffinity(0, sizeof before, &before);
+  world.print("# %d host ranks on one core sum 8 B in %.1f us, the median of %d turns\n",
+              world.size, median(sum.times_us), kTurns);
 }
 
 inline void study_start(const World& world) {

@@ -47,6 +47,18 @@ class Timeouts(RanksTest):
             while True:
                 (dist.send if work else dist.recv)(beat, 1 - self.rank, group)
 
+    @on_ranks(5)
+    def test_a_collective_that_keeps_moving_outlasts_its_timeout(self):
+        parts = [torch.zeros(1) for _ in range(5)] if self.rank == 0 else None
+        dist.barrier()
+        if self.rank == 0:
+            dist.group.WORLD.set_timeout(timedelta(seconds=3))
+        else:
+            time.sleep(5 - self.rank)
+        dist.gather(torch.tensor([float(self.rank)]), parts)
+        if self.rank == 0:
+            self.assertEqual(torch.cat(parts).tolist(), [0, 1, 2, 3, 4])
+
     @on_ranks(2)
     def test_a_timeout_can_grow_and_spares_a_receive_that_is_not_awaited(self):
         group, tensor = dist.new_group([0, 1], timeout=timedelta(seconds=3)), torch.ones(1)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "api/torch/timeout_messages.hpp"
 #include "base/error.hpp"
@@ -64,8 +65,19 @@ bool Runner::advance(Running& running, bool& moved) {
     if (running.next_step == 0) copy_sends_from(operation.footprint->writes);
     start_step(running, operation.steps[running.next_step++]);
   }
+  renew_deadline(running);
   require_time_left(running);
   return false;
+}
+
+/// As in Gloo, a collective's timeout limits each of its waits, and not their sum.
+void Runner::renew_deadline(Running& running) const {
+  const Operation& operation = running.operation;
+  if (!running.deadline || !operation.is_collective || operation.is_timed_from_call) return;
+  const std::array<std::uint64_t, 3> position{running.next_step, running.open_parts,
+                                              executor().position_of(OpSequence::collectives())};
+  if (std::exchange(running.position, position) != position)
+    running.deadline.emplace(operation.timeout_seconds);
 }
 
 void Runner::Running::end(const Outcome& result) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <limits>
 #include <list>
 
@@ -34,6 +35,7 @@ class Runner {
     std::size_t next_step = 0;
     std::size_t open_parts = 0;
     std::optional<Deadline> deadline = {};
+    std::array<std::uint64_t, 3> position = {};  ///< Of a collective, when that deadline began.
     Outcome outcome = {};
     std::shared_ptr<std::byte[]> copy = {};  ///< What a send reads in place of its tensor.
 
@@ -45,6 +47,7 @@ class Runner {
   /// Open sends from this memory go on from copies, so that it may change.
   void copy_sends_from(std::span<const Tensor> tensors);
   void start_step(Running& running, const Operation::Step& step);
+  void renew_deadline(Running& running) const;
   void require_time_left(const Running& running) const;
 
   OpenCalls open_calls_;

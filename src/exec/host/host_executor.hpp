@@ -63,6 +63,11 @@ class HostExecutor final : public Executor {
   void move_sends(int peer, std::span<const std::byte> from, const std::byte* to);
   /// Has the op sequence's current job, if there is one, go on with copies of its buffers.
   void move_buffers(OpSequence sequence, const std::byte* input, std::byte* output);
+  /// A number that grows whenever the op sequence's current job takes a step.
+  [[nodiscard]] std::uint64_t position_of(OpSequence sequence) const {
+    const Track& track = tracks_[sequence.index];
+    return track.iteration * track.job.step_count + track.step;
+  }
   [[nodiscard]] bool idle() const { return busy_.empty(); }
   /// Whether it has dropped a job, after a fault or because the journal said stop.
   [[nodiscard]] bool broken() const { return broken_; }
