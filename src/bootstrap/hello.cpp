@@ -6,7 +6,7 @@ namespace riser {
 namespace {
 
 /// Grows whenever ranks of two builds could no longer understand each other.
-constexpr int kProtocol = 6;
+constexpr int kProtocol = 7;
 
 }  // namespace
 

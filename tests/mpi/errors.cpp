@@ -1,7 +1,7 @@
 // Scenarios in which a call must fail.
 #include <array>
 
-#include "harness.hpp"
+#include "any_call.hpp"
 
 namespace riser::test {
 namespace {
@@ -113,6 +113,21 @@ void mixed_blocks() {
   REQUIRE(raised(MPI_Alltoallw(MPI_BOTTOM, ones.data(), zeros.data(), sent_types.data(),
                                received.data(), ones.data(), offsets.data(), bytes.data(), comm)) ==
           MPI_ERR_OTHER);
+
+  MPI_Request request = MPI_REQUEST_NULL;
+  const int made = PERSISTENT(Alltoallw)(MPI_BOTTOM, ones.data(), zeros.data(), sent_types.data(),
+                                         received.data(), ones.data(), offsets.data(), bytes.data(),
+                                         comm, MPI_INFO_NULL, &request);
+  if (rank_in() == 0) {
+    REQUIRE(raised(made) == MPI_ERR_OTHER);
+  } else {
+    MPI_Start(&request);
+    REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+    REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+    if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+  }
+  // Only the abort may end that wait, and not the free.
+  PMPI_Barrier(MPI_COMM_WORLD);
   for (MPI_Datatype& type : sent_types) MPI_Type_free(&type);
   MPI_Comm_free(&comm);
 }

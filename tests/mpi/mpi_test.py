@@ -343,6 +343,9 @@ class Cards(Case):
     def test_buffers_on_another_card_stage(self):
         self.assert_allreduces(self.play("change_of_card", **CARDS), cards=2, staged=1)
 
+    def test_an_operation_may_write_the_gaps_of_a_staged_buffer(self):
+        self.assert_allreduces(self.play("own_cards", "padded_elements", **CARDS), staged=1)
+
     def test_a_buffer_that_is_partly_on_a_card_is_refused(self):
         job = self.play("own_cards", "mixed_blocks", warnings=None, **CARDS)
         self.assertIn("MPI_Alltoallw: the blocks of one buffer must all lie on the host", job.log)

@@ -10,6 +10,7 @@
 #include <cfenv>
 #include <climits>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <thread>
 
@@ -174,6 +175,16 @@ void padded_elements() {
   MPI_Type_commit(&types[1]);
   MPI_Op_create(keep_greater, 1, &op);
   Padded element{{}, 1.0 + rank_in(), {}};
+
+  Bytes expected(sizeof(Padded), 7);
+  Memory result(expected, Cards::in_use);
+  MPI_Allreduce(&element, result.data(), 1, types[1], op, MPI_COMM_WORLD);
+  const double greatest = size_of();
+  // On the host, the operation itself may write the gaps.
+  if (!Cards::in_use) std::ranges::copy(result.read(), expected.begin());
+  std::memcpy(&expected[offset], &greatest, sizeof greatest);
+  REQUIRE(result.read() == expected);
+
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, &element, 1, types[1], op, MPI_COMM_WORLD, &request);
   for (MPI_Datatype& type : types) MPI_Type_free(&type);

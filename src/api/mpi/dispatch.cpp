@@ -20,7 +20,7 @@ void run_on_host(const RecentCall& recent, CommState& comm_state) {
 /// A call that fails on this rank alone must not leave the others waiting.
 void abort_on_error(CommState& comm_state, const auto& body) try { body(); } catch (...) {
   comm_state.recent_calls().clear();
-  if (CommPair* comm_pair = comm_state.comm_pair()) comm_pair->abort();
+  comm_state.comm_pair()->abort();
   throw;
 }
 
@@ -34,7 +34,7 @@ class Handler {
     if (!exchange_.describe(arguments_, comm_state_.membership()) ||
         (arguments_.form != Form::blocking && arguments_.request == nullptr))
       return pass_on(Outcome::arguments);
-    if (!exchange_.locate()) refuse_mixed_blocks();
+    has_mixed_blocks_ = !exchange_.locate();
 
     // From here on, only what is equal on all ranks may decide.
     const Traits& traits = *exchange_.traits;
@@ -51,11 +51,16 @@ class Handler {
   }
 
  private:
-  [[gnu::noinline]] void refuse_mixed_blocks() {
-    abort_on_error(comm_state_, [] {
+  void require_unmixed_blocks() const {
+    if (has_mixed_blocks_) {
       fail(ErrorCode::invalid_usage,
            "the blocks of one buffer must all lie on the host, or all on one card");
-    });
+    }
+  }
+
+  void require_usable_buffers() const {
+    require_known_buffers();
+    require_unmixed_blocks();
   }
 
   /// Gives the reason if the call is not to be served.
@@ -94,7 +99,7 @@ class Handler {
     if (comm_pair == nullptr)
       return pass_on(comm_state_.is_warming_up() ? Outcome::warming_up : Outcome::communicator);
     abort_on_error(comm_state_, [&] {
-      require_known_buffers();
+      require_usable_buffers();
       Outcome outcome = host_outcome();
       if (arguments_.form == Form::nonblocking) {
         comm_pair->host().start(make_open_call());
@@ -132,12 +137,17 @@ class Handler {
   [[gnu::noinline]] int make_persistent() {
     std::shared_ptr<PersistentRunner> runner = comm_state_.persistent_runner();
     if (!runner) return pass_on(Outcome::communicator);
-    require_known_buffers();
-    record(arguments_.function, arguments_.form, host_outcome());
-    const std::uint64_t number = runner->next_number();
-    const std::shared_ptr<Operation> operation = make_open_call();
-    add_persistent_request(*arguments_.request,
-                           [runner, number, operation] { runner->start(number, operation); });
+    try {
+      require_usable_buffers();
+      record(arguments_.function, arguments_.form, host_outcome());
+      const std::uint64_t number = runner->next_number();
+      const std::shared_ptr<Operation> operation = make_open_call();
+      add_persistent_request(*arguments_.request,
+                             [runner, number, operation] { runner->start(number, operation); });
+    } catch (...) {
+      runner->abort();
+      throw;
+    }
     return MPI_SUCCESS;
   }
 
@@ -187,6 +197,7 @@ class Handler {
   }
 
   [[gnu::noinline]] int pass_on(Outcome reason) {
+    require_unmixed_blocks();
     record(arguments_.function, arguments_.form, reason);
     if (exchange_.is_on_card())
       return pass_on_staged(arguments_, std::move(exchange_), pass_on_, comm_state_.lifetime());
@@ -201,6 +212,7 @@ class Handler {
   Arithmetic arithmetic_{DataType::uint8, ReduceOp::sum};
   /// Of a block, where all ranks know that, and else 0.
   std::uint64_t bytes_ = 0;
+  bool has_mixed_blocks_ = false;
 };
 
 [[gnu::noinline]] int handle(const Arguments& arguments, const PassOn& pass_on,

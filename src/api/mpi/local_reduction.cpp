@@ -12,19 +12,6 @@ constexpr MPI_Count kLeastMessageBytes = 16 << 10;
 constexpr MPI_Count kDirectBytes = 16 << 10;
 constexpr int kMostDirectRanks = 8;
 
-/// An operation may assign whole elements, and so touch all of their extents.
-Elements with_padding(Elements elements) {
-  Layout& layout = elements.layout;
-  const MPI_Count extent = std::abs(layout.extent);
-  const MPI_Count lead = layout.first - layout.lower_bound;
-  if (lead > 0 && lead < extent) {
-    layout.first -= lead;
-    layout.reach += lead;
-  }
-  layout.reach = std::max(layout.reach, extent);
-  return elements;
-}
-
 }  // namespace
 
 LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)

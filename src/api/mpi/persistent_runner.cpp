@@ -3,6 +3,9 @@
 #include <array>
 #include <limits>
 
+#include "base/float_mode.hpp"
+#include "comm/comm.hpp"
+
 namespace riser::mpi {
 
 /// Finds one collective that all ranks have started, and runs it. There is one for each start.
@@ -58,6 +61,11 @@ void PersistentRunner::start(std::uint64_t number, std::shared_ptr<Operation> op
     started_->by_number.emplace(number, std::move(operation));
   }
   runner_->start(std::move(election));
+}
+
+void PersistentRunner::abort() {
+  const DefaultFloatMode mode;
+  runner_->comm().abort();
 }
 
 }  // namespace riser::mpi

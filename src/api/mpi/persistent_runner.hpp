@@ -19,6 +19,8 @@ class PersistentRunner {
   std::uint64_t next_number() { return ++last_number_; }
   /// Leaves it open. Any thread may call it.
   void start(std::uint64_t number, std::shared_ptr<Operation> operation);
+  /// After this rank alone has failed to make one, so that the others do not wait for it.
+  void abort();
 
  private:
   class Election;

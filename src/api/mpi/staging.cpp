@@ -1,5 +1,6 @@
 #include "api/mpi/staging.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "api/mpi/cards.hpp"
@@ -54,6 +55,18 @@ void fetch_operand(const Operand& operand, const Mirror& mirror) {
 
 }  // namespace
 
+Elements with_padding(Elements elements) {
+  Layout& layout = elements.layout;
+  const MPI_Count extent = std::abs(layout.extent);
+  const MPI_Count lead = layout.first - layout.lower_bound;
+  if (lead > 0 && lead < extent) {
+    layout.first -= lead;
+    layout.reach += lead;
+  }
+  layout.reach = std::max(layout.reach, extent);
+  return elements;
+}
+
 Mirror::Mirror(std::span<const Elements> runs) {
   std::intptr_t lowest = INTPTR_MAX;
   std::intptr_t highest = INTPTR_MIN;
@@ -68,9 +81,11 @@ Mirror::Mirror(std::span<const Elements> runs) {
 }
 
 void HostStaging::mirror_operands() {
-  const auto move = [](Operand& operand, Mirror& mirror) {
+  const auto move = [&](Operand& operand, Mirror& mirror) {
     if (!operand.card) return;
-    mirror = Mirror(operand.runs(operand.blocks()));
+    std::vector<Elements> runs = operand.runs(operand.blocks());
+    if (exchange_.traits->shape.reduces) std::ranges::transform(runs, runs.begin(), with_padding);
+    mirror = Mirror(runs);
     operand.first = operand.first.moved_by(mirror.shift());
     for (Elements& block : operand.uneven) block = block.moved_by(mirror.shift());
   };

@@ -8,6 +8,9 @@
 
 namespace riser::mpi {
 
+/// An operation may assign whole elements, and so touch all of their extents.
+Elements with_padding(Elements elements);
+
 /// Host memory that can hold elements in the same layout as theirs.
 class Mirror {
  public:
