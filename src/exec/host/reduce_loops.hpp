@@ -33,7 +33,8 @@ HWY_INLINE std::size_t reduce_range(const Transfer& transfer, const Reduction& r
                                     std::size_t at, std::size_t end, bool streams) {
   constexpr std::size_t kBytes = Lanes::kBytes;
   const std::uint32_t sources = transfer.source_count;
-  const std::uint32_t cached_targets = transfer.target_count - (streams ? 1 : 0);
+  const std::uint32_t targets = transfer.target_count;
+  const std::uint32_t cached_targets = targets - (streams ? 1 : 0);
   const std::byte* upcoming = Batch > 1 ? transfer.upcoming : nullptr;
   for (; at + Batch * kBytes <= end; at += Batch * kBytes) {
     for (std::size_t line = 0; upcoming != nullptr && line < Batch * kBytes; line += kCacheLine)
@@ -58,7 +59,7 @@ HWY_INLINE std::size_t reduce_range(const Transfer& transfer, const Reduction& r
       }
       results[i] = Lanes::narrow(sums[i]);
     }
-    for (std::uint32_t target = 0; target < transfer.target_count; ++target) {
+    for (std::uint32_t target = 0; target < targets; ++target) {
       std::byte* to = transfer.operands.targets[target] + at;
       HWY_UNROLL(4)
       for (std::size_t i = 0; i < Batch; ++i) {
@@ -92,8 +93,10 @@ HWY_NOINLINE void reduce_in_bulk(const Transfer& transfer, const Reduction& redu
 
 template <class A>
 void reduce(const Transfer& transfer, const Reduction& reduction) {
-  // Setting up the other loops would take longer than a few elements do.
-  if (transfer.bytes >= BulkArithmetic<A>::kBytes) return reduce_in_bulk<A>(transfer, reduction);
+  // Setting up loops would take longer than a few elements do. Known counts need none.
+  if (transfer.bytes >= BulkArithmetic<A>::kBytes || transfer.source_count != 2 ||
+      transfer.target_count != 1)
+    return reduce_in_bulk<A>(transfer, reduction);
   reduce_range<A, PlainArithmetic<A, 1>, 1>(transfer, reduction, 0, transfer.bytes, false);
 }
 
