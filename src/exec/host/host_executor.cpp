@@ -82,6 +82,12 @@ const std::byte* upcoming_input(const Job& job, const BoundStep& step, std::uint
   return bytes;
 }
 
+void release(HostEnd& source, bool is_exchange) {
+  source.queue.pop();
+  if (!is_exchange) source.queue.fetch_later_flag();
+  source.notify();
+}
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -440,11 +446,7 @@ template <bool Small, StepForm Form>
     end.notify();
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
-  for (const HostOperand& source : operands.queue_sources) {
-    source.end->queue.pop();
-    if (!is_exchange) source.end->queue.fetch_later_flag();
-    source.end->notify();
-  }
+  for (const HostOperand& source : operands.queue_sources) release(*source.end, is_exchange);
   return true;
 }
 
