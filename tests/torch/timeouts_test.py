@@ -49,15 +49,19 @@ class Timeouts(RanksTest):
 
     @on_ranks(5)
     def test_a_collective_that_keeps_moving_outlasts_its_timeout(self):
-        parts = [torch.zeros(1) for _ in range(5)] if self.rank == 0 else None
-        dist.barrier()
-        if self.rank == 0:
-            dist.group.WORLD.set_timeout(timedelta(seconds=3))
-        else:
-            time.sleep(5 - self.rank)
-        dist.gather(torch.tensor([float(self.rank)]), parts)
-        if self.rank == 0:
-            self.assertEqual(torch.cat(parts).tolist(), [0, 1, 2, 3, 4])
+        # The larger blocks begin with a single copy's handshake.
+        for count in (1, 1 << 18):
+            for delay in (self.rank, 5 - self.rank):
+                parts = [torch.zeros(count) for _ in range(5)] if self.rank == 0 else None
+                dist.group.WORLD.set_timeout(timedelta(seconds=60))
+                dist.barrier()
+                if self.rank == 0:
+                    dist.group.WORLD.set_timeout(timedelta(seconds=3))
+                else:
+                    time.sleep(delay)
+                dist.gather(torch.full((count,), float(self.rank)), parts)
+                for rank, part in enumerate(parts or []):
+                    self.assertEqual(part.unique().tolist(), [rank])
 
     @on_ranks(2)
     def test_a_timeout_can_grow_and_spares_a_receive_that_is_not_awaited(self):

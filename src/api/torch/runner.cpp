@@ -74,8 +74,8 @@ bool Runner::advance(Running& running, bool& moved) {
 void Runner::renew_deadline(Running& running) const {
   const Operation& operation = running.operation;
   if (!running.deadline || !operation.is_collective || operation.is_timed_from_call) return;
-  const std::array<std::uint64_t, 3> position{running.next_step, running.open_parts,
-                                              executor().position_of(OpSequence::collectives())};
+  const Position position{running.next_step, running.open_parts,
+                          executor().position_of(OpSequence::collectives())};
   if (std::exchange(running.position, position) != position)
     running.deadline.emplace(operation.timeout_seconds);
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <limits>
 #include <list>
+#include <tuple>
 
 #include "api/torch/tag_matcher.hpp"
 #include "base/deadline.hpp"
@@ -30,12 +30,15 @@ class Runner {
   [[nodiscard]] bool owes_peers() const;
 
  private:
+  /// An operation's next step and open parts, and its job's position.
+  using Position = std::tuple<std::size_t, std::size_t, HostExecutor::Position>;
+
   struct Running {
     Operation operation;
     std::size_t next_step = 0;
     std::size_t open_parts = 0;
     std::optional<Deadline> deadline = {};
-    std::array<std::uint64_t, 3> position = {};  ///< Of a collective, when that deadline began.
+    Position position = {};  ///< Of a collective, when that deadline began.
     Outcome outcome = {};
     std::shared_ptr<std::byte[]> copy = {};  ///< What a send reads in place of its tensor.
 

@@ -194,6 +194,18 @@ void HostExecutor::move_buffers(OpSequence sequence, const std::byte* input, std
   job.output = output;
 }
 
+/// Steps run in a fixed order, so a message may wait for an earlier step's peer.
+HostExecutor::Position HostExecutor::position_of(OpSequence sequence) const {
+  const Track& track = tracks_[sequence.index];
+  if (!track.busy || broken_) return {};
+  std::uint64_t arrivals = 0;
+  for (const HostStep& step : steps_.of(track.job)) {
+    for (const HostOperand& source : step.queue_sources)
+      arrivals += source.end->queue.has_message() ? 1 : 0;
+  }
+  return {track.iteration, track.step, track.handshake_moves, arrivals};
+}
+
 bool HostExecutor::Track::waits_for(const HostEnd& end, int& polls) {
   awaited_end = end.index;
   if (polls <= kPollsAtOnce) relax();
@@ -326,6 +338,7 @@ bool HostExecutor::advance(int polls) {
 [[gnu::noinline]] bool HostExecutor::shake_hands(Track& track, bool& moved) {
   const SingleCopy::Progress progress = single_copy_.shake_hands();
   moved |= progress.moved;
+  track.handshake_moves += progress.moved ? 1 : 0;
   if (progress.awaited != nullptr) track.awaited_end = progress.awaited->index;
   if (progress.is_mismatch) record_fault(FaultKind::mismatch, track, track.awaited_end);
   if (!progress.is_over) relax();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <deque>
@@ -63,11 +64,9 @@ class HostExecutor final : public Executor {
   void move_sends(int peer, std::span<const std::byte> from, const std::byte* to);
   /// Has the op sequence's current job, if there is one, go on with copies of its buffers.
   void move_buffers(OpSequence sequence, const std::byte* input, std::byte* output);
-  /// A number that grows whenever the op sequence's current job takes a step.
-  [[nodiscard]] std::uint64_t position_of(OpSequence sequence) const {
-    const Track& track = tracks_[sequence.index];
-    return track.iteration * track.job.step_count + track.step;
-  }
+  /// Changes whenever the op sequence's current job moves, or a message for it arrives.
+  using Position = std::array<std::uint64_t, 4>;
+  [[nodiscard]] Position position_of(OpSequence sequence) const;
   [[nodiscard]] bool idle() const { return busy_.empty(); }
   /// Whether it has dropped a job, after a fault or because the journal said stop.
   [[nodiscard]] bool broken() const { return broken_; }
@@ -122,6 +121,7 @@ class HostExecutor final : public Executor {
     bool streams = false;                     ///< It writes its output past the caches.
     bool has_handshake = false;               ///< That of a SingleCopy.
     bool only_sends = false;                  ///< Large chunks, within the node.
+    std::uint32_t handshake_moves = 0;
 
     /// Pauses, and says whether to look again.
     bool waits_for(const HostEnd& end, int& polls);
