@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -9,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "base/shared_words.hpp"
 #include "exec/executor.hpp"
 #include "exec/host/host_steps.hpp"
 #include "exec/host/loans.hpp"
@@ -53,7 +55,15 @@ class HostExecutor final : public Executor {
   void submit_group(std::span<const Submission> group) override;
   /// As submit(), but a small job runs at once, and may poll briefly. Most then end here, which
   /// spares them the bookkeeping of an open job.
-  void start(const Job& job);
+  void start(const Job& job) {
+    Track& track = tracks_[job.sequence.index];
+    if (!is_small(job) || track.busy || broken_ || job.factor != nullptr)
+      return void(submit(job, nullptr));
+    ++track.submitted;
+    number_job(track, job);
+    if (job.step_count != 0) return start_small_job(track, job);
+    publish(track.log->finished, track.calls);
+  }
   /// While no job can move it spins briefly, then yields, then sleeps.
   bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
   using Executor::wait;
@@ -133,7 +143,16 @@ class HostExecutor final : public Executor {
   };
 
   [[nodiscard]] std::vector<HostEnd> make_ends(std::span<const ccnuma::Windows> windows);
-  [[nodiscard]] bool stopped() const;
+  [[nodiscard]] bool stopped() const {
+    return std::atomic_ref(options_.journal->stop).load(std::memory_order_relaxed) != 0;
+  }
+  /// A single plain chunk within the node.
+  static bool is_small(const Job& job) {
+    return job.schedule.block_bytes <
+               std::min<std::uint64_t>(Loans::kLeastBytes, StoreChooser::kLeastBytes) &&
+           job.schedule.rounds <= 1 && job.schedule.parts <= 1 && job.reach == Reach::node &&
+           job.codec == Codec::none && job.bias == nullptr;
+  }
   [[nodiscard]] int peer_of(const HostEnd& end) const {
     return program_.ends()[end.index].peers.front();
   }
@@ -141,12 +160,21 @@ class HostExecutor final : public Executor {
     return options_.progress_hook == nullptr && !options_.crowded && !shares_cpu_;
   }
   void start_next_stage();
-  static void number_job(Track& track, const Job& job);
+  static void number_job(Track& track, const Job& job) {
+    const std::uint64_t number = ++track.calls;
+    const ccnuma::Tag tag = track.tag = numbered(job.signature, number);
+    SequenceLog& log = *track.log;
+    ccnuma::Tag& record = log.recent[number % SequenceLog::kRecent];
+    publish(record.first, tag.first);
+    publish(record.second, tag.second);
+    publish(log.started, number);
+  }
+  void start_small_job(Track& track, const Job& job);
   void keep_open(Track& track, const Job& job);
   void begin_job(Track& track);
   void bind_ends(const Job& job);
   void end_job(Track& track);
-  /// These say whether the job has ended. A small one is a single plain chunk within the node.
+  /// These say whether the job has ended.
   bool advance_job(Track& track, const Job& job, int polls, bool& moved);
   bool advance_small_job(Track& track, const Job& job, int polls, bool& moved);
   bool shake_hands(Track& track, bool& moved);

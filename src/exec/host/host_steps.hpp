@@ -58,6 +58,8 @@ struct StepOperands {
 struct HostStep : BoundStep, StepOperands<StepForm::any> {
   StepForm form = StepForm::any;
 
+  [[nodiscard]] bool receives() const { return !queue_sources.empty(); }
+
   /// With counts that the compiler knows, and so needs no loops for.
   template <StepForm Form>
   [[nodiscard]] StepOperands<Form> operands() const {
