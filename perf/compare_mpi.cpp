@@ -5,12 +5,10 @@
 //   mpirun -np 2 compare-mpi [EVENT...] [BYTES...] [near|far]
 #include <dlfcn.h>
 #include <malloc.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,8 +18,8 @@
 #include "perf/bare_socket.hpp"
 #include "perf/mpi_comparison.hpp"
 #include "perf/mpi_studies.hpp"
-#include "perf/placement.hpp"
 #include "perf/shim_studies.hpp"
+#include "perf/turns.hpp"
 
 namespace riser::perf {
 namespace {
@@ -59,19 +57,6 @@ bool is_under_shim() {
   return std::string_view(info.dli_fname).find("libriser_mpi") != std::string_view::npos;
 }
 
-/// Whether there are two ranks, with one node between them and a core for each.
-bool has_two_cores(const World& world) {
-  MPI_Comm node = MPI_COMM_NULL;
-  int neighbours = 0;
-  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-  MPI_Comm_size(node, &neighbours);
-  MPI_Comm_free(&node);
-  cpu_set_t cpus;
-  sched_getaffinity(0, sizeof cpus, &cpus);
-  PMPI_Allreduce(MPI_IN_PLACE, &cpus, sizeof cpus, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
-  return world.size == 2 && neighbours == 2 && CPU_COUNT(&cpus) >= 2;
-}
-
 struct Options {
   std::vector<std::string> events;
   std::vector<std::size_t> sizes;
@@ -105,48 +90,20 @@ Comparison::Bare bare_form_of(const Event& event, const World& world) {
                          event.collective);
 }
 
-struct Turns {
-  std::vector<double> theirs;
-  std::vector<double> ours;
-  std::vector<double> bare;
-};
-
-/// A row for each placement in which some turns began and ended.
 void compare_sizes(const Event& event, const Options& options, const World& world) {
-  constexpr std::size_t kLeastTurns = 3;
-  std::optional<PlacementProbe> probe;
-  if (has_two_cores(world)) probe.emplace(world.rank);
-  const Comparison::Bare bare = probe ? bare_form_of(event, world) : nullptr;
-  const auto placement = [&]() -> std::string {
-    return !probe ? "any" : probe->shares_a_cache() ? "near" : "far";
-  };
+  Turns turns(world);
+  const Comparison::Bare bare = turns.has_two_cores() ? bare_form_of(event, world) : nullptr;
   world.print("# %s of floats on %d host ranks, through %s; medians\n", event.name, world.size,
               world.comm != nullptr ? "the NCCL API" : "the shim");
-  world.print("%10s %12s %12s %8s %6s %6s %12s\n", "bytes", "MPI (us)", "Riser (us)", "ratio",
-              "cores", "turns", "bare (us)");
+  turns.print_header("");
+  const Side ours = world.comm != nullptr ? Side::nccl : Side::shim;
   for (const std::size_t bytes : options.sizes) {
     Comparison comparison(event, bytes, world);
     if (bare) comparison.use(bare);
-    std::map<std::string, Turns> by_placement;
-    for (int turn = 0; turn < kTurns; ++turn) {
-      if (probe && options.near) probe->seek(*options.near);
-      const std::string before = placement();
-      if (probe && options.near && before != (*options.near ? "near" : "far")) continue;
-      const double theirs = comparison.turn(Side::library);
-      const double ours = comparison.turn(world.comm != nullptr ? Side::nccl : Side::shim);
-      const double least = bare ? comparison.turn(Side::bare) : NAN;
-      if (placement() != before) continue;
-      by_placement[before].bare.push_back(least);
-      by_placement[before].theirs.push_back(theirs);
-      by_placement[before].ours.push_back(ours);
-    }
-    for (const auto& [name, turns] : by_placement) {
-      if (turns.ours.size() < kLeastTurns) continue;
-      const double theirs = median(turns.theirs);
-      const double ours = median(turns.ours);
-      world.print("%10zu %12.3f %12.3f %8.2f %6s %6zu %12.3f\n", bytes, theirs, ours, theirs / ours,
-                  name.c_str(), turns.ours.size(), bare ? median(turns.bare) : NAN);
-    }
+    turns.compare("", bytes, [&] {
+      return Times{comparison.turn(Side::library), comparison.turn(ours),
+                   bare ? comparison.turn(Side::bare) : NAN};
+    });
   }
 }
 
@@ -184,6 +141,7 @@ int main(int argc, char** argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &world.size);
   if (!under_shim) world.comm = join(world);
   const Options options(std::span(argv + 1, argc - 1));
+  world.near = options.near;
   for (const std::string& event : options.events) run_event(event, options, world);
   if (!under_shim) check(ncclCommDestroy(world.comm));
   MPI_Finalize();

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,6 +36,7 @@ struct World {
   int rank = 0;
   int size = 0;
   ncclComm_t comm = nullptr;  ///< Null under the shim.
+  std::optional<bool> near;   ///< Whether to seek cores that share a cache, or that do not.
 
   template <class... Values>
   void print(const char* format, Values... values) const {

@@ -5,12 +5,15 @@
 #include <cstdint>
 #include <vector>
 
-#include "perf/mpi_comparison.hpp"
+#include "perf/bare_exchange.hpp"
+#include "perf/turns.hpp"
 
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION == 4
 #include <mpi-ext.h>
 #define MPI_Allreduce_init MPIX_Allreduce_init
 #define PMPI_Allreduce_init PMPIX_Allreduce_init
+#define MPI_Bcast_init MPIX_Bcast_init
+#define PMPI_Bcast_init PMPIX_Bcast_init
 #endif
 
 namespace riser::perf {
@@ -42,77 +45,93 @@ inline void compare_lives(const World& world) {
   }
 }
 
-/// `time(through_shim)` gives microseconds.
-void compare_in_turns(const World& world, const char* name, std::size_t bytes, const auto& time) {
-  std::vector<double> theirs(kTurns);
-  std::vector<double> ours(kTurns);
-  for (int turn = 0; turn < kTurns; ++turn) {
-    theirs[turn] = time(false);
-    ours[turn] = time(true);
-  }
-  world.print("%-16s %10zu %12.3f %12.3f %8.2f\n", name, bytes, median(theirs), median(ours),
-              median(theirs) / median(ours));
-}
-
 #define EITHER(name) (shim ? MPI_##name : PMPI_##name)
 
-/// One of each kind of call that the NCCL API lacks.
+/// One of each kind of call that the NCCL API lacks. The bare prototype makes the even collective
+/// of floats that moves the same bytes, where it has one.
 inline void compare_other_calls(const World& world) {
-  world.print("# other calls\n%-16s %10s %12s %12s %8s\n", "call", "bytes", "MPI (us)",
-              "Riser (us)", "ratio");
+  Turns turns(world);
+  world.print("# %s\n", "other calls");
+  turns.print_header("call");
   MPI_Comm comm = MPI_COMM_WORLD;
-  for (const int count : {2, 4 << 10, 1 << 20}) {
+  for (const int count : {2, 256, 4 << 10, 1 << 20}) {
     const std::size_t bytes = count * sizeof(int);
-    std::vector<int> input(std::size_t{1} * count * world.size, 1);
-    std::vector<int> output(input.size());
+    // As ints, these are just as good.
+    std::vector<float> input(std::size_t{1} * count * world.size, 1);
+    std::vector<float> output(input.size());
     const std::vector<int> counts(world.size, count);
     std::vector<int> offsets(world.size);
     for (int rank = 0; rank < world.size; ++rank) offsets[rank] = rank * count;
-    const int* from = input.data();
-    int* to = output.data();
-    const auto compare = [&](const char* name, const auto& call) {
-      compare_in_turns(world, name, bytes, [&](bool shim) {
-        return time_on_slowest(calls_for(4 * bytes), [&] { call(shim); });
+    const float* from = input.data();
+    float* to = output.data();
+    const auto compare = [&](const char* name, Collective alike, const auto& call) {
+      const std::size_t calls = calls_for(4 * bytes);
+      std::optional<BareExchange> bare;
+      if (turns.has_two_cores() && BareExchange::serves(alike)) bare.emplace(world.rank);
+      turns.compare(name, bytes, [&] {
+        Times times{time_on_slowest(calls, [&] { call(false); }),
+                    time_on_slowest(calls, [&] { call(true); })};
+        if (bare) times.bare = time_on_slowest(calls, [&] { bare->run(alike, from, to, count); });
+        return times;
       });
     };
+    const auto compare_persistent = [&](const char* name, Collective alike, const auto& make) {
+      std::array<MPI_Request, 2> requests{};
+      for (const bool shim : {false, true}) make(shim, &requests[shim ? 1 : 0]);
+      compare(name, alike, [&](bool shim) {
+        EITHER(Start)(&requests[shim ? 1 : 0]);
+        MPI_Wait(&requests[shim ? 1 : 0], MPI_STATUS_IGNORE);
+      });
+      for (MPI_Request& request : requests) MPI_Request_free(&request);
+    };
 
-    if (count == 2) compare("barrier", [&](bool shim) { EITHER(Barrier)(comm); });
-    compare("gatherv", [&](bool shim) {
+    using enum Collective;
+    if (count == 2) compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm); });
+    compare("gatherv", gather, [&](bool shim) {
       EITHER(Gatherv)(from, count, MPI_INT, to, counts.data(), offsets.data(), MPI_INT, 0, comm);
     });
-    compare("allgatherv", [&](bool shim) {
+    compare("allgatherv", all_gather, [&](bool shim) {
       EITHER(Allgatherv)(from, count, MPI_INT, to, counts.data(), offsets.data(), MPI_INT, comm);
     });
-    compare("alltoallv", [&](bool shim) {
+    compare("alltoallv", all_to_all, [&](bool shim) {
       EITHER(Alltoallv)(from, counts.data(), offsets.data(), MPI_INT, to, counts.data(),
                         offsets.data(), MPI_INT, comm);
     });
-    compare("bor", [&](bool shim) { EITHER(Allreduce)(from, to, count, MPI_INT, MPI_BOR, comm); });
-    compare("maxloc",
+    compare("bor", all_reduce,
+            [&](bool shim) { EITHER(Allreduce)(from, to, count, MPI_INT, MPI_BOR, comm); });
+    compare("maxloc", all_reduce, [&](bool shim) {
+      EITHER(Allreduce)(from, to, std::max(count / 4, 1), MPI_DOUBLE_INT, MPI_MAXLOC, comm);
+    });
+    compare("maxloc-2int", all_reduce,
             [&](bool shim) { EITHER(Allreduce)(from, to, count / 2, MPI_2INT, MPI_MAXLOC, comm); });
-    compare("scan", [&](bool shim) { EITHER(Scan)(from, to, count, MPI_INT, MPI_SUM, comm); });
-    compare("iallreduce", [&](bool shim) {
+    compare("scan", reduce,
+            [&](bool shim) { EITHER(Scan)(from, to, count, MPI_INT, MPI_SUM, comm); });
+    compare("iallreduce", all_reduce, [&](bool shim) {
       MPI_Request request = MPI_REQUEST_NULL;
       EITHER(Iallreduce)(from, to, count, MPI_INT, MPI_SUM, comm, &request);
       MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
-    std::array<MPI_Request, 2> requests{};
-    for (const bool shim : {false, true})
-      EITHER(Allreduce_init)(from, to, count, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL,
-                             &requests[shim ? 1 : 0]);
-    compare("allreduce-init", [&](bool shim) {
-      EITHER(Start)(&requests[shim ? 1 : 0]);
-      MPI_Wait(&requests[shim ? 1 : 0], MPI_STATUS_IGNORE);
+    compare("ibcast", broadcast, [&](bool shim) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      EITHER(Ibcast)(to, count, MPI_INT, 0, comm, &request);
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
-    for (MPI_Request& request : requests) MPI_Request_free(&request);
+    compare_persistent("allreduce-init", all_reduce, [&](bool shim, MPI_Request* request) {
+      EITHER(Allreduce_init)(from, to, count, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, request);
+    });
+    compare_persistent("bcast-init", broadcast, [&](bool shim, MPI_Request* request) {
+      EITHER(Bcast_init)(to, count, MPI_INT, 0, comm, MPI_INFO_NULL, request);
+    });
   }
 }
 
 /// Rank 1's synchronous sends, to a rank that waits in a barrier meanwhile.
 inline void compare_progress(const World& world) {
   constexpr int kMessages = 2000;
+  Turns turns(world);
   world.print("# %s\n", "a send to a waiting rank");
-  compare_in_turns(world, "ssend", 0, [&](bool shim) {
+  turns.print_header("call");
+  const auto time = [&](bool shim) {
     std::vector<MPI_Request> requests(kMessages, MPI_REQUEST_NULL);
     for (MPI_Request& request : requests) {
       if (world.rank == 0) MPI_Irecv(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
@@ -124,7 +143,8 @@ inline void compare_progress(const World& world) {
     });
     MPI_Waitall(kMessages, requests.data(), MPI_STATUSES_IGNORE);
     return time_us / kMessages;
-  });
+  };
+  turns.compare("ssend", 0, [&] { return Times{time(false), time(true)}; });
 }
 
 #undef EITHER
