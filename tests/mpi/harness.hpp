@@ -110,5 +110,6 @@ using Scenarios = std::map<std::string, void (*)()>;
 Scenarios agreement_scenarios();
 Scenarios error_scenarios();
 Scenarios progress_scenarios();
+Scenarios repetition_scenarios();
 
 }  // namespace riser::test

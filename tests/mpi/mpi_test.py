@@ -294,6 +294,19 @@ class Calls(Case):
             self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 60})
             self.assertEqual(job.counts[0]["MPI_Ibcast"], {"host": 160})
 
+    def test_repeated_calls_take_new_contents(self):
+        for ranks in (2, 3):
+            counts = self.play("repeated_calls", ranks=ranks).counts[0]
+            self.assertEqual(counts["MPI_Iscan"], {"host": 36})
+            self.assertEqual(set(sum(counts.values(), Counter())), {"host"})
+
+    def test_small_persistent_calls_with_a_root_are_left_to_mpi(self):
+        scenarios = ["persistent_root_runs_ahead", "one_large_persistent_block"]
+        job = self.run_job("SCENARIOS", *scenarios, ranks=3)
+        for rank in range(3):
+            self.assertEqual(job.counts[rank]["MPI_Bcast_init"], {"size": 1})
+            self.assertEqual(job.counts[rank]["MPI_Scatterv_init"], {"size": 1, "host": 1})
+
     def test_open_calls(self):
         scenarios = [
             "open_call_moves_during_a_receive",

@@ -25,9 +25,9 @@ bool CommPair::run_on_cards(Call call, std::optional<int> card, Peers& peers) {
   std::unique_lock kernel_lock(kernel_mutex, std::defer_lock);
   Vote all = has_cards() ? cannot_now : has_no_cards;
   if (card && (!card_ || card_->card() == card) && kernel_lock.try_lock()) all = can;
-  Call vote{Collective::all_reduce, &all, &all, 1, DataType::uint8, ReduceOp::min};
+  StageCall vote{{Collective::all_reduce, &all, &all, 1, DataType::uint8, ReduceOp::min}};
   // A kernel cannot compare contents, so the vote does.
-  vote.intent = {std::exchange(call.intent, {}).content, Purpose::card_vote};
+  vote.call.intent = {std::exchange(call.intent, {}).content, Purpose::card_vote};
   host_->run({&vote, 1}, peers);
   tries_cards_ = all != has_no_cards;
   if (all != can) return false;

@@ -162,6 +162,7 @@ CommState::CommState(MPI_Comm comm)
   // Processes of another job have agreed on nothing with these.
   const Agreement agreed = warming_up_ && is_within_world(membership_) ? agreement : Agreement{};
   request_support_ = agreed.request_support;
+  serves_all_ = agreed.warm_up_calls == 0;
   warm_up_calls_ = comm == MPI_COMM_WORLD ? 0 : agreed.warm_up_calls;
 }
 

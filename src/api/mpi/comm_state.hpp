@@ -36,6 +36,8 @@ class CommState {
     return comm_pair_.get();
   }
   [[nodiscard]] bool is_warming_up() const { return warming_up_; }
+  /// Equal on all ranks. Whether to serve calls even where that does not pay.
+  [[nodiscard]] bool serves_all() const { return serves_all_; }
   [[nodiscard]] CommPair* comm_pair() const { return comm_pair_.get(); }
   /// Collective. Null on all ranks if it cannot start.
   std::shared_ptr<PersistentRunner> persistent_runner();
@@ -51,6 +53,7 @@ class CommState {
   std::shared_ptr<void> lifetime_ = std::make_shared<char>();
   bool warming_up_;
   bool tries_persistent_;
+  bool serves_all_;
   RequestSupport request_support_;
   int warm_up_calls_;
   std::int64_t calls_ = 0;

@@ -102,7 +102,11 @@ std::vector<Predefined> list_predefined() {
                                 {MPI_2REAL, pair},
                                 {MPI_2DOUBLE_PRECISION, pair}};
   std::erase_if(types, [](const Predefined& each) { return each.type == MPI_DATATYPE_NULL; });
-  for (Predefined& each : types) each.layout = layout_of(each.type);
+  for (Predefined& each : types) {
+    Layout& layout = each.layout = layout_of(each.type);
+    layout.is_padded_pair =
+        !layout.dense && layout.size == kPairBytes && layout.reach == kPairBytes;
+  }
   return types;
 }
 

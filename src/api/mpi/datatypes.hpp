@@ -10,14 +10,18 @@
 
 namespace riser::mpi {
 
+/// Of a double or a long, and an int.
+inline constexpr MPI_Count kPairBytes = 12;
+
 /// Of one element, in bytes.
 struct Layout {
   MPI_Count size = 0;
-  MPI_Count extent = 0;       ///< From one element to the next.
-  MPI_Count first = 0;        ///< The lowest offset that holds data,
-  MPI_Count reach = 0;        ///< and from there to the end of the highest.
-  MPI_Count lower_bound = 0;  ///< Where the extent begins.
-  bool dense = true;          ///< Elements lie in memory just as they would be packed.
+  MPI_Count extent = 0;         ///< From one element to the next.
+  MPI_Count first = 0;          ///< The lowest offset that holds data,
+  MPI_Count reach = 0;          ///< and from there to the end of the highest.
+  MPI_Count lower_bound = 0;    ///< Where the extent begins.
+  bool dense = true;            ///< Elements lie in memory just as they would be packed.
+  bool is_padded_pair = false;  ///< Each has kPairBytes of data, and then a gap.
 };
 
 /// Says whether MPI accepts the type, which must be committed, and if so fills in its layout.

@@ -11,10 +11,19 @@
 namespace riser::mpi {
 namespace {
 
-void run_on_host(const RecentCall& recent, CommState& comm_state) {
+/// From about here, Open MPI's senders wait for their receivers too.
+constexpr MPI_Count kLeastVotedBytes = 4 << 10;
+
+void run_on_host(RecentCall& recent, CommState& comm_state) {
   Runner& runner = comm_state.comm_pair()->host();
   if (recent.operation) return runner.run(*recent.operation, comm_state.peers());
   runner.run({&recent.call, 1}, comm_state.peers());
+}
+
+void start_on_host(const RecentCall& recent, MPI_Request* handle, CommState& comm_state) {
+  recent.operation->request().renew(handle);
+  const std::shared_ptr<Operation> operation = recent.operation;
+  if (!comm_state.comm_pair()->host().start(operation)) comm_state.recent_calls().drop(*operation);
 }
 
 /// A call that fails on this rank alone must not leave the others waiting.
@@ -102,13 +111,24 @@ class Handler {
       require_usable_buffers();
       Outcome outcome = host_outcome();
       if (arguments_.form == Form::nonblocking) {
-        comm_pair->host().start(make_open_call());
+        start(comm_pair->host());
       } else if (run_blocking(*comm_pair)) {
         outcome = Outcome::on_cards;
       }
       record(arguments_.function, arguments_.form, outcome);
     });
     return MPI_SUCCESS;
+  }
+
+  [[nodiscard]] bool can_be_kept() const {
+    return bytes_ <= kEagerBytes && RecentCalls::can_keep(arguments_, exchange_);
+  }
+
+  void start(Runner& runner) {
+    const bool is_kept = can_be_kept();
+    const std::shared_ptr<ServedCall> call = make_open_call();
+    if (runner.start(call) && is_kept)
+      comm_state_.recent_calls().add(arguments_, call->exchange()).operation = call;
   }
 
   /// Says whether a kernel ran it.
@@ -119,14 +139,13 @@ class Handler {
     if (call && votes() && comm_pair.run_on_cards(*call, common_card(), peers)) return true;
 
     RecentCall once;
-    const bool is_kept =
-        !votes() && bytes_ <= kEagerBytes && RecentCalls::can_keep(arguments_, exchange_);
+    const bool is_kept = !votes() && can_be_kept();
     const bool is_one_call =
         call && is_dense() && !exchange_.is_on_card() &&
         !overlaps_out_of_place(*call, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
     RecentCall& recent = is_kept ? comm_state_.recent_calls().add(arguments_, exchange_) : once;
     if (is_one_call) {
-      recent.call = *call;
+      recent.call = {*call};
     } else {
       recent.operation = make_call(call);
     }
@@ -134,7 +153,20 @@ class Handler {
     return false;
   }
 
+  /// Collective. The vote on which persistent call to run makes each rank wait for all, where MPI
+  /// lets the senders of small blocks go on.
+  bool is_quicker_in_mpi() {
+    const Traits& traits = *exchange_.traits;
+    if (comm_state_.serves_all() || !(traits.shape.has_root() || traits.scans())) return false;
+    const auto is_small = [](const Elements& block) { return block.bytes() < kLeastVotedBytes; };
+    if (bytes_ != 0) return std::cmp_less(bytes_, kLeastVotedBytes);
+    const bool are_small = std::ranges::all_of(exchange_.send.uneven, is_small) &&
+                           std::ranges::all_of(exchange_.receive.uneven, is_small);
+    return comm_state_.peers().least(are_small ? 1 : 0) != 0;
+  }
+
   [[gnu::noinline]] int make_persistent() {
+    if (is_quicker_in_mpi()) return pass_on(Outcome::size);
     std::shared_ptr<PersistentRunner> runner = comm_state_.persistent_runner();
     if (!runner) return pass_on(Outcome::communicator);
     try {
@@ -240,10 +272,14 @@ class Handler {
 int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
   CommState* comm_state = comm_state_of(arguments.comm);
   if (comm_state == nullptr) return dispatch_without_state(arguments, pass_on);
-  const RecentCall* recent =
-      arguments.form == Form::blocking ? comm_state->recent_calls().find(arguments) : nullptr;
+  const bool blocks = arguments.form == Form::blocking;
+  RecentCall* recent =
+      blocks || arguments.request != nullptr ? comm_state->recent_calls().find(arguments) : nullptr;
   if (recent == nullptr) return handle(arguments, pass_on, *comm_state);
-  abort_on_error(*comm_state, [&] { run_on_host(*recent, *comm_state); });
+  abort_on_error(*comm_state, [&] {
+    blocks ? run_on_host(*recent, *comm_state)
+           : start_on_host(*recent, arguments.request, *comm_state);
+  });
   record(arguments.function, arguments.form, Outcome::on_host);
   return MPI_SUCCESS;
 } catch (const LibraryError& error) {

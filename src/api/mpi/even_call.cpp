@@ -64,16 +64,16 @@ Call call_for(const Exchange& exchange, const Arithmetic& arithmetic) {
   return call;
 }
 
-void EvenCall::plan(std::uint64_t number, Stage& stage) {
+void EvenCall::plan(std::uint64_t number) {
   if (number != 0) return;
-  if (exchange_.traits->pattern == Pattern::barrier) return stage.push_back(barrier_call(&token_));
-  const std::byte* input = packer_.bytes_of(input_of(exchange_));
+  if (exchange_.traits->pattern == Pattern::barrier) return stages_.add(barrier_call(&token_));
+  const std::byte* input = stages_.bytes_of(input_of(exchange_));
   const Elements output = exchange_.receive.leading(exchange_.receive.blocks_written);
   set_buffers(call_, exchange_, input, output.address);
   const bool overlaps =
       overlaps_out_of_place(call_, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
-  set_buffers(call_, exchange_, input, packer_.room_for(output, overlaps));
-  stage.push_back(call_);
+  set_buffers(call_, exchange_, input, stages_.room_for(output, overlaps));
+  stages_.add(call_);
 }
 
 }  // namespace riser::mpi

@@ -27,7 +27,7 @@ class EvenCall final : public ServedCall {
   EvenCall(Exchange exchange, const Call& call) : ServedCall(std::move(exchange)), call_(call) {}
 
  private:
-  void plan(std::uint64_t number, Stage& stage) override;
+  void plan(std::uint64_t number) override;
 
   Call call_;
   std::uint8_t token_ = 0;  ///< A barrier's buffer.

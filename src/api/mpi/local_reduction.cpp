@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "api/mpi/packing.hpp"
+
 namespace riser::mpi {
 namespace {
 
@@ -12,15 +14,22 @@ constexpr MPI_Count kLeastMessageBytes = 16 << 10;
 constexpr MPI_Count kDirectBytes = 16 << 10;
 constexpr int kMostDirectRanks = 8;
 
+bool is_direct(const Exchange& exchange, const Elements& input) {
+  const Traits& traits = *exchange.traits;
+  // Only one of two ranks then needs the other's contribution.
+  const bool is_one_way = exchange.ranks == 2 && (traits.shape.has_root() || traits.scans());
+  return traits.shape.splits_input() || is_one_way ||
+         (input.bytes() * exchange.ranks <= kDirectBytes &&
+          (exchange.ranks <= kMostDirectRanks || traits.shape.has_root()));
+}
+
 }  // namespace
 
 LocalReduction::LocalReduction(Exchange exchange, const Arithmetic& label)
     : ServedCall(std::move(exchange)),
       label_(label),
       input_(exchange_.source().leading(exchange_.source().blocks_read)),
-      is_direct_(exchange_.traits->shape.splits_input() || exchange_.ranks == 2 ||
-                 (input_.bytes() * exchange_.ranks <= kDirectBytes &&
-                  (exchange_.ranks <= kMostDirectRanks || exchange_.traits->shape.has_root()))),
+      is_direct_(is_direct(exchange_, input_)),
       round_count_(std::max<MPI_Count>(
           std::max(kRoundBytes / exchange_.ranks, kLeastMessageBytes) / input_.layout.size, 1)) {
   roles_.reserve(exchange_.ranks);
@@ -79,39 +88,39 @@ Elements LocalReduction::operand(int contributor, MPI_Count round) const {
   return first_scratch_.moved_by(contributor * scratch_stride_).part(0, slice.count);
 }
 
-[[gnu::flatten]] void LocalReduction::plan(std::uint64_t number, Stage& stage) {
+[[gnu::flatten]] void LocalReduction::plan(std::uint64_t number) {
   const auto round = static_cast<MPI_Count>(is_direct_ ? number : number / 2);
   if (!is_direct_ && number % 2 == 1) {
     reduce(round);
-    return return_results(round, stage);
+    return return_results(round);
   }
   if (is_direct_ && round != 0) reduce(round - 1);
-  if (round < rounds_) return collect(round, stage);
+  if (round < rounds_) return collect(round);
 
   // In place, a reduce-scatter's result waits in its own slice until all others have been sent.
   if (exchange_.is_in_place() && exchange_.traits->shape.splits_input()) {
     const Slice own = slice_of(exchange_.rank);
-    Packer packer;
-    unpack(packer.bytes_of(input(own), true), output(own));
+    stages_.add_copy(plain_bytes(stages_.bytes_of(input(own), true), input(own).bytes()),
+                     output(own));
   }
 }
 
-void LocalReduction::collect(MPI_Count round, Stage& stage) {
+void LocalReduction::collect(MPI_Count round) {
   const int rank = exchange_.rank;
   const int ranks = exchange_.ranks;
-  add_marker(stage, label_.op, label_.purpose);
+  add_marker(label_.op, label_.purpose);
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + step) % ranks;
     const Slice slice = slice_of(peer, round);
-    if (slice.count != 0 && collects(peer, rank)) add_send(stage, peer, input(slice));
+    if (slice.count != 0 && collects(peer, rank)) add_send(peer, input(slice));
   }
   const Slice own = slice_of(rank, round);
   for (int peer = 0; peer < ranks && own.count != 0; ++peer) {
     if (!collects(rank, peer)) continue;
     if (peer != rank) {
-      add_receive(stage, peer, operand(peer, round));
+      add_receive(peer, operand(peer, round));
     } else {
-      copy(input(own), operand(peer, round));
+      stages_.add_copy(input(own), operand(peer, round));
     }
   }
 }
@@ -121,24 +130,23 @@ void LocalReduction::reduce(MPI_Count round) {
   const Slice own = slice_of(rank, round);
   if (own.count == 0) return;
   for (int peer = 1; peer < exchange_.ranks && collects(rank, peer); ++peer) {
-    check(PMPI_Reduce_local(operand(peer - 1, round).address, operand(peer, round).address,
-                            static_cast<int>(own.count), input_.type, exchange_.op));
+    stages_.add_reduction(operand(peer - 1, round), operand(peer, round), exchange_.op);
   }
   if (last_contributor(rank) >= 0)
-    copy(operand(last_contributor(rank), round),
-         exchange_.is_in_place() ? input(own) : output(own));
+    stages_.add_copy(operand(last_contributor(rank), round),
+                     exchange_.is_in_place() ? input(own) : output(own));
 }
 
-[[gnu::noinline]] void LocalReduction::return_results(MPI_Count round, Stage& stage) {
+[[gnu::noinline]] void LocalReduction::return_results(MPI_Count round) {
   const int rank = exchange_.rank;
   const int ranks = exchange_.ranks;
-  add_marker(stage, label_.op, label_.purpose);
+  add_marker(label_.op, label_.purpose);
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + step) % ranks;
     if (slice_of(rank, round).count != 0 && last_contributor(peer) >= 0)
-      add_send(stage, peer, operand(last_contributor(peer), round));
+      add_send(peer, operand(last_contributor(peer), round));
     if (const Slice slice = slice_of(peer, round); slice.count != 0 && last_contributor(rank) >= 0)
-      add_receive(stage, peer, output(slice));
+      add_receive(peer, output(slice));
   }
 }
 

@@ -26,10 +26,10 @@ class LocalReduction final : public ServedCall {
     int last_contributor;
   };
 
-  void plan(std::uint64_t number, Stage& stage) override;
-  void collect(MPI_Count round, Stage& stage);
+  void plan(std::uint64_t number) override;
+  void collect(MPI_Count round);
   void reduce(MPI_Count round);
-  void return_results(MPI_Count round, Stage& stage);
+  void return_results(MPI_Count round);
 
   [[nodiscard]] Role role_of(int rank, MPI_Count next_element) const;
   [[nodiscard]] Slice slice_of(int rank) const { return roles_[rank].slice; }

@@ -1,14 +1,22 @@
 #pragma once
 
-#include <vector>
+#include <optional>
+#include <span>
 
 #include "collectives/call.hpp"
+#include "exec/job.hpp"
 #include "riser/error.hpp"
 
 namespace riser::mpi {
 
+/// A call keeps the job that it first ran as, so it must not change after that.
+struct StageCall {
+  Call call{};
+  std::optional<Job> job{};
+};
+
 /// Calls that run side by side, each on an op sequence of its own.
-using Stage = std::vector<Call>;
+using Stage = std::span<StageCall>;
 
 /// One of the program's collectives, as a series of stages with local work between them.
 class Operation {
@@ -18,10 +26,12 @@ class Operation {
   Operation& operator=(const Operation&) = delete;
   virtual ~Operation() = default;
 
-  /// Does the work that follows the last stage, and fills in the next. After the last one it leaves
-  /// `stage` empty, and is ready to run again.
-  virtual void next_stage(Stage& stage) = 0;
-  /// For one that was left open, after its last stage or with the error that broke it.
+  /// Does the work that follows the last stage, and gives the next, which lasts until it is asked
+  /// again. After the last one it gives an empty stage, and is ready to run again.
+  virtual Stage next_stage() = 0;
+  /// For one that was started, if it does not end at once. No other thread has it yet.
+  virtual void stay_open() {}
+  /// For one that was started, after its last stage or with the error that broke it.
   virtual void complete(const Error* /*error*/) {}
   /// If not, any thread may run it.
   [[nodiscard]] virtual bool needs_mpi() const { return true; }

@@ -55,12 +55,11 @@ RISER_MPI_ENTRY_POINT(MPI_Comm_disconnect, (MPI_Comm * comm), (comm)) {
 }
 
 RISER_MPI_ENTRY_POINT(MPI_Start, (MPI_Request * request), (request)) {
-  return start_requests(1, request, [&] { return RISER_MPI_LIBRARY(MPI_Start)(request); });
+  return after_start(RISER_MPI_LIBRARY(MPI_Start)(request), 1, request);
 }
 
 RISER_MPI_ENTRY_POINT(MPI_Startall, (int count, MPI_Request requests[]), (count, requests)) {
-  return start_requests(count, requests,
-                        [&] { return RISER_MPI_LIBRARY(MPI_Startall)(count, requests); });
+  return after_start(RISER_MPI_LIBRARY(MPI_Startall)(count, requests), count, requests);
 }
 
 RISER_MPI_ENTRY_POINT(MPI_Request_free, (MPI_Request * request), (request)) {

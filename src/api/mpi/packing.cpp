@@ -3,6 +3,7 @@
 #include <array>
 #include <climits>
 #include <cstring>
+#include <memory>
 
 #include "base/error.hpp"
 
@@ -56,10 +57,27 @@ void convert_huge_element(bool packs, const Elements& element, std::byte* bytes)
   }
 }
 
+/// MPI_Pack would take several times as long as the rest of a reduction.
+[[gnu::noinline]] void copy_pairs(const std::byte* source, MPI_Count source_stride,
+                                  std::byte* target, MPI_Count target_stride, MPI_Count count) {
+  for (MPI_Count index = 0; index < count; ++index)
+    std::memcpy(target + index * target_stride, source + index * source_stride, kPairBytes);
+}
+
 void convert(bool packs, const Elements& elements, std::byte* bytes) {
+  const auto& [address, count, type, layout] = elements;
   if (elements.bytes() == 0) return;
-  if (!elements.layout.dense) return convert_by_mpi(packs, elements, bytes);
-  std::memcpy(packs ? bytes : elements.address, packs ? elements.address : bytes, elements.bytes());
+  if (layout.dense)
+    return void(std::memcpy(packs ? bytes : address, packs ? address : bytes, elements.bytes()));
+  if (!layout.is_padded_pair) return convert_by_mpi(packs, elements, bytes);
+  if (packs) return copy_pairs(address, layout.extent, bytes, kPairBytes, count);
+  copy_pairs(bytes, kPairBytes, address, layout.extent, count);
+}
+
+[[gnu::noinline]] void copy_through_bytes(const Elements& source, const Elements& target) {
+  const auto bytes = std::make_unique_for_overwrite<std::byte[]>(source.bytes());
+  pack(source, bytes.get());
+  unpack(bytes.get(), target);
 }
 
 }  // namespace
@@ -71,35 +89,12 @@ void unpack(const std::byte* bytes, const Elements& elements) {
 }
 
 void copy(const Elements& source, const Elements& target) {
-  if (source.address == target.address && source.type == target.type) return;
   if (target.layout.dense) return pack(source, target.address);
-  Packer packer;
-  unpack(packer.bytes_of(source), target);
-}
-
-[[gnu::noinline]] std::byte* Packer::allocate(const Elements& elements) {
-  return memory_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(elements.bytes())).get();
-}
-
-const std::byte* Packer::bytes_of(const Elements& elements, bool apart) {
-  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
-  std::byte* bytes = allocate(elements);
-  pack(elements, bytes);
-  return bytes;
-}
-
-std::byte* Packer::room_for(const Elements& elements, bool apart) {
-  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
-  std::byte* bytes = allocate(elements);
-  to_unpack_.emplace_back(bytes, elements);
-  return bytes;
-}
-
-void Packer::finish() {
-  if (memory_.empty()) return;
-  for (const auto& [bytes, elements] : to_unpack_) unpack(bytes, elements);
-  to_unpack_.clear();
-  memory_.clear();
+  if (source.layout.dense) return unpack(source.address, target);
+  if (!source.layout.is_padded_pair || !target.layout.is_padded_pair)
+    return copy_through_bytes(source, target);
+  copy_pairs(source.address, source.layout.extent, target.address, target.layout.extent,
+             source.count);
 }
 
 }  // namespace riser::mpi

@@ -28,7 +28,7 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
       return result;
     }
     is_persistent_ = arguments.form == Form::persistent;
-    programs_.emplace(arguments, exchange_, comm_is_alive);
+    programs_.emplace(arguments, exchange_, comm_is_alive).make_pending();
     if (is_persistent_) {
       add_persistent_request(*arguments.request, [self = shared_from_this()] { self->start(); });
     } else {
@@ -58,7 +58,7 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
   }
 
   /// A step that fails completes the program's request.
-  bool attempt(const auto& step) const try {
+  bool attempt(const auto& step) try {
     step();
     return true;
   } catch (const std::exception&) {

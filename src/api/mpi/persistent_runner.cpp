@@ -1,7 +1,7 @@
 #include "api/mpi/persistent_runner.hpp"
 
-#include <array>
 #include <limits>
+#include <utility>
 
 #include "base/float_mode.hpp"
 #include "comm/comm.hpp"
@@ -14,40 +14,58 @@ namespace riser::mpi {
 /// the highest proposal is common to them, and that is the next floor.
 class PersistentRunner::Election final : public Operation {
  public:
-  explicit Election(std::shared_ptr<Started> started) : started_(std::move(started)) {}
+  Election(std::shared_ptr<Started> started, std::uint64_t number,
+           std::shared_ptr<Operation> operation)
+      : started_(std::move(started)), number_(number), own_(std::move(operation)) {}
 
-  void next_stage(Stage& stage) override {
-    if (!chosen_) {
-      const std::scoped_lock lock(started_->mutex);
-      auto& by_number = started_->by_number;
-      const auto [highest, inverted_lowest] = votes_;
-      if (highest == kNothing || highest != ~inverted_lowest) {
-        const auto own = by_number.lower_bound(highest == kNothing ? 0 : highest);
-        const std::uint64_t number = own != by_number.end() ? own->first : kNothing;
-        votes_ = {number, ~number};
-        stage.push_back({Collective::all_reduce, votes_.data(), votes_.data(), votes_.size(),
-                         DataType::uint64, ReduceOp::max});
-        return;
-      }
-      chosen_ = std::move(by_number.extract(highest).mapped());
+  Stage next_stage() override {
+    if (chosen_) return chosen_->next_stage();
+    auto& votes = started_->votes;
+    const std::uint64_t highest = std::exchange(has_voted_, true) ? votes[0] : kNothing;
+    if (highest != kNothing && highest == ~votes[1]) {
+      chosen_ = take(highest);
+      return chosen_->next_stage();
     }
-    chosen_->next_stage(stage);
+    const std::uint64_t number = lowest_from(highest == kNothing ? 0 : highest);
+    votes = {number, ~number};
+    return {&started_->vote, 1};
+  }
+
+  void stay_open() override {
+    if (!own_) return;
+    const std::scoped_lock lock(started_->mutex);
+    started_->by_number.emplace(number_, std::move(own_));
   }
 
   void complete(const Error* error) override {
-    if (!chosen_) {
-      // All fail now, so it takes any.
-      const std::scoped_lock lock(started_->mutex);
-      chosen_ = std::move(started_->by_number.extract(started_->by_number.begin()).mapped());
-    }
+    // All fail now, so it takes any.
+    if (!chosen_) chosen_ = take(0);
     chosen_->complete(error);
   }
 
  private:
   static constexpr std::uint64_t kNothing = std::numeric_limits<std::uint64_t>::max();
 
+  [[nodiscard]] std::uint64_t lowest_from(std::uint64_t floor) const {
+    if (own_) return number_ >= floor ? number_ : kNothing;
+    const std::scoped_lock lock(started_->mutex);
+    const auto entry = started_->by_number.lower_bound(floor);
+    return entry != started_->by_number.end() ? entry->first : kNothing;
+  }
+
+  /// There is one from this floor on.
+  std::shared_ptr<Operation> take(std::uint64_t floor) {
+    if (own_) return std::move(own_);
+    const std::scoped_lock lock(started_->mutex);
+    auto& by_number = started_->by_number;
+    return std::move(by_number.extract(by_number.lower_bound(floor)).mapped());
+  }
+
   std::shared_ptr<Started> started_;
-  std::array<std::uint64_t, 2> votes_{kNothing, 0};
+  std::uint64_t number_;
+  /// Until the election stays open, nothing else waits, and its own is the only candidate.
+  std::shared_ptr<Operation> own_;
+  bool has_voted_ = false;
   std::shared_ptr<Operation> chosen_;
 };
 
@@ -55,12 +73,7 @@ PersistentRunner::PersistentRunner(std::shared_ptr<Comm> comm)
     : runner_(std::make_shared<Runner>(std::move(comm))) {}
 
 void PersistentRunner::start(std::uint64_t number, std::shared_ptr<Operation> operation) {
-  auto election = std::make_shared<Election>(started_);
-  {
-    const std::scoped_lock lock(started_->mutex);
-    started_->by_number.emplace(number, std::move(operation));
-  }
-  runner_->start(std::move(election));
+  runner_->start(std::make_shared<Election>(started_, number, std::move(operation)));
 }
 
 void PersistentRunner::abort() {

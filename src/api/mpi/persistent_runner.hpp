@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,7 +18,7 @@ class PersistentRunner {
 
   /// For a new collective. All ranks make theirs in one order.
   std::uint64_t next_number() { return ++last_number_; }
-  /// Leaves it open. Any thread may call it.
+  /// As Runner::start(). Any thread may call it.
   void start(std::uint64_t number, std::shared_ptr<Operation> operation);
   /// After this rank alone has failed to make one, so that the others do not wait for it.
   void abort();
@@ -29,6 +30,12 @@ class PersistentRunner {
   struct Started {
     std::mutex mutex;
     std::map<std::uint64_t, std::shared_ptr<Operation>> by_number;
+
+    // These belong to the election whose turn it is.
+    /// The highest proposal, and the lowest one inverted.
+    std::array<std::uint64_t, 2> votes{};
+    StageCall vote{{Collective::all_reduce, votes.data(), votes.data(), votes.size(),
+                    DataType::uint64, ReduceOp::max}};
   };
 
   std::shared_ptr<Runner> runner_;

@@ -25,12 +25,12 @@ bool RecentCalls::visit_numbers(const RecentCall& recent, const Arguments& argum
          (!recent.has_receive_lists || visit_lists(*arguments.receive.lists));
 }
 
-[[gnu::flatten]] const RecentCall* RecentCalls::find(const Arguments& arguments) const {
-  for (const RecentCall& recent : calls_) {
+[[gnu::flatten]] RecentCall* RecentCalls::find(const Arguments& arguments) {
+  for (RecentCall& recent : calls_) {
     const Arguments& known = recent.arguments;
     if (!are_alike(arguments.receive, known.receive) || arguments.function != known.function ||
         !are_alike(arguments.send, known.send) || arguments.op != known.op ||
-        arguments.root != known.root)
+        arguments.root != known.root || arguments.form != known.form)
       continue;
     auto next = recent.numbers.begin();
     if (!visit_numbers(recent, arguments, [&](MPI_Count number) { return number == *next++; }))
@@ -65,6 +65,10 @@ RecentCall& RecentCalls::add(const Arguments& arguments, const Exchange& exchang
     return true;
   });
   return recent;
+}
+
+void RecentCalls::drop(const Operation& operation) {
+  std::erase_if(calls_, [&](const RecentCall& each) { return each.operation.get() == &operation; });
 }
 
 }  // namespace riser::mpi

@@ -4,12 +4,11 @@
 #include <memory>
 #include <vector>
 
-#include "api/mpi/exchange.hpp"
-#include "api/mpi/operation.hpp"
+#include "api/mpi/served_call.hpp"
 
 namespace riser::mpi {
 
-/// A blocking call that a host rank has served, and how to serve it again.
+/// A call that a host rank has served before it returned, and how to serve it again.
 struct RecentCall {
   Arguments arguments{};  ///< Without its lists.
   /// Whether this rank reads them.
@@ -18,8 +17,8 @@ struct RecentCall {
   /// Of each list in turn, the counts and then the offsets.
   std::vector<MPI_Count> numbers;
   bool is_surely_on_host = false;
-  Call call{};
-  std::unique_ptr<Operation> operation;  ///< In place of the call, if there is one.
+  StageCall call;
+  std::shared_ptr<ServedCall> operation;  ///< In place of the call, if there is one.
 };
 
 class RecentCalls {
@@ -27,13 +26,14 @@ class RecentCalls {
   explicit RecentCalls(int ranks) : ranks_(ranks) {}
 
   /// One with the very same arguments, or null.
-  [[nodiscard]] const RecentCall* find(const Arguments& arguments) const;
+  [[nodiscard]] RecentCall* find(const Arguments& arguments);
 
   /// Whether the same arguments will always mean the same. MPI reuses the handles of what a program
   /// has made and freed.
   static bool can_keep(const Arguments& arguments, const Exchange& exchange);
   /// It may replace the oldest. The caller fills in how to serve it.
   RecentCall& add(const Arguments& arguments, const Exchange& exchange);
+  void drop(const Operation& operation);
   void clear() { calls_.clear(); }
 
  private:

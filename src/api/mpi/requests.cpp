@@ -21,10 +21,16 @@ struct PersistentRequests {
   std::map<MPI_Request, Start> starts;
 };
 
-/// Programs that make no persistent collective do not pay for the lock.
-std::atomic<bool> has_persistent_requests{false};
+/// How many of them have a handle with this one's hash. So MPI's own requests seldom pay for the
+/// lock.
+std::atomic<int>& count_like(MPI_Request request) {
+  static std::array<std::atomic<int>, 256> counts{};
+  constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
+  return counts[std::hash<MPI_Request>()(request) * kGoldenRatio >> 56];
+}
 
 Start find_start(MPI_Request request) {
+  if (count_like(request) == 0) return nullptr;
   auto& registry = process_wide<PersistentRequests>();
   const std::scoped_lock lock(registry.mutex);
   const auto entry = registry.starts.find(request);
@@ -57,32 +63,42 @@ Request::Request(const Arguments& arguments, const Exchange& exchange,
     : function_(name_of(arguments.function, arguments.form)),
       comm_(arguments.comm),
       comm_is_alive_(std::move(comm_is_alive)),
-      held_(exchange) {
+      held_(exchange),
+      handle_(arguments.request) {
   if (!covers(own_request_support(), arguments)) {
     fail(ErrorCode::invalid_usage,
          "under this Open MPI, Fortran's bindings must be loaded before MPI_Init");
   }
-  const auto receive = arguments.form == Form::persistent ? PMPI_Recv_init : PMPI_Irecv;
-  check(receive(nullptr, 0, MPI_BYTE, 0, tag_.get(), quiet_communicator(), arguments.request));
+  if (arguments.form != Form::persistent) return;
+  check(
+      PMPI_Recv_init(nullptr, 0, MPI_BYTE, 0, tag_.emplace().get(), quiet_communicator(), handle_));
 }
 
-void Request::complete(const Error* error) const {
+void Request::make_pending() {
+  if (tag_) return;
+  check(PMPI_Irecv(nullptr, 0, MPI_BYTE, 0, tag_.emplace().get(), quiet_communicator(), handle_));
+}
+
+void Request::complete(const Error* error) {
+  // A receive from nobody is complete from the start, and costs far less than a message.
+  if (!tag_ && error == nullptr)
+    return check(PMPI_Irecv(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, quiet_communicator(), handle_));
+  make_pending();
   if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
   // A byte is too long for the receive.
   const std::byte byte{};
-  PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.get(), quiet_communicator());
+  PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.value().get(), quiet_communicator());
 }
 
 void add_persistent_request(MPI_Request request, std::function<void()> start) {
   auto& registry = process_wide<PersistentRequests>();
   const std::scoped_lock lock(registry.mutex);
   registry.starts[request] = std::make_shared<const std::function<void()>>(std::move(start));
-  has_persistent_requests = true;
+  ++count_like(request);
 }
 
-int start_requests(int count, MPI_Request* requests, const std::function<int()>& library_start) {
-  const int result = library_start();
-  if (result != MPI_SUCCESS || !has_persistent_requests) return result;
+int after_start(int result, int count, MPI_Request* requests) {
+  if (result != MPI_SUCCESS) return result;
   for (MPI_Request request : std::span(requests, count)) {
     if (const Start start = find_start(request)) (*start)();
   }
@@ -91,10 +107,13 @@ int start_requests(int count, MPI_Request* requests, const std::function<int()>&
 
 int free_request(MPI_Request* request) {
   Start freed;
-  if (has_persistent_requests && request != nullptr) {
+  if (request != nullptr && count_like(*request) != 0) {
     auto& registry = process_wide<PersistentRequests>();
     const std::scoped_lock lock(registry.mutex);
-    if (auto entry = registry.starts.extract(*request)) freed = std::move(entry.mapped());
+    if (auto entry = registry.starts.extract(*request)) {
+      freed = std::move(entry.mapped());
+      --count_like(*request);
+    }
   }
   return RISER_MPI_LIBRARY(MPI_Request_free)(request);
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "api/mpi/exchange.hpp"
 #include "api/mpi/held_handles.hpp"
@@ -25,25 +26,32 @@ inline bool covers(RequestSupport support, const Arguments& arguments) {
 /// of MPI's waits and tests work on it, in any mix with other requests.
 class Request {
  public:
-  /// Writes the program's handle. `comm_is_alive` expires when the program frees the communicator.
+  /// `comm_is_alive` expires when the program frees the communicator.
   Request(const Arguments& arguments, const Exchange& exchange, std::weak_ptr<void> comm_is_alive);
 
+  /// For another nonblocking call, if the last never became pending.
+  void renew(MPI_Request* handle) { handle_ = handle; }
+  /// Writes the program's handle, unless that has been done. For a nonblocking call, this or
+  /// complete() must come before it returns.
+  void make_pending();
   /// An error goes to the communicator's handler now, and makes the program's wait fail.
-  void complete(const Error* error) const;
+  void complete(const Error* error);
 
  private:
   std::string_view function_;
   MPI_Comm comm_;
   std::weak_ptr<void> comm_is_alive_;
   HeldHandles held_;
-  PrivateTag tag_;
+  MPI_Request* handle_;
+  std::optional<PrivateTag> tag_;  ///< Once it is pending.
 };
 
 /// `start` is called for each MPI_Start of that request, and lasts until it is freed.
 void add_persistent_request(MPI_Request request, std::function<void()> start);
 
-// These take the place of MPI's, and pass its own requests on.
-int start_requests(int count, MPI_Request* requests, const std::function<int()>& library_start);
+/// Follows the library's own start of these requests, and returns its result.
+int after_start(int result, int count, MPI_Request* requests);
+/// Takes the place of MPI's, and passes its own requests on.
 int free_request(MPI_Request* request);
 
 /// For those that the program has not freed.

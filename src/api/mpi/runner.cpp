@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "base/float_mode.hpp"
 #include "collectives/shape.hpp"
 #include "comm/comm.hpp"
 #include "exec/host/host_executor.hpp"
@@ -44,14 +43,14 @@ bool only_sends(const Call& call, const Comm& comm) {
 /// What is left of a stage that only sends, on copies of its inputs.
 class Runner::CopiedStage final : public Operation {
  public:
-  CopiedStage(std::span<const Call> stage, bool is_submitted, Runner& runner)
-      : runner_(runner), calls_(stage.begin(), stage.end()), inputs_(stage.size()) {
+  CopiedStage(Stage stage, bool is_submitted, Runner& runner)
+      : runner_(runner), calls_(stage.size()), inputs_(stage.size()) {
     for (std::size_t index = 0; index < calls_.size(); ++index) {
-      Call& call = calls_[index];
+      Call& call = calls_[index].call = stage[index].call;
       const auto* input = static_cast<const std::byte*>(call.input);
       std::vector<std::byte>& copy = inputs_[index];
       copy.assign(input, input + input_bytes(call, runner.comm()));
-      bytes_ += sizeof call + copy.size();
+      bytes_ += sizeof(StageCall) + copy.size();
 
       std::byte* own_block = nullptr;
       if (call.count != 0 && root_keeps_a_block(call)) {
@@ -64,18 +63,19 @@ class Runner::CopiedStage final : public Operation {
       call.output = own_block;
       if (is_submitted) runner.executor_.move_buffers(call.sequence(), copy.data(), own_block);
     }
-    if (is_submitted) calls_.clear();
+    if (!is_submitted) left_ = calls_;
     runner_.copied_bytes_ += bytes_;
   }
 
-  void next_stage(Stage& stage) override { stage = std::exchange(calls_, {}); }
+  Stage next_stage() override { return std::exchange(left_, {}); }
   /// An error stays with the communicator, for its next call.
   void complete(const Error* /*error*/) override { runner_.copied_bytes_ -= bytes_; }
   [[nodiscard]] bool needs_mpi() const override { return false; }
 
  private:
   Runner& runner_;
-  Stage calls_;
+  std::vector<StageCall> calls_;
+  Stage left_;
   std::vector<std::vector<std::byte>> inputs_;
   std::uint64_t bytes_ = sizeof(CopiedStage);
   BackgroundScope background_;
@@ -86,15 +86,24 @@ Runner::Runner(std::shared_ptr<Comm> comm)
   executor_.never_sleep();
 }
 
-[[gnu::always_inline, gnu::flatten]] inline void Runner::submit(std::span<const Call> stage) {
-  for (const Call& call : stage) executor_.start(comm_->prepare(call));
+[[gnu::noinline]] const Job& Runner::prepare(StageCall& each) {
+  return each.job.emplace(comm_->prepare(each.call));
 }
 
-void Runner::run(std::span<const Call> stage, Peers& peers) {
+[[gnu::always_inline, gnu::flatten]] inline void Runner::submit(Stage stage) {
+  comm_->require_working();
+  for (StageCall& each : stage) executor_.start(each.job ? *each.job : prepare(each));
+}
+
+void Runner::run(Stage stage, Peers& peers) {
   if (++calls_ % kCallsBetweenProgress == 0) peers.progress();
   if (has_open_.load(std::memory_order_acquire) && !await_turn(stage, peers)) return;
-
   DefaultFloatMode mode;
+  submit(stage);
+  if (!executor_.idle()) wait(stage, peers, mode);
+}
+
+[[gnu::noinline]] void Runner::wait(Stage stage, Peers& peers, DefaultFloatMode& mode) {
   std::optional<Deadline> patience;
   const auto progress = [&] {
     // MPI may meanwhile compute the program's nonblocking reductions.
@@ -103,35 +112,26 @@ void Runner::run(std::span<const Call> stage, Peers& peers) {
     if (!patience) patience.emplace(kRunAheadSeconds);
     return !patience->passed();
   };
-  submit(stage);
-  if (executor_.idle()) return;
   if (!executor_.wait(std::cref(progress))) comm_->require_working();
   if (!executor_.idle()) run_ahead(stage, true);
 }
 
-void Runner::run(Operation& operation, Peers& peers) {
-  for (;;) {
-    callers_stage_.clear();
-    operation.next_stage(callers_stage_);
-    if (callers_stage_.empty()) return;
-    run(callers_stage_, peers);
-  }
+[[gnu::flatten]] void Runner::run(Operation& operation, Peers& peers) {
+  for (Stage stage; !(stage = operation.next_stage()).empty();) run(stage, peers);
 }
 
-bool Runner::may_run_ahead(std::span<const Call> stage) const {
-  return copied_bytes_ < kMostCopiedBytes && std::ranges::all_of(
-                                                 stage,
-                                                 [&](const Call& call) {
-                                                   return call.block_bytes() <= kEagerBytes &&
-                                                          only_sends(call, *comm_);
-                                                 });
+bool Runner::may_run_ahead(Stage stage) const {
+  const auto is_eager = [&](const Call& call) {
+    return call.block_bytes() <= kEagerBytes && only_sends(call, *comm_);
+  };
+  return copied_bytes_ < kMostCopiedBytes && std::ranges::all_of(stage, is_eager, &StageCall::call);
 }
 
-[[gnu::noinline]] void Runner::run_ahead(std::span<const Call> stage, bool is_submitted) {
+[[gnu::noinline]] void Runner::run_ahead(Stage stage, bool is_submitted) {
   start(std::make_shared<CopiedStage>(stage, is_submitted, *this));
 }
 
-[[gnu::noinline]] bool Runner::await_turn(std::span<const Call> stage, Peers& peers) {
+[[gnu::noinline]] bool Runner::await_turn(Stage stage, Peers& peers) {
   for (RunningTime call_time;;) {
     const bool moved = advance_operations(true);
     if (!has_open_.load(std::memory_order_acquire)) return true;
@@ -150,20 +150,30 @@ bool Runner::may_run_ahead(std::span<const Call> stage) const {
   }
 }
 
-void Runner::start(std::shared_ptr<Operation> operation) {
+bool Runner::start(const std::shared_ptr<Operation>& operation) {
   {
-    const std::scoped_lock lock(mutex_);
-    open_.push_back(std::move(operation));
+    std::unique_lock lock(mutex_);
+    std::optional<Error> error;
+    if (open_.empty() && executor_.idle() && run_at_once(*operation, error)) {
+      lock.unlock();
+      operation->complete(error ? &*error : nullptr);
+      return !error;
+    }
+    const NoAdvanceScope no_advance;
+    operation->stay_open();
+    open_.push_back(operation);
     has_open_ = true;
   }
   advance_operations(true);
-  if (const std::scoped_lock lock(mutex_); open_.empty() || std::exchange(is_listed_, true)) return;
+  if (const std::scoped_lock lock(mutex_); open_.empty() || std::exchange(is_listed_, true))
+    return false;
   leave_open(shared_from_this());
+  return false;
 }
 
 void Runner::skip(Collective collective) try {
-  Call marker{collective, nullptr, nullptr, 0, DataType::uint8};
-  marker.intent.purpose = Purpose::left_to_mpi;
+  StageCall marker{{collective, nullptr, nullptr, 0, DataType::uint8}};
+  marker.call.intent.purpose = Purpose::left_to_mpi;
   if (has_open_.load(std::memory_order_acquire)) return run_ahead({&marker, 1}, false);
   const DefaultFloatMode mode;
   submit({&marker, 1});
@@ -204,12 +214,11 @@ bool Runner::advance_first(bool may_call_mpi, bool& moved) {
       return false;
     try {
       moved = moved || !is_waiting;
-      if (!(is_waiting ? run_open_operation_ahead() : start_next_stage())) return !is_waiting;
+      if (!(is_waiting ? run_open_operation_ahead() : start_next_stage(*open_.front())))
+        return !is_waiting;
     } catch (const std::exception&) {
-      error = current_error();
+      error = abort_after_exception();
       if (is_waiting) early_stage_.reset();
-      comm_->abort();
-      executor_.advance();
     }
     const auto place =
         open_.begin() + static_cast<std::ptrdiff_t>(is_waiting ? leading_copies_ : 0);
@@ -223,19 +232,38 @@ bool Runner::advance_first(bool may_call_mpi, bool& moved) {
   return true;
 }
 
-/// Of the first operation. Says whether that has ended instead.
-bool Runner::start_next_stage() {
+/// For as long as no stage has to wait. Says whether the operation has ended.
+bool Runner::run_at_once(Operation& operation, std::optional<Error>& error) try {
+  const NoAdvanceScope no_advance;
+  for (int count = 0; count < kMostStagesAtOnce && executor_.idle(); ++count) {
+    if (start_next_stage(operation)) return true;
+  }
+  return false;
+} catch (const std::exception&) {
+  error = abort_after_exception();
+  return true;
+}
+
+/// Of the operation whose turn it is. Says whether that has ended instead.
+bool Runner::start_next_stage(Operation& operation) {
   stall_.reset();
   if (executor_.broken()) comm_->require_working();
-  open_stage_.clear();
   if (leading_copies_ == 0 && early_stage_) {
     open_stage_ = *std::exchange(early_stage_, std::nullopt);
   } else {
-    open_.front()->next_stage(open_stage_);
+    open_stage_ = operation.next_stage();
   }
+  if (open_stage_.empty()) return true;
   const DefaultFloatMode mode;
   submit(open_stage_);
-  return open_stage_.empty();
+  return false;
+}
+
+[[gnu::noinline]] Error Runner::abort_after_exception() {
+  Error error = current_error();
+  comm_->abort();
+  executor_.advance();
+  return error;
 }
 
 /// Copies the stages of the operation after the leading copies, for as long as they only send. Says
@@ -245,8 +273,8 @@ bool Runner::run_open_operation_ahead() {
   while (leading_copies_ < open_.size()) {
     const auto place = open_.begin() + static_cast<std::ptrdiff_t>(leading_copies_);
     const bool is_submitted = leading_copies_ == 0;
-    if (!is_submitted && !early_stage_) (*place)->next_stage(early_stage_.emplace());
-    const Stage& stage = is_submitted ? open_stage_ : early_stage_.value();
+    if (!is_submitted && !early_stage_) early_stage_ = (*place)->next_stage();
+    const Stage stage = is_submitted ? open_stage_ : early_stage_.value();
     if (!may_run_ahead(stage) && !stage.empty()) return false;
     const bool has_ended = stage.empty();
     if (!has_ended) {

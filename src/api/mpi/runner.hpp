@@ -5,12 +5,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 
 #include "api/mpi/open_work.hpp"
 #include "api/mpi/operation.hpp"
 #include "api/mpi/peers.hpp"
 #include "base/deadline.hpp"
+#include "base/float_mode.hpp"
 
 namespace riser {
 class Comm;
@@ -32,10 +32,10 @@ class Runner final : public OpenWork, public std::enable_shared_from_this<Runner
   [[nodiscard]] Comm& comm() const { return *comm_; }
 
   /// Returns when the stage's buffers are the caller's again. Input overlaps output only in place.
-  void run(std::span<const Call> stage, Peers& peers);
+  void run(Stage stage, Peers& peers);
   void run(Operation& operation, Peers& peers);
-  /// Leaves it open.
-  void start(std::shared_ptr<Operation> operation);
+  /// Leaves it open, unless it can end at once. Says whether it has, and without an error.
+  bool start(const std::shared_ptr<Operation>& operation);
   /// Takes the number of a call that is passed on, so that a rank that serves it finds the
   /// mismatch. It waits for nobody, and never fails.
   void skip(Collective collective);
@@ -45,29 +45,33 @@ class Runner final : public OpenWork, public std::enable_shared_from_this<Runner
  private:
   class CopiedStage;
 
-  void submit(std::span<const Call> stage);
-  [[nodiscard]] bool may_run_ahead(std::span<const Call> stage) const;
-  void run_ahead(std::span<const Call> stage, bool is_submitted);
+  const Job& prepare(StageCall& each);
+  void submit(Stage stage);
+  /// For a stage that has been submitted.
+  void wait(Stage stage, Peers& peers, DefaultFloatMode& mode);
+  [[nodiscard]] bool may_run_ahead(Stage stage) const;
+  void run_ahead(Stage stage, bool is_submitted);
   /// False if the stage has run ahead instead.
-  bool await_turn(std::span<const Call> stage, Peers& peers);
+  bool await_turn(Stage stage, Peers& peers);
   /// Says whether anything moved.
   bool advance_operations(bool may_call_mpi);
   bool advance_first(bool may_call_mpi, bool& moved);
-  bool start_next_stage();
+  bool run_at_once(Operation& operation, std::optional<Error>& error);
+  bool start_next_stage(Operation& operation);
+  Error abort_after_exception();
   bool run_open_operation_ahead();
   [[nodiscard]] double stalled_seconds();
 
   std::shared_ptr<Comm> comm_;
   HostExecutor& executor_;
   std::uint32_t calls_ = 0;
-  Stage callers_stage_;
   std::atomic<std::uint64_t> copied_bytes_{0};
   /// Without open operations, the giving thread uses the executor without the lock.
   std::atomic<bool> has_open_{false};
 
   std::mutex mutex_;  ///< Guards what follows.
   std::deque<std::shared_ptr<Operation>> open_;
-  Stage open_stage_;
+  Stage open_stage_;  ///< The last that was submitted.
   /// So many of the first open operations are known to be copied stages.
   std::size_t leading_copies_ = 0;
   /// The next stage of the operation after those, if it has been asked for before its turn.

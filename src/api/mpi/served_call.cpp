@@ -4,42 +4,44 @@
 
 namespace riser::mpi {
 
-void ServedCall::next_stage(Stage& stage) {
-  if (next_number_ == 0 && exchange_.is_on_card()) staging_.fetch();
-  packer_.finish();
-  plan(next_number_++, stage);
-  if (!stage.empty()) return;
-  if (exchange_.is_on_card()) staging_.deliver();
-  next_number_ = 0;
+[[gnu::flatten]] Stage ServedCall::next_stage() {
+  const bool is_on_card = exchange_.is_on_card();
+  if (is_on_card && stages_.is_at_start()) staging_.fetch();
+  const Stage stage = stages_.next([this](std::uint64_t number) { plan(number); });
+  if (is_on_card && stage.empty()) staging_.deliver();
+  return stage;
 }
 
-void ServedCall::add_marker(Stage& stage, ReduceOp op, Purpose purpose) const {
+void ServedCall::add_marker(ReduceOp op, Purpose purpose) {
   Call marker{
       exchange_.traits->collective, nullptr, nullptr, 0, DataType::uint8, op, exchange_.root};
-  marker.intent.purpose = purpose;
-  stage.push_back(marker);
+  marker.intent.purpose = purpose_ = purpose;
+  op_ = op;
+  stages_.add(marker);
 }
 
-Call& ServedCall::add_message(Stage& stage, Collective direction, int peer,
-                              const Elements& elements) {
+Call ServedCall::message(Collective direction, int peer, const Elements& elements) {
   const auto bytes = static_cast<std::uint64_t>(elements.bytes());
   if (elements.type != last_type_ || elements.count != last_count_) {
     last_type_ = elements.type;
     last_count_ = elements.count;
     last_content_ = bytes == 0 ? Content::any : content_of(elements.type, elements.count);
   }
-  Call& call = stage.emplace_back(
-      Call{direction, nullptr, nullptr, bytes, DataType::uint8, stage.front().op, peer});
-  call.intent = {last_content_, stage.front().intent.purpose};
+  Call call{direction, nullptr, nullptr, bytes, DataType::uint8, op_, peer};
+  call.intent = {last_content_, purpose_};
   return call;
 }
 
-void ServedCall::add_send(Stage& stage, int peer, const Elements& elements, bool apart) {
-  add_message(stage, Collective::send, peer, elements).input = packer_.bytes_of(elements, apart);
+void ServedCall::add_send(int peer, const Elements& elements, bool apart) {
+  Call call = message(Collective::send, peer, elements);
+  call.input = stages_.bytes_of(elements, apart);
+  stages_.add(call);
 }
 
-void ServedCall::add_receive(Stage& stage, int peer, const Elements& elements) {
-  add_message(stage, Collective::recv, peer, elements).output = packer_.room_for(elements);
+void ServedCall::add_receive(int peer, const Elements& elements) {
+  Call call = message(Collective::recv, peer, elements);
+  call.output = stages_.room_for(elements);
+  stages_.add(call);
 }
 
 }  // namespace riser::mpi

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "api/mpi/operation.hpp"
-#include "api/mpi/packing.hpp"
 #include "api/mpi/requests.hpp"
+#include "api/mpi/stage_list.hpp"
 #include "api/mpi/staging.hpp"
 
 namespace riser::mpi {
@@ -14,34 +14,39 @@ class ServedCall : public Operation {
  public:
   explicit ServedCall(Exchange exchange) : exchange_(std::move(exchange)), staging_(exchange_) {}
 
-  /// For a call that is to be left open.
+  /// For a call that is to be started.
   void give_request(const Arguments& arguments, std::weak_ptr<void> comm_is_alive) {
     request_.emplace(arguments, exchange_, std::move(comm_is_alive));
   }
 
-  void next_stage(Stage& stage) final;
-  void complete(const Error* error) final { request_.value().complete(error); }
+  [[nodiscard]] const Exchange& exchange() const { return exchange_; }
+  [[nodiscard]] Request& request() { return request_.value(); }
+
+  Stage next_stage() final;
+  void stay_open() final { request().make_pending(); }
+  void complete(const Error* error) final { request().complete(error); }
 
  protected:
-  /// Does the local work before the stage of this number, and fills it in, unless there is none.
-  virtual void plan(std::uint64_t number, Stage& stage) = 0;
+  /// Adds the local work before the stage of this number, and its calls, unless there are none.
+  virtual void plan(std::uint64_t number) = 0;
 
   /// Begins a stage of messages. It takes a number among the collectives too, so that ranks which
   /// disagree on the function find out.
-  void add_marker(Stage& stage, ReduceOp op = ReduceOp::sum,
-                  Purpose purpose = Purpose::plain) const;
-  /// These take their operation and purpose from the marker. `apart` is as for a Packer.
-  void add_send(Stage& stage, int peer, const Elements& elements, bool apart = false);
-  void add_receive(Stage& stage, int peer, const Elements& elements);
+  void add_marker(ReduceOp op = ReduceOp::sum, Purpose purpose = Purpose::plain);
+  /// These take their operation and purpose from the marker. `apart` is as for a StageList.
+  void add_send(int peer, const Elements& elements, bool apart = false);
+  void add_receive(int peer, const Elements& elements);
 
   Exchange exchange_;
-  Packer packer_;
+  StageList stages_;
 
  private:
-  Call& add_message(Stage& stage, Collective direction, int peer, const Elements& elements);
+  Call message(Collective direction, int peer, const Elements& elements);
 
   HostStaging staging_;
-  std::uint64_t next_number_ = 0;
+  // Of the last marker.
+  ReduceOp op_ = ReduceOp::sum;
+  Purpose purpose_ = Purpose::plain;
   // Of the last message, since the next is often alike.
   MPI_Datatype last_type_ = MPI_DATATYPE_NULL;
   MPI_Count last_count_ = 0;

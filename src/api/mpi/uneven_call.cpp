@@ -13,7 +13,7 @@ Elements UnevenCall::block_from(int peer) const {
   return exchange_.receive.block(exchange_.traits->shape.splits_output() ? peer : 0);
 }
 
-void UnevenCall::keep_own_block() const {
+void UnevenCall::keep_own_block() {
   if (exchange_.send.blocks() == 0 || exchange_.receive.blocks() == 0) return;
   const Elements source = block_for(exchange_.rank);
   const Elements target = block_from(exchange_.rank);
@@ -21,10 +21,10 @@ void UnevenCall::keep_own_block() const {
     fail(ErrorCode::invalid_usage, "rank {} sends itself {} bytes, but receives {}", exchange_.rank,
          source.bytes(), target.bytes());
   }
-  copy(source, target);
+  stages_.add_copy(source, target);
 }
 
-[[gnu::flatten]] void UnevenCall::plan(std::uint64_t number, Stage& stage) {
+[[gnu::flatten]] void UnevenCall::plan(std::uint64_t number) {
   if (number != 0) return;
   const Shape& shape = exchange_.traits->shape;
   const auto moves = [&](int sender, int receiver) {
@@ -35,14 +35,14 @@ void UnevenCall::keep_own_block() const {
   const int ranks = exchange_.ranks;
   const bool is_overwritten = exchange_.is_in_place() && shape.splits_input();
   keep_own_block();
-  add_marker(stage);
+  add_marker();
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + step) % ranks;
-    if (moves(rank, peer)) add_send(stage, peer, block_for(peer), is_overwritten);
+    if (moves(rank, peer)) add_send(peer, block_for(peer), is_overwritten);
   }
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + ranks - step) % ranks;
-    if (moves(peer, rank)) add_receive(stage, peer, block_from(peer));
+    if (moves(peer, rank)) add_receive(peer, block_from(peer));
   }
 }
 

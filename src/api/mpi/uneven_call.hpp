@@ -10,10 +10,10 @@ class UnevenCall final : public ServedCall {
   using ServedCall::ServedCall;
 
  private:
-  void plan(std::uint64_t number, Stage& stage) override;
+  void plan(std::uint64_t number) override;
   [[nodiscard]] Elements block_for(int peer) const;
   [[nodiscard]] Elements block_from(int peer) const;
-  void keep_own_block() const;
+  void keep_own_block();
 };
 
 }  // namespace riser::mpi

@@ -1,0 +1,87 @@
+#include "api/mpi/stage_list.hpp"
+
+#include <utility>
+
+#include "api/mpi/packing.hpp"
+
+namespace riser::mpi {
+namespace {
+
+constexpr MPI_Count kMostKeptBytes = 128 << 10;
+/// So many calls, and pieces of work, are enough for two ranks.
+constexpr std::size_t kFirstCapacity = 4;
+
+}  // namespace
+
+void StageList::add(const Call& call) {
+  calls_.reserve(kFirstCapacity);
+  calls_.emplace_back(call);
+}
+
+void StageList::add_copy(const Elements& source, const Elements& target) {
+  if (source.address != target.address || source.type != target.type)
+    add_reduction(source, target, MPI_OP_NULL);
+}
+
+void StageList::add_reduction(const Elements& source, const Elements& target, MPI_Op op) {
+  work_.reserve(kFirstCapacity);
+  work_.push_back({source, target, op});
+}
+
+const std::byte* StageList::bytes_of(const Elements& elements, bool apart) {
+  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
+  const Elements bytes = allocate(elements);
+  add_copy(elements, bytes);
+  return bytes.address;
+}
+
+std::byte* StageList::room_for(const Elements& elements, bool apart) {
+  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
+  return unpacking_.emplace_back(allocate(elements), elements).source.address;
+}
+
+[[gnu::noinline]] Elements StageList::allocate(const Elements& elements) {
+  memory_bytes_ += elements.bytes();
+  memory_.push_back(std::make_unique_for_overwrite<std::byte[]>(elements.bytes()));
+  return plain_bytes(memory_.back().get(), elements.bytes());
+}
+
+[[gnu::noinline]] void StageList::begin_stage() {
+  if (count_ == kMostKeptStages || memory_bytes_ > kMostKeptBytes) drop_stages();
+  work_.insert(work_.end(), unpacking_.begin(), unpacking_.end());
+  unpacking_.clear();
+}
+
+void StageList::end_stage() { positions_[++count_] = {work_.size(), calls_.size()}; }
+
+[[gnu::noinline]] void StageList::drop_stages() {
+  work_.clear();
+  calls_.clear();
+  count_ = next_ = 0;
+  dropped_memory_ = std::exchange(memory_, {});
+  memory_bytes_ = 0;
+}
+
+Stage StageList::run_work() {
+  const Position begin = positions_[next_];
+  const Position end = positions_[next_ + 1];
+  for (const Work& work : std::span(work_).subspan(begin.work, end.work - begin.work)) {
+    if (work.op == MPI_OP_NULL) {
+      copy(work.source, work.target);
+    } else {
+      check(PMPI_Reduce_local(work.source.address, work.target.address,
+                              static_cast<int>(work.target.count), work.target.type, work.op));
+    }
+  }
+  ++next_;
+  ++number_;
+  const Stage stage = std::span(calls_).subspan(begin.call, end.call - begin.call);
+  if (stage.empty()) {
+    if (number_ != count_ || memory_bytes_ > kMostKeptBytes) drop_stages();
+    next_ = number_ = 0;
+  }
+  if (!dropped_memory_.empty()) dropped_memory_.clear();
+  return stage;
+}
+
+}  // namespace riser::mpi
