@@ -117,6 +117,16 @@ class HostQueue {
   /// The same for the next flag. A reader that already polls it would only take it back.
   void claim_next_flag() const { claim(header_); }
 
+  /// For a reader that will soon write a message of this size. It takes the current one's lines
+  /// from their writer, if it is to keep that buffer. Before the tags are compared, the message
+  /// may have any size.
+  void claim_payload(std::uint32_t bytes) const {
+    constexpr std::uint32_t kCacheLine = 64;
+    if (!is_traded(bytes) || size_word().bytes != bytes) return;
+    const std::byte* buffer = payload(bytes);
+    for (std::uint32_t at = 0; at < bytes; at += kCacheLine) claim(buffer + at);
+  }
+
   /// A message whose payload stays at this offset in the writer's heap.
   void push_loan(const Tag& tag, std::uint64_t offset) {
     std::memcpy(header_ + kInlineOffset, &offset, sizeof offset);

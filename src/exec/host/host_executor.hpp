@@ -184,7 +184,7 @@ class HostExecutor final : public Executor {
   static bool ready(Track& track, const StepOperands<Form>& operands, std::uint32_t bytes,
                     int polls);
   template <StepForm Form>
-  void claim_flags(const Job& job, const StepOperands<Form>& operands, std::uint32_t bytes) const;
+  void claim_lines(const Job& job, const StepOperands<Form>& operands, std::uint32_t bytes) const;
   /// Says whether the step was ready, and has run. `Small` lets the compiler drop what a small job
   /// never needs.
   template <bool Small, StepForm Form>

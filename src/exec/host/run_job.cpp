@@ -162,15 +162,18 @@ template <StepForm Form>
   return true;
 }
 
-/// A flag's line must come back from its readers before a push, and that can overlap other work:
-/// the copy of the payload, or if that shares the line, all that follows the last call's answer.
+/// A line must come back from its readers before it is written, and that can overlap other work.
+/// An answer has the next call's flag and buffer claimed, and a payload's copy its own flag.
 template <StepForm Form>
-void HostExecutor::claim_flags(const Job& job, const StepOperands<Form>& operands,
+void HostExecutor::claim_lines(const Job& job, const StepOperands<Form>& operands,
                                std::uint32_t bytes) const {
   const auto claim = [](const auto& targets) {
     for (const HostOperand& target : targets) target.end->queue.claim_next_flag();
   };
-  if (bytes > ccnuma::kInlineBytes) return claim(operands.queue_targets);
+  if (bytes > ccnuma::kInlineBytes) {
+    claim(operands.queue_targets);
+    for (const HostOperand& source : operands.queue_sources) source.end->queue.claim_payload(bytes);
+  }
   if (!operands.queue_sources.empty()) claim(steps_.by_lag(job).front()->queue_targets);
 }
 
@@ -180,7 +183,7 @@ template <bool Small, StepForm Form>
   const StepOperands<Form> operands = step.operands<Form>();
   if (!ready(track, operands, chunk.bytes, polls)) return false;
   const bool is_exchange = Small && job.max_lag != 0;
-  if (is_exchange) claim_flags(job, operands, chunk.bytes);
+  if (is_exchange) claim_lines(job, operands, chunk.bytes);
   Transfer transfer;
   transfer.bytes = chunk.bytes;
   auto& [sources, targets] = transfer.operands;
