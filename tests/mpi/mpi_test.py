@@ -279,7 +279,7 @@ class Calls(Case):
         self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 2})
 
     def test_pending_messages_progress(self):
-        job = self.play("amid_a_duplication", "progress")
+        job = self.play("amid_a_duplication", "progress", "progress_amid_requests")
         self.assertEqual(set(job.counts[0]["MPI_Allreduce"]), {"host"})
         self.assertEqual(job.counts[0]["MPI_Bcast"], {"host": 1})
 

@@ -54,6 +54,34 @@ void progress() {
   if (rank == 0) MPI_Recv(&stray, 1, MPI_INT, 1, 9, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+/// Rank 0 comes late to each call, which so ends at once. Its waits then make no progress.
+void progress_amid_requests() {
+  for (const Form form : {Form::nonblocking, Form::persistent}) {
+    int sent = 0;
+    const AnyCall call{
+        Function::allreduce, {MPI_IN_PLACE, 1, MPI_INT}, {&sent, 1, MPI_INT}, MPI_MAX, 0,
+        MPI_COMM_WORLD};
+    MPI_Request request = form == Form::persistent ? call.make(form) : MPI_REQUEST_NULL;
+    MPI_Request message = MPI_REQUEST_NULL;
+    if (rank_in() == 0) MPI_Irecv(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
+    for (int round = 0; sent == 0; ++round) {
+      REQUIRE(round < 5000);
+      if (rank_in() == 0) usleep(100);
+      if (rank_in() == 1 && round == 3)
+        MPI_Issend(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, &message);
+      if (rank_in() == 1 && round > 3) MPI_Test(&message, &sent, MPI_STATUS_IGNORE);
+      if (form == Form::persistent) {
+        MPI_Start(&request);
+      } else {
+        request = call.make(form);
+      }
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    MPI_Wait(&message, MPI_STATUS_IGNORE);
+    if (form == Form::persistent) MPI_Request_free(&request);
+  }
+}
+
 void tell(int peer) { MPI_Ssend(nullptr, 0, MPI_INT, peer, 5, MPI_COMM_WORLD); }
 void hear(int peer) { MPI_Recv(nullptr, 0, MPI_INT, peer, 5, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
 
@@ -230,6 +258,7 @@ void threads_leave_calls_open() {
 
 Scenarios progress_scenarios() {
   return {{"progress", progress},
+          {"progress_amid_requests", progress_amid_requests},
           {"root_runs_ahead_without_blocking", root_runs_ahead_without_blocking},
           {"waiting_rank_answers", waiting_rank_answers},
           {"root_runs_ahead", root_runs_ahead},

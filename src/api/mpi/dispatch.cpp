@@ -21,9 +21,13 @@ void run_on_host(RecentCall& recent, CommState& comm_state) {
 }
 
 void start_on_host(const RecentCall& recent, MPI_Request* handle, CommState& comm_state) {
-  recent.operation->request().renew(handle);
+  Request& request = recent.operation->request();
+  request.renew(handle);
   const std::shared_ptr<Operation> operation = recent.operation;
-  if (!comm_state.comm_pair()->host().start(operation)) comm_state.recent_calls().drop(*operation);
+  // An error handler may free the communicator meanwhile.
+  if (!comm_state.comm_pair()->host().start(operation) && request.has_communicator())
+    comm_state.recent_calls().drop(*operation);
+  progress_now_and_then();
 }
 
 /// A call that fails on this rank alone must not leave the others waiting.
@@ -129,6 +133,7 @@ class Handler {
     const std::shared_ptr<ServedCall> call = make_open_call();
     if (runner.start(call) && is_kept)
       comm_state_.recent_calls().add(arguments_, call->exchange()).operation = call;
+    progress_now_and_then();
   }
 
   /// Says whether a kernel ran it.
@@ -159,8 +164,8 @@ class Handler {
     const Traits& traits = *exchange_.traits;
     if (comm_state_.serves_all() || !(traits.shape.has_root() || traits.scans())) return false;
     const auto is_small = [](const Elements& block) { return block.bytes() < kLeastVotedBytes; };
-    if (bytes_ != 0) return std::cmp_less(bytes_, kLeastVotedBytes);
-    const bool are_small = std::ranges::all_of(exchange_.send.uneven, is_small) &&
+    const bool are_small = std::cmp_less(bytes_, kLeastVotedBytes) && !has_mixed_blocks_ &&
+                           std::ranges::all_of(exchange_.send.uneven, is_small) &&
                            std::ranges::all_of(exchange_.receive.uneven, is_small);
     return comm_state_.peers().least(are_small ? 1 : 0) != 0;
   }
@@ -174,8 +179,10 @@ class Handler {
       record(arguments_.function, arguments_.form, host_outcome());
       const std::uint64_t number = runner->next_number();
       const std::shared_ptr<Operation> operation = make_open_call();
-      add_persistent_request(*arguments_.request,
-                             [runner, number, operation] { runner->start(number, operation); });
+      add_persistent_request(*arguments_.request, [runner, number, operation] {
+        runner->start(number, operation);
+        progress_now_and_then();
+      });
     } catch (...) {
       runner->abort();
       throw;

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 
 namespace riser::mpi {
+
+/// A loop of calls that never have to wait must not starve the program's messages.
+inline constexpr std::uint32_t kCallsBetweenProgress = 256;
 
 /// A communicator's ranks, as the MPI library reaches them. What sees only this is free of any
 /// MPI's ABI.

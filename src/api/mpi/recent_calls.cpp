@@ -32,6 +32,8 @@ bool RecentCalls::visit_numbers(const RecentCall& recent, const Arguments& argum
         !are_alike(arguments.send, known.send) || arguments.op != known.op ||
         arguments.root != known.root || arguments.form != known.form)
       continue;
+    // An error handler may make the very call that has failed.
+    if (recent.operation.use_count() > 1) continue;
     auto next = recent.numbers.begin();
     if (!visit_numbers(recent, arguments, [&](MPI_Count number) { return number == *next++; }))
       continue;

@@ -84,7 +84,7 @@ void Request::complete(const Error* error) {
   if (!tag_ && error == nullptr)
     return check(PMPI_Irecv(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, quiet_communicator(), handle_));
   make_pending();
-  if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
+  if (error != nullptr) raise(function_, has_communicator() ? comm_ : MPI_COMM_WORLD, *error);
   // A byte is too long for the receive.
   const std::byte byte{};
   PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.value().get(), quiet_communicator());

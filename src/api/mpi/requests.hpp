@@ -29,6 +29,7 @@ class Request {
   /// `comm_is_alive` expires when the program frees the communicator.
   Request(const Arguments& arguments, const Exchange& exchange, std::weak_ptr<void> comm_is_alive);
 
+  [[nodiscard]] bool has_communicator() const { return !comm_is_alive_.expired(); }
   /// For another nonblocking call, if the last never became pending.
   void renew(MPI_Request* handle) { handle_ = handle; }
   /// Writes the program's handle, unless that has been done. For a nonblocking call, this or

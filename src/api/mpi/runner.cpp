@@ -13,8 +13,6 @@
 namespace riser::mpi {
 namespace {
 
-/// A loop of calls that never have to wait must not starve the program's messages.
-constexpr std::uint32_t kCallsBetweenProgress = 256;
 /// A peer that is in the same call frees a slot sooner than this.
 constexpr double kRunAheadSeconds = 50e-6;
 /// Beyond this, a rank that runs ahead waits.
@@ -164,10 +162,12 @@ bool Runner::start(const std::shared_ptr<Operation>& operation) {
     open_.push_back(operation);
     has_open_ = true;
   }
+  // An error handler may free the communicator.
+  std::shared_ptr<Runner> self = shared_from_this();
   advance_operations(true);
   if (const std::scoped_lock lock(mutex_); open_.empty() || std::exchange(is_listed_, true))
     return false;
-  leave_open(shared_from_this());
+  leave_open(std::move(self));
   return false;
 }
 
