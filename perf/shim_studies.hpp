@@ -47,81 +47,107 @@ inline void compare_lives(const World& world) {
 
 #define EITHER(name) (shim ? MPI_##name : PMPI_##name)
 
-/// One of each kind of call that the NCCL API lacks. The bare prototype makes the even collective
-/// of floats that moves the same bytes, where it has one.
-inline void compare_other_calls(const World& world) {
-  Turns turns(world);
-  world.print("# %s\n", "other calls");
-  turns.print_header("call");
-  MPI_Comm comm = MPI_COMM_WORLD;
-  for (const int count : {2, 256, 4 << 10, 1 << 20}) {
-    const std::size_t bytes = count * sizeof(int);
-    // As ints, these are just as good.
-    std::vector<float> input(std::size_t{1} * count * world.size, 1);
-    std::vector<float> output(input.size());
-    const std::vector<int> counts(world.size, count);
-    std::vector<int> offsets(world.size);
-    for (int rank = 0; rank < world.size; ++rank) offsets[rank] = rank * count;
-    const float* from = input.data();
-    float* to = output.data();
-    const auto compare = [&](const char* name, Collective alike, const auto& call) {
-      const std::size_t calls = calls_for(4 * bytes);
-      std::optional<BareExchange> bare;
-      if (turns.has_two_cores() && BareExchange::serves(alike)) bare.emplace(world.rank);
-      turns.compare(name, bytes, [&] {
-        Times times{time_on_slowest(calls, [&] { call(false); }),
-                    time_on_slowest(calls, [&] { call(true); })};
-        if (bare) times.bare = time_on_slowest(calls, [&] { bare->run(alike, from, to, count); });
-        return times;
-      });
-    };
-    const auto compare_persistent = [&](const char* name, Collective alike, const auto& make) {
-      std::array<MPI_Request, 2> requests{};
-      for (const bool shim : {false, true}) make(shim, &requests[shim ? 1 : 0]);
-      compare(name, alike, [&](bool shim) {
-        EITHER(Start)(&requests[shim ? 1 : 0]);
-        MPI_Wait(&requests[shim ? 1 : 0], MPI_STATUS_IGNORE);
-      });
-      for (MPI_Request& request : requests) MPI_Request_free(&request);
-    };
+/// One of each kind of call that the NCCL API lacks, at one size. The bare prototype makes the even
+/// collective of floats that moves the same bytes, where it has one.
+class OtherCalls {
+ public:
+  OtherCalls(const World& world, Turns& turns, int count)
+      : world_(world), turns_(turns), count_(count) {
+    for (int rank = 0; rank < world.size; ++rank) offsets_.push_back(rank * count);
+  }
 
+  void compare_blocking() {
     using enum Collective;
-    if (count == 2) compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm); });
+    if (count_ == 2) compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm_); });
     compare("gatherv", gather, [&](bool shim) {
-      EITHER(Gatherv)(from, count, MPI_INT, to, counts.data(), offsets.data(), MPI_INT, 0, comm);
+      EITHER(Gatherv)(from_, count_, MPI_INT, to_, counts_.data(), offsets_.data(), MPI_INT, 0,
+                      comm_);
     });
     compare("allgatherv", all_gather, [&](bool shim) {
-      EITHER(Allgatherv)(from, count, MPI_INT, to, counts.data(), offsets.data(), MPI_INT, comm);
+      EITHER(Allgatherv)(from_, count_, MPI_INT, to_, counts_.data(), offsets_.data(), MPI_INT,
+                         comm_);
     });
     compare("alltoallv", all_to_all, [&](bool shim) {
-      EITHER(Alltoallv)(from, counts.data(), offsets.data(), MPI_INT, to, counts.data(),
-                        offsets.data(), MPI_INT, comm);
+      EITHER(Alltoallv)(from_, counts_.data(), offsets_.data(), MPI_INT, to_, counts_.data(),
+                        offsets_.data(), MPI_INT, comm_);
     });
     compare("bor", all_reduce,
-            [&](bool shim) { EITHER(Allreduce)(from, to, count, MPI_INT, MPI_BOR, comm); });
+            [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, MPI_BOR, comm_); });
     compare("maxloc", all_reduce, [&](bool shim) {
-      EITHER(Allreduce)(from, to, std::max(count / 4, 1), MPI_DOUBLE_INT, MPI_MAXLOC, comm);
+      EITHER(Allreduce)(from_, to_, std::max(count_ / 4, 1), MPI_DOUBLE_INT, MPI_MAXLOC, comm_);
     });
-    compare("maxloc-2int", all_reduce,
-            [&](bool shim) { EITHER(Allreduce)(from, to, count / 2, MPI_2INT, MPI_MAXLOC, comm); });
+    compare("maxloc-2int", all_reduce, [&](bool shim) {
+      EITHER(Allreduce)(from_, to_, count_ / 2, MPI_2INT, MPI_MAXLOC, comm_);
+    });
     compare("scan", reduce,
-            [&](bool shim) { EITHER(Scan)(from, to, count, MPI_INT, MPI_SUM, comm); });
+            [&](bool shim) { EITHER(Scan)(from_, to_, count_, MPI_INT, MPI_SUM, comm_); });
+  }
+
+  void compare_with_requests() {
+    using enum Collective;
     compare("iallreduce", all_reduce, [&](bool shim) {
       MPI_Request request = MPI_REQUEST_NULL;
-      EITHER(Iallreduce)(from, to, count, MPI_INT, MPI_SUM, comm, &request);
+      EITHER(Iallreduce)(from_, to_, count_, MPI_INT, MPI_SUM, comm_, &request);
       MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
     compare("ibcast", broadcast, [&](bool shim) {
       MPI_Request request = MPI_REQUEST_NULL;
-      EITHER(Ibcast)(to, count, MPI_INT, 0, comm, &request);
+      EITHER(Ibcast)(to_, count_, MPI_INT, 0, comm_, &request);
       MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
     compare_persistent("allreduce-init", all_reduce, [&](bool shim, MPI_Request* request) {
-      EITHER(Allreduce_init)(from, to, count, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, request);
+      EITHER(Allreduce_init)(from_, to_, count_, MPI_INT, MPI_SUM, comm_, MPI_INFO_NULL, request);
     });
     compare_persistent("bcast-init", broadcast, [&](bool shim, MPI_Request* request) {
-      EITHER(Bcast_init)(to, count, MPI_INT, 0, comm, MPI_INFO_NULL, request);
+      EITHER(Bcast_init)(to_, count_, MPI_INT, 0, comm_, MPI_INFO_NULL, request);
     });
+  }
+
+ private:
+  void compare(const char* name, Collective alike, const auto& call) {
+    const std::size_t bytes = count_ * sizeof(int);
+    const std::size_t calls = calls_for(4 * bytes);
+    std::optional<BareExchange> bare;
+    if (turns_.has_two_cores() && BareExchange::serves(alike)) bare.emplace(world_.rank);
+    turns_.compare(name, bytes, [&] {
+      Times times{time_on_slowest(calls, [&] { call(false); }),
+                  time_on_slowest(calls, [&] { call(true); })};
+      if (bare) times.bare = time_on_slowest(calls, [&] { bare->run(alike, from_, to_, count_); });
+      return times;
+    });
+  }
+
+  void compare_persistent(const char* name, Collective alike, const auto& make) {
+    std::array<MPI_Request, 2> requests{};
+    for (const bool shim : {false, true}) make(shim, &requests[shim ? 1 : 0]);
+    compare(name, alike, [&](bool shim) {
+      EITHER(Start)(&requests[shim ? 1 : 0]);
+      MPI_Wait(&requests[shim ? 1 : 0], MPI_STATUS_IGNORE);
+    });
+    for (MPI_Request& request : requests) MPI_Request_free(&request);
+  }
+
+  const World& world_;
+  Turns& turns_;
+  int count_;
+  MPI_Comm comm_ = MPI_COMM_WORLD;
+  // MPI takes these for ints and pairs, which changes no time.
+  std::vector<float> input_ = std::vector<float>(std::size_t{1} * count_ * world_.size, 1);
+  std::vector<float> output_ = std::vector<float>(input_.size());
+  const float* from_ = input_.data();
+  float* to_ = output_.data();
+  std::vector<int> counts_ = std::vector<int>(world_.size, count_);
+  std::vector<int> offsets_;
+};
+
+inline void compare_other_calls(const World& world) {
+  Turns turns(world);
+  world.print("# %s\n", "other calls");
+  turns.print_header("call");
+  for (const int count : {2, 256, 4 << 10, 1 << 20}) {
+    OtherCalls calls(world, turns, count);
+    calls.compare_blocking();
+    calls.compare_with_requests();
   }
 }
 
