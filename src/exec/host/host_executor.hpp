@@ -14,6 +14,7 @@
 #include "exec/executor.hpp"
 #include "exec/host/host_steps.hpp"
 #include "exec/host/loans.hpp"
+#include "exec/host/poll_delay.hpp"
 #include "exec/host/reduce.hpp"
 #include "exec/host/single_copy.hpp"
 #include "exec/program.hpp"
@@ -210,6 +211,7 @@ class HostExecutor final : public Executor {
   std::vector<Track*> busy_;
   std::deque<Submission> later_stages_;
   std::int64_t saved_bytes_ = 0;
+  PollDelay poll_delay_;
   bool broken_ = false;
   bool may_sleep_ = true;
   bool shares_cpu_ = false;

@@ -70,8 +70,10 @@ bool HostExecutor::Track::waits_for(const HostEnd& end, int& polls) {
 
 [[gnu::flatten]] void HostExecutor::start_small_job(Track& track, const Job& job) {
   bool moved = false;
-  if (advance_small_job(track, job, idle() && may_spin() ? kQuickPolls + kPollsAtOnce : 1, moved))
-    return publish(track.log->finished, track.calls);
+  const bool has_ended =
+      advance_small_job(track, job, idle() && may_spin() ? kQuickPolls + kPollsAtOnce : 1, moved);
+  poll_delay_.end_exchange();
+  if (has_ended) return publish(track.log->finished, track.calls);
   keep_open(track, job);
 }
 
@@ -245,6 +247,9 @@ template <bool Small, StepForm Form>
     end.notify();
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
+  if (is_exchange && chunk.bytes <= ccnuma::kInlineBytes && &step == steps_.by_lag(job).front() &&
+      poll_delay_.begin_exchange())
+    relax();
   for (const HostOperand& source : operands.queue_sources) release(*source.end, is_exchange);
   return true;
 }
