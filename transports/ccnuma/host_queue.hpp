@@ -73,6 +73,9 @@ class HostQueue {
     return tag;
   }
 
+  /// For the reader: the size of the current message.
+  [[nodiscard]] std::uint32_t bytes() const { return size_word().bytes; }
+
   void pop() {
     if (spares_ != nullptr) {
       const auto [bytes, buffer] = size_word();
@@ -86,6 +89,8 @@ class HostQueue {
   /// For a reader that sends no answer. In a stream of small messages, each flag's line is a cache
   /// miss, and this lets them overlap.
   void fetch_later_flag() const { __builtin_prefetch(header_of(end_.position + 1)); }
+
+  void fetch_next_flag() const { __builtin_prefetch(header_); }
 
   /// For a message of this size.
   [[nodiscard]] bool has_room(std::uint32_t bytes) {
@@ -122,7 +127,7 @@ class HostQueue {
   /// may have any size.
   void claim_payload(std::uint32_t bytes) const {
     constexpr std::uint32_t kCacheLine = 64;
-    if (!is_traded(bytes) || size_word().bytes != bytes) return;
+    if (!is_traded(bytes) || this->bytes() != bytes) return;
     const std::byte* buffer = payload(bytes);
     for (std::uint32_t at = 0; at < bytes; at += kCacheLine) claim(buffer + at);
   }

@@ -211,7 +211,7 @@ class HostExecutor final : public Executor {
   std::vector<Track*> busy_;
   std::deque<Submission> later_stages_;
   std::int64_t saved_bytes_ = 0;
-  PollDelay poll_delay_;
+  PollDelay<> poll_delay_;
   bool broken_ = false;
   bool may_sleep_ = true;
   bool shares_cpu_ = false;

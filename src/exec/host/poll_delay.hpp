@@ -10,8 +10,11 @@
 
 namespace riser {
 
+template <class Clock = std::chrono::steady_clock>
 class PollDelay {
  public:
+  static constexpr std::uint32_t kPeriod = 128;
+
   /// After the sending. Says whether to pause, which a timed exchange never does.
   bool begin_exchange() {
     if (++exchanges_ % kPeriod != 0) return pauses_;
@@ -28,12 +31,9 @@ class PollDelay {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  static constexpr std::uint32_t kPeriod = 128;
   static constexpr std::chrono::nanoseconds kSlow{120};
 
-  Clock::time_point start_;
+  typename Clock::time_point start_;
   std::uint32_t exchanges_ = 0;
   bool is_timed_ = false;
   bool pauses_ = false;

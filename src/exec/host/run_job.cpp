@@ -46,6 +46,13 @@ const std::byte* upcoming_input(const Job& job, const BoundStep& step, std::uint
   return bytes;
 }
 
+/// A chunk's copy hides the misses on its own flags, and on those that the next step waits for.
+void overlap_flags(std::span<const HostStep> steps, const HostStep& step) {
+  for (const HostOperand& target : step.queue_targets) target.end->queue.claim_next_flag();
+  if (&step == &steps.back()) return;
+  for (const HostOperand& source : (&step + 1)->queue_sources) source.end->queue.fetch_next_flag();
+}
+
 void release(HostEnd& source, bool is_exchange) {
   source.queue.pop();
   if (!is_exchange) source.queue.fetch_later_flag();
@@ -186,6 +193,7 @@ template <bool Small, StepForm Form>
   if (!ready(track, operands, chunk.bytes, polls)) return false;
   const bool is_exchange = Small && job.max_lag != 0;
   if (is_exchange) claim_lines(job, operands, chunk.bytes);
+  if (!Small && job.max_lag != 0) overlap_flags(steps_.of(job), step);
   Transfer transfer;
   transfer.bytes = chunk.bytes;
   auto& [sources, targets] = transfer.operands;
@@ -250,7 +258,7 @@ template <bool Small, StepForm Form>
   if (is_exchange && chunk.bytes <= ccnuma::kInlineBytes && &step == steps_.by_lag(job).front() &&
       poll_delay_.begin_exchange())
     relax();
-  for (const HostOperand& source : operands.queue_sources) release(*source.end, is_exchange);
+  for (const HostOperand& source : operands.queue_sources) release(*source.end, job.max_lag != 0);
   return true;
 }
 
