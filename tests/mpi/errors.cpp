@@ -150,6 +150,39 @@ void early_finalize() {
     REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, 1, MPI_COMM_WORLD)) == MPI_ERR_OTHER);
 }
 
+MPI_Comm to_be_freed = MPI_COMM_NULL;
+
+void free_on_rank_0(MPI_Comm* comm, int* code, ...) {
+  note_error(comm, code);
+  if (rank_in() == 0) MPI_Comm_free(&to_be_freed);
+}
+
+/// Rank 0's open call fails while its next one waits, and the handler frees the communicator.
+void handler_frees_the_communicator() {
+  MPI_Comm& comm = to_be_freed;
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  comm = duplicate();
+  MPI_Comm_create_errhandler(free_on_rank_0, &handler);
+  MPI_Comm_set_errhandler(comm, handler);
+  MPI_Errhandler_free(&handler);
+  add_up(comm);
+  std::array<int, 2> values{};
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank_in() == 1) MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Iallreduce(MPI_IN_PLACE, values.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm, &request);
+  if (rank_in() == 0) {
+    MPI_Request message = MPI_REQUEST_NULL;
+    MPI_Isend(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
+    REQUIRE(MPI_Barrier(comm) == MPI_ERR_OTHER && comm == MPI_COMM_NULL);
+    MPI_Wait(&message, MPI_STATUS_IGNORE);
+  }
+  REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+  REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+  MPI_Comm other = duplicate();
+  add_up(other);
+  MPI_Comm_free(&other);
+}
+
 }  // namespace
 
 Scenarios error_scenarios() {
@@ -158,6 +191,7 @@ Scenarios error_scenarios() {
           {"disagreements", disagreements},
           {"early_finalize", early_finalize},
           {"fatal", [] { disagree(MPI_COMM_WORLD); }},
+          {"handler_frees_the_communicator", handler_frees_the_communicator},
           {"mixed_blocks", mixed_blocks},
           {"nonblocking_disagreement", nonblocking_disagreement}};
 }

@@ -374,6 +374,10 @@ class Errors(Case):
             "MPI_Scatter: the root sends blocks of 8 bytes, but receives blocks of 4", job.log
         )
 
+    @on_one_mpi
+    def test_a_handler_may_free_the_communicator(self):
+        self.play("handler_frees_the_communicator", MALLOC_PERTURB_=165, warnings=None)
+
     def test_types_must_match_as_mpi_defines_it(self):
         job = self.play("matching_types", "differing_types", "one_call_is_empty", warnings=None)
         self.assertEqual(job.counts[0]["MPI_Allgather"], {"host": 14})

@@ -24,6 +24,7 @@ class CommState {
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   /// It expires with the communicator.
   [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
+  void end_lifetime() { lifetime_.reset(); }
   /// Equal on all ranks. Which nonblocking and persistent calls can be served.
   [[nodiscard]] RequestSupport request_support() const { return request_support_; }
 

@@ -21,12 +21,9 @@ void run_on_host(RecentCall& recent, CommState& comm_state) {
 }
 
 void start_on_host(const RecentCall& recent, MPI_Request* handle, CommState& comm_state) {
-  Request& request = recent.operation->request();
-  request.renew(handle);
+  recent.operation->request().renew(handle);
   const std::shared_ptr<Operation> operation = recent.operation;
-  // An error handler may free the communicator meanwhile.
-  if (!comm_state.comm_pair()->host().start(operation) && request.has_communicator())
-    comm_state.recent_calls().drop(*operation);
+  if (!comm_state.comm_pair()->host().start(operation)) comm_state.recent_calls().drop(*operation);
   progress_now_and_then();
 }
 
@@ -273,11 +270,7 @@ class Handler {
                  arguments.request);
 }
 
-}  // namespace
-
-/// Other exceptions are those of the program's own error handlers and operations.
-int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
-  CommState* comm_state = comm_state_of(arguments.comm);
+int dispatch_on(CommState* comm_state, const Arguments& arguments, const PassOn& pass_on) {
   if (comm_state == nullptr) return dispatch_without_state(arguments, pass_on);
   const bool blocks = arguments.form == Form::blocking;
   RecentCall* recent =
@@ -289,12 +282,29 @@ int dispatch(const Arguments& arguments, const PassOn& pass_on) try {
   });
   record(arguments.function, arguments.form, Outcome::on_host);
   return MPI_SUCCESS;
-} catch (const LibraryError& error) {
-  return error.code;
-} catch (const Error& error) {
-  return raise(name_of(arguments.function, arguments.form), arguments.comm, error);
-} catch (const std::bad_alloc&) {
-  return raise(name_of(arguments.function, arguments.form), arguments.comm, current_error());
+}
+
+}  // namespace
+
+/// Other exceptions are those of the program's own error handlers and operations.
+int dispatch(const Arguments& arguments, const PassOn& pass_on) {
+  CommState* comm_state = nullptr;
+  const auto raise_here = [&](const Error& error) {
+    // The handler of an earlier call's error may have freed the communicator.
+    const bool is_freed = comm_state != nullptr && comm_state->lifetime().expired();
+    return raise(name_of(arguments.function, arguments.form),
+                 is_freed ? MPI_COMM_NULL : arguments.comm, error);
+  };
+  try {
+    comm_state = comm_state_of(arguments.comm);
+    return dispatch_on(comm_state, arguments, pass_on);
+  } catch (const LibraryError& error) {
+    return error.code;
+  } catch (const Error& error) {
+    return raise_here(error);
+  } catch (const std::bad_alloc&) {
+    return raise_here(current_error());
+  }
 }
 
 }  // namespace riser::mpi

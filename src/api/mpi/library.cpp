@@ -134,11 +134,4 @@ void LibraryPeers::progress() noexcept {
   PMPI_Test(&pending_, &completed, MPI_STATUS_IGNORE);
 }
 
-void progress_now_and_then() {
-  static thread_local std::uint32_t calls = 0;
-  if (++calls % kCallsBetweenProgress != 0) return;
-  const Membership self = Membership::of(quiet_communicator());
-  LibraryPeers(self).progress();
-}
-
 }  // namespace riser::mpi

@@ -82,8 +82,4 @@ class LibraryPeers final : public Peers {
   MPI_Request pending_ = MPI_REQUEST_NULL;
 };
 
-/// For each call that gives or starts a request, since a wait for one that has ended makes no
-/// progress. Any thread may call it.
-void progress_now_and_then();
-
 }  // namespace riser::mpi

@@ -16,6 +16,8 @@ namespace {
 
 using Start = std::shared_ptr<const std::function<void()>>;
 
+thread_local int handler_depth = 0;
+
 struct PersistentRequests {
   std::mutex mutex;
   std::map<MPI_Request, Start> starts;
@@ -84,7 +86,7 @@ void Request::complete(const Error* error) {
   if (!tag_ && error == nullptr)
     return check(PMPI_Irecv(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, quiet_communicator(), handle_));
   make_pending();
-  if (error != nullptr) raise(function_, has_communicator() ? comm_ : MPI_COMM_WORLD, *error);
+  if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
   // A byte is too long for the receive.
   const std::byte byte{};
   PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.value().get(), quiet_communicator());
@@ -127,8 +129,20 @@ void drop_persistent_requests() {
 
 int raise(std::string_view function, MPI_Comm comm, const Error& error) {
   record_error(function, error.what());
-  PMPI_Comm_call_errhandler(comm, MPI_ERR_OTHER);
+  const auto leave = [](int* depth) { --*depth; };
+  const std::unique_ptr<int, decltype(leave)> leaving(&++handler_depth, leave);
+  if (comm != MPI_COMM_NULL) PMPI_Comm_call_errhandler(comm, MPI_ERR_OTHER);
   return MPI_ERR_OTHER;
+}
+
+bool is_in_error_handler() { return handler_depth != 0; }
+
+void progress_now_and_then() {
+  static thread_local std::uint32_t calls = 0;
+  // A handler may be running within MPI's progress.
+  if (++calls % kCallsBetweenProgress != 0 || is_in_error_handler()) return;
+  const Membership self = Membership::of(quiet_communicator());
+  LibraryPeers(self).progress();
 }
 
 }  // namespace riser::mpi

@@ -29,7 +29,6 @@ class Request {
   /// `comm_is_alive` expires when the program frees the communicator.
   Request(const Arguments& arguments, const Exchange& exchange, std::weak_ptr<void> comm_is_alive);
 
-  [[nodiscard]] bool has_communicator() const { return !comm_is_alive_.expired(); }
   /// For another nonblocking call, if the last never became pending.
   void renew(MPI_Request* handle) { handle_ = handle; }
   /// Writes the program's handle, unless that has been done. For a nonblocking call, this or
@@ -58,7 +57,14 @@ int free_request(MPI_Request* request);
 /// For those that the program has not freed.
 void drop_persistent_requests();
 
-/// Logs the error, and gives it to the communicator's handler. Returns MPI's code for it.
+/// Logs the error, and gives it to the communicator's handler, unless that is null. Returns MPI's
+/// code for it.
 int raise(std::string_view function, MPI_Comm comm, const Error& error);
+/// Whether this thread is within raise().
+bool is_in_error_handler();
+
+/// For each call that gives or starts a request, since a wait for one that has ended makes no
+/// progress. Any thread may call it.
+void progress_now_and_then();
 
 }  // namespace riser::mpi

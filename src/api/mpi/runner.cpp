@@ -162,12 +162,10 @@ bool Runner::start(const std::shared_ptr<Operation>& operation) {
     open_.push_back(operation);
     has_open_ = true;
   }
-  // An error handler may free the communicator.
-  std::shared_ptr<Runner> self = shared_from_this();
   advance_operations(true);
   if (const std::scoped_lock lock(mutex_); open_.empty() || std::exchange(is_listed_, true))
     return false;
-  leave_open(std::move(self));
+  leave_open(shared_from_this());
   return false;
 }
 

@@ -183,6 +183,7 @@ bool HostExecutor::advance(int polls) {
     }
     if (track->busy) *still_busy++ = track;
   }
+  poll_delay_.end_exchange();
   busy_.erase(still_busy, busy_.end());
   if (busy_.empty()) {
     if (!later_stages_.empty()) start_next_stage();

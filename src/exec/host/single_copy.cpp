@@ -99,8 +99,8 @@ bool SingleCopy::offer(const HostStep& step, Progress& progress) {
   if (!end->queue.has_room(sizeof(Offer))) return false;
   end->bypassed = may_offer_ && readers_want_it(*end);
   has_offers_ |= end->bypassed;
-  // The block's first chunk says as much, unless that must wait for a peer's offer.
-  if (!end->bypassed && std::ranges::none_of(steps_, &HostStep::receives)) return true;
+  // The block's first chunk says as much, unless that must wait for a peer's offer, or be timed.
+  if (!end->bypassed && !trial_ && std::ranges::none_of(steps_, &HostStep::receives)) return true;
   const Offer offer{job_->input_at(step, {}), &secret_, secret_, process_};
   send_message(*end, tag_, end->bypassed ? offer : Offer{});
   return progress.moved = true;

@@ -2,9 +2,9 @@
 // through a queue.
 //
 // A job that may do so begins with a handshake. Each writer *offers* its block's address, or
-// nothing, which one that only sends shows by sending its first chunk. Its readers copy the block
-// with process_vm_readv. The writer then *concludes*: either all have their copy, or one could not
-// read, and the block goes through the queue after all.
+// nothing, which one that only sends may show by sending its first chunk. Its readers copy the
+// block with process_vm_readv. The writer then *concludes*: either all have their copy, or one
+// could not read, and the block goes through the queue after all.
 #pragma once
 
 #include <unistd.h>
