@@ -15,6 +15,8 @@ namespace {
 
 /// A peer that is in the same call frees a slot sooner than this.
 constexpr double kRunAheadSeconds = 50e-6;
+/// A look at the own queues between any two would delay MPI's messages.
+constexpr int kProgressesAtOnce = 4;
 /// Beyond this, a rank that runs ahead waits.
 constexpr std::uint64_t kMostCopiedBytes = 64 << 20;
 /// Ranks that answer each other at once must still return to their programs.
@@ -105,7 +107,9 @@ void Runner::run(Stage stage, Peers& peers) {
   std::optional<Deadline> patience;
   const auto progress = [&] {
     // MPI may meanwhile compute the program's nonblocking reductions.
-    mode.run_in_callers_mode([&] { peers.progress(); });
+    mode.run_in_callers_mode([&] {
+      for (int count = 0; count < kProgressesAtOnce; ++count) peers.progress();
+    });
     if (!may_run_ahead(stage)) return true;
     if (!patience) patience.emplace(kRunAheadSeconds);
     return !patience->passed();
