@@ -174,12 +174,8 @@ class Handler {
     try {
       require_usable_buffers();
       record(arguments_.function, arguments_.form, host_outcome());
-      const std::uint64_t number = runner->next_number();
-      const std::shared_ptr<Operation> operation = make_open_call();
-      add_persistent_request(*arguments_.request, [runner, number, operation] {
-        runner->start(number, operation);
-        progress_now_and_then();
-      });
+      std::function<void()> start = runner->add(make_open_call());
+      add_persistent_request(*arguments_.request, std::move(start));
     } catch (...) {
       runner->abort();
       throw;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,10 +17,9 @@ class PersistentRunner {
  public:
   explicit PersistentRunner(std::shared_ptr<Comm> comm);
 
-  /// For a new collective. All ranks make theirs in one order.
-  std::uint64_t next_number() { return ++last_number_; }
-  /// As Runner::start(). Any thread may call it.
-  void start(std::uint64_t number, std::shared_ptr<Operation> operation);
+  /// For a new collective. All ranks make theirs in one order. The result starts it as
+  /// Runner::start() does, on any thread.
+  std::function<void()> add(std::shared_ptr<Operation> operation);
   /// After this rank alone has failed to make one, so that the others do not wait for it.
   void abort();
 

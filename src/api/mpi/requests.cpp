@@ -102,7 +102,10 @@ void add_persistent_request(MPI_Request request, std::function<void()> start) {
 int after_start(int result, int count, MPI_Request* requests) {
   if (result != MPI_SUCCESS) return result;
   for (MPI_Request request : std::span(requests, count)) {
-    if (const Start start = find_start(request)) (*start)();
+    if (const Start start = find_start(request)) {
+      (*start)();
+      progress_now_and_then();
+    }
   }
   return result;
 }

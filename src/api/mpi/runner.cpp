@@ -152,7 +152,7 @@ bool Runner::may_run_ahead(Stage stage) const {
   }
 }
 
-bool Runner::start(const std::shared_ptr<Operation>& operation) {
+[[gnu::flatten]] bool Runner::start(const std::shared_ptr<Operation>& operation) {
   {
     std::unique_lock lock(mutex_);
     std::optional<Error> error;
@@ -190,7 +190,7 @@ OpenWork::Progress Runner::advance(bool may_call_mpi) {
   return {moved, !lock || (is_listed_ = !open_.empty())};
 }
 
-bool Runner::advance_operations(bool may_call_mpi) {
+[[gnu::noinline]] bool Runner::advance_operations(bool may_call_mpi) {
   bool moved = false;
   for (int count = 0; count < kMostStagesAtOnce && advance_first(may_call_mpi, moved);) ++count;
   return moved;
