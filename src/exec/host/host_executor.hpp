@@ -186,6 +186,7 @@ class HostExecutor final : public Executor {
                     int polls);
   template <StepForm Form>
   void claim_lines(const Job& job, const StepOperands<Form>& operands, std::uint32_t bytes) const;
+  void delay_poll(const Job& job, const HostStep& step);
   /// Says whether the step was ready, and has run. `Small` lets the compiler drop what a small job
   /// never needs.
   template <bool Small, StepForm Form>

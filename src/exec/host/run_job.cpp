@@ -186,6 +186,13 @@ void HostExecutor::claim_lines(const Job& job, const StepOperands<Form>& operand
   if (!operands.queue_sources.empty()) claim(steps_.by_lag(job).front()->queue_targets);
 }
 
+/// After a step of an exchange.
+[[gnu::always_inline]] inline void HostExecutor::delay_poll(const Job& job, const HostStep& step) {
+  if (job.schedule.block_bytes <= ccnuma::kInlineBytes && &step == steps_.by_lag(job).front() &&
+      poll_delay_.begin_exchange())
+    relax();
+}
+
 template <bool Small, StepForm Form>
 [[gnu::flatten]] bool HostExecutor::run(Track& track, const Job& job, const HostStep& step,
                                         const Chunk& chunk, int polls) {
@@ -255,9 +262,7 @@ template <bool Small, StepForm Form>
     end.notify();
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
-  if (is_exchange && chunk.bytes <= ccnuma::kInlineBytes && &step == steps_.by_lag(job).front() &&
-      poll_delay_.begin_exchange())
-    relax();
+  if (is_exchange) delay_poll(job, step);
   for (const HostOperand& source : operands.queue_sources) release(*source.end, job.max_lag != 0);
   return true;
 }
