@@ -47,18 +47,21 @@ inline void compare_lives(const World& world) {
 
 #define EITHER(name) (shim ? MPI_##name : PMPI_##name)
 
-/// One of each kind of call that the NCCL API lacks, at one size. The bare prototype makes the even
-/// collective of floats that moves the same bytes, where it has one.
+/// One of each kind of call, at one size. The bare prototype makes the even collective of floats
+/// that moves the same bytes, where it has one. Calls that are not to repeat shift their buffers.
 class OtherCalls {
  public:
-  OtherCalls(const World& world, Turns& turns, int count)
-      : world_(world), turns_(turns), count_(count) {
+  OtherCalls(const World& world, Turns& turns, int count, bool repeats)
+      : world_(world), turns_(turns), count_(count), last_place_(repeats ? 0 : kPlaces - 1) {
     for (int rank = 0; rank < world.size; ++rank) offsets_.push_back(rank * count);
   }
 
   void compare_blocking() {
     using enum Collective;
     if (count_ == 2) compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm_); });
+    compare("allreduce", all_reduce,
+            [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, MPI_SUM, comm_); });
+    compare("bcast", broadcast, [&](bool shim) { EITHER(Bcast)(to_, count_, MPI_INT, 0, comm_); });
     compare("gatherv", gather, [&](bool shim) {
       EITHER(Gatherv)(from_, count_, MPI_INT, to_, counts_.data(), offsets_.data(), MPI_INT, 0,
                       comm_);
@@ -95,6 +98,7 @@ class OtherCalls {
       EITHER(Ibcast)(to_, count_, MPI_INT, 0, comm_, &request);
       MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
+    if (last_place_ != 0) return;
     compare_persistent("allreduce-init", all_reduce, [&](bool shim, MPI_Request* request) {
       EITHER(Allreduce_init)(from_, to_, count_, MPI_INT, MPI_SUM, comm_, MPI_INFO_NULL, request);
     });
@@ -104,15 +108,27 @@ class OtherCalls {
   }
 
  private:
+  /// More than the shim keeps plans for, and a power of two.
+  static constexpr std::size_t kPlaces = 64;
+  static constexpr std::size_t kFloatsInLine = 16;
+
+  double time(std::size_t calls, const auto& call) {
+    return time_on_slowest(calls, [&] {
+      const std::size_t shift = (++place_ & last_place_) * kFloatsInLine;
+      from_ = &input_[shift];
+      to_ = &output_[shift];
+      call();
+    });
+  }
+
   void compare(const char* name, Collective alike, const auto& call) {
     const std::size_t bytes = count_ * sizeof(int);
     const std::size_t calls = calls_for(4 * bytes);
     std::optional<BareExchange> bare;
     if (turns_.has_two_cores() && BareExchange::serves(alike)) bare.emplace(world_.rank);
     turns_.compare(name, bytes, [&] {
-      Times times{time_on_slowest(calls, [&] { call(false); }),
-                  time_on_slowest(calls, [&] { call(true); })};
-      if (bare) times.bare = time_on_slowest(calls, [&] { bare->run(alike, from_, to_, count_); });
+      Times times{time(calls, [&] { call(false); }), time(calls, [&] { call(true); })};
+      if (bare) times.bare = time(calls, [&] { bare->run(alike, from_, to_, count_); });
       return times;
     });
   }
@@ -130,9 +146,12 @@ class OtherCalls {
   const World& world_;
   Turns& turns_;
   int count_;
+  std::size_t last_place_;
+  std::size_t place_ = 0;
   MPI_Comm comm_ = MPI_COMM_WORLD;
   // MPI takes these for ints and pairs, which changes no time.
-  std::vector<float> input_ = std::vector<float>(std::size_t{1} * count_ * world_.size, 1);
+  std::vector<float> input_ =
+      std::vector<float>(std::size_t{1} * count_ * world_.size + last_place_ * kFloatsInLine, 1);
   std::vector<float> output_ = std::vector<float>(input_.size());
   const float* from_ = input_.data();
   float* to_ = output_.data();
@@ -140,12 +159,13 @@ class OtherCalls {
   std::vector<int> offsets_;
 };
 
-inline void compare_other_calls(const World& world) {
+template <bool Repeats>
+void compare_other_calls(const World& world) {
   Turns turns(world);
-  world.print("# %s\n", "other calls");
+  world.print("# %s\n", Repeats ? "other calls" : "calls that do not repeat");
   turns.print_header("call");
   for (const int count : {2, 256, 4 << 10, 1 << 20}) {
-    OtherCalls calls(world, turns, count);
+    OtherCalls calls(world, turns, count, Repeats);
     calls.compare_blocking();
     calls.compare_with_requests();
   }

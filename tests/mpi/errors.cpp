@@ -15,9 +15,9 @@ int class_of(int code) {
 
 void note_error(MPI_Comm*, int* code, ...) { handled.push_back(class_of(*code)); }
 
-MPI_Comm with_handler(MPI_Comm comm) {
+MPI_Comm with_handler(MPI_Comm comm, MPI_Comm_errhandler_function* function = note_error) {
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  MPI_Comm_create_errhandler(note_error, &handler);
+  MPI_Comm_create_errhandler(function, &handler);
   MPI_Comm_set_errhandler(comm, handler);
   MPI_Errhandler_free(&handler);
   return comm;
@@ -160,11 +160,7 @@ void free_on_rank_0(MPI_Comm* comm, int* code, ...) {
 /// Rank 0's open call fails while its next one waits, and the handler frees the communicator.
 void handler_frees_the_communicator() {
   MPI_Comm& comm = to_be_freed;
-  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  comm = duplicate();
-  MPI_Comm_create_errhandler(free_on_rank_0, &handler);
-  MPI_Comm_set_errhandler(comm, handler);
-  MPI_Errhandler_free(&handler);
+  comm = with_handler(duplicate(), free_on_rank_0);
   add_up(comm);
   std::array<int, 2> values{};
   MPI_Request request = MPI_REQUEST_NULL;

@@ -126,10 +126,9 @@ class HostQueue {
   /// from their writer, if it is to keep that buffer. Before the tags are compared, the message
   /// may have any size.
   void claim_payload(std::uint32_t bytes) const {
-    constexpr std::uint32_t kCacheLine = 64;
     if (!is_traded(bytes) || this->bytes() != bytes) return;
     const std::byte* buffer = payload(bytes);
-    for (std::uint32_t at = 0; at < bytes; at += kCacheLine) claim(buffer + at);
+    for (std::uint32_t at = 0; at < bytes; at += kHostLineBytes) claim(buffer + at);
   }
 
   /// A message whose payload stays at this offset in the writer's heap.

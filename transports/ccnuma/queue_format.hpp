@@ -15,6 +15,8 @@ namespace riser::ccnuma {
 
 /// The largest cache line of any card. Words with different writers never share one.
 inline constexpr std::uint32_t kLineBytes = 256;
+/// A cache line of the CPU.
+inline constexpr std::uint32_t kHostLineBytes = 64;
 
 /// Says which call a message belongs to. Queues carry it without reading it.
 struct Tag {

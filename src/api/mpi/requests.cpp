@@ -50,6 +50,10 @@ bool is_newer_open_mpi() {
          !version.starts_with("Open MPI v4");
 }
 
+void post_receive(int source, int tag, MPI_Request* handle) {
+  check(PMPI_Irecv(nullptr, 0, MPI_BYTE, source, tag, quiet_communicator(), handle));
+}
+
 }  // namespace
 
 RequestSupport own_request_support() {
@@ -77,14 +81,12 @@ Request::Request(const Arguments& arguments, const Exchange& exchange,
 }
 
 void Request::make_pending() {
-  if (tag_) return;
-  check(PMPI_Irecv(nullptr, 0, MPI_BYTE, 0, tag_.emplace().get(), quiet_communicator(), handle_));
+  if (!tag_) post_receive(0, tag_.emplace().get(), handle_);
 }
 
 void Request::complete(const Error* error) {
   // A receive from nobody is complete from the start, and costs far less than a message.
-  if (!tag_ && error == nullptr)
-    return check(PMPI_Irecv(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, quiet_communicator(), handle_));
+  if (!tag_ && error == nullptr) return post_receive(MPI_PROC_NULL, 0, handle_);
   make_pending();
   if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
   // A byte is too long for the receive.

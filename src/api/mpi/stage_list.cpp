@@ -19,13 +19,16 @@ void StageList::add(const Call& call) {
 }
 
 void StageList::add_copy(const Elements& source, const Elements& target) {
-  if (source.address != target.address || source.type != target.type)
-    add_reduction(source, target, MPI_OP_NULL);
+  if (source.address != target.address || source.type != target.type) add_work({source, target});
 }
 
 void StageList::add_reduction(const Elements& source, const Elements& target, MPI_Op op) {
+  add_work({source, target, op});
+}
+
+void StageList::add_work(const Work& work) {
   work_.reserve(kFirstCapacity);
-  work_.push_back({source, target, op});
+  work_.push_back(work);
 }
 
 const std::byte* StageList::bytes_of(const Elements& elements, bool apart) {

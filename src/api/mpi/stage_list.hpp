@@ -50,6 +50,7 @@ class StageList {
     std::size_t call;
   };
 
+  void add_work(const Work& work);
   void begin_stage();
   void end_stage();
   Stage run_work();

@@ -11,11 +11,13 @@
 
 #include "exec/host/reduce.hpp"
 #include "exec/host/simd_arithmetic.hpp"
+#include "transports/ccnuma/queue_format.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace riser::HWY_NAMESPACE {
 
-inline constexpr std::size_t kCacheLine = 64;
+using ccnuma::kHostLineBytes;
+
 /// For less, the single elements at both ends would cost more than alignment gains.
 inline constexpr std::size_t kLeastAlignedBytes = 8 << 10;
 
@@ -39,7 +41,7 @@ HWY_INLINE std::size_t reduce_range(const Transfer& transfer, const Reduction& r
   const std::uint32_t targets = transfer.target_count;
   const std::uint32_t cached_targets = targets - (streams ? 1 : 0);
   for (; at + Batch * kBytes <= end; at += Batch * kBytes) {
-    for (std::size_t line = 0; upcoming != nullptr && line < Batch * kBytes; line += kCacheLine)
+    for (std::size_t line = 0; upcoming != nullptr && line < Batch * kBytes; line += kHostLineBytes)
       __builtin_prefetch(upcoming + at + line, 0, 2);
     typename Lanes::Vector sums[Batch];
     HWY_UNROLL(4)
@@ -104,7 +106,8 @@ HWY_NOINLINE void reduce_in_bulk(const Transfer& transfer, const Reduction& redu
   const bool aligns = (transfer.streams_last_target || transfer.bytes >= kLeastAlignedBytes) &&
                       last % Single::kBytes == 0;
   const bool streams = transfer.streams_last_target && aligns;
-  const std::size_t head = aligns ? std::min<std::size_t>(-last % kCacheLine, transfer.bytes) : 0;
+  const std::size_t head =
+      aligns ? std::min<std::size_t>(-last % kHostLineBytes, transfer.bytes) : 0;
 
   std::size_t at = reduce_range<A, Single, 1>(transfer, reduction, 0, head);
   if (transfer.target_count == 1 && transfer.source_count == 2) {
