@@ -1,4 +1,6 @@
 // Scenarios in which a call must fail.
+#include <unistd.h>
+
 #include <array>
 
 #include "any_call.hpp"
@@ -157,23 +159,57 @@ void free_on_rank_0(MPI_Comm* comm, int* code, ...) {
   if (rank_in() == 0) MPI_Comm_free(&to_be_freed);
 }
 
-/// Rank 0's open call fails while its next one waits, and the handler frees the communicator.
-void handler_frees_the_communicator() {
+/// Rank 0 has two open calls, of which the first fails amid `meet`. Its handler frees the
+/// communicator, and must hear of neither the second nor what `meet` calls.
+void free_amid(void (*meet)()) {
+  MPI_Comm& comm = to_be_freed;
+  comm = with_handler(duplicate(), free_on_rank_0);
+  add_up(comm);
+  std::array<int, 3> values{};
+  std::vector<MPI_Request> requests(rank_in() == 0 ? 2 : 1);
+  if (rank_in() == 1) MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Iallreduce(MPI_IN_PLACE, values.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm,
+                 requests.data());
+  if (rank_in() == 0) {
+    MPI_Iallreduce(MPI_IN_PLACE, &values[2], 1, MPI_INT, MPI_SUM, comm, &requests[1]);
+    MPI_Request message = MPI_REQUEST_NULL;
+    MPI_Isend(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
+    meet();
+    MPI_Wait(&message, MPI_STATUS_IGNORE);
+  }
+  for (MPI_Request& request : requests)
+    REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+  REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+  if (rank_in() != 0) MPI_Comm_free(&comm);
+  REQUIRE(comm == MPI_COMM_NULL);
+}
+
+/// A persistent call's fault leaves the other calls working, so only the free can end rank 1's.
+void free_with_a_peer_waiting() {
   MPI_Comm& comm = to_be_freed;
   comm = with_handler(duplicate(), free_on_rank_0);
   add_up(comm);
   std::array<int, 2> values{};
   MPI_Request request = MPI_REQUEST_NULL;
-  if (rank_in() == 1) MPI_Recv(nullptr, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  MPI_Iallreduce(MPI_IN_PLACE, values.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm, &request);
-  if (rank_in() == 0) {
-    MPI_Request message = MPI_REQUEST_NULL;
-    MPI_Isend(nullptr, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, &message);
-    REQUIRE(MPI_Barrier(comm) == MPI_ERR_OTHER && comm == MPI_COMM_NULL);
-    MPI_Wait(&message, MPI_STATUS_IGNORE);
-  }
+  PERSISTENT(Allreduce)(MPI_IN_PLACE, values.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm,
+                        MPI_INFO_NULL, &request);
+  MPI_Start(&request);
   REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
   REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+  if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+  if (rank_in() != 0) REQUIRE(raised(MPI_Barrier(comm)) == MPI_ERR_OTHER);
+  PMPI_Barrier(MPI_COMM_WORLD);
+  if (rank_in() != 0) MPI_Comm_free(&comm);
+}
+
+void handler_frees_the_communicator() {
+  free_amid([] { REQUIRE(MPI_Barrier(to_be_freed) == MPI_ERR_OTHER); });
+  free_amid([] {
+    for (; to_be_freed != MPI_COMM_NULL; usleep(1000))
+      MPI_Bcast(nullptr, 0, MPI_INT, 0, to_be_freed);
+  });
+  free_amid([] {});
+  free_with_a_peer_waiting();
   MPI_Comm other = duplicate();
   add_up(other);
   MPI_Comm_free(&other);

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <map>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "api/mpi/start.hpp"
@@ -58,8 +57,6 @@ struct Registry {
 
   std::mutex mutex;
   States states;
-  /// Those that error handlers have freed, by thread. The calls that failed may still use them.
-  std::multimap<std::thread::id, std::unique_ptr<CommState>> freed_by_handlers;
 };
 
 /// Changes whenever a state leaves the registry, since MPI reuses handles.
@@ -102,26 +99,11 @@ CommState* find_state(MPI_Comm comm) {
   return entry != registry.states.end() ? entry->second.get() : nullptr;
 }
 
-/// Destroys it, and those that this thread's handlers have freed, unless it is in one now.
-void retire(std::unique_ptr<CommState> state) {
-  std::vector<std::unique_ptr<CommState>> dropped;
-  auto& registry = process_wide<Registry>();
-  const std::scoped_lock lock(registry.mutex);
-  if (!is_in_error_handler()) {
-    while (auto entry = registry.freed_by_handlers.extract(std::this_thread::get_id()))
-      dropped.push_back(std::move(entry.mapped()));
-    dropped.push_back(std::move(state));
-  } else if (state) {
-    state->end_lifetime();
-    registry.freed_by_handlers.emplace(std::this_thread::get_id(), std::move(state));
-  }
-}
-
 /// An attribute tells of a free that goes round the shim, as one by PMPI_Comm_free does.
 void watch_for_free(MPI_Comm comm) {
   static const int key = [] {
     const auto on_free = [](MPI_Comm freed, int, void*, void*) -> int {
-      retire(unregister_state(freed));
+      CommState::retire(unregister_state(freed));
       return MPI_SUCCESS;
     };
     int made = MPI_KEYVAL_INVALID;
@@ -161,7 +143,6 @@ int stop_serving(MPI_Comm, int, void*, void*) {
     auto& registry = process_wide<Registry>();
     const std::scoped_lock lock(registry.mutex);
     for (const auto& entry : registry.states) entry.second->shut_down();
-    for (const auto& entry : registry.freed_by_handlers) entry.second->shut_down();
   }
   const Membership self = Membership::of(quiet_communicator());
   for (LibraryPeers peers(self); BackgroundScope::exists(); sched_yield()) {
@@ -186,11 +167,17 @@ CommState::CommState(MPI_Comm comm)
 }
 
 CommState::~CommState() {
-  end_lifetime();
   comm_pair_.reset();
   persistent_runner_.reset();
   // The list of open work may still have a runner that has just ended its last.
   advance_open_work();
+}
+
+void CommState::retire(std::unique_ptr<CommState> state) {
+  if (!state) return;
+  *state->error_comm_ = is_in_error_handler() ? MPI_COMM_NULL : MPI_COMM_WORLD;
+  CommState& self = *state;
+  if (self.depth_ != 0) self.retired_ = std::move(state);
 }
 
 void CommState::warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchronise) {
@@ -233,7 +220,7 @@ int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   const auto end = [&](PendingFree* ended) {
     innermost_free = ended->outer;
     if (result != MPI_SUCCESS && ended->state) register_state(ended->comm, std::move(ended->state));
-    retire(std::move(ended->state));
+    CommState::retire(std::move(ended->state));
   };
   const std::unique_ptr<PendingFree, decltype(end)> ending(&pending, end);
   result = library_free(comm);

@@ -18,13 +18,21 @@ class CommState {
   explicit CommState(MPI_Comm comm);
   ~CommState();
 
+  /// These bracket each call, and the state outlives a free between them.
+  void enter() { ++depth_; }
+  void leave() {
+    if (--depth_ == 0 && retired_) retired_.reset();
+  }
+  /// For a communicator that has been freed. Takes null.
+  static void retire(std::unique_ptr<CommState> state);
+
   [[nodiscard]] const Membership& membership() const { return membership_; }
   [[nodiscard]] Peers& peers() { return peers_; }
   /// Those that the CommPair's host rank has served.
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
-  /// It expires with the communicator.
-  [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
-  void end_lifetime() { lifetime_.reset(); }
+  [[nodiscard]] ErrorComm error_comm() const { return error_comm_; }
+  /// An error handler may free the communicator in the middle of a call.
+  [[nodiscard]] bool is_freed() const { return *error_comm_ != membership_.comm; }
   /// Equal on all ranks. Which nonblocking and persistent calls can be served.
   [[nodiscard]] RequestSupport request_support() const { return request_support_; }
 
@@ -51,7 +59,10 @@ class CommState {
   Membership membership_;
   LibraryPeers peers_{membership_};
   RecentCalls recent_calls_{membership_.size};
-  std::shared_ptr<void> lifetime_ = std::make_shared<char>();
+  std::shared_ptr<std::atomic<MPI_Comm>> error_comm_ =
+      std::make_shared<std::atomic<MPI_Comm>>(membership_.comm);
+  int depth_ = 0;
+  std::unique_ptr<CommState> retired_;  ///< Itself, from the free until the call ends.
   bool warming_up_;
   bool tries_persistent_;
   bool serves_all_;

@@ -169,6 +169,7 @@ class Handler {
 
   [[gnu::noinline]] int make_persistent() {
     if (is_quicker_in_mpi()) return pass_on(Outcome::size);
+    if (comm_state_.is_freed()) return MPI_ERR_OTHER;
     std::shared_ptr<PersistentRunner> runner = comm_state_.persistent_runner();
     if (!runner) return pass_on(Outcome::communicator);
     try {
@@ -199,7 +200,7 @@ class Handler {
 
   [[gnu::noinline]] std::shared_ptr<ServedCall> make_open_call() {
     std::shared_ptr<ServedCall> call = make_call(single_call(nullptr));
-    call->give_request(arguments_, comm_state_.lifetime());
+    call->give_request(arguments_, comm_state_.error_comm());
     return call;
   }
 
@@ -229,10 +230,11 @@ class Handler {
   }
 
   [[gnu::noinline]] int pass_on(Outcome reason) {
+    if (comm_state_.is_freed()) return MPI_ERR_OTHER;
     require_unmixed_blocks();
     record(arguments_.function, arguments_.form, reason);
     if (exchange_.is_on_card())
-      return pass_on_staged(arguments_, std::move(exchange_), pass_on_, comm_state_.lifetime());
+      return pass_on_staged(arguments_, std::move(exchange_), pass_on_, comm_state_.error_comm());
     return pass_on_(arguments_.send.address, displaced(arguments_.receive.address, 0),
                     arguments_.request);
   }
@@ -266,15 +268,14 @@ class Handler {
                  arguments.request);
 }
 
-int dispatch_on(CommState* comm_state, const Arguments& arguments, const PassOn& pass_on) {
-  if (comm_state == nullptr) return dispatch_without_state(arguments, pass_on);
+int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn& pass_on) {
   const bool blocks = arguments.form == Form::blocking;
   RecentCall* recent =
-      blocks || arguments.request != nullptr ? comm_state->recent_calls().find(arguments) : nullptr;
-  if (recent == nullptr) return handle(arguments, pass_on, *comm_state);
-  abort_on_error(*comm_state, [&] {
-    blocks ? run_on_host(*recent, *comm_state)
-           : start_on_host(*recent, arguments.request, *comm_state);
+      blocks || arguments.request != nullptr ? comm_state.recent_calls().find(arguments) : nullptr;
+  if (recent == nullptr) return handle(arguments, pass_on, comm_state);
+  abort_on_error(comm_state, [&] {
+    blocks ? run_on_host(*recent, comm_state)
+           : start_on_host(*recent, arguments.request, comm_state);
   });
   record(arguments.function, arguments.form, Outcome::on_host);
   return MPI_SUCCESS;
@@ -284,16 +285,17 @@ int dispatch_on(CommState* comm_state, const Arguments& arguments, const PassOn&
 
 /// Other exceptions are those of the program's own error handlers and operations.
 int dispatch(const Arguments& arguments, const PassOn& pass_on) {
-  CommState* comm_state = nullptr;
+  const auto leave = [](CommState* entered) { entered->leave(); };
+  std::unique_ptr<CommState, decltype(leave)> comm_state;
   const auto raise_here = [&](const Error& error) {
-    // The handler of an earlier call's error may have freed the communicator.
-    const bool is_freed = comm_state != nullptr && comm_state->lifetime().expired();
     return raise(name_of(arguments.function, arguments.form),
-                 is_freed ? MPI_COMM_NULL : arguments.comm, error);
+                 comm_state && comm_state->is_freed() ? MPI_COMM_NULL : arguments.comm, error);
   };
   try {
-    comm_state = comm_state_of(arguments.comm);
-    return dispatch_on(comm_state, arguments, pass_on);
+    comm_state.reset(comm_state_of(arguments.comm));
+    if (!comm_state) return dispatch_without_state(arguments, pass_on);
+    comm_state->enter();
+    return dispatch_on(*comm_state, arguments, pass_on);
   } catch (const LibraryError& error) {
     return error.code;
   } catch (const Error& error) {

@@ -17,8 +17,7 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
     if (is_persistent_) RISER_MPI_LIBRARY(MPI_Request_free)(&librarys_);
   }
 
-  int make(const Arguments& arguments, const PassOn& pass_on,
-           const std::weak_ptr<void>& comm_is_alive) {
+  int make(const Arguments& arguments, const PassOn& pass_on, const ErrorComm& error_comm) {
     if (arguments.form != Form::persistent) staging_.fetch();
     const int result =
         pass_on(exchange_.send.first.address, exchange_.receive.first.address, &librarys_);
@@ -28,7 +27,7 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
       return result;
     }
     is_persistent_ = arguments.form == Form::persistent;
-    programs_.emplace(arguments, exchange_, comm_is_alive).make_pending();
+    programs_.emplace(arguments, exchange_, error_comm).make_pending();
     if (is_persistent_) {
       add_persistent_request(*arguments.request, [self = shared_from_this()] { self->start(); });
     } else {
@@ -77,13 +76,13 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
 }  // namespace
 
 int pass_on_staged(const Arguments& arguments, Exchange exchange, const PassOn& pass_on,
-                   const std::weak_ptr<void>& comm_is_alive) {
+                   const ErrorComm& error_comm) {
   if (arguments.form != Form::blocking && !covers(own_request_support(), arguments)) {
     fail(ErrorCode::invalid_usage,
          "a buffer is on a card, and this MPI gives Riser no way to copy it when such a call has "
          "ended. If your MPI takes such buffers itself, set RISER_DEVICE=host");
   }
-  return std::make_shared<StagedCall>(std::move(exchange))->make(arguments, pass_on, comm_is_alive);
+  return std::make_shared<StagedCall>(std::move(exchange))->make(arguments, pass_on, error_comm);
 }
 
 }  // namespace riser::mpi

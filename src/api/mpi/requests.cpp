@@ -64,11 +64,9 @@ RequestSupport own_request_support() {
                                                                     : RequestSupport::all;
 }
 
-Request::Request(const Arguments& arguments, const Exchange& exchange,
-                 std::weak_ptr<void> comm_is_alive)
+Request::Request(const Arguments& arguments, const Exchange& exchange, ErrorComm error_comm)
     : function_(name_of(arguments.function, arguments.form)),
-      comm_(arguments.comm),
-      comm_is_alive_(std::move(comm_is_alive)),
+      error_comm_(std::move(error_comm)),
       held_(exchange),
       handle_(arguments.request) {
   if (!covers(own_request_support(), arguments)) {
@@ -88,7 +86,7 @@ void Request::complete(const Error* error) {
   // A receive from nobody is complete from the start, and costs far less than a message.
   if (!tag_ && error == nullptr) return post_receive(MPI_PROC_NULL, 0, handle_);
   make_pending();
-  if (error != nullptr) raise(function_, comm_is_alive_.expired() ? MPI_COMM_WORLD : comm_, *error);
+  if (error != nullptr) raise(function_, *error_comm_, *error);
   // A byte is too long for the receive.
   const std::byte byte{};
   PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.value().get(), quiet_communicator());

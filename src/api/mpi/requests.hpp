@@ -1,6 +1,7 @@
 // The requests that the program gets for collectives which the shim leaves open.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -22,12 +23,16 @@ inline bool covers(RequestSupport support, const Arguments& arguments) {
   return support >= (has_lists ? RequestSupport::all : RequestSupport::without_lists);
 }
 
+/// The communicator whose handler gets an open call's error. That is its own until the program
+/// frees it, and then MPI_COMM_WORLD. It is null if a handler has freed it, and so has heard
+/// already.
+using ErrorComm = std::shared_ptr<const std::atomic<MPI_Comm>>;
+
 /// The program gets a receive from this process itself, which the shim satisfies at the end. So all
 /// of MPI's waits and tests work on it, in any mix with other requests.
 class Request {
  public:
-  /// `comm_is_alive` expires when the program frees the communicator.
-  Request(const Arguments& arguments, const Exchange& exchange, std::weak_ptr<void> comm_is_alive);
+  Request(const Arguments& arguments, const Exchange& exchange, ErrorComm error_comm);
 
   /// For another nonblocking call, if the last never became pending.
   void renew(MPI_Request* handle) { handle_ = handle; }
@@ -39,8 +44,7 @@ class Request {
 
  private:
   std::string_view function_;
-  MPI_Comm comm_;
-  std::weak_ptr<void> comm_is_alive_;
+  ErrorComm error_comm_;
   HeldHandles held_;
   MPI_Request* handle_;
   std::optional<PrivateTag> tag_;  ///< Once it is pending.

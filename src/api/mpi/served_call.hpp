@@ -15,8 +15,8 @@ class ServedCall : public Operation {
   explicit ServedCall(Exchange exchange) : exchange_(std::move(exchange)), staging_(exchange_) {}
 
   /// For a call that is to be started.
-  void give_request(const Arguments& arguments, std::weak_ptr<void> comm_is_alive) {
-    request_.emplace(arguments, exchange_, std::move(comm_is_alive));
+  void give_request(const Arguments& arguments, ErrorComm error_comm) {
+    request_.emplace(arguments, exchange_, std::move(error_comm));
   }
 
   [[nodiscard]] const Exchange& exchange() const { return exchange_; }
