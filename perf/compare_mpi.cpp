@@ -48,8 +48,9 @@ constexpr std::array kStudies{Study{"types", compare_types},
                               Study{"start", study_start},
                               Study{"one-core", study_one_core},
                               Study{"lives", compare_lives, true},
-                              Study{"others", compare_other_calls<true>, true},
-                              Study{"unrepeated", compare_other_calls<false>, true},
+                              Study{"others", compare_other_calls<Change::nothing>, true},
+                              Study{"new-buffers", compare_other_calls<Change::buffers>, true},
+                              Study{"new-counts", compare_other_calls<Change::counts>, true},
                               Study{"progress", compare_progress, true}};
 
 bool is_under_shim() {

@@ -47,18 +47,22 @@ inline void compare_lives(const World& world) {
 
 #define EITHER(name) (shim ? MPI_##name : PMPI_##name)
 
+/// What differs from one call to the next.
+enum class Change : std::uint8_t { nothing, buffers, counts };
+
 /// One of each kind of call, at one size. The bare prototype makes the even collective of floats
-/// that moves the same bytes, where it has one. Calls that are not to repeat shift their buffers.
+/// that moves the same bytes, where it has one.
 class OtherCalls {
  public:
-  OtherCalls(const World& world, Turns& turns, int count, bool repeats)
-      : world_(world), turns_(turns), count_(count), last_place_(repeats ? 0 : kPlaces - 1) {
-    for (int rank = 0; rank < world.size; ++rank) offsets_.push_back(rank * count);
+  OtherCalls(const World& world, Turns& turns, int count, Change change)
+      : world_(world), turns_(turns), least_count_(count), change_(change) {
+    set_count(count);
   }
 
   void compare_blocking() {
     using enum Collective;
-    if (count_ == 2) compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm_); });
+    if (least_count_ == 2)
+      compare("barrier", all_reduce, [&](bool shim) { EITHER(Barrier)(comm_); });
     compare("allreduce", all_reduce,
             [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, MPI_SUM, comm_); });
     compare("bcast", broadcast, [&](bool shim) { EITHER(Bcast)(to_, count_, MPI_INT, 0, comm_); });
@@ -98,7 +102,7 @@ class OtherCalls {
       EITHER(Ibcast)(to_, count_, MPI_INT, 0, comm_, &request);
       MPI_Wait(&request, MPI_STATUS_IGNORE);
     });
-    if (last_place_ != 0) return;
+    if (change_ != Change::nothing) return;
     compare_persistent("allreduce-init", all_reduce, [&](bool shim, MPI_Request* request) {
       EITHER(Allreduce_init)(from_, to_, count_, MPI_INT, MPI_SUM, comm_, MPI_INFO_NULL, request);
     });
@@ -108,21 +112,32 @@ class OtherCalls {
   }
 
  private:
-  /// More than the shim keeps plans for, and a power of two.
-  static constexpr std::size_t kPlaces = 64;
+  /// More than the shim keeps plans for.
+  static constexpr std::size_t kVariants = 16;
   static constexpr std::size_t kFloatsInLine = 16;
 
+  void set_count(int count) {
+    count_ = count;
+    for (int rank = 0; rank < world_.size; ++rank) {
+      counts_[rank] = count;
+      offsets_[rank] = rank * count;
+    }
+  }
+
   double time(std::size_t calls, const auto& call) {
+    if (change_ == Change::nothing) return time_on_slowest(calls, call);
+    std::size_t number = 0;
     return time_on_slowest(calls, [&] {
-      const std::size_t shift = (++place_ & last_place_) * kFloatsInLine;
-      from_ = &input_[shift];
-      to_ = &output_[shift];
+      const std::size_t variant = number++ % kVariants;
+      from_ = &input_[variant * kFloatsInLine];
+      to_ = &output_[variant * kFloatsInLine];
+      if (change_ == Change::counts) set_count(least_count_ + static_cast<int>(variant));
       call();
     });
   }
 
   void compare(const char* name, Collective alike, const auto& call) {
-    const std::size_t bytes = count_ * sizeof(int);
+    const std::size_t bytes = least_count_ * sizeof(int);
     const std::size_t calls = calls_for(4 * bytes);
     std::optional<BareExchange> bare;
     if (turns_.has_two_cores() && BareExchange::serves(alike)) bare.emplace(world_.rank);
@@ -145,27 +160,29 @@ class OtherCalls {
 
   const World& world_;
   Turns& turns_;
-  int count_;
-  std::size_t last_place_;
-  std::size_t place_ = 0;
+  int least_count_;
+  Change change_;
+  int count_ = 0;
   MPI_Comm comm_ = MPI_COMM_WORLD;
   // MPI takes these for ints and pairs, which changes no time.
   std::vector<float> input_ =
-      std::vector<float>(std::size_t{1} * count_ * world_.size + last_place_ * kFloatsInLine, 1);
+      std::vector<float>((least_count_ + kVariants) * world_.size + kVariants * kFloatsInLine, 1);
   std::vector<float> output_ = std::vector<float>(input_.size());
   const float* from_ = input_.data();
   float* to_ = output_.data();
-  std::vector<int> counts_ = std::vector<int>(world_.size, count_);
-  std::vector<int> offsets_;
+  std::vector<int> counts_ = std::vector<int>(world_.size);
+  std::vector<int> offsets_ = counts_;
 };
 
-template <bool Repeats>
+template <Change Changed>
 void compare_other_calls(const World& world) {
   Turns turns(world);
-  world.print("# %s\n", Repeats ? "other calls" : "calls that do not repeat");
+  constexpr std::array kTitles{"other calls", "calls whose buffers change",
+                               "calls whose counts change too"};
+  world.print("# %s\n", kTitles[static_cast<int>(Changed)]);
   turns.print_header("call");
   for (const int count : {2, 256, 4 << 10, 1 << 20}) {
-    OtherCalls calls(world, turns, count, Repeats);
+    OtherCalls calls(world, turns, count, Changed);
     calls.compare_blocking();
     calls.compare_with_requests();
   }

@@ -300,6 +300,12 @@ class Calls(Case):
             self.assertEqual(counts["MPI_Iscan"], {"host": 36})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host"})
 
+    def test_calls_take_other_buffers_and_counts(self):
+        for ranks in (2, 3):
+            counts = self.play("varied_calls", ranks=ranks).counts[0]
+            self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
+            self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
+
     def test_small_persistent_calls_with_a_root_are_left_to_mpi(self):
         scenarios = ["persistent_root_runs_ahead", "one_large_persistent_block"]
         job = self.run_job("SCENARIOS", *scenarios, ranks=3)

@@ -73,6 +73,91 @@ void repeated_calls() {
   }
 }
 
+/// Where a call's buffers lie in one array, and how long its blocks are.
+struct Places {
+  int input;
+  int output;
+  bool in_place;
+  std::vector<int> counts;  ///< By rank.
+};
+
+/// The whole array must end as MPI's own call leaves it, so a write to an old buffer shows too.
+template <class Element>
+void compare_at(const Places& places, Function function, Form form, MPI_Op op,
+                std::vector<Element>& memory) {
+  using enum Function;
+  const auto call_on = [&](std::vector<Element>& array) {
+    const bool is_uneven = function == gatherv || function == scatterv || function == allgatherv;
+    MPI_Datatype type = std::is_same_v<Element, Pair> ? MPI_DOUBLE_INT : MPI_INT;
+    Side side{&array[places.output], places.counts[is_uneven ? rank_in() : 0], type, places.counts};
+    for (int rank = 0, offset = 0; rank < size_of(); offset += side.counts[rank++] + 1) {
+      if (function == alltoallv) side.counts[rank] += places.counts[rank_in()];
+      side.offsets.push_back(offset);
+    }
+    AnyCall call{function, side, side, op, 0, MPI_COMM_WORLD};
+    call.send.address = &array[places.input];
+    const bool is_rooted = function == reduce || (function >= bcast && function <= scatterv);
+    if (places.in_place && (!is_rooted || rank_in() == 0))
+      (function == scatter || function == scatterv ? call.receive : call.send).address =
+          MPI_IN_PLACE;
+    return call;
+  };
+  std::vector<Element> expected = memory;
+  std::ignore = call_on(expected).make(Form::reference);
+  const AnyCall call = call_on(memory);
+  MPI_Request request = call.make(form);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  // What lies beyond the result is undefined in these.
+  const bool scatters = function == reduce_scatter || function == reduce_scatter_block;
+  if (places.in_place && (scatters || (function == exscan && rank_in() == 0))) {
+    const int defined = scatters ? places.counts[function == reduce_scatter ? rank_in() : 0] : 0;
+    const auto end = memory.begin() + places.output;
+    REQUIRE(std::equal(end, end + defined, expected.begin() + places.output));
+  } else {
+    require(memory == expected, "function " + std::to_string(static_cast<int>(function)), __FILE__,
+            __LINE__);
+  }
+}
+
+/// Each rank moves its buffers as it likes, and now and then all take other counts.
+template <class Element>
+void vary(Function function, Form form, MPI_Op op, int least_count, const auto& element_of) {
+  constexpr int kPlaces = 4;
+  constexpr int kMostExtra = 3;
+  const int room = size_of() * (2 * (least_count + kMostExtra) + 1);
+  std::vector<Element> memory(std::size_t{kPlaces} * room);
+  std::mt19937 common(static_cast<int>(function) + least_count);
+  std::mt19937 own(common() + rank_in());
+  Places places{0, 0, false, std::vector(size_of(), 0)};
+  for (int round = 0; round < (least_count == 0 ? 60 : 8); ++round) {
+    if (round % 4 == 0 || (least_count == 0 && common() % 4 == 0)) {
+      for (int& count : places.counts)
+        count = least_count + static_cast<int>(common() % (kMostExtra + 1));
+      places.in_place = common() % 3 == 0;
+    }
+    const int input = static_cast<int>(own() % kPlaces);
+    places.input = input * room;
+    places.output = (input + 1 + static_cast<int>(own() % (kPlaces - 1))) % kPlaces * room;
+    std::ranges::generate(memory, [&] { return element_of(static_cast<int>(own() % 1000)); });
+    compare_at(places, function, form, op, memory);
+  }
+}
+
+/// The counts make empty blocks, plans with two stages, and plans that are not kept.
+void varied_calls() {
+  const auto pair = [](int number) { return Pair{number * 0.5, rank_in()}; };
+  for (const Form form : {Form::blocking, Form::nonblocking}) {
+    for (const int least_count : {0, 2000, 5400}) {
+      for (int number = 0; number <= static_cast<int>(Function::alltoallv); ++number) {
+        const auto function = static_cast<Function>(number);
+        vary<Pair>(function, form, MPI_MAXLOC, least_count, pair);
+        for (MPI_Op op : {MPI_SUM, MPI_BXOR})
+          vary<int>(function, form, op, least_count, std::identity());
+      }
+    }
+  }
+}
+
 /// Rank 1 starts only when rank 0, which only sends, has ended.
 void persistent_root_runs_ahead() {
   std::vector<int> values(size_of(), rank_in() == 0 ? 7 : 0);
@@ -113,6 +198,7 @@ void one_large_persistent_block() {
 
 Scenarios repetition_scenarios() {
   return {{"repeated_calls", repeated_calls},
+          {"varied_calls", varied_calls},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},
           {"one_large_persistent_block", one_large_persistent_block}};
 }

@@ -58,7 +58,7 @@ class CommState {
 
   Membership membership_;
   LibraryPeers peers_{membership_};
-  RecentCalls recent_calls_{membership_.size};
+  RecentCalls recent_calls_{membership_};
   std::shared_ptr<std::atomic<MPI_Comm>> error_comm_ =
       std::make_shared<std::atomic<MPI_Comm>>(membership_.comm);
   int depth_ = 0;

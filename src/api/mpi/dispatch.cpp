@@ -137,17 +137,17 @@ class Handler {
   bool run_blocking(CommPair& comm_pair) {
     Peers& peers = comm_state_.peers();
     const auto votes = [&] { return is_even() && comm_pair.tries_cards() && may_synchronise(); };
-    const std::optional<Call> call = single_call(comm_pair.barrier_token());
-    if (call && votes() && comm_pair.run_on_cards(*call, common_card(), peers)) return true;
+    const std::optional<StageCall> call = single_call(comm_pair.barrier_token());
+    if (call && votes() && comm_pair.run_on_cards(call->call, common_card(), peers)) return true;
 
     RecentCall once;
     const bool is_kept = !votes() && can_be_kept();
-    const bool is_one_call =
-        call && is_dense() && !exchange_.is_on_card() &&
-        !overlaps_out_of_place(*call, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
+    const bool is_one_call = call && is_dense() && !exchange_.is_on_card() &&
+                             !overlaps_out_of_place(call->call, exchange_.traits->shape,
+                                                    exchange_.rank, exchange_.ranks);
     RecentCall& recent = is_kept ? comm_state_.recent_calls().add(arguments_, exchange_) : once;
     if (is_one_call) {
-      recent.call = {*call};
+      recent.call = *call;
     } else {
       recent.operation = make_call(call);
     }
@@ -185,14 +185,15 @@ class Handler {
   }
 
   /// The collective of Riser's that this call is, if it is one.
-  [[nodiscard]] std::optional<Call> single_call(std::uint8_t* barrier_token) const {
-    if (exchange_.traits->pattern == Pattern::barrier) return barrier_call(barrier_token);
+  [[nodiscard]] std::optional<StageCall> single_call(std::uint8_t* barrier_token) const {
+    if (exchange_.traits->pattern == Pattern::barrier)
+      return StageCall{barrier_call(barrier_token)};
     return is_even() ? std::optional(call_for(exchange_, arithmetic_)) : std::nullopt;
   }
 
   /// It takes the exchange.
-  [[gnu::noinline]] std::unique_ptr<ServedCall> make_call(const std::optional<Call>& single) {
-    if (single) return std::make_unique<EvenCall>(std::move(exchange_), *single);
+  [[gnu::noinline]] std::unique_ptr<ServedCall> make_call(const std::optional<StageCall>& single) {
+    if (single) return std::make_unique<EvenCall>(std::move(exchange_), single->call);
     if (exchange_.traits->shape.reduces)
       return std::make_unique<LocalReduction>(std::move(exchange_), arithmetic_);
     return std::make_unique<UnevenCall>(std::move(exchange_));

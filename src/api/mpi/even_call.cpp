@@ -38,17 +38,20 @@ Elements input_of(const Exchange& exchange) {
 }
 
 /// A root that MPI gives nothing is in place to Riser.
-void set_buffers(Call& call, const Exchange& exchange, const std::byte* input, std::byte* output) {
-  const MPI_Count shift = exchange.traits->shape.in_place_shift(exchange.rank);
-  call.input = input;
-  call.output = exchange.receive.blocks_written != 0
-                    ? output
-                    : displaced(input, -shift * static_cast<MPI_Count>(call.block_bytes()));
+void set_buffers(StageCall& each, const Exchange& exchange, const Elements& input,
+                 const Elements& output) {
+  const bool has_output = exchange.receive.blocks_written != 0;
+  const MPI_Count shift = exchange.traits->shape.in_place_shift(exchange.rank) *
+                          static_cast<MPI_Count>(each.call.block_bytes());
+  each.call.input = input.address;
+  each.call.output = has_output ? output.address : displaced(input.address, -shift);
+  each.input_side = input.side;
+  each.output_side = has_output ? output.side : input.side;
 }
 
 }  // namespace
 
-Call call_for(const Exchange& exchange, const Arithmetic& arithmetic) {
+StageCall call_for(const Exchange& exchange, const Arithmetic& arithmetic) {
   if (has_unequal_blocks(exchange)) {
     fail(ErrorCode::invalid_usage, "the root sends blocks of {} bytes, but receives blocks of {}",
          exchange.send.first.bytes(), exchange.receive.first.bytes());
@@ -57,23 +60,24 @@ Call call_for(const Exchange& exchange, const Arithmetic& arithmetic) {
   // Elements have 1, 4 or 8 bytes, and a division would be much of a small call's time.
   const int shift = std::countr_zero(element_bytes(arithmetic.type));
   const auto count = static_cast<std::uint64_t>(block_bytes_of(exchange)) >> shift;
-  Call call{traits.collective, nullptr,       nullptr,      count,
-            arithmetic.type,   arithmetic.op, exchange.root};
-  call.intent.content = traits.shape.reduces ? arithmetic.content : moved_content(exchange);
-  set_buffers(call, exchange, input_of(exchange).address, exchange.receive.first.address);
-  return call;
+  StageCall each{
+      {traits.collective, nullptr, nullptr, count, arithmetic.type, arithmetic.op, exchange.root}};
+  each.call.intent.content = traits.shape.reduces ? arithmetic.content : moved_content(exchange);
+  set_buffers(each, exchange, input_of(exchange), exchange.receive.first);
+  return each;
 }
 
 void EvenCall::plan(std::uint64_t number) {
   if (number != 0) return;
   if (exchange_.traits->pattern == Pattern::barrier) return stages_.add(barrier_call(&token_));
-  const std::byte* input = stages_.bytes_of(input_of(exchange_));
+  const Elements input = stages_.bytes_of(input_of(exchange_));
   const Elements output = exchange_.receive.leading(exchange_.receive.blocks_written);
-  set_buffers(call_, exchange_, input, output.address);
+  StageCall each{call_};
+  set_buffers(each, exchange_, input, output);
   const bool overlaps =
-      overlaps_out_of_place(call_, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
-  set_buffers(call_, exchange_, input, stages_.room_for(output, overlaps));
-  stages_.add(call_);
+      overlaps_out_of_place(each.call, exchange_.traits->shape, exchange_.rank, exchange_.ranks);
+  set_buffers(each, exchange_, input, stages_.room_for(output, overlaps));
+  stages_.add(each.call, each.input_side, each.output_side);
 }
 
 }  // namespace riser::mpi

@@ -20,7 +20,7 @@ inline bool has_unequal_blocks(const Exchange& exchange) {
 
 /// On the buffers as they lie, which is right if they are dense. It fails if the rank's two buffers
 /// do not match.
-Call call_for(const Exchange& exchange, const Arithmetic& arithmetic);
+StageCall call_for(const Exchange& exchange, const Arithmetic& arithmetic);
 
 class EvenCall final : public ServedCall {
  public:

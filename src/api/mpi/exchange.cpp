@@ -85,7 +85,8 @@ bool is_valid(const Elements& block, int blocks, const void* base) {
       block = {displaced(first.address, offset),
                count,
                count == 0 ? MPI_BYTE : (*lists.types)[index],
-               {}};
+               {},
+               first.side};
       if (!find_layout(block.type, block.layout)) return false;
     }
     if (!is_valid(block, 1, first.address)) return false;
@@ -117,6 +118,30 @@ std::vector<Elements> Operand::runs(int count) const {
                                               : std::vector(uneven.begin(), uneven.begin() + count);
   std::erase_if(runs, [](const Elements& run) { return run.bytes() == 0; });
   return runs;
+}
+
+Span Operand::hull() const {
+  if (uneven.empty())
+    return blocks() == 0 || first.bytes() == 0 ? Span{} : leading(blocks()).hull();
+  Span all{UINTPTR_MAX, 0};
+  for (const Elements& block : uneven) {
+    if (block.bytes() == 0) continue;
+    const Span span = block.hull();
+    all = {std::min(all.begin, span.begin), std::max(all.end, span.end)};
+  }
+  return all.empty() ? Span{} : all;
+}
+
+void Exchange::reset(const Arguments& arguments) {
+  const auto reset_operand = [](Operand& operand, const Buffer& buffer) {
+    operand.first.address = displaced(buffer.address, 0);
+    operand.first.count = buffer.count;
+    operand.uneven.clear();
+    operand.blocks_read = operand.blocks_written = 0;
+  };
+  reset_operand(send, arguments.send);
+  reset_operand(receive, arguments.receive);
+  is_surely_on_host = true;
 }
 
 bool Exchange::describe(const Arguments& arguments, const Membership& membership) {
@@ -185,7 +210,7 @@ bool Exchange::locate() {
     for (const Elements& block : blocks) {
       if (block.bytes() == 0) continue;
       const std::byte* data = displaced(block.address, block.layout.first);
-      const bool is_sure = mpi::is_surely_on_host(data);
+      const bool is_sure = mpi::is_surely_on_host(Span::of(data, 1));
       is_surely_on_host = is_surely_on_host && is_sure;
       const std::optional<int> card = !is_sure && has_cards() ? card_of(data) : std::nullopt;
       if (!std::exchange(is_first, false) && card != operand->card) return false;

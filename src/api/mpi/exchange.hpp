@@ -8,6 +8,8 @@
 #include "api/mpi/datatypes.hpp"
 #include "api/mpi/functions.hpp"
 #include "api/mpi/library.hpp"
+#include "api/mpi/operation.hpp"
+#include "comm/spans.hpp"
 
 namespace riser::mpi {
 
@@ -68,19 +70,27 @@ struct Elements {
   MPI_Count count;
   MPI_Datatype type;
   Layout layout;
+  Side side = Side::neither;
 
   [[nodiscard]] MPI_Count bytes() const { return count * layout.size; }
   [[nodiscard]] Elements part(MPI_Count first, MPI_Count length) const {
-    return {displaced(address, first * layout.extent), length, type, layout};
+    return {displaced(address, first * layout.extent), length, type, layout, side};
   }
+  /// In memory of the shim's own.
   [[nodiscard]] Elements moved_by(MPI_Count offset) const {
     return {displaced(address, offset), count, type, layout};
+  }
+  /// From the lowest byte to the highest, if there is any. An extent may be negative.
+  [[nodiscard]] Span hull() const {
+    const MPI_Count last = (count - 1) * layout.extent;
+    return Span::of(displaced(address, layout.first + std::min<MPI_Count>(last, 0)),
+                    layout.reach + std::abs(last));
   }
 };
 
 struct Operand {
-  explicit Operand(const Buffer& buffer)
-      : first{displaced(buffer.address, 0), buffer.count, buffer.type, {}} {}
+  Operand(const Buffer& buffer, Side side)
+      : first{displaced(buffer.address, 0), buffer.count, buffer.type, {}, side} {}
 
   /// The first block, if all are alike. Otherwise only its address counts.
   Elements first;
@@ -98,17 +108,21 @@ struct Operand {
   [[nodiscard]] Elements leading(int count) const { return first.part(0, count * first.count); }
   /// So many blocks in as few runs of elements as possible, and none of those empty.
   [[nodiscard]] std::vector<Elements> runs(int count) const;
+  /// Of all blocks. It is empty if they are.
+  [[nodiscard]] Span hull() const;
 };
 
 /// It refers to none of the program's arrays.
 struct Exchange {
   explicit Exchange(const Arguments& arguments)
       : traits(&traits_of(arguments.function)),
-        send(arguments.send),
-        receive(arguments.receive),
+        send(arguments.send, Side::send),
+        receive(arguments.receive, Side::receive),
         op(arguments.op),
         root(arguments.root) {}
 
+  /// As if it had been made from these, which differ only in their buffers' addresses and counts.
+  void reset(const Arguments& arguments);
   /// Fills in the rest, and says whether MPI would accept the arguments.
   bool describe(const Arguments& arguments, const Membership& membership);
   /// Finds the operands' cards. False if the blocks of one lie in different places.

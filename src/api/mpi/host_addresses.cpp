@@ -12,23 +12,14 @@
 namespace riser::mpi {
 namespace {
 
-struct Addresses {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-
-  [[nodiscard]] bool hold(std::uintptr_t address) const {
-    return address >= begin && address < end;
-  }
-};
-
-Addresses program_variables() {
-  Addresses found;
+Span program_variables() {
+  Span found;
   dl_iterate_phdr(
       [](dl_phdr_info* program, std::size_t, void* result) {
         for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
           const std::uintptr_t begin = program->dlpi_addr + segment.p_vaddr;
           if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0)
-            *static_cast<Addresses*>(result) = {begin, begin + segment.p_memsz};
+            *static_cast<Span*>(result) = {begin, begin + segment.p_memsz};
         }
         return 1;
       },
@@ -37,7 +28,7 @@ Addresses program_variables() {
 }
 
 /// The top of the loading thread's stack, if that is the main one. Nothing is mapped so near to it.
-Addresses main_stack() {
+Span main_stack() {
   constexpr std::size_t kMostBytes = 8 << 20;
   pthread_attr_t attributes;
   if (getpid() != syscall(SYS_gettid) || pthread_getattr_np(pthread_self(), &attributes) != 0)
@@ -53,17 +44,18 @@ Addresses main_stack() {
 std::uintptr_t heap_end() { return reinterpret_cast<std::uintptr_t>(sbrk(0)); }
 
 // NOLINTBEGIN(bugprone-throwing-static-initialization): the heap must be seen before it grows.
-const Addresses kVariables = program_variables();
-const Addresses kStack = main_stack();
+const Span kVariables = program_variables();
+const Span kStack = main_stack();
 const std::uintptr_t kHeapStart = heap_end();
 // NOLINTEND(bugprone-throwing-static-initialization)
 
 }  // namespace
 
-bool is_surely_on_host(const void* address) {
-  const auto number = reinterpret_cast<std::uintptr_t>(address);
-  return kStack.hold(number) || kVariables.hold(number) ||
-         Addresses{kHeapStart, heap_end()}.hold(number);
+bool is_surely_on_host(const Span& span) {
+  const auto is_within = [&](const Span& all) {
+    return span.begin >= all.begin && span.end <= all.end;
+  };
+  return is_within(kStack) || is_within(kVariables) || is_within({kHeapStart, heap_end()});
 }
 
 }  // namespace riser::mpi

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "api/mpi/packing.hpp"
-
 namespace riser::mpi {
 namespace {
 
@@ -100,8 +98,7 @@ Elements LocalReduction::operand(int contributor, MPI_Count round) const {
   // In place, a reduce-scatter's result waits in its own slice until all others have been sent.
   if (exchange_.is_in_place() && exchange_.traits->shape.splits_input()) {
     const Slice own = slice_of(exchange_.rank);
-    stages_.add_copy(plain_bytes(stages_.bytes_of(input(own), true), input(own).bytes()),
-                     output(own));
+    stages_.add_copy(stages_.bytes_of(input(own), true), output(own));
   }
 }
 

@@ -9,10 +9,37 @@
 
 namespace riser::mpi {
 
-/// A call keeps the job that it first ran as, so it must not change after that.
+/// Which of the program's two buffers an address lies in.
+enum class Side : std::uint8_t { neither, send, receive };
+
+/// From the buffers of one call to those of another.
+struct Shifts {
+  std::intptr_t send;
+  std::intptr_t receive;
+
+  template <class Byte>
+  void apply(Side side, Byte*& address) const {
+    if (side == Side::neither) return;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    address = reinterpret_cast<Byte*>(reinterpret_cast<std::intptr_t>(address) +
+                                      (side == Side::send ? send : receive));
+  }
+};
+
+/// A call keeps the job that it first ran as, so only move_buffers() may change it after that.
 struct StageCall {
   Call call{};
+  Side input_side = Side::neither;
+  Side output_side = Side::neither;
   std::optional<Job> job{};
+
+  void move_buffers(const Shifts& shifts) {
+    shifts.apply(input_side, call.input);
+    shifts.apply(output_side, call.output);
+    if (!job) return;
+    shifts.apply(input_side, job->input);
+    shifts.apply(output_side, job->output);
+  }
 };
 
 /// Calls that run side by side, each on an op sequence of its own.

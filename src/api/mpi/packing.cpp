@@ -65,7 +65,7 @@ void convert_huge_element(bool packs, const Elements& element, std::byte* bytes)
 }
 
 void convert(bool packs, const Elements& elements, std::byte* bytes) {
-  const auto& [address, count, type, layout] = elements;
+  const auto& [address, count, type, layout, side] = elements;
   if (elements.bytes() == 0) return;
   if (layout.dense)
     return void(std::memcpy(packs ? bytes : address, packs ? address : bytes, elements.bytes()));

@@ -17,15 +17,19 @@ struct RecentCall {
   /// Of each list in turn, the counts and then the offsets.
   std::vector<MPI_Count> numbers;
   bool is_surely_on_host = false;
+  /// Of the two buffers.
+  Span send_hull;
+  Span receive_hull;
   StageCall call;
   std::shared_ptr<ServedCall> operation;  ///< In place of the call, if there is one.
 };
 
 class RecentCalls {
  public:
-  explicit RecentCalls(int ranks) : ranks_(ranks) {}
+  explicit RecentCalls(const Membership& membership) : membership_(membership) {}
 
-  /// One with the very same arguments, or null.
+  /// One that now serves these arguments, or null. It may have had other buffers, and an uneven one
+  /// other counts.
   [[nodiscard]] RecentCall* find(const Arguments& arguments);
 
   /// Whether the same arguments will always mean the same. MPI reuses the handles of what a program
@@ -38,11 +42,17 @@ class RecentCalls {
 
  private:
   static constexpr std::size_t kMostCalls = 8;
+  /// Of uneven calls that differ only in their counts. A program may never give the same twice.
+  static constexpr int kMostOfAKind = 2;
 
   /// Calls `visit` with each number that counts on this rank, until that returns false.
   bool visit_numbers(const RecentCall& recent, const Arguments& arguments, const auto& visit) const;
 
-  int ranks_;
+  bool has_same_counts(const RecentCall& recent, const Arguments& arguments) const;
+  RecentCall* renew(const Arguments& arguments);
+  void note(RecentCall& recent, const Arguments& arguments, const Exchange& exchange) const;
+
+  const Membership& membership_;
   std::vector<RecentCall> calls_;
   std::size_t oldest_ = 0;
 };

@@ -12,6 +12,12 @@ namespace riser::mpi {
   return stage;
 }
 
+bool ServedCall::renew(const Arguments& arguments, const Membership& membership) {
+  stages_.drop_stages();
+  exchange_.reset(arguments);
+  return exchange_.describe(arguments, membership) && exchange_.locate();
+}
+
 void ServedCall::add_marker(ReduceOp op, Purpose purpose) {
   Call marker{
       exchange_.traits->collective, nullptr, nullptr, 0, DataType::uint8, op, exchange_.root};
@@ -34,14 +40,16 @@ Call ServedCall::message(Collective direction, int peer, const Elements& element
 
 void ServedCall::add_send(int peer, const Elements& elements, bool apart) {
   Call call = message(Collective::send, peer, elements);
-  call.input = stages_.bytes_of(elements, apart);
-  stages_.add(call);
+  const Elements bytes = stages_.bytes_of(elements, apart);
+  call.input = bytes.address;
+  stages_.add(call, bytes.side);
 }
 
 void ServedCall::add_receive(int peer, const Elements& elements) {
   Call call = message(Collective::recv, peer, elements);
-  call.output = stages_.room_for(elements);
-  stages_.add(call);
+  const Elements room = stages_.room_for(elements);
+  call.output = room.address;
+  stages_.add(call, Side::neither, room.side);
 }
 
 }  // namespace riser::mpi

@@ -13,9 +13,17 @@ constexpr std::size_t kFirstCapacity = 4;
 
 }  // namespace
 
-void StageList::add(const Call& call) {
+void StageList::move_buffers(const Shifts& shifts) {
+  for (StageCall& call : calls_) call.move_buffers(shifts);
+  for (Work& work : work_) {
+    shifts.apply(work.source.side, work.source.address);
+    shifts.apply(work.target.side, work.target.address);
+  }
+}
+
+void StageList::add(const Call& call, Side input_side, Side output_side) {
   calls_.reserve(kFirstCapacity);
-  calls_.emplace_back(call);
+  calls_.emplace_back(call, input_side, output_side);
 }
 
 void StageList::add_copy(const Elements& source, const Elements& target) {
@@ -31,16 +39,16 @@ void StageList::add_work(const Work& work) {
   work_.push_back(work);
 }
 
-const std::byte* StageList::bytes_of(const Elements& elements, bool apart) {
-  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
+Elements StageList::bytes_of(const Elements& elements, bool apart) {
+  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements;
   const Elements bytes = allocate(elements);
   add_copy(elements, bytes);
-  return bytes.address;
+  return bytes;
 }
 
-std::byte* StageList::room_for(const Elements& elements, bool apart) {
-  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements.address;
-  return unpacking_.emplace_back(allocate(elements), elements).source.address;
+Elements StageList::room_for(const Elements& elements, bool apart) {
+  if ((elements.layout.dense && !apart) || elements.bytes() == 0) return elements;
+  return unpacking_.emplace_back(allocate(elements), elements).source;
 }
 
 [[gnu::noinline]] Elements StageList::allocate(const Elements& elements) {

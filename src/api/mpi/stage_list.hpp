@@ -24,15 +24,22 @@ class StageList {
   }
   [[nodiscard]] bool is_at_start() const { return number_ == 0; }
 
+  // Between runs.
+
+  [[nodiscard]] bool is_kept() const { return count_ != 0; }
+  void move_buffers(const Shifts& shifts);
+  /// The next run is planned anew.
+  void drop_stages();
+
   // For `plan`. The work is done afterwards, in this order.
 
-  void add(const Call& call);
+  void add(const Call& call, Side input_side = Side::neither, Side output_side = Side::neither);
   void add_copy(const Elements& source, const Elements& target);
   void add_reduction(const Elements& source, const Elements& target, MPI_Op op);
   /// The elements as plain bytes. Dense ones are used where they lie, unless `apart` is set.
-  const std::byte* bytes_of(const Elements& elements, bool apart = false);
+  Elements bytes_of(const Elements& elements, bool apart = false);
   /// The same for bytes that the stage writes. They reach the elements before any later work.
-  std::byte* room_for(const Elements& elements, bool apart = false);
+  Elements room_for(const Elements& elements, bool apart = false);
 
  private:
   /// With the empty one. No small call has more.
@@ -54,7 +61,6 @@ class StageList {
   void begin_stage();
   void end_stage();
   Stage run_work();
-  void drop_stages();
   Elements allocate(const Elements& elements);
 
   std::vector<Work> work_;

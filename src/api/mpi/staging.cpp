@@ -15,12 +15,10 @@ struct Range {
   MPI_Count end;
 };
 
-/// From the lowest byte of the elements to the highest. An extent may be negative.
 Range hull_of(const Elements& elements) {
-  const Layout& layout = elements.layout;
-  const MPI_Count last = (elements.count - 1) * layout.extent;
-  return {layout.first + std::min<MPI_Count>(last, 0),
-          layout.first + layout.reach + std::max<MPI_Count>(last, 0)};
+  const Span span = elements.hull();
+  const auto address = reinterpret_cast<std::uintptr_t>(elements.address);
+  return {static_cast<MPI_Count>(span.begin - address), static_cast<MPI_Count>(span.end - address)};
 }
 
 /// Where one element has data, found by unpacking ones over zeros.
