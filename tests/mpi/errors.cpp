@@ -1,4 +1,5 @@
 // Scenarios in which a call must fail.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -134,6 +135,19 @@ void mixed_blocks() {
   MPI_Comm_free(&comm);
 }
 
+/// After it has been loaded, a kept call's new buffer could be a card's.
+void unusable_runtime() {
+  MPI_Comm comm = with_handler(duplicate());
+  auto* values = static_cast<int*>(
+      mmap(nullptr, 2 * sizeof(int), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  REQUIRE(MPI_Allreduce(MPI_IN_PLACE, values, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
+  PMPI_Barrier(MPI_COMM_WORLD);
+  REQUIRE(dlopen("libamdhip64.so.6", RTLD_NOW) != nullptr);
+  REQUIRE(raised(MPI_Allreduce(MPI_IN_PLACE, &values[1], 1, MPI_INT, MPI_SUM, comm)) ==
+          MPI_ERR_OTHER);
+  MPI_Comm_free(&comm);
+}
+
 /// For RISER_TIMEOUT. Rank 1 does not come until rank 0 has given up.
 void absence() {
   MPI_Comm comm = with_handler(duplicate());
@@ -215,6 +229,21 @@ void handler_frees_the_communicator() {
   MPI_Comm_free(&other);
 }
 
+void free_and_exit(MPI_Comm*, int*, ...) {
+  MPI_Comm_free(&to_be_freed);
+  MPI_Finalize();
+  std::_Exit(EXIT_SUCCESS);
+}
+
+/// MPI's own error leaves the served calls working, so rank 1 waits until rank 0 has left.
+void handler_ends_the_program() {
+  to_be_freed = with_handler(duplicate(), rank_in() == 0 ? free_and_exit : note_error);
+  add_up(to_be_freed);
+  int value = 0;
+  const int root = rank_in() == 0 ? size_of() : 0;
+  REQUIRE(raised(MPI_Bcast(&value, 1, MPI_INT, root, to_be_freed)) == MPI_ERR_OTHER);
+}
+
 }  // namespace
 
 Scenarios error_scenarios() {
@@ -223,9 +252,11 @@ Scenarios error_scenarios() {
           {"disagreements", disagreements},
           {"early_finalize", early_finalize},
           {"fatal", [] { disagree(MPI_COMM_WORLD); }},
+          {"handler_ends_the_program", handler_ends_the_program},
           {"handler_frees_the_communicator", handler_frees_the_communicator},
           {"mixed_blocks", mixed_blocks},
-          {"nonblocking_disagreement", nonblocking_disagreement}};
+          {"nonblocking_disagreement", nonblocking_disagreement},
+          {"unusable_runtime", unusable_runtime}};
 }
 
 }  // namespace riser::test

@@ -302,7 +302,7 @@ class Calls(Case):
 
     def test_calls_take_other_buffers_and_counts(self):
         for ranks in (2, 3):
-            counts = self.play("varied_calls", ranks=ranks).counts[0]
+            counts = self.play("varied_calls", "ignored_lists", "overlapping_buffers", ranks=ranks).counts[0]
             self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
 
@@ -356,6 +356,8 @@ class Cards(Case):
             runtime = f"{folder}/libamdhip64.so.6"
             subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", runtime], check=True)
             job = self.play("add_up", preload=f"{SHIM}:{runtime}", warnings=1)
+            late = self.play("unusable_runtime", LD_LIBRARY_PATH=folder, warnings=None)
+        self.assertIn("MPI_Allreduce: cannot tell which buffers are on cards", late.warnings[0])
         self.assert_allreduces(job, communicator=3)
         self.assertRegex(job.warnings[0], "left to MPI: cannot tell which buffers are on cards")
 
@@ -383,6 +385,7 @@ class Errors(Case):
     @on_one_mpi
     def test_a_handler_may_free_the_communicator(self):
         self.play("handler_frees_the_communicator", MALLOC_PERTURB_=165, warnings=None)
+        self.play("handler_ends_the_program", warnings=None)
 
     def test_types_must_match_as_mpi_defines_it(self):
         job = self.play("matching_types", "differing_types", "one_call_is_empty", warnings=None)

@@ -1,7 +1,10 @@
 // Calls that the shim runs again from what it has kept of an earlier one.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <random>
 
 #include "any_call.hpp"
@@ -103,7 +106,10 @@ void compare_at(const Places& places, Function function, Form form, MPI_Op op,
     return call;
   };
   std::vector<Element> expected = memory;
-  std::ignore = call_on(expected).make(Form::reference);
+  AnyCall reference = call_on(expected);
+  // MPICH's own all-to-all in place fails on large blocks of pairs.
+  if (places.in_place && function >= alltoall) reference.send.address = &memory[places.output];
+  std::ignore = reference.make(Form::reference);
   const AnyCall call = call_on(memory);
   MPI_Request request = call.make(form);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -158,6 +164,35 @@ void varied_calls() {
   }
 }
 
+/// A call in place comes after one that is not, with lists that MPI says to ignore.
+void ignored_lists() {
+  const std::vector<int> ones(size_of(), 1);
+  std::vector<int> ranks(size_of());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const std::vector<int> own(size_of(), rank_in());
+  std::vector<int> values(size_of());
+  MPI_Alltoallv(own.data(), ones.data(), ranks.data(), MPI_INT, values.data(), ones.data(),
+                ranks.data(), MPI_INT, MPI_COMM_WORLD);
+  REQUIRE(values == ranks);
+  const auto* unreadable =
+      static_cast<const int*>(mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  MPI_Alltoallv(MPI_IN_PLACE, unreadable, unreadable, MPI_INT, values.data(), ones.data(),
+                ranks.data(), MPI_INT, MPI_COMM_WORLD);
+  REQUIRE(values == own);
+}
+
+/// MPI forbids that, but programs do it, and Open MPI lets them.
+void overlapping_buffers() {
+  for (MPI_Op op : {MPI_SUM, MPI_BOR}) {
+    for (const int output : {4, 0, 4, 0, 4}) {
+      std::array<int, 6> memory{};
+      memory[0] = memory[1] = 1 << rank_in();
+      MPI_Allreduce(memory.data(), &memory[output], 2, MPI_INT, op, MPI_COMM_WORLD);
+      REQUIRE(memory[output] == (1 << size_of()) - 1 && memory[output + 1] == memory[output]);
+    }
+  }
+}
+
 /// Rank 1 starts only when rank 0, which only sends, has ended.
 void persistent_root_runs_ahead() {
   std::vector<int> values(size_of(), rank_in() == 0 ? 7 : 0);
@@ -199,6 +234,8 @@ void one_large_persistent_block() {
 Scenarios repetition_scenarios() {
   return {{"repeated_calls", repeated_calls},
           {"varied_calls", varied_calls},
+          {"ignored_lists", ignored_lists},
+          {"overlapping_buffers", overlapping_buffers},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},
           {"one_large_persistent_block", one_large_persistent_block}};
 }

@@ -57,6 +57,8 @@ struct Registry {
 
   std::mutex mutex;
   States states;
+  /// Those that were freed amid a call, until it ends.
+  std::map<CommState*, std::unique_ptr<CommState>> retired;
 };
 
 /// Changes whenever a state leaves the registry, since MPI reuses handles.
@@ -143,6 +145,7 @@ int stop_serving(MPI_Comm, int, void*, void*) {
     auto& registry = process_wide<Registry>();
     const std::scoped_lock lock(registry.mutex);
     for (const auto& entry : registry.states) entry.second->shut_down();
+    for (const auto& entry : registry.retired) entry.second->shut_down();
   }
   const Membership self = Membership::of(quiet_communicator());
   for (LibraryPeers peers(self); BackgroundScope::exists(); sched_yield()) {
@@ -176,8 +179,18 @@ CommState::~CommState() {
 void CommState::retire(std::unique_ptr<CommState> state) {
   if (!state) return;
   *state->error_comm_ = is_in_error_handler() ? MPI_COMM_NULL : MPI_COMM_WORLD;
-  CommState& self = *state;
-  if (self.depth_ != 0) self.retired_ = std::move(state);
+  if (state->depth_ == 0) return;
+  state->is_retired_ = true;
+  auto& registry = process_wide<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  registry.retired[state.get()].swap(state);
+}
+
+[[gnu::noinline]] void CommState::destroy() {
+  std::unique_ptr<CommState> self;
+  auto& registry = process_wide<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  self = std::move(registry.retired.extract(this).mapped());
 }
 
 void CommState::warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchronise) {
@@ -244,11 +257,16 @@ void start_serving() {
 
 void drop_all_comm_states() {
   Registry::States dropped;
-  auto& registry = process_wide<Registry>();
-  const std::scoped_lock lock(registry.mutex);
-  ++registry_epoch;
-  dropped.swap(registry.states);
-  for (const auto& entry : dropped) entry.second->shut_down();
+  {
+    auto& registry = process_wide<Registry>();
+    const std::scoped_lock lock(registry.mutex);
+    ++registry_epoch;
+    dropped.swap(registry.states);
+  }
+  for (auto& entry : dropped) {
+    entry.second->shut_down();
+    CommState::retire(std::move(entry.second));
+  }
 }
 
 }  // namespace riser::mpi

@@ -21,7 +21,7 @@ class CommState {
   /// These bracket each call, and the state outlives a free between them.
   void enter() { ++depth_; }
   void leave() {
-    if (--depth_ == 0 && retired_) retired_.reset();
+    if (--depth_ == 0 && is_retired_) destroy();
   }
   /// For a communicator that has been freed. Takes null.
   static void retire(std::unique_ptr<CommState> state);
@@ -54,6 +54,7 @@ class CommState {
   void shut_down();
 
  private:
+  void destroy();
   void warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchronise);
 
   Membership membership_;
@@ -62,7 +63,7 @@ class CommState {
   std::shared_ptr<std::atomic<MPI_Comm>> error_comm_ =
       std::make_shared<std::atomic<MPI_Comm>>(membership_.comm);
   int depth_ = 0;
-  std::unique_ptr<CommState> retired_;  ///< Itself, from the free until the call ends.
+  bool is_retired_ = false;
   bool warming_up_;
   bool tries_persistent_;
   bool serves_all_;

@@ -275,6 +275,7 @@ int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn&
       blocks || arguments.request != nullptr ? comm_state.recent_calls().find(arguments) : nullptr;
   if (recent == nullptr) return handle(arguments, pass_on, comm_state);
   abort_on_error(comm_state, [&] {
+    if (!recent->is_surely_on_host) require_known_buffers();
     blocks ? run_on_host(*recent, comm_state)
            : start_on_host(*recent, arguments.request, comm_state);
   });

@@ -77,6 +77,8 @@ bool RecentCalls::visit_numbers(const RecentCall& recent, const Arguments& argum
 }
 
 bool RecentCalls::has_same_counts(const RecentCall& recent, const Arguments& arguments) const {
+  // In place, the lists of what is sent may point anywhere.
+  if (recent.has_send_lists && arguments.send.address == MPI_IN_PLACE) return false;
   auto next = recent.numbers.begin();
   return arguments.receive.count == recent.arguments.receive.count &&
          arguments.send.count == recent.arguments.send.count &&
