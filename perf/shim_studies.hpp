@@ -81,10 +81,11 @@ class OtherCalls {
     compare("bor", all_reduce,
             [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, MPI_BOR, comm_); });
     compare("maxloc", all_reduce, [&](bool shim) {
-      EITHER(Allreduce)(from_, to_, std::max(count_ / 4, 1), MPI_DOUBLE_INT, MPI_MAXLOC, comm_);
+      EITHER(Allreduce)(from_, to_, std::max(least_count_ / 4, 1) + count_ - least_count_,
+                        MPI_DOUBLE_INT, MPI_MAXLOC, comm_);
     });
     compare("maxloc-2int", all_reduce, [&](bool shim) {
-      EITHER(Allreduce)(from_, to_, count_ / 2, MPI_2INT, MPI_MAXLOC, comm_);
+      EITHER(Allreduce)(from_, to_, count_ - least_count_ / 2, MPI_2INT, MPI_MAXLOC, comm_);
     });
     compare("scan", reduce,
             [&](bool shim) { EITHER(Scan)(from_, to_, count_, MPI_INT, MPI_SUM, comm_); });
@@ -111,8 +112,36 @@ class OtherCalls {
     });
   }
 
+  /// Calls with the program's own handles, and one that the shim must plan each time.
+  void compare_unusual() {
+    using enum Collective;
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_contiguous(count_, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    compare("bcast-derived", broadcast, [&](bool shim) { EITHER(Bcast)(to_, 1, type, 0, comm_); });
+    MPI_Type_free(&type);
+
+    MPI_Op op = MPI_OP_NULL;
+    MPI_Op_create([](void* from, void* to, int* count,
+                     MPI_Datatype*) { PMPI_Reduce_local(from, to, *count, MPI_INT, MPI_SUM); },
+                  1, &op);
+    compare("own-op", all_reduce,
+            [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, op, comm_); });
+    MPI_Op_free(&op);
+
+    int shift = 0;
+    std::vector<int> offsets = offsets_;
+    compare("allgatherv-new", all_gather, [&](bool shim) {
+      shift = (shift + 1) % kMostShift;
+      for (int rank = 0; rank < world_.size; ++rank) offsets[rank] = offsets_[rank] + shift;
+      EITHER(Allgatherv)(from_, count_, MPI_INT, to_, counts_.data(), offsets.data(), MPI_INT,
+                         comm_);
+    });
+  }
+
  private:
   /// More than the shim keeps plans for.
+  static constexpr int kMostShift = 4096;
   static constexpr std::size_t kVariants = 16;
   static constexpr std::size_t kFloatsInLine = 16;
 
@@ -167,7 +196,7 @@ class OtherCalls {
   // MPI takes these for ints and pairs, which changes no time.
   std::vector<float> input_ =
       std::vector<float>((least_count_ + kVariants) * world_.size + kVariants * kFloatsInLine, 1);
-  std::vector<float> output_ = std::vector<float>(input_.size());
+  std::vector<float> output_ = std::vector<float>(input_.size() + kMostShift);
   const float* from_ = input_.data();
   float* to_ = output_.data();
   std::vector<int> counts_ = std::vector<int>(world_.size);
@@ -185,6 +214,7 @@ void compare_other_calls(const World& world) {
     OtherCalls calls(world, turns, count, Changed);
     calls.compare_blocking();
     calls.compare_with_requests();
+    if (Changed == Change::nothing) calls.compare_unusual();
   }
 }
 

@@ -140,7 +140,8 @@ void unusable_runtime() {
   MPI_Comm comm = with_handler(duplicate());
   auto* values = static_cast<int*>(
       mmap(nullptr, 2 * sizeof(int), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  REQUIRE(MPI_Allreduce(MPI_IN_PLACE, values, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
+  for (int call = 0; call < 2; ++call)
+    REQUIRE(MPI_Allreduce(MPI_IN_PLACE, values, 1, MPI_INT, MPI_SUM, comm) == MPI_SUCCESS);
   PMPI_Barrier(MPI_COMM_WORLD);
   REQUIRE(dlopen("libamdhip64.so.6", RTLD_NOW) != nullptr);
   REQUIRE(raised(MPI_Allreduce(MPI_IN_PLACE, &values[1], 1, MPI_INT, MPI_SUM, comm)) ==

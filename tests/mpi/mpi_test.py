@@ -302,7 +302,8 @@ class Calls(Case):
 
     def test_calls_take_other_buffers_and_counts(self):
         for ranks in (2, 3):
-            counts = self.play("varied_calls", "ignored_lists", "overlapping_buffers", ranks=ranks).counts[0]
+            scenarios = "varied_calls", "many_counts", "reused_handles", "ignored_lists", "overlapping_buffers"
+            counts = self.play(*scenarios, MALLOC_PERTURB_=165, ranks=ranks).counts[0]
             self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
 

@@ -164,6 +164,42 @@ void varied_calls() {
   }
 }
 
+/// More kinds of calls than the shim keeps, each made thrice.
+void many_counts() {
+  constexpr int kCounts = 700;
+  for (int call = 0; call < 3 * kCounts; ++call) add_up(MPI_COMM_WORLD, call, 1 + call / 3);
+}
+
+/// MPI gives each new type and operation the handle of the last.
+void reused_handles() {
+  const auto add = [](void* from, void* to, int*, MPI_Datatype*) {
+    *static_cast<int*>(to) += *static_cast<int*>(from);
+  };
+  const auto keep_first = [](void* from, void* to, int*, MPI_Datatype*) {
+    *static_cast<int*>(to) = *static_cast<int*>(from);
+  };
+  for (int round = 0; round < 4; ++round) {
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_vector(2, 1, 1 + round, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    MPI_Op op = MPI_OP_NULL;
+    MPI_Op_create(round % 2 == 0 ? +add : +keep_first, 0, &op);
+    for (int call = 0; call < 4; ++call) {
+      std::array<int, 8> values{};
+      std::array<int, 8> expected{};
+      expected[call] = expected[call + 1 + round] = 7;
+      if (rank_in() == 0) values = expected;
+      MPI_Bcast(&values[call], 1, type, 0, MPI_COMM_WORLD);
+      REQUIRE(values == expected);
+      int value = 1;
+      MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, MPI_COMM_WORLD);
+      REQUIRE(value == (round % 2 == 0 ? size_of() : 1));
+    }
+    (round % 2 == 0 ? MPI_Type_free : PMPI_Type_free)(&type);
+    MPI_Op_free(&op);
+  }
+}
+
 /// A call in place comes after one that is not, with lists that MPI says to ignore.
 void ignored_lists() {
   const std::vector<int> ones(size_of(), 1);
@@ -171,8 +207,9 @@ void ignored_lists() {
   std::iota(ranks.begin(), ranks.end(), 0);
   const std::vector<int> own(size_of(), rank_in());
   std::vector<int> values(size_of());
-  MPI_Alltoallv(own.data(), ones.data(), ranks.data(), MPI_INT, values.data(), ones.data(),
-                ranks.data(), MPI_INT, MPI_COMM_WORLD);
+  for (int call = 0; call < 2; ++call)
+    MPI_Alltoallv(own.data(), ones.data(), ranks.data(), MPI_INT, values.data(), ones.data(),
+                  ranks.data(), MPI_INT, MPI_COMM_WORLD);
   REQUIRE(values == ranks);
   const auto* unreadable =
       static_cast<const int*>(mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -184,7 +221,7 @@ void ignored_lists() {
 /// MPI forbids that, but programs do it, and Open MPI lets them.
 void overlapping_buffers() {
   for (MPI_Op op : {MPI_SUM, MPI_BOR}) {
-    for (const int output : {4, 0, 4, 0, 4}) {
+    for (const int output : {4, 4, 0, 0, 4}) {
       std::array<int, 6> memory{};
       memory[0] = memory[1] = 1 << rank_in();
       MPI_Allreduce(memory.data(), &memory[output], 2, MPI_INT, op, MPI_COMM_WORLD);
@@ -234,6 +271,8 @@ void one_large_persistent_block() {
 Scenarios repetition_scenarios() {
   return {{"repeated_calls", repeated_calls},
           {"varied_calls", varied_calls},
+          {"many_counts", many_counts},
+          {"reused_handles", reused_handles},
           {"ignored_lists", ignored_lists},
           {"overlapping_buffers", overlapping_buffers},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},

@@ -20,10 +20,10 @@ void run_on_host(RecentCall& recent, CommState& comm_state) {
   runner.run({&recent.call, 1}, comm_state.peers());
 }
 
-void start_on_host(const RecentCall& recent, MPI_Request* handle, CommState& comm_state) {
-  recent.operation->request().renew(handle);
+void start_on_host(const RecentCall& recent, const Arguments& arguments, CommState& comm_state) {
+  recent.operation->request().renew(arguments.request);
   const std::shared_ptr<Operation> operation = recent.operation;
-  if (!comm_state.comm_pair()->host().start(operation)) comm_state.recent_calls().drop(*operation);
+  if (!comm_state.comm_pair()->host().start(operation)) comm_state.recent_calls().drop(arguments);
   progress_now_and_then();
 }
 
@@ -121,12 +121,8 @@ class Handler {
     return MPI_SUCCESS;
   }
 
-  [[nodiscard]] bool can_be_kept() const {
-    return bytes_ <= kEagerBytes && RecentCalls::can_keep(arguments_, exchange_);
-  }
-
   void start(Runner& runner) {
-    const bool is_kept = can_be_kept();
+    const bool is_kept = comm_state_.recent_calls().should_keep(arguments_, exchange_);
     const std::shared_ptr<ServedCall> call = make_open_call();
     if (runner.start(call) && is_kept)
       comm_state_.recent_calls().add(arguments_, call->exchange()).operation = call;
@@ -141,7 +137,7 @@ class Handler {
     if (call && votes() && comm_pair.run_on_cards(call->call, common_card(), peers)) return true;
 
     RecentCall once;
-    const bool is_kept = !votes() && can_be_kept();
+    const bool is_kept = !votes() && comm_state_.recent_calls().should_keep(arguments_, exchange_);
     const bool is_one_call = call && is_dense() && !exchange_.is_on_card() &&
                              !overlaps_out_of_place(call->call, exchange_.traits->shape,
                                                     exchange_.rank, exchange_.ranks);
@@ -276,8 +272,7 @@ int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn&
   if (recent == nullptr) return handle(arguments, pass_on, comm_state);
   abort_on_error(comm_state, [&] {
     if (!recent->is_surely_on_host) require_known_buffers();
-    blocks ? run_on_host(*recent, comm_state)
-           : start_on_host(*recent, arguments.request, comm_state);
+    blocks ? run_on_host(*recent, comm_state) : start_on_host(*recent, arguments, comm_state);
   });
   record(arguments.function, arguments.form, Outcome::on_host);
   return MPI_SUCCESS;

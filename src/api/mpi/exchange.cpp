@@ -132,18 +132,6 @@ Span Operand::hull() const {
   return all.empty() ? Span{} : all;
 }
 
-void Exchange::reset(const Arguments& arguments) {
-  const auto reset_operand = [](Operand& operand, const Buffer& buffer) {
-    operand.first.address = displaced(buffer.address, 0);
-    operand.first.count = buffer.count;
-    operand.uneven.clear();
-    operand.blocks_read = operand.blocks_written = 0;
-  };
-  reset_operand(send, arguments.send);
-  reset_operand(receive, arguments.receive);
-  is_surely_on_host = true;
-}
-
 bool Exchange::describe(const Arguments& arguments, const Membership& membership) {
   rank = membership.rank;
   ranks = membership.size;

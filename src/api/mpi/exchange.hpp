@@ -121,8 +121,6 @@ struct Exchange {
         op(arguments.op),
         root(arguments.root) {}
 
-  /// As if it had been made from these, which differ only in their buffers' addresses and counts.
-  void reset(const Arguments& arguments);
   /// Fills in the rest, and says whether MPI would accept the arguments.
   bool describe(const Arguments& arguments, const Membership& membership);
   /// Finds the operands' cards. False if the blocks of one lie in different places.

@@ -1,5 +1,6 @@
 #include "api/mpi/held_handles.hpp"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -46,6 +47,8 @@ struct AllHolds {
   Holds<MPI_Op> ops;
 };
 
+std::atomic<std::uint64_t> freed_type_count{0};
+
 AllHolds& holds() { return process_wide<AllHolds>(); }
 
 }  // namespace
@@ -70,7 +73,10 @@ HeldHandles::~HeldHandles() {
   if (op_ && holds().ops.release(*op_)) RISER_MPI_LIBRARY(MPI_Op_free)(&*op_);
 }
 
+std::uint64_t types_freed() { return freed_type_count; }
+
 int free_type(MPI_Datatype* type) {
+  ++freed_type_count;
   if (type == nullptr || !holds().types.delay_free(*type))
     return RISER_MPI_LIBRARY(MPI_Type_free)(type);
   *type = MPI_DATATYPE_NULL;

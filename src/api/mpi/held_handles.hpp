@@ -25,4 +25,7 @@ class HeldHandles {
 int free_type(MPI_Datatype* type);
 int free_op(MPI_Op* op);
 
+/// While this stays the same, so does what any datatype's handle means.
+std::uint64_t types_freed();
+
 }  // namespace riser::mpi

@@ -11,6 +11,9 @@
 
 namespace riser::mpi {
 
+/// A factor that spreads the bits of a handle, whose own hash is itself.
+inline constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
+
 /// An error that the MPI library has already given to an error handler.
 struct LibraryError : std::exception {
   explicit LibraryError(int result) : code(result) {}

@@ -66,6 +66,8 @@ RISER_MPI_ENTRY_POINT(MPI_Request_free, (MPI_Request * request), (request)) {
   return free_request(request);
 }
 
-RISER_MPI_ENTRY_POINT(MPI_Type_free, (MPI_Datatype * type), (type)) { return free_type(type); }
+// Whoever frees a type, a plan must not outlast it.
+extern "C" RISER_EXPORT int MPI_Type_free(MPI_Datatype* type) { return free_type(type); }
+extern "C" RISER_EXPORT int PMPI_Type_free(MPI_Datatype* type) { return free_type(type); }
 
 RISER_MPI_ENTRY_POINT(MPI_Op_free, (MPI_Op * op), (op)) { return free_op(op); }

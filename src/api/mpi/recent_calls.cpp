@@ -1,48 +1,67 @@
 #include "api/mpi/recent_calls.hpp"
 
 #include "api/mpi/cards.hpp"
+#include "api/mpi/held_handles.hpp"
 #include "api/mpi/host_addresses.hpp"
 
 namespace riser::mpi {
 namespace {
 
-/// Whether it is free to run, and differs at most in its addresses and counts.
-bool is_of_kind(const RecentCall& recent, const Arguments& arguments) {
-  const Arguments& known = recent.arguments;
-  // An error handler may make the very call that has failed.
-  return arguments.function == known.function && arguments.receive.type == known.receive.type &&
-         arguments.op == known.op && arguments.send.type == known.send.type &&
-         arguments.root == known.root && arguments.form == known.form &&
-         recent.operation.use_count() <= 1;
+/// A larger call takes far longer than its planning.
+constexpr MPI_Count kMostCallBytes = 256 << 10;
+constexpr MPI_Count kBytesOfAnyCall = 2 << 10;
+constexpr MPI_Count kMostAddedBytes = 1 << 20;
+/// As many as can be kept.
+constexpr std::size_t kMostSeen = kMostAddedBytes / kBytesOfAnyCall;
+
+/// An operation needs nothing of the kind, since a plan only hands its handle to MPI.
+std::optional<std::uint64_t> types_freed_for(const Exchange& exchange) {
+  const auto is_lasting = [](const Operand& operand) {
+    return operand.blocks() == 0 || is_predefined(operand.first.type);
+  };
+  if (is_lasting(exchange.send) && is_lasting(exchange.receive)) return std::nullopt;
+  return types_freed();
 }
 
-/// Nothing if either address has a meaning of its own that the other lacks.
-std::optional<std::intptr_t> shift_between(const void* from, const void* to) {
-  const auto is_plain = [](const void* address) {
-    return address != nullptr && address != MPI_IN_PLACE;
-  };
-  if (from != to && !(is_plain(from) && is_plain(to))) return std::nullopt;
-  return reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from);
+/// About what its plan and its scratch memory take at most.
+MPI_Count bytes_to_keep(const Exchange& exchange) {
+  MPI_Count bytes = kBytesOfAnyCall;
+  for (const Operand* operand : {&exchange.send, &exchange.receive}) {
+    if (operand->blocks() != 0 && operand->uneven.empty())
+      bytes += operand->leading(operand->blocks()).bytes();
+    for (const Elements& block : operand->uneven)
+      bytes += block.bytes() + MPI_Count{sizeof(StageCall)};
+  }
+  if (!exchange.traits->shape.reduces) return bytes;
+  // Its scratch memory has the operand's gaps too.
+  const Span hull = exchange.source().hull();
+  return std::max(bytes, static_cast<MPI_Count>(hull.end - hull.begin));
+}
+
+/// The others have meanings of their own.
+bool is_plain(const void* address) { return address != nullptr && address != MPI_IN_PLACE; }
+
+std::intptr_t shift_between(const Buffer& from, const Buffer& to) {
+  return reinterpret_cast<std::intptr_t>(to.address) -
+         reinterpret_cast<std::intptr_t>(from.address);
 }
 
 /// Says whether it has taken these buffers. Where the two overlap, the plan depends on how.
 [[gnu::noinline, gnu::flatten]] bool move_buffers(RecentCall& recent, const Arguments& arguments) {
   Arguments& known = recent.arguments;
-  const auto send_shift = shift_between(known.send.address, arguments.send.address);
-  const auto receive_shift = shift_between(known.receive.address, arguments.receive.address);
-  if (!send_shift || !receive_shift || (recent.operation && !recent.operation->can_move()))
-    return false;
+  if (recent.operation && !recent.operation->can_move()) return false;
+  const Shifts shifts{shift_between(known.send, arguments.send),
+                      shift_between(known.receive, arguments.receive)};
   const auto moved = [](const Span& span, std::intptr_t shift) {
     return Span{span.begin + shift, span.end + shift};
   };
-  const Span send = moved(recent.send_hull, *send_shift);
-  const Span receive = moved(recent.receive_hull, *receive_shift);
+  const Span send = moved(recent.send_hull, shifts.send);
+  const Span receive = moved(recent.receive_hull, shifts.receive);
   if (send.overlaps(receive) || recent.send_hull.overlaps(recent.receive_hull)) return false;
   const bool is_sure =
       (send.empty() || is_surely_on_host(send)) && (receive.empty() || is_surely_on_host(receive));
   if (!is_sure && has_cards()) return false;
 
-  const Shifts shifts{*send_shift, *receive_shift};
   recent.operation ? recent.operation->move_buffers(shifts) : recent.call.move_buffers(shifts);
   known.send.address = arguments.send.address;
   known.receive.address = arguments.receive.address;
@@ -62,91 +81,117 @@ bool takes_buffers(RecentCall& recent, const Arguments& arguments) {
 
 }  // namespace
 
-bool RecentCalls::visit_numbers(const RecentCall& recent, const Arguments& arguments,
-                                const auto& visit) const {
+bool RecentCalls::visit_numbers(const Arguments& arguments, const auto& visit) const {
+  if (arguments.send.lists == nullptr && arguments.receive.lists == nullptr) return true;
+  // Lists that MPI ignores may point anywhere, and those for neighbours have other lengths.
+  const Traits& traits = traits_of(arguments.function);
+  if (traits.pattern == Pattern::neighbours ||
+      (traits.shape.has_root() && arguments.root != membership_.rank))
+    return true;
   const auto visit_list = [&](const Numbers& list) {
     int index = 0;
     while (!list.is_null() && index < membership_.size && visit(list[index])) ++index;
     return index == membership_.size;
   };
-  const auto visit_lists = [&](const Lists& lists) {
-    return visit_list(lists.counts) && (!lists.offsets || visit_list(*lists.offsets));
+  const auto visit_lists = [&](const Buffer& buffer) {
+    const Lists* lists = buffer.lists;
+    return lists == nullptr || buffer.address == MPI_IN_PLACE ||
+           (visit_list(lists->counts) && (!lists->offsets || visit_list(*lists->offsets)));
   };
-  return (!recent.has_send_lists || visit_lists(*arguments.send.lists)) &&
-         (!recent.has_receive_lists || visit_lists(*arguments.receive.lists));
+  return visit_lists(arguments.send) && visit_lists(arguments.receive);
 }
 
-bool RecentCalls::has_same_counts(const RecentCall& recent, const Arguments& arguments) const {
-  // In place, the lists of what is sent may point anywhere.
-  if (recent.has_send_lists && arguments.send.address == MPI_IN_PLACE) return false;
+std::uint64_t RecentCalls::hash_of(const Arguments& arguments) const {
+  std::uint64_t hash = static_cast<int>(arguments.function) << 2 | static_cast<int>(arguments.form);
+  const auto add = [&]<class Value>(Value value) {
+    hash = hash * kGoldenRatio + std::hash<Value>()(value);
+    return true;
+  };
+  add(arguments.op);
+  add(arguments.root);
+  for (const Buffer* buffer : {&arguments.send, &arguments.receive}) {
+    add(buffer->type);
+    add(static_cast<std::uint64_t>(buffer->count) << 1 | (is_plain(buffer->address) ? 1 : 0));
+  }
+  visit_numbers(arguments, add);
+  return hash;
+}
+
+bool RecentCalls::is_alike(const RecentCall& recent, const Arguments& arguments) const {
+  const Arguments& known = recent.arguments;
+  const auto are_alike = [](const Buffer& one, const Buffer& other) {
+    return one.count == other.count && one.type == other.type &&
+           (one.address == other.address || (is_plain(one.address) && is_plain(other.address)));
+  };
   auto next = recent.numbers.begin();
-  return arguments.receive.count == recent.arguments.receive.count &&
-         arguments.send.count == recent.arguments.send.count &&
-         visit_numbers(recent, arguments, [&](MPI_Count number) { return number == *next++; });
+  return arguments.function == known.function && are_alike(arguments.receive, known.receive) &&
+         are_alike(arguments.send, known.send) && arguments.op == known.op &&
+         arguments.root == known.root && arguments.form == known.form &&
+         (!recent.types_freed || recent.types_freed == types_freed()) &&
+         visit_numbers(arguments, [&](MPI_Count number) { return number == *next++; });
+}
+
+[[gnu::noinline, gnu::flatten]] bool RecentCalls::look_up(const Arguments& arguments) {
+  const auto entry = calls_.find(hash_of(arguments));
+  if (entry == calls_.end() || !is_alike(entry->second, arguments)) return false;
+  last_ = &entry->second;
+  return true;
 }
 
 [[gnu::flatten]] RecentCall* RecentCalls::find(const Arguments& arguments) {
-  for (RecentCall& recent : calls_) {
-    if (is_of_kind(recent, arguments) && has_same_counts(recent, arguments) &&
-        takes_buffers(recent, arguments))
-      return &recent;
-  }
-  return renew(arguments);
+  // Only a communicator that is served has any, and then lists have its size.
+  if (calls_.empty()) return nullptr;
+  if ((last_ == nullptr || !is_alike(*last_, arguments)) && !look_up(arguments)) return nullptr;
+  RecentCall& recent = *last_;
+  // An error handler may make the very call that has failed.
+  return recent.operation.use_count() <= 1 && takes_buffers(recent, arguments) ? &recent : nullptr;
 }
 
-/// Gives the last of a kind these counts, if the kind has no room for another.
-[[gnu::noinline, gnu::flatten]] RecentCall* RecentCalls::renew(const Arguments& arguments) {
-  const Traits& traits = traits_of(arguments.function);
-  if (traits.pattern != Pattern::uneven || traits.shape.reduces) return nullptr;
-  int count = 0;
-  for (RecentCall& recent : calls_) {
-    if (!is_of_kind(recent, arguments) || ++count < kMostOfAKind) continue;
-    ServedCall& call = *recent.operation;
-    if (!call.renew(arguments, membership_) || !can_keep(arguments, call.exchange())) {
-      drop(call);
-      return nullptr;
-    }
-    note(recent, arguments, call.exchange());
-    return &recent;
+bool RecentCalls::should_keep(const Arguments& arguments, const Exchange& exchange) {
+  const std::optional<std::uint64_t> freed = types_freed_for(exchange);
+  const std::size_t bit =
+      (hash_of(arguments) + freed.value_or(0)) * kGoldenRatio >> (64 - kSeenBits);
+  if (!seen_[bit]) {
+    if (++seen_count_ % kMostSeen == 0) seen_.reset();
+    seen_[bit] = true;
+    return false;
   }
-  return nullptr;
-}
-
-bool RecentCalls::can_keep(const Arguments& arguments, const Exchange& exchange) {
-  const auto is_lasting = [](const Operand& operand) {
-    return operand.blocks() == 0 || is_predefined(operand.first.type);
-  };
-  return is_lasting(exchange.send) && is_lasting(exchange.receive) && !exchange.is_on_card() &&
-         (exchange.is_surely_on_host || !has_cards()) &&
-         !(exchange.traits->shape.reduces && is_programs_own(arguments.op));
+  // A request would delay the free of the program's own handles.
+  const bool holds_handles =
+      arguments.form != Form::blocking && (freed || is_programs_own(arguments.op));
+  return !holds_handles && arguments.function != Function::Alltoallw &&
+         bytes_to_keep(exchange) <= kMostCallBytes && !exchange.is_on_card() &&
+         (exchange.is_surely_on_host || !has_cards());
 }
 
 RecentCall& RecentCalls::add(const Arguments& arguments, const Exchange& exchange) {
-  RecentCall& recent =
-      calls_.size() < kMostCalls ? calls_.emplace_back() : calls_[oldest_++ % kMostCalls];
-  recent.operation.reset();
-  note(recent, arguments, exchange);
-  return recent;
-}
-
-void RecentCalls::note(RecentCall& recent, const Arguments& arguments,
-                       const Exchange& exchange) const {
+  if (added_bytes_ > kMostAddedBytes) clear();
+  added_bytes_ += bytes_to_keep(exchange);
+  RecentCall& recent = calls_[hash_of(arguments)];
   recent.arguments = arguments;
   recent.arguments.send.lists = recent.arguments.receive.lists = nullptr;
-  recent.has_send_lists = arguments.send.lists != nullptr && exchange.send.blocks() != 0;
-  recent.has_receive_lists = arguments.receive.lists != nullptr && exchange.receive.blocks() != 0;
+  recent.types_freed = types_freed_for(exchange);
   recent.is_surely_on_host = exchange.is_surely_on_host;
   recent.send_hull = exchange.send.hull();
   recent.receive_hull = exchange.receive.hull();
+  recent.operation.reset();
   recent.numbers.clear();
-  visit_numbers(recent, arguments, [&](MPI_Count number) {
+  visit_numbers(arguments, [&](MPI_Count number) {
     recent.numbers.push_back(number);
     return true;
   });
+  return recent;
 }
 
-void RecentCalls::drop(const Operation& operation) {
-  std::erase_if(calls_, [&](const RecentCall& each) { return each.operation.get() == &operation; });
+void RecentCalls::drop(const Arguments& arguments) {
+  last_ = nullptr;
+  calls_.erase(hash_of(arguments));
+}
+
+void RecentCalls::clear() {
+  last_ = nullptr;
+  calls_.clear();
+  added_bytes_ = 0;
 }
 
 }  // namespace riser::mpi

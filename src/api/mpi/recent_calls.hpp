@@ -1,7 +1,9 @@
 // Programs repeat their calls, and working out what one means is most of a small call's time.
 #pragma once
 
+#include <bitset>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "api/mpi/served_call.hpp"
@@ -11,11 +13,10 @@ namespace riser::mpi {
 /// A call that a host rank has served before it returned, and how to serve it again.
 struct RecentCall {
   Arguments arguments{};  ///< Without its lists.
-  /// Whether this rank reads them.
-  bool has_send_lists = false;
-  bool has_receive_lists = false;
-  /// Of each list in turn, the counts and then the offsets.
+  /// Of each list that this rank reads, the counts and then the offsets.
   std::vector<MPI_Count> numbers;
+  /// With a derived type, the count of frees at which it holds, since MPI reuses handles.
+  std::optional<std::uint64_t> types_freed;
   bool is_surely_on_host = false;
   /// Of the two buffers.
   Span send_hull;
@@ -28,33 +29,34 @@ class RecentCalls {
  public:
   explicit RecentCalls(const Membership& membership) : membership_(membership) {}
 
-  /// One that now serves these arguments, or null. It may have had other buffers, and an uneven one
-  /// other counts.
+  /// One that differed at most in its buffers' addresses, and now has these. Or null.
   [[nodiscard]] RecentCall* find(const Arguments& arguments);
 
-  /// Whether the same arguments will always mean the same. MPI reuses the handles of what a program
-  /// has made and freed.
-  static bool can_keep(const Arguments& arguments, const Exchange& exchange);
-  /// It may replace the oldest. The caller fills in how to serve it.
+  /// Whether the call is small, on the host, and has probably been made before. Keeping one that
+  /// never comes again would only cost time.
+  bool should_keep(const Arguments& arguments, const Exchange& exchange);
+  /// It may drop any others. The caller fills in how to serve it.
   RecentCall& add(const Arguments& arguments, const Exchange& exchange);
-  void drop(const Operation& operation);
-  void clear() { calls_.clear(); }
+  void drop(const Arguments& arguments);
+  void clear();
 
  private:
-  static constexpr std::size_t kMostCalls = 8;
-  /// Of uneven calls that differ only in their counts. A program may never give the same twice.
-  static constexpr int kMostOfAKind = 2;
+  static constexpr int kSeenBits = 13;
 
   /// Calls `visit` with each number that counts on this rank, until that returns false.
-  bool visit_numbers(const RecentCall& recent, const Arguments& arguments, const auto& visit) const;
-
-  bool has_same_counts(const RecentCall& recent, const Arguments& arguments) const;
-  RecentCall* renew(const Arguments& arguments);
-  void note(RecentCall& recent, const Arguments& arguments, const Exchange& exchange) const;
+  bool visit_numbers(const Arguments& arguments, const auto& visit) const;
+  [[nodiscard]] std::uint64_t hash_of(const Arguments& arguments) const;
+  [[nodiscard]] bool is_alike(const RecentCall& recent, const Arguments& arguments) const;
+  bool look_up(const Arguments& arguments);
 
   const Membership& membership_;
-  std::vector<RecentCall> calls_;
-  std::size_t oldest_ = 0;
+  std::unordered_map<std::uint64_t, RecentCall> calls_;  ///< By hash_of().
+  RecentCall* last_ = nullptr;                           ///< That was found.
+  /// Stands for their memory. It includes those that were dropped one by one.
+  MPI_Count added_bytes_ = 0;
+  /// A bit for the hash of each call that was seen lately.
+  std::bitset<1 << kSeenBits> seen_;
+  std::size_t seen_count_ = 0;
 };
 
 }  // namespace riser::mpi

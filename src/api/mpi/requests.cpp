@@ -27,7 +27,6 @@ struct PersistentRequests {
 /// lock.
 std::atomic<int>& count_like(MPI_Request request) {
   static std::array<std::atomic<int>, 256> counts{};
-  constexpr std::uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
   return counts[std::hash<MPI_Request>()(request) * kGoldenRatio >> 56];
 }
 

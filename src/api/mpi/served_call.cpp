@@ -12,12 +12,6 @@ namespace riser::mpi {
   return stage;
 }
 
-bool ServedCall::renew(const Arguments& arguments, const Membership& membership) {
-  stages_.drop_stages();
-  exchange_.reset(arguments);
-  return exchange_.describe(arguments, membership) && exchange_.locate();
-}
-
 void ServedCall::add_marker(ReduceOp op, Purpose purpose) {
   Call marker{
       exchange_.traits->collective, nullptr, nullptr, 0, DataType::uint8, op, exchange_.root};

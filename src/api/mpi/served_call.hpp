@@ -25,9 +25,6 @@ class ServedCall : public Operation {
   /// Between runs. A plan that is not kept is made from the first buffers, so it cannot move.
   [[nodiscard]] bool can_move() const { return stages_.is_kept(); }
   void move_buffers(const Shifts& shifts) { stages_.move_buffers(shifts); }
-  /// Takes other addresses and counts, for an uneven call on the host that reduces nothing. After
-  /// a false result, or if the new buffers are on a card, it must not run.
-  bool renew(const Arguments& arguments, const Membership& membership);
 
   Stage next_stage() final;
   void stay_open() final { request().make_pending(); }

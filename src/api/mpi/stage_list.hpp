@@ -28,8 +28,6 @@ class StageList {
 
   [[nodiscard]] bool is_kept() const { return count_ != 0; }
   void move_buffers(const Shifts& shifts);
-  /// The next run is planned anew.
-  void drop_stages();
 
   // For `plan`. The work is done afterwards, in this order.
 
@@ -61,6 +59,7 @@ class StageList {
   void begin_stage();
   void end_stage();
   Stage run_work();
+  void drop_stages();
   Elements allocate(const Elements& elements);
 
   std::vector<Work> work_;
