@@ -307,6 +307,9 @@ class Calls(Case):
             self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
 
+    def test_every_delayed_free_reaches_mpi(self):
+        self.assertEqual(self.play("two_delayed_frees").counts[0]["MPI_Allgather_init"], {"host": 1})
+
     def test_small_persistent_calls_with_a_root_are_left_to_mpi(self):
         scenarios = ["persistent_root_runs_ahead", "one_large_persistent_block"]
         job = self.run_job("SCENARIOS", *scenarios, ranks=3)

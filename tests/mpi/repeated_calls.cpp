@@ -180,14 +180,16 @@ void reused_handles() {
   };
   for (int round = 0; round < 4; ++round) {
     MPI_Datatype type = MPI_DATATYPE_NULL;
-    MPI_Type_vector(2, 1, 1 + round, MPI_INT, &type);
+    const int stride = 1 + round % 2;
+    stride == 1 ? MPI_Type_contiguous(2, MPI_INT, &type)
+                : MPI_Type_vector(2, 1, stride, MPI_INT, &type);
     MPI_Type_commit(&type);
     MPI_Op op = MPI_OP_NULL;
     MPI_Op_create(round % 2 == 0 ? +add : +keep_first, 0, &op);
     for (int call = 0; call < 4; ++call) {
       std::array<int, 8> values{};
       std::array<int, 8> expected{};
-      expected[call] = expected[call + 1 + round] = 7;
+      expected[call] = expected[call + stride] = 7;
       if (rank_in() == 0) values = expected;
       MPI_Bcast(&values[call], 1, type, 0, MPI_COMM_WORLD);
       REQUIRE(values == expected);
@@ -195,9 +197,35 @@ void reused_handles() {
       MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, MPI_COMM_WORLD);
       REQUIRE(value == (round % 2 == 0 ? size_of() : 1));
     }
-    (round % 2 == 0 ? MPI_Type_free : PMPI_Type_free)(&type);
+    (round < 2 ? MPI_Type_free : PMPI_Type_free)(&type);
     MPI_Op_free(&op);
   }
+}
+
+/// A type that a request holds is freed twice, once as a part of another.
+void two_delayed_frees() {
+  MPI_Datatype part = MPI_DATATYPE_NULL;
+  MPI_Datatype whole = MPI_DATATYPE_NULL;
+  MPI_Type_contiguous(2, MPI_INT, &part);
+  MPI_Type_commit(&part);
+  MPI_Type_dup(part, &whole);
+  static int deletions = 0;
+  int key = MPI_KEYVAL_INVALID;
+  MPI_Type_create_keyval(
+      MPI_TYPE_NULL_COPY_FN,
+      [](MPI_Datatype, int, void*, void*) -> int { return ++deletions, MPI_SUCCESS; }, &key,
+      nullptr);
+  MPI_Type_set_attr(part, key, nullptr);
+  MPI_Datatype again = MPI_DATATYPE_NULL;
+  MPI_Type_get_contents(whole, 0, 0, 1, nullptr, nullptr, &again);
+  std::vector<int> values(std::size_t{2} * size_of());
+  MPI_Request request = MPI_REQUEST_NULL;
+  PERSISTENT(Allgather)(MPI_IN_PLACE, 1, part, values.data(), 1, part, MPI_COMM_WORLD,
+                        MPI_INFO_NULL, &request);
+  for (MPI_Datatype* type : {&again, &whole, &part}) MPI_Type_free(type);
+  MPI_Request_free(&request);
+  MPI_Type_free_keyval(&key);
+  REQUIRE(std::exchange(deletions, 0) == 1);
 }
 
 /// A call in place comes after one that is not, with lists that MPI says to ignore.
@@ -273,6 +301,7 @@ Scenarios repetition_scenarios() {
           {"varied_calls", varied_calls},
           {"many_counts", many_counts},
           {"reused_handles", reused_handles},
+          {"two_delayed_frees", two_delayed_frees},
           {"ignored_lists", ignored_lists},
           {"overlapping_buffers", overlapping_buffers},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},

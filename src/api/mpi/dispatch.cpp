@@ -267,8 +267,9 @@ class Handler {
 
 int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn& pass_on) {
   const bool blocks = arguments.form == Form::blocking;
-  RecentCall* recent =
-      blocks || arguments.request != nullptr ? comm_state.recent_calls().find(arguments) : nullptr;
+  const bool may_repeat =
+      blocks || (arguments.request != nullptr && covers(own_request_support(), arguments));
+  RecentCall* recent = may_repeat ? comm_state.recent_calls().find(arguments) : nullptr;
   if (recent == nullptr) return handle(arguments, pass_on, comm_state);
   abort_on_error(comm_state, [&] {
     if (!recent->is_surely_on_host) require_known_buffers();

@@ -17,24 +17,24 @@ class Holds {
     ++holds_[handle].count;
   }
 
-  /// Says whether the handle is to be freed now.
-  bool release(Handle handle) {
+  /// Says how many of the program's frees are due now.
+  int release(Handle handle) {
     const std::scoped_lock lock(mutex_);
-    return --holds_.at(handle).count == 0 && holds_.extract(handle).mapped().is_freed;
+    return --holds_.at(handle).count == 0 ? holds_.extract(handle).mapped().frees : 0;
   }
 
   /// Says whether it is held, and so will be freed later.
   bool delay_free(Handle handle) {
     const std::scoped_lock lock(mutex_);
     const auto entry = holds_.find(handle);
-    if (entry != holds_.end()) entry->second.is_freed = true;
+    if (entry != holds_.end()) ++entry->second.frees;
     return entry != holds_.end();
   }
 
  private:
   struct Hold {
     int count = 0;
-    bool is_freed = false;
+    int frees = 0;  ///< MPI_Type_get_contents may have given the same handle again.
   };
 
   std::mutex mutex_;
@@ -50,6 +50,13 @@ struct AllHolds {
 std::atomic<std::uint64_t> freed_type_count{0};
 
 AllHolds& holds() { return process_wide<AllHolds>(); }
+
+int free_in_library(MPI_Datatype* type) {
+  const int result = RISER_MPI_LIBRARY(MPI_Type_free)(type);
+  // Once more, since its attributes' callbacks may have made calls with it.
+  ++freed_type_count;
+  return result;
+}
 
 }  // namespace
 
@@ -68,17 +75,19 @@ HeldHandles::HeldHandles(const Exchange& exchange) {
 
 HeldHandles::~HeldHandles() {
   for (MPI_Datatype type : types_) {
-    if (holds().types.release(type)) RISER_MPI_LIBRARY(MPI_Type_free)(&type);
+    for (int frees = holds().types.release(type); frees != 0; --frees) {
+      MPI_Datatype copy = type;
+      free_in_library(&copy);
+    }
   }
-  if (op_ && holds().ops.release(*op_)) RISER_MPI_LIBRARY(MPI_Op_free)(&*op_);
+  if (op_ && holds().ops.release(*op_) != 0) RISER_MPI_LIBRARY(MPI_Op_free)(&*op_);
 }
 
 std::uint64_t types_freed() { return freed_type_count; }
 
 int free_type(MPI_Datatype* type) {
   ++freed_type_count;
-  if (type == nullptr || !holds().types.delay_free(*type))
-    return RISER_MPI_LIBRARY(MPI_Type_free)(type);
+  if (type == nullptr || !holds().types.delay_free(*type)) return free_in_library(type);
   *type = MPI_DATATYPE_NULL;
   return MPI_SUCCESS;
 }

@@ -33,9 +33,9 @@ MPI_Count bytes_to_keep(const Exchange& exchange) {
       bytes += block.bytes() + MPI_Count{sizeof(StageCall)};
   }
   if (!exchange.traits->shape.reduces) return bytes;
-  // Its scratch memory has the operand's gaps too.
-  const Span hull = exchange.source().hull();
-  return std::max(bytes, static_cast<MPI_Count>(hull.end - hull.begin));
+  // It may collect a contribution from each rank, gaps and all.
+  const Elements& block = exchange.source().first;
+  return std::max(bytes, exchange.ranks * block.count * with_padding(block).layout.reach);
 }
 
 /// The others have meanings of their own.
