@@ -301,14 +301,15 @@ class Calls(Case):
             self.assertEqual(set(sum(counts.values(), Counter())), {"host"})
 
     def test_calls_take_other_buffers_and_counts(self):
+        cases = "many_counts", "reused_handles", "ignored_lists", "overlapping_buffers"
         for ranks in (2, 3):
-            scenarios = "varied_calls", "many_counts", "reused_handles", "ignored_lists", "overlapping_buffers"
-            counts = self.play(*scenarios, MALLOC_PERTURB_=165, ranks=ranks).counts[0]
+            counts = self.play("varied_calls", *cases, MALLOC_PERTURB_=165, ranks=ranks).counts[0]
             self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
 
     def test_every_delayed_free_reaches_mpi(self):
-        self.assertEqual(self.play("two_delayed_frees").counts[0]["MPI_Allgather_init"], {"host": 1})
+        job = self.play("two_delayed_frees")
+        self.assertEqual(job.counts[0]["MPI_Allgather_init"], {"host": 1})
 
     def test_small_persistent_calls_with_a_root_are_left_to_mpi(self):
         scenarios = ["persistent_root_runs_ahead", "one_large_persistent_block"]
