@@ -178,7 +178,7 @@ CommState::~CommState() {
 
 void CommState::retire(std::unique_ptr<CommState> state) {
   if (!state) return;
-  *state->error_comm_ = is_in_error_handler() ? MPI_COMM_NULL : MPI_COMM_WORLD;
+  state->begin_free();
   if (state->depth_ == 0) return;
   state->is_retired_ = true;
   auto& registry = process_wide<Registry>();
@@ -228,11 +228,13 @@ int free_communicator(MPI_Comm* comm, int (*library_free)(MPI_Comm*)) {
   if (comm == nullptr || *comm == MPI_COMM_WORLD) return library_free(comm);
   PendingFree pending{*comm, unregister_state(*comm), innermost_free};
   innermost_free = &pending;
+  if (pending.state) pending.state->begin_free();
   // Also when an error handler throws. A communicator that MPI would not free keeps its state.
   int result = MPI_ERR_OTHER;
   const auto end = [&](PendingFree* ended) {
     innermost_free = ended->outer;
-    if (result != MPI_SUCCESS && ended->state) register_state(ended->comm, std::move(ended->state));
+    if (result != MPI_SUCCESS && ended->state)
+      register_state(ended->comm, std::move(ended->state))->cancel_free();
     CommState::retire(std::move(ended->state));
   };
   const std::unique_ptr<PendingFree, decltype(end)> ending(&pending, end);

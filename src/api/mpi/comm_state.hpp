@@ -23,6 +23,11 @@ class CommState {
   void leave() {
     if (--depth_ == 0 && is_retired_) destroy();
   }
+  /// MPI may make progress within a free, and a handler that heard of an error then might free the
+  /// communicator again. So its errors go elsewhere from the start, and come back if the free
+  /// fails.
+  void begin_free() { *error_comm_ = is_in_error_handler() ? MPI_COMM_NULL : MPI_COMM_WORLD; }
+  void cancel_free() { *error_comm_ = membership_.comm; }
   /// For a communicator that has been freed. Takes null.
   static void retire(std::unique_ptr<CommState> state);
 
@@ -32,7 +37,7 @@ class CommState {
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   [[nodiscard]] ErrorComm error_comm() const { return error_comm_; }
   /// An error handler may free the communicator in the middle of a call.
-  [[nodiscard]] bool is_freed() const { return *error_comm_ != membership_.comm; }
+  [[nodiscard]] bool is_freed() const { return is_retired_; }
   /// Equal on all ranks. Which nonblocking and persistent calls can be served.
   [[nodiscard]] RequestSupport request_support() const { return request_support_; }
 
