@@ -180,7 +180,7 @@ void CommState::retire(std::unique_ptr<CommState> state) {
   if (!state) return;
   state->begin_free();
   if (state->depth_ == 0) return;
-  state->is_retired_ = true;
+  state->is_freed_ = true;
   auto& registry = process_wide<Registry>();
   const std::scoped_lock lock(registry.mutex);
   registry.retired[state.get()].swap(state);

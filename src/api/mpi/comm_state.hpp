@@ -21,7 +21,7 @@ class CommState {
   /// These bracket each call, and the state outlives a free between them.
   void enter() { ++depth_; }
   void leave() {
-    if (--depth_ == 0 && is_retired_) destroy();
+    if (--depth_ == 0 && is_freed_) destroy();
   }
   /// MPI may make progress within a free, and a handler that heard of an error then might free the
   /// communicator again. So its errors go elsewhere from the start, and come back if the free
@@ -37,7 +37,7 @@ class CommState {
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   [[nodiscard]] ErrorComm error_comm() const { return error_comm_; }
   /// An error handler may free the communicator in the middle of a call.
-  [[nodiscard]] bool is_freed() const { return is_retired_; }
+  [[nodiscard]] bool is_freed() const { return is_freed_; }
   /// Equal on all ranks. Which nonblocking and persistent calls can be served.
   [[nodiscard]] RequestSupport request_support() const { return request_support_; }
 
@@ -68,7 +68,7 @@ class CommState {
   std::shared_ptr<std::atomic<MPI_Comm>> error_comm_ =
       std::make_shared<std::atomic<MPI_Comm>>(membership_.comm);
   int depth_ = 0;
-  bool is_retired_ = false;
+  bool is_freed_ = false;
   bool warming_up_;
   bool tries_persistent_;
   bool serves_all_;

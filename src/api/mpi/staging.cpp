@@ -15,12 +15,6 @@ struct Range {
   MPI_Count end;
 };
 
-Range hull_of(const Elements& elements) {
-  const Span span = elements.hull();
-  const auto address = reinterpret_cast<std::uintptr_t>(elements.address);
-  return {static_cast<MPI_Count>(span.begin - address), static_cast<MPI_Count>(span.end - address)};
-}
-
 /// Where one element has data, found by unpacking ones over zeros.
 std::vector<Range> ranges_of_element(const Elements& elements) {
   const Layout& layout = elements.layout;
@@ -44,9 +38,9 @@ void fetch_operand(const Operand& operand, const Mirror& mirror) {
   if (!operand.card || (operand.blocks_read == 0 && !operand.may_stay)) return;
   const CardWork work(*operand.card);
   for (const Elements& run : operand.runs(operand.blocks())) {
-    const Range hull = hull_of(run);
-    work.start_copy(displaced(run.address, hull.begin),
-                    displaced(run.address, hull.begin - mirror.shift()), hull.end - hull.begin);
+    const Span hull = run.hull();
+    std::byte* first = displaced(nullptr, static_cast<MPI_Count>(hull.begin));
+    work.start_copy(first, displaced(first, -mirror.shift()), hull.end - hull.begin);
   }
   work.finish();
 }
@@ -69,9 +63,9 @@ Mirror::Mirror(std::span<const Elements> runs) {
   std::intptr_t lowest = INTPTR_MAX;
   std::intptr_t highest = INTPTR_MIN;
   for (const Elements& run : runs) {
-    const auto address = reinterpret_cast<std::intptr_t>(run.address);
-    lowest = std::min<std::intptr_t>(lowest, address + hull_of(run).begin);
-    highest = std::max<std::intptr_t>(highest, address + hull_of(run).end);
+    const Span hull = run.hull();
+    lowest = std::min(lowest, static_cast<std::intptr_t>(hull.begin));
+    highest = std::max(highest, static_cast<std::intptr_t>(hull.end));
   }
   lowest &= -std::intptr_t{alignof(std::max_align_t)};
   memory_ = std::make_unique_for_overwrite<std::byte[]>(highest - lowest);
@@ -103,7 +97,9 @@ void HostStaging::deliver() const {
   for (const Elements& run : operand.runs(operand.blocks_written)) {
     const Layout& layout = run.layout;
     const bool gapless = layout.size == layout.reach && layout.size == layout.extent;
-    const std::vector<Range> ranges = gapless ? std::vector{hull_of(run)} : ranges_of_element(run);
+    const std::vector<Range> ranges =
+        gapless ? std::vector{Range{layout.first, layout.first + run.bytes()}}
+                : ranges_of_element(run);
     for (MPI_Count element = 0; element < (gapless ? 1 : run.count); ++element) {
       for (const Range& range : ranges) {
         const std::byte* source = displaced(run.address, element * layout.extent + range.begin);
