@@ -1,6 +1,7 @@
 // A CPU's end of a queue. Nothing here blocks.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -89,6 +90,16 @@ class HostQueue {
   /// For a reader that sends no answer. In a stream of small messages, each flag's line is a cache
   /// miss, and this lets them overlap.
   void fetch_later_flag() const { __builtin_prefetch(header_of(end_.position + 1)); }
+
+  /// For the same reader, after a message that was not inline. The next one's flag names its
+  /// buffer, so that miss would otherwise start only when the message is wanted.
+  void fetch_next_payload() const {
+    __builtin_prefetch(header_of(end_.position + 2));
+    if (!has_message() || !is_traded(bytes())) return;
+    const std::byte* first = payload(bytes());
+    const std::uint32_t fetched = std::min(bytes(), kLineBytes);
+    for (std::uint32_t at = 0; at < fetched; at += kHostLineBytes) __builtin_prefetch(first + at);
+  }
 
   void fetch_next_flag() const { __builtin_prefetch(header_); }
 

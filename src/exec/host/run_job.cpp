@@ -53,10 +53,11 @@ void overlap_flags(std::span<const HostStep> steps, const HostStep& step) {
   for (const HostOperand& source : (&step + 1)->queue_sources) source.end->queue.fetch_next_flag();
 }
 
-void release(HostEnd& source, bool is_exchange) {
+void release(HostEnd& source, bool is_exchange, bool has_small_payload) {
   source.queue.pop();
   if (!is_exchange) source.queue.fetch_later_flag();
   source.notify();
+  if (!is_exchange && has_small_payload) source.queue.fetch_next_payload();
 }
 
 void relax() {
@@ -263,7 +264,9 @@ template <bool Small, StepForm Form>
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
   if (is_exchange) delay_poll(job, step);
-  for (const HostOperand& source : operands.queue_sources) release(*source.end, job.max_lag != 0);
+  const bool has_small_payload = Small && chunk.bytes > ccnuma::kInlineBytes;
+  for (const HostOperand& source : operands.queue_sources)
+    release(*source.end, job.max_lag != 0, has_small_payload);
   return true;
 }
 
