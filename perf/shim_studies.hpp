@@ -112,8 +112,8 @@ class OtherCalls {
     });
   }
 
-  /// Calls with the program's own handles, and one that the shim must plan each time.
-  void compare_unusual() {
+  /// Calls with the program's own handles.
+  void compare_own_handles() {
     using enum Collective;
     MPI_Datatype type = MPI_DATATYPE_NULL;
     MPI_Type_contiguous(count_, MPI_INT, &type);
@@ -128,14 +128,57 @@ class OtherCalls {
     compare("own-op", all_reduce,
             [&](bool shim) { EITHER(Allreduce)(from_, to_, count_, MPI_INT, op, comm_); });
     MPI_Op_free(&op);
+  }
 
+  /// Uneven calls that the shim cannot keep, since their offsets or counts do not repeat in time.
+  void compare_unrepeated() {
+    using enum Collective;
     int shift = 0;
     std::vector<int> offsets = offsets_;
-    compare("allgatherv-new", all_gather, [&](bool shim) {
+    const auto next_offsets = [&](int unit = 1) {
       shift = (shift + 1) % kMostShift;
-      for (int rank = 0; rank < world_.size; ++rank) offsets[rank] = offsets_[rank] + shift;
-      EITHER(Allgatherv)(from_, count_, MPI_INT, to_, counts_.data(), offsets.data(), MPI_INT,
+      for (int rank = 0; rank < world_.size; ++rank)
+        offsets[rank] = (offsets_[rank] + shift) * unit;
+      return offsets.data();
+    };
+    compare("gatherv-new", gather, [&](bool shim) {
+      EITHER(Gatherv)(from_, count_, MPI_INT, to_, counts_.data(), next_offsets(), MPI_INT, 0,
+                      comm_);
+    });
+    compare("allgatherv-new", all_gather, [&](bool shim) {
+      EITHER(Allgatherv)(from_, count_, MPI_INT, to_, counts_.data(), next_offsets(), MPI_INT,
                          comm_);
+    });
+    compare("iallgatherv-new", all_gather, [&](bool shim) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      EITHER(Iallgatherv)(from_, count_, MPI_INT, to_, counts_.data(), next_offsets(), MPI_INT,
+                          comm_, &request);
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
+    });
+    compare("in-place-new", all_to_all, [&](bool shim) {
+      EITHER(Alltoallv)(MPI_IN_PLACE, nullptr, nullptr, MPI_INT, to_, counts_.data(),
+                        next_offsets(), MPI_INT, comm_);
+    });
+    MPI_Datatype type = MPI_DATATYPE_NULL;
+    MPI_Type_contiguous(1, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    compare("derived-new", all_gather, [&](bool shim) {
+      EITHER(Allgatherv)(from_, count_, type, to_, counts_.data(), next_offsets(), type, comm_);
+    });
+    const std::vector types(world_.size, type);
+    compare("alltoallw", all_to_all, [&](bool shim) {
+      const int* bytes = next_offsets(sizeof(int));
+      EITHER(Alltoallw)(from_, counts_.data(), bytes, types.data(), to_, counts_.data(), bytes,
+                        types.data(), comm_);
+    });
+    MPI_Type_free(&type);
+    std::vector<int> counts = counts_;
+    compare("shares-new", reduce_scatter, [&](bool shim) {
+      constexpr int kCounts = 32;
+      shift = (shift + 1) % kMostShift;
+      counts[0] = count_ + shift % kCounts;
+      counts[1 % world_.size] = count_ + shift / kCounts % kCounts;
+      EITHER(Reduce_scatter)(from_, to_, counts.data(), MPI_INT, MPI_SUM, comm_);
     });
   }
 
@@ -194,9 +237,9 @@ class OtherCalls {
   int count_ = 0;
   MPI_Comm comm_ = MPI_COMM_WORLD;
   // MPI takes these for ints and pairs, which changes no time.
-  std::vector<float> input_ =
-      std::vector<float>((least_count_ + kVariants) * world_.size + kVariants * kFloatsInLine, 1);
-  std::vector<float> output_ = std::vector<float>(input_.size() + kMostShift);
+  std::vector<float> input_ = std::vector<float>(
+      (least_count_ + kVariants) * world_.size + kVariants * kFloatsInLine + kMostShift, 1);
+  std::vector<float> output_ = std::vector<float>(input_.size());
   const float* from_ = input_.data();
   float* to_ = output_.data();
   std::vector<int> counts_ = std::vector<int>(world_.size);
@@ -214,7 +257,9 @@ void compare_other_calls(const World& world) {
     OtherCalls calls(world, turns, count, Changed);
     calls.compare_blocking();
     calls.compare_with_requests();
-    if (Changed == Change::nothing) calls.compare_unusual();
+    if (Changed != Change::nothing) continue;
+    calls.compare_own_handles();
+    calls.compare_unrepeated();
   }
 }
 

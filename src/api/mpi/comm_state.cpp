@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/fork.hpp"
 #include "base/log.hpp"
+#include "comm/comm.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -197,8 +198,11 @@ void CommState::warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchro
   calls_ += static_cast<std::int64_t>(1 + block_bytes / kBytesPerCall);
   if (calls_ <= warm_up_calls_ || !(warm_up_calls_ == 0 ? blocks : may_synchronise)) return;
   warming_up_ = false;
-  if (auto comm = start_comm(std::nullopt, "is left to MPI", peers_))
+  if (auto comm = start_comm(std::nullopt, "is left to MPI", peers_)) {
+    const std::uint64_t chunk_bytes = comm->message_chunk_bytes();
     comm_pair_ = std::make_unique<CommPair>(std::move(comm));
+    dense_uneven_calls_ = std::make_unique<DenseUnevenCalls>(membership_, chunk_bytes);
+  }
   tries_persistent_ = tries_persistent_ && comm_pair_;
 }
 
@@ -211,6 +215,7 @@ std::shared_ptr<PersistentRunner> CommState::persistent_runner() {
 
 void CommState::shut_down() {
   recent_calls_.clear();
+  dense_uneven_calls_.reset();
   if (comm_pair_) comm_pair_->leak_card_resources();
   comm_pair_.reset();
   persistent_runner_.reset();

@@ -40,7 +40,7 @@ Layout layout_of(MPI_Datatype type) {
 }
 
 /// The commonest first. Sizes are asked for, since Fortran's depend on how MPI was built.
-std::vector<Predefined> list_predefined() {
+[[gnu::noinline]] std::vector<Predefined> list_predefined() {
   using enum Family;
   std::vector<Predefined> types{{MPI_DOUBLE, real},
                                 {MPI_FLOAT, real},
@@ -262,6 +262,14 @@ std::optional<Basics> basics_of(MPI_Datatype type) {
     default:
       return std::nullopt;
   }
+}
+
+[[gnu::noinline]] std::optional<DenseElement> find_dense(MPI_Datatype type) {
+  const std::optional<Basics> basics = basics_of(type);
+  if (!basics) return std::nullopt;
+  const Layout& layout = find_predefined(type)->layout;
+  if (!layout.dense) return std::nullopt;
+  return DenseElement{type, layout.size, basics->content};
 }
 
 }  // namespace riser::mpi

@@ -51,4 +51,14 @@ struct Basics {
 /// Nothing for a type that is derived, or that Riser does not know.
 std::optional<Basics> basics_of(MPI_Datatype type);
 
+/// A predefined type whose elements lie in memory just as they would be packed.
+struct DenseElement {
+  MPI_Datatype type;
+  MPI_Count size;
+  Content content;  ///< Of any number of them but none.
+};
+
+/// Nothing for any other type, or for one without Basics.
+std::optional<DenseElement> find_dense(MPI_Datatype type);
+
 }  // namespace riser::mpi

@@ -122,10 +122,11 @@ class Handler {
   }
 
   void start(Runner& runner) {
-    const bool is_kept = comm_state_.recent_calls().should_keep(arguments_, exchange_);
     const std::shared_ptr<ServedCall> call = make_open_call();
-    if (runner.start(call) && is_kept)
-      comm_state_.recent_calls().add(arguments_, call->exchange()).operation = call;
+    if (runner.start(call)) {
+      if (RecentCall* kept = comm_state_.recent_calls().keep(arguments_, call->exchange()))
+        kept->operation = call;
+    }
     progress_now_and_then();
   }
 
@@ -137,11 +138,11 @@ class Handler {
     if (call && votes() && comm_pair.run_on_cards(call->call, common_card(), peers)) return true;
 
     RecentCall once;
-    const bool is_kept = !votes() && comm_state_.recent_calls().should_keep(arguments_, exchange_);
+    RecentCall* kept = votes() ? nullptr : comm_state_.recent_calls().keep(arguments_, exchange_);
     const bool is_one_call = call && is_dense() && !exchange_.is_on_card() &&
                              !overlaps_out_of_place(call->call, exchange_.traits->shape,
                                                     exchange_.rank, exchange_.ranks);
-    RecentCall& recent = is_kept ? comm_state_.recent_calls().add(arguments_, exchange_) : once;
+    RecentCall& recent = kept != nullptr ? *kept : once;
     if (is_one_call) {
       recent.call = *call;
     } else {
@@ -265,7 +266,23 @@ class Handler {
                  arguments.request);
 }
 
+/// Says whether it has.
+[[gnu::noinline]] bool run_as_dense_uneven(const Arguments& arguments, CommState& comm_state) {
+  DenseUnevenCalls* calls = comm_state.dense_uneven_calls();
+  if (calls == nullptr) return false;
+  Stage stage;
+  abort_on_error(comm_state, [&] {
+    stage = calls->begin(arguments);
+    if (!stage.empty()) comm_state.comm_pair()->host().run(stage, comm_state.peers());
+  });
+  return !stage.empty();
+}
+
 int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn& pass_on) {
+  if (DenseUnevenCalls::may_serve(arguments) && run_as_dense_uneven(arguments, comm_state)) {
+    record(arguments.function, arguments.form, Outcome::on_host);
+    return MPI_SUCCESS;
+  }
   const bool blocks = arguments.form == Form::blocking;
   const bool may_repeat =
       blocks || (arguments.request != nullptr && covers(own_request_support(), arguments));

@@ -72,8 +72,7 @@ bool is_valid(const Elements& block, int blocks, const void* base) {
 
 [[gnu::noinline]] bool measure_each(Operand& operand, const Lists& lists) {
   const Elements& first = operand.first;
-  if (lists.counts.is_null() || !lists.offsets || lists.offsets->is_null()) return false;
-  if (lists.types ? *lists.types == nullptr : !find_layout(first.type, operand.first.layout))
+  if (!lists.is_whole() || (!lists.types && !find_layout(first.type, operand.first.layout)))
     return false;
   operand.uneven.reserve(operand.blocks());
   for (int index = 0; index < operand.blocks(); ++index) {
@@ -81,12 +80,9 @@ bool is_valid(const Elements& block, int blocks, const void* base) {
     const MPI_Count offset = (*lists.offsets)[index];
     Elements block = first.part(offset, count);
     if (lists.types) {
+      block.address = displaced(first.address, offset);
       // Programs give any type for an empty block.
-      block = {displaced(first.address, offset),
-               count,
-               count == 0 ? MPI_BYTE : (*lists.types)[index],
-               {},
-               first.side};
+      block.type = count == 0 ? MPI_BYTE : (*lists.types)[index];
       if (!find_layout(block.type, block.layout)) return false;
     }
     if (!is_valid(block, 1, first.address)) return false;

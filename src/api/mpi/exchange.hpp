@@ -36,6 +36,11 @@ struct Lists {
   Numbers counts;
   std::optional<Numbers> offsets{};  ///< In elements, or with `types` in bytes.
   std::optional<const MPI_Datatype*> types{};
+
+  /// Whether all that describes the blocks' places is there.
+  [[nodiscard]] bool is_whole() const {
+    return !counts.is_null() && offsets && !offsets->is_null() && (!types || *types != nullptr);
+  }
 };
 
 /// As the program gave them. One that this rank ignores may hold anything.

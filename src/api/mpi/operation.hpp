@@ -42,6 +42,15 @@ struct StageCall {
   }
 };
 
+/// It moves nothing, but takes a number among the collectives, so that ranks which disagree on the
+/// function find out.
+inline Call marker_call(Collective collective, int root = 0, ReduceOp op = ReduceOp::sum,
+                        Purpose purpose = Purpose::plain) {
+  Call marker{collective, nullptr, nullptr, 0, DataType::uint8, op, root};
+  marker.intent.purpose = purpose;
+  return marker;
+}
+
 /// Calls that run side by side, each on an op sequence of its own.
 using Stage = std::span<StageCall>;
 

@@ -124,53 +124,59 @@ bool RecentCalls::is_alike(const RecentCall& recent, const Arguments& arguments)
            (one.address == other.address || (is_plain(one.address) && is_plain(other.address)));
   };
   auto next = recent.numbers.begin();
-  return arguments.function == known.function && are_alike(arguments.receive, known.receive) &&
-         are_alike(arguments.send, known.send) && arguments.op == known.op &&
-         arguments.root == known.root && arguments.form == known.form &&
+  return !recent.is_dropped && arguments.function == known.function &&
+         are_alike(arguments.receive, known.receive) && are_alike(arguments.send, known.send) &&
+         arguments.op == known.op && arguments.root == known.root && arguments.form == known.form &&
          (!recent.types_freed || recent.types_freed == types_freed()) &&
          visit_numbers(arguments, [&](MPI_Count number) { return number == *next++; });
 }
 
-[[gnu::noinline, gnu::flatten]] bool RecentCalls::look_up(const Arguments& arguments) {
+[[gnu::noinline, gnu::flatten]] RecentCall* RecentCalls::look_up(const Arguments& arguments) {
   const auto entry = calls_.find(hash_of(arguments));
-  if (entry == calls_.end() || !is_alike(entry->second, arguments)) return false;
-  last_ = &entry->second;
-  return true;
+  if (entry == calls_.end() || !is_alike(entry->second, arguments)) return nullptr;
+  if (last_ != nullptr) last_->next = &entry->second;
+  return &entry->second;
 }
 
 [[gnu::flatten]] RecentCall* RecentCalls::find(const Arguments& arguments) {
   // Only a communicator that is served has any, and then lists have its size.
   if (calls_.empty()) return nullptr;
-  if ((last_ == nullptr || !is_alike(*last_, arguments)) && !look_up(arguments)) return nullptr;
-  RecentCall& recent = *last_;
+  RecentCall* recent = last_ != nullptr ? last_->next : nullptr;
+  if (recent == nullptr || !is_alike(*recent, arguments)) recent = look_up(arguments);
+  if (recent == nullptr) return nullptr;
+  last_ = recent;
   // An error handler may make the very call that has failed.
-  return recent.operation.use_count() <= 1 && takes_buffers(recent, arguments) ? &recent : nullptr;
+  return recent->operation.use_count() <= 1 && takes_buffers(*recent, arguments) ? recent : nullptr;
 }
 
-bool RecentCalls::should_keep(const Arguments& arguments, const Exchange& exchange) {
+/// It counts as seen from now on.
+bool RecentCalls::was_seen(std::uint64_t hash) {
+  const std::size_t bit = hash * kGoldenRatio >> (64 - kSeenBits);
+  if (seen_[bit]) return true;
+  if (++seen_count_ % kMostSeen == 0) seen_.reset();
+  seen_[bit] = true;
+  return false;
+}
+
+RecentCall* RecentCalls::keep(const Arguments& arguments, const Exchange& exchange) {
   const std::optional<std::uint64_t> freed = types_freed_for(exchange);
-  const std::size_t bit =
-      (hash_of(arguments) + freed.value_or(0)) * kGoldenRatio >> (64 - kSeenBits);
-  if (!seen_[bit]) {
-    if (++seen_count_ % kMostSeen == 0) seen_.reset();
-    seen_[bit] = true;
-    return false;
-  }
+  const std::uint64_t hash = hash_of(arguments);
+  if (!was_seen(hash + freed.value_or(0))) return nullptr;
   // A request would delay the free of the program's own handles.
   const bool holds_handles =
       arguments.form != Form::blocking && (freed || is_programs_own(arguments.op));
-  return !holds_handles && arguments.function != Function::Alltoallw &&
-         bytes_to_keep(exchange) <= kMostCallBytes && !exchange.is_on_card() &&
-         (exchange.is_surely_on_host || !has_cards());
-}
+  const MPI_Count bytes = bytes_to_keep(exchange);
+  if (holds_handles || arguments.function == Function::Alltoallw || bytes > kMostCallBytes ||
+      exchange.is_on_card() || (!exchange.is_surely_on_host && has_cards()))
+    return nullptr;
 
-RecentCall& RecentCalls::add(const Arguments& arguments, const Exchange& exchange) {
   if (added_bytes_ > kMostAddedBytes) clear();
-  added_bytes_ += bytes_to_keep(exchange);
-  RecentCall& recent = calls_[hash_of(arguments)];
+  added_bytes_ += bytes;
+  RecentCall& recent = calls_[hash];
+  recent.is_dropped = false;
   recent.arguments = arguments;
   recent.arguments.send.lists = recent.arguments.receive.lists = nullptr;
-  recent.types_freed = types_freed_for(exchange);
+  recent.types_freed = freed;
   recent.is_surely_on_host = exchange.is_surely_on_host;
   recent.send_hull = exchange.send.hull();
   recent.receive_hull = exchange.receive.hull();
@@ -180,12 +186,15 @@ RecentCall& RecentCalls::add(const Arguments& arguments, const Exchange& exchang
     recent.numbers.push_back(number);
     return true;
   });
-  return recent;
+  return &recent;
 }
 
+/// Its entry stays, since others may point to it.
 void RecentCalls::drop(const Arguments& arguments) {
-  last_ = nullptr;
-  calls_.erase(hash_of(arguments));
+  const auto entry = calls_.find(hash_of(arguments));
+  if (entry == calls_.end()) return;
+  entry->second.is_dropped = true;
+  entry->second.operation.reset();
 }
 
 void RecentCalls::clear() {

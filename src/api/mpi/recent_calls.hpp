@@ -23,6 +23,9 @@ struct RecentCall {
   Span receive_hull;
   StageCall call;
   std::shared_ptr<ServedCall> operation;  ///< In place of the call, if there is one.
+  bool is_dropped = false;
+  /// That was found after it the last time, since programs repeat whole series of calls.
+  RecentCall* next = nullptr;
 };
 
 class RecentCalls {
@@ -32,11 +35,11 @@ class RecentCalls {
   /// One that differed at most in its buffers' addresses, and now has these. Or null.
   [[nodiscard]] RecentCall* find(const Arguments& arguments);
 
-  /// Whether the call is small, on the host, and has probably been made before. Keeping one that
-  /// never comes again would only cost time.
-  bool should_keep(const Arguments& arguments, const Exchange& exchange);
-  /// It may drop any others. The caller fills in how to serve it.
-  RecentCall& add(const Arguments& arguments, const Exchange& exchange);
+  /// Null unless the call is small, on the host, and has probably been made before. Keeping one
+  /// that never comes again would only cost time. It may drop any others, and the caller fills in
+  /// how to serve it.
+  RecentCall* keep(const Arguments& arguments, const Exchange& exchange);
+  /// For one that find() gave, unless it has gone since.
   void drop(const Arguments& arguments);
   void clear();
 
@@ -47,7 +50,8 @@ class RecentCalls {
   bool visit_numbers(const Arguments& arguments, const auto& visit) const;
   [[nodiscard]] std::uint64_t hash_of(const Arguments& arguments) const;
   [[nodiscard]] bool is_alike(const RecentCall& recent, const Arguments& arguments) const;
-  bool look_up(const Arguments& arguments);
+  RecentCall* look_up(const Arguments& arguments);
+  bool was_seen(std::uint64_t hash);
 
   const Membership& membership_;
   std::unordered_map<std::uint64_t, RecentCall> calls_;  ///< By hash_of().

@@ -22,7 +22,7 @@ constexpr auto kFirstPassedOn = static_cast<std::size_t>(Outcome::function);
 using Counts = std::array<std::atomic<std::uint64_t>, kOutcomes.size()>;
 std::array<std::array<Counts, kForms>, kFunctions.size()> counts;
 
-Reporters read_reporters() try {
+[[gnu::noinline]] Reporters read_reporters() try {
   constexpr auto kChoices = std::to_array<std::string_view>({"0", "1", "all"});
   return static_cast<Reporters>(read_choice("RISER_MPI_REPORT", kChoices).value_or(0));
 } catch (const Error& error) {
@@ -52,7 +52,7 @@ std::string summarise(const Counts& row, bool served, std::uint64_t& total) {
 
 }  // namespace
 
-void record(Function function, Form form, Outcome outcome) {
+[[gnu::flatten]] void record(Function function, Form form, Outcome outcome) {
   if (reporters() == Reporters::none) return;
   ++counts[static_cast<std::size_t>(function)][static_cast<std::size_t>(form)]
           [static_cast<std::size_t>(outcome)];

@@ -174,8 +174,7 @@ bool Runner::may_run_ahead(Stage stage) const {
 }
 
 void Runner::skip(Collective collective) try {
-  StageCall marker{{collective, nullptr, nullptr, 0, DataType::uint8}};
-  marker.call.intent.purpose = Purpose::left_to_mpi;
+  StageCall marker{marker_call(collective, 0, ReduceOp::sum, Purpose::left_to_mpi)};
   if (has_open_.load(std::memory_order_acquire)) return run_ahead({&marker, 1}, false);
   const DefaultFloatMode mode;
   submit({&marker, 1});

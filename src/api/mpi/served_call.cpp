@@ -13,11 +13,9 @@ namespace riser::mpi {
 }
 
 void ServedCall::add_marker(ReduceOp op, Purpose purpose) {
-  Call marker{
-      exchange_.traits->collective, nullptr, nullptr, 0, DataType::uint8, op, exchange_.root};
-  marker.intent.purpose = purpose_ = purpose;
   op_ = op;
-  stages_.add(marker);
+  purpose_ = purpose;
+  stages_.add(marker_call(exchange_.traits->collective, exchange_.root, op, purpose));
 }
 
 Call ServedCall::message(Collective direction, int peer, const Elements& elements) {

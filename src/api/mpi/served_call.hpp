@@ -34,8 +34,7 @@ class ServedCall : public Operation {
   /// Adds the local work before the stage of this number, and its calls, unless there are none.
   virtual void plan(std::uint64_t number) = 0;
 
-  /// Begins a stage of messages. It takes a number among the collectives too, so that ranks which
-  /// disagree on the function find out.
+  /// Begins a stage of messages with a marker_call().
   void add_marker(ReduceOp op = ReduceOp::sum, Purpose purpose = Purpose::plain);
   /// These take their operation and purpose from the marker. `apart` is as for a StageList.
   void add_send(int peer, const Elements& elements, bool apart = false);

@@ -27,23 +27,15 @@ void UnevenCall::keep_own_block() {
 [[gnu::flatten]] void UnevenCall::plan(std::uint64_t number) {
   if (number != 0) return;
   const Shape& shape = exchange_.traits->shape;
-  const auto moves = [&](int sender, int receiver) {
-    return shape.input_blocks(1, sender == exchange_.root) != 0 &&
-           shape.output_blocks(1, receiver == exchange_.root) != 0;
-  };
-  const int rank = exchange_.rank;
-  const int ranks = exchange_.ranks;
   const bool is_overwritten = exchange_.is_in_place() && shape.splits_input();
   keep_own_block();
   add_marker();
-  for (int step = 1; step < ranks; ++step) {
-    const int peer = (rank + step) % ranks;
-    if (moves(rank, peer)) add_send(peer, block_for(peer), is_overwritten);
-  }
-  for (int step = 1; step < ranks; ++step) {
-    const int peer = (rank + ranks - step) % ranks;
-    if (moves(peer, rank)) add_receive(peer, block_from(peer));
-  }
+  visit_uneven_messages(shape, exchange_.rank, exchange_.ranks, exchange_.root,
+                        [&](Collective direction, int peer) {
+                          if (direction == Collective::recv)
+                            return add_receive(peer, block_from(peer));
+                          add_send(peer, block_for(peer), is_overwritten);
+                        });
 }
 
 }  // namespace riser::mpi
