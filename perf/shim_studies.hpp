@@ -119,6 +119,11 @@ class OtherCalls {
     MPI_Type_contiguous(count_, MPI_INT, &type);
     MPI_Type_commit(&type);
     compare("bcast-derived", broadcast, [&](bool shim) { EITHER(Bcast)(to_, 1, type, 0, comm_); });
+    compare("ibcast-derived", broadcast, [&](bool shim) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      EITHER(Ibcast)(to_, 1, type, 0, comm_, &request);
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
+    });
     MPI_Type_free(&type);
 
     MPI_Op op = MPI_OP_NULL;
@@ -160,14 +165,14 @@ class OtherCalls {
                         next_offsets(), MPI_INT, comm_);
     });
     MPI_Datatype type = MPI_DATATYPE_NULL;
-    MPI_Type_contiguous(1, MPI_INT, &type);
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &type);
     MPI_Type_commit(&type);
-    compare("derived-new", all_gather, [&](bool shim) {
+    compare("gapped-new", all_gather, [&](bool shim) {
       EITHER(Allgatherv)(from_, count_, type, to_, counts_.data(), next_offsets(), type, comm_);
     });
     const std::vector types(world_.size, type);
     compare("alltoallw", all_to_all, [&](bool shim) {
-      const int* bytes = next_offsets(sizeof(int));
+      const int* bytes = next_offsets(2 * sizeof(int));
       EITHER(Alltoallw)(from_, counts_.data(), bytes, types.data(), to_, counts_.data(), bytes,
                         types.data(), comm_);
     });
@@ -237,8 +242,8 @@ class OtherCalls {
   int count_ = 0;
   MPI_Comm comm_ = MPI_COMM_WORLD;
   // MPI takes these for ints and pairs, which changes no time.
-  std::vector<float> input_ = std::vector<float>(
-      (least_count_ + kVariants) * world_.size + kVariants * kFloatsInLine + kMostShift, 1);
+  std::vector<float> input_ =
+      std::vector<float>(2 * ((least_count_ + kVariants) * world_.size + kMostShift), 1);
   std::vector<float> output_ = std::vector<float>(input_.size());
   const float* from_ = input_.data();
   float* to_ = output_.data();

@@ -19,11 +19,11 @@ riser_component(mpi_core
 function(riser_mpi_shim name mpi)
   riser_shared_library(${name}
     FOLDER lib EXPORTS exports.map
-    SOURCES collective_entry_points.cpp comm_state.cpp datatypes.cpp dense_uneven_calls.cpp
-            dispatch.cpp even_call.cpp exchange.cpp held_handles.cpp library.cpp
-            local_reduction.cpp other_entry_points.cpp packing.cpp passed_call.cpp
-            progress_hook.cpp recent_calls.cpp requests.cpp served_call.cpp stage_list.cpp
-            staging.cpp type_contents.cpp type_signature.cpp uneven_call.cpp
+    SOURCES collective_entry_points.cpp comm_state.cpp datatypes.cpp dispatch.cpp even_call.cpp
+            exchange.cpp held_handles.cpp library.cpp local_reduction.cpp other_entry_points.cpp
+            packing.cpp passed_call.cpp progress_hook.cpp recent_calls.cpp requests.cpp
+            reused_uneven_call.cpp served_call.cpp stage_list.cpp staging.cpp type_contents.cpp
+            type_signature.cpp uneven_call.cpp
     USES riser_mpi_core ${mpi})
   set_target_properties(${name} PROPERTIES
     SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -5,11 +5,11 @@
 #include <optional>
 
 #include "api/mpi/comm_pair.hpp"
-#include "api/mpi/dense_uneven_calls.hpp"
 #include "api/mpi/library.hpp"
 #include "api/mpi/persistent_runner.hpp"
 #include "api/mpi/recent_calls.hpp"
 #include "api/mpi/requests.hpp"
+#include "api/mpi/reused_uneven_call.hpp"
 
 namespace riser::mpi {
 
@@ -37,7 +37,9 @@ class CommState {
   /// Those that the CommPair's host rank has served.
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   /// Null without a CommPair.
-  [[nodiscard]] DenseUnevenCalls* dense_uneven_calls() const { return dense_uneven_calls_.get(); }
+  [[nodiscard]] ReusedUnevenCalls* reused_uneven_calls() const {
+    return reused_uneven_calls_.get();
+  }
   [[nodiscard]] ErrorComm error_comm() const { return error_comm_; }
   /// An error handler may free the communicator in the middle of a call.
   [[nodiscard]] bool is_freed() const { return is_freed_; }
@@ -79,7 +81,7 @@ class CommState {
   int warm_up_calls_;
   std::int64_t calls_ = 0;
   std::unique_ptr<CommPair> comm_pair_;
-  std::unique_ptr<DenseUnevenCalls> dense_uneven_calls_;
+  std::unique_ptr<ReusedUnevenCalls> reused_uneven_calls_;
   std::shared_ptr<PersistentRunner> persistent_runner_;
 };
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "api/mpi/library.hpp"
+#include "api/mpi/type_cache.hpp"
 #include "api/mpi/type_contents.hpp"
 
 namespace riser::mpi {
@@ -39,8 +40,8 @@ Layout layout_of(MPI_Datatype type) {
   return layout;
 }
 
-/// The commonest first. Sizes are asked for, since Fortran's depend on how MPI was built.
-[[gnu::noinline]] std::vector<Predefined> list_predefined() {
+/// Sizes are asked for, since Fortran's depend on how MPI was built.
+std::vector<Predefined> list_predefined() {
   using enum Family;
   std::vector<Predefined> types{{MPI_DOUBLE, real},
                                 {MPI_FLOAT, real},
@@ -110,13 +111,35 @@ Layout layout_of(MPI_Datatype type) {
   return types;
 }
 
+/// Each type lies in the first free place from its own on, and most places stay free.
+class PredefinedTypes {
+ public:
+  [[gnu::noinline]] PredefinedTypes() {
+    for (const Predefined& each : types_) {
+      if (const Predefined*& place = places_[search(each.type)]; place == nullptr) place = &each;
+    }
+  }
+
+  [[nodiscard]] const Predefined* find(MPI_Datatype type) const { return places_[search(type)]; }
+
+ private:
+  static constexpr int kBits = 9;
+
+  [[nodiscard]] std::size_t search(MPI_Datatype type) const {
+    std::size_t place = place_of(type, kBits);
+    while (places_[place] != nullptr && places_[place]->type != type)
+      place = (place + 1) % places_.size();
+    return place;
+  }
+
+  std::vector<Predefined> types_ = list_predefined();
+  std::array<const Predefined*, 1 << kBits> places_{};
+};
+
 const Predefined* find_predefined(MPI_Datatype type) {
   // Never destroyed, since programs make calls from their own destructors.
-  static const auto& types = *new std::vector(list_predefined());
-  for (const Predefined& each : types) {
-    if (each.type == type) return &each;
-  }
-  return nullptr;
+  static const auto& types = *new PredefinedTypes;
+  return types.find(type);
 }
 
 std::optional<DataType> element_of(Family family, MPI_Count size) {
@@ -214,10 +237,15 @@ bool is_valid(MPI_Datatype type) {
 }
 
 [[gnu::noinline]] bool ask_for_layout(MPI_Datatype type, Layout& layout) {
-  if (!is_valid(type)) return false;
-  layout = layout_of(type);
-  layout.dense = layout.dense && keeps_order(type);
-  return true;
+  static thread_local TypeCache<Layout> layouts;
+  const std::optional<Layout> found = layouts.find(type, [&]() -> std::optional<Layout> {
+    if (!is_valid(type)) return std::nullopt;
+    Layout asked = layout_of(type);
+    asked.dense = asked.dense && keeps_order(type);
+    return asked;
+  });
+  if (found) layout = *found;
+  return found.has_value();
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ constexpr MPI_Count kLeastVotedBytes = 4 << 10;
 
 void run_on_host(RecentCall& recent, CommState& comm_state) {
   Runner& runner = comm_state.comm_pair()->host();
-  if (recent.operation) return runner.run(*recent.operation, comm_state.peers());
+  if (recent.operation) return recent.operation->run(runner, comm_state.peers());
   runner.run({&recent.call, 1}, comm_state.peers());
 }
 
@@ -28,7 +28,7 @@ void start_on_host(const RecentCall& recent, const Arguments& arguments, CommSta
 }
 
 /// A call that fails on this rank alone must not leave the others waiting.
-void abort_on_error(CommState& comm_state, const auto& body) try { body(); } catch (...) {
+auto abort_on_error(CommState& comm_state, const auto& body) try { return body(); } catch (...) {
   comm_state.recent_calls().clear();
   comm_state.comm_pair()->abort();
   throw;
@@ -267,19 +267,31 @@ class Handler {
 }
 
 /// Says whether it has.
-[[gnu::noinline]] bool run_as_dense_uneven(const Arguments& arguments, CommState& comm_state) {
-  DenseUnevenCalls* calls = comm_state.dense_uneven_calls();
-  if (calls == nullptr) return false;
-  Stage stage;
-  abort_on_error(comm_state, [&] {
-    stage = calls->begin(arguments);
-    if (!stage.empty()) comm_state.comm_pair()->host().run(stage, comm_state.peers());
+bool serve_by_reused_call(const Arguments& arguments, CommState& comm_state) {
+  const bool blocks = arguments.form == Form::blocking;
+  if (!blocks && (arguments.request == nullptr || !covers(comm_state.request_support(), arguments)))
+    return false;
+  ReusedUnevenCalls* calls = comm_state.reused_uneven_calls();
+  const auto* found = calls != nullptr ? calls->find(arguments) : nullptr;
+  if (found == nullptr) return false;
+  return abort_on_error(comm_state, [&] {
+    ReusedUnevenCall& call = **found;
+    if (!call.begin(arguments)) return false;
+    Runner& runner = comm_state.comm_pair()->host();
+    if (blocks) {
+      runner.run(call.stage(), comm_state.peers());
+      call.end();
+    } else {
+      call.give_request(arguments, comm_state.error_comm());
+      runner.start(*found);
+      progress_now_and_then();
+    }
+    return true;
   });
-  return !stage.empty();
 }
 
 int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn& pass_on) {
-  if (DenseUnevenCalls::may_serve(arguments) && run_as_dense_uneven(arguments, comm_state)) {
+  if (ReusedUnevenCalls::serves(arguments) && serve_by_reused_call(arguments, comm_state)) {
     record(arguments.function, arguments.form, Outcome::on_host);
     return MPI_SUCCESS;
   }

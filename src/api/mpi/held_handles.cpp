@@ -1,9 +1,9 @@
 #include "api/mpi/held_handles.hpp"
 
-#include <atomic>
 #include <map>
 #include <mutex>
 
+#include "api/mpi/type_cache.hpp"
 #include "base/fork.hpp"
 
 namespace riser::mpi {
@@ -47,25 +47,24 @@ struct AllHolds {
   Holds<MPI_Op> ops;
 };
 
-std::atomic<std::uint64_t> freed_type_count{0};
-
 AllHolds& holds() { return process_wide<AllHolds>(); }
 
 int free_in_library(MPI_Datatype* type) {
   const int result = RISER_MPI_LIBRARY(MPI_Type_free)(type);
   // Once more, since its attributes' callbacks may have made calls with it.
-  ++freed_type_count;
+  ++types_freed;
   return result;
 }
 
 }  // namespace
 
+void HeldHandles::add(MPI_Datatype type) {
+  if (is_predefined(type) || (!types_.empty() && types_.back() == type)) return;
+  types_.push_back(type);
+  holds().types.hold(type);
+}
+
 HeldHandles::HeldHandles(const Exchange& exchange) {
-  const auto add = [&](MPI_Datatype type) {
-    if (is_predefined(type) || (!types_.empty() && types_.back() == type)) return;
-    types_.push_back(type);
-    holds().types.hold(type);
-  };
   for (const Operand* operand : {&exchange.send, &exchange.receive}) {
     if (operand->blocks() != 0 && operand->uneven.empty()) add(operand->first.type);
     for (const Elements& block : operand->uneven) add(block.type);
@@ -83,10 +82,8 @@ HeldHandles::~HeldHandles() {
   if (op_ && holds().ops.release(*op_) != 0) RISER_MPI_LIBRARY(MPI_Op_free)(&*op_);
 }
 
-std::uint64_t types_freed() { return freed_type_count; }
-
 int free_type(MPI_Datatype* type) {
-  ++freed_type_count;
+  ++types_freed;
   if (type == nullptr || !holds().types.delay_free(*type)) return free_in_library(type);
   *type = MPI_DATATYPE_NULL;
   return MPI_SUCCESS;

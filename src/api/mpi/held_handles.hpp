@@ -11,10 +11,13 @@ namespace riser::mpi {
 /// Holds those of one call.
 class HeldHandles {
  public:
+  HeldHandles() = default;
   explicit HeldHandles(const Exchange& exchange);
   HeldHandles(const HeldHandles&) = delete;
   HeldHandles& operator=(const HeldHandles&) = delete;
   ~HeldHandles();
+
+  void add(MPI_Datatype type);
 
  private:
   std::vector<MPI_Datatype> types_;
@@ -24,8 +27,5 @@ class HeldHandles {
 // These take the place of MPI's.
 int free_type(MPI_Datatype* type);
 int free_op(MPI_Op* op);
-
-/// While this stays the same, so does what any datatype's handle means.
-std::uint64_t types_freed();
 
 }  // namespace riser::mpi

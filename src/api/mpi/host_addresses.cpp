@@ -51,7 +51,7 @@ const std::uintptr_t kHeapStart = heap_end();
 
 }  // namespace
 
-bool is_surely_on_host(const Span& span) {
+bool is_surely_on_host(Span span) {
   const auto is_within = [&](const Span& all) {
     return span.begin >= all.begin && span.end <= all.end;
   };

@@ -1,5 +1,6 @@
 #include "api/mpi/passed_call.hpp"
 
+#include "api/mpi/held_handles.hpp"
 #include "api/mpi/open_work.hpp"
 #include "api/mpi/progress_hook.hpp"
 #include "api/mpi/requests.hpp"
@@ -27,7 +28,8 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
       return result;
     }
     is_persistent_ = arguments.form == Form::persistent;
-    programs_.emplace(arguments, exchange_, error_comm).make_pending();
+    held_.emplace(exchange_);
+    programs_.emplace(arguments, error_comm).make_pending();
     if (is_persistent_) {
       add_persistent_request(*arguments.request, [self = shared_from_this()] { self->start(); });
     } else {
@@ -70,6 +72,7 @@ class StagedCall final : public OpenWork, public std::enable_shared_from_this<St
   HostStaging staging_;
   MPI_Request librarys_ = MPI_REQUEST_NULL;
   bool is_persistent_ = false;
+  std::optional<HeldHandles> held_;
   std::optional<Request> programs_;
 };
 

@@ -1,8 +1,8 @@
 #include "api/mpi/recent_calls.hpp"
 
 #include "api/mpi/cards.hpp"
-#include "api/mpi/held_handles.hpp"
 #include "api/mpi/host_addresses.hpp"
+#include "api/mpi/type_cache.hpp"
 
 namespace riser::mpi {
 namespace {
@@ -20,7 +20,7 @@ std::optional<std::uint64_t> types_freed_for(const Exchange& exchange) {
     return operand.blocks() == 0 || is_predefined(operand.first.type);
   };
   if (is_lasting(exchange.send) && is_lasting(exchange.receive)) return std::nullopt;
-  return types_freed();
+  return types_freed.load();
 }
 
 /// About what its plan and its scratch memory take at most.
@@ -127,7 +127,7 @@ bool RecentCalls::is_alike(const RecentCall& recent, const Arguments& arguments)
   return !recent.is_dropped && arguments.function == known.function &&
          are_alike(arguments.receive, known.receive) && are_alike(arguments.send, known.send) &&
          arguments.op == known.op && arguments.root == known.root && arguments.form == known.form &&
-         (!recent.types_freed || recent.types_freed == types_freed()) &&
+         (!recent.types_freed || recent.types_freed == types_freed.load()) &&
          visit_numbers(arguments, [&](MPI_Count number) { return number == *next++; });
 }
 
@@ -162,11 +162,8 @@ RecentCall* RecentCalls::keep(const Arguments& arguments, const Exchange& exchan
   const std::optional<std::uint64_t> freed = types_freed_for(exchange);
   const std::uint64_t hash = hash_of(arguments);
   if (!was_seen(hash + freed.value_or(0))) return nullptr;
-  // A request would delay the free of the program's own handles.
-  const bool holds_handles =
-      arguments.form != Form::blocking && (freed || is_programs_own(arguments.op));
   const MPI_Count bytes = bytes_to_keep(exchange);
-  if (holds_handles || arguments.function == Function::Alltoallw || bytes > kMostCallBytes ||
+  if (arguments.function == Function::Alltoallw || bytes > kMostCallBytes ||
       exchange.is_on_card() || (!exchange.is_surely_on_host && has_cards()))
     return nullptr;
 

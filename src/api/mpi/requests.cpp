@@ -63,10 +63,9 @@ RequestSupport own_request_support() {
                                                                     : RequestSupport::all;
 }
 
-Request::Request(const Arguments& arguments, const Exchange& exchange, ErrorComm error_comm)
+Request::Request(const Arguments& arguments, ErrorComm error_comm)
     : function_(name_of(arguments.function, arguments.form)),
       error_comm_(std::move(error_comm)),
-      held_(exchange),
       handle_(arguments.request) {
   if (!covers(own_request_support(), arguments)) {
     fail(ErrorCode::invalid_usage,

@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "api/mpi/exchange.hpp"
-#include "api/mpi/held_handles.hpp"
 #include "riser/error.hpp"
 
 namespace riser::mpi {
@@ -32,7 +31,7 @@ using ErrorComm = std::shared_ptr<const std::atomic<MPI_Comm>>;
 /// of MPI's waits and tests work on it, in any mix with other requests.
 class Request {
  public:
-  Request(const Arguments& arguments, const Exchange& exchange, ErrorComm error_comm);
+  Request(const Arguments& arguments, ErrorComm error_comm);
 
   /// For another nonblocking call, if the last never became pending.
   void renew(MPI_Request* handle) { handle_ = handle; }
@@ -45,7 +44,6 @@ class Request {
  private:
   std::string_view function_;
   ErrorComm error_comm_;
-  HeldHandles held_;
   MPI_Request* handle_;
   std::optional<PrivateTag> tag_;  ///< Once it is pending.
 };

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/float_mode.hpp"
 #include "collectives/shape.hpp"
 #include "comm/comm.hpp"
 #include "exec/host/host_executor.hpp"
@@ -92,18 +93,26 @@ Runner::Runner(std::shared_ptr<Comm> comm)
 
 [[gnu::always_inline, gnu::flatten]] inline void Runner::submit(Stage stage) {
   comm_->require_working();
-  for (StageCall& each : stage) executor_.start(each.job ? *each.job : prepare(each));
+  for (StageCall& each : stage) {
+    // Even reading the mode would be a tenth of such a call's time.
+    if (each.job && HostExecutor::starts_without_floats(*each.job)) {
+      executor_.start(*each.job);
+    } else {
+      const DefaultFloatMode mode;
+      executor_.start(each.job ? *each.job : prepare(each));
+    }
+  }
 }
 
 void Runner::run(Stage stage, Peers& peers) {
   if (++calls_ % kCallsBetweenProgress == 0) peers.progress();
   if (has_open_.load(std::memory_order_acquire) && !await_turn(stage, peers)) return;
-  DefaultFloatMode mode;
   submit(stage);
-  if (!executor_.idle()) wait(stage, peers, mode);
+  if (!executor_.idle()) wait(stage, peers);
 }
 
-[[gnu::noinline]] void Runner::wait(Stage stage, Peers& peers, DefaultFloatMode& mode) {
+[[gnu::noinline]] void Runner::wait(Stage stage, Peers& peers) {
+  DefaultFloatMode mode;
   std::optional<Deadline> patience;
   const auto progress = [&] {
     // MPI may meanwhile compute the program's nonblocking reductions.
@@ -118,7 +127,7 @@ void Runner::run(Stage stage, Peers& peers) {
   if (!executor_.idle()) run_ahead(stage, true);
 }
 
-[[gnu::flatten]] void Runner::run(Operation& operation, Peers& peers) {
+void Runner::run(Operation& operation, Peers& peers) {
   for (Stage stage; !(stage = operation.next_stage()).empty();) run(stage, peers);
 }
 
@@ -255,7 +264,6 @@ bool Runner::start_next_stage(Operation& operation) {
     open_stage_ = operation.next_stage();
   }
   if (open_stage_.empty()) return true;
-  const DefaultFloatMode mode;
   submit(open_stage_);
   return false;
 }

@@ -10,7 +10,6 @@
 #include "api/mpi/operation.hpp"
 #include "api/mpi/peers.hpp"
 #include "base/deadline.hpp"
-#include "base/float_mode.hpp"
 
 namespace riser {
 class Comm;
@@ -48,7 +47,7 @@ class Runner final : public OpenWork, public std::enable_shared_from_this<Runner
   const Job& prepare(StageCall& each);
   void submit(Stage stage);
   /// For a stage that has been submitted.
-  void wait(Stage stage, Peers& peers, DefaultFloatMode& mode);
+  void wait(Stage stage, Peers& peers);
   [[nodiscard]] bool may_run_ahead(Stage stage) const;
   void run_ahead(Stage stage, bool is_submitted);
   /// False if the stage has run ahead instead.

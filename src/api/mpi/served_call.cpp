@@ -12,6 +12,11 @@ namespace riser::mpi {
   return stage;
 }
 
+[[gnu::flatten]] void ServedCall::run(Runner& runner, Peers& peers) {
+  if (!stages_.is_kept() || exchange_.is_on_card()) return runner.run(*this, peers);
+  stages_.run_kept([&](Stage stage) { runner.run(stage, peers); });
+}
+
 void ServedCall::add_marker(ReduceOp op, Purpose purpose) {
   op_ = op;
   purpose_ = purpose;

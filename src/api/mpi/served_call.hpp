@@ -2,8 +2,10 @@
 
 #include <memory>
 
+#include "api/mpi/held_handles.hpp"
 #include "api/mpi/operation.hpp"
 #include "api/mpi/requests.hpp"
+#include "api/mpi/runner.hpp"
 #include "api/mpi/stage_list.hpp"
 #include "api/mpi/staging.hpp"
 
@@ -16,7 +18,8 @@ class ServedCall : public Operation {
 
   /// For a call that is to be started.
   void give_request(const Arguments& arguments, ErrorComm error_comm) {
-    request_.emplace(arguments, exchange_, std::move(error_comm));
+    request_.emplace(arguments, std::move(error_comm));
+    if (arguments.form == Form::persistent) held_.emplace(exchange_);
   }
 
   [[nodiscard]] const Exchange& exchange() const { return exchange_; }
@@ -26,8 +29,14 @@ class ServedCall : public Operation {
   [[nodiscard]] bool can_move() const { return stages_.is_kept(); }
   void move_buffers(const Shifts& shifts) { stages_.move_buffers(shifts); }
 
+  /// For a call that blocks.
+  void run(Runner& runner, Peers& peers);
+
   Stage next_stage() final;
-  void stay_open() final { request().make_pending(); }
+  void stay_open() final {
+    if (!held_) held_.emplace(exchange_);
+    request().make_pending();
+  }
   void complete(const Error* error) final { request().complete(error); }
 
  protected:
@@ -54,6 +63,7 @@ class ServedCall : public Operation {
   MPI_Datatype last_type_ = MPI_DATATYPE_NULL;
   MPI_Count last_count_ = 0;
   Content last_content_ = Content::any;
+  std::optional<HeldHandles> held_;  ///< If it outlasts the call that made it.
   std::optional<Request> request_;
 };
 

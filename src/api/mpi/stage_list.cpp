@@ -73,9 +73,9 @@ void StageList::end_stage() { positions_[++count_] = {work_.size(), calls_.size(
   memory_bytes_ = 0;
 }
 
-Stage StageList::run_work() {
-  const Position begin = positions_[next_];
-  const Position end = positions_[next_ + 1];
+Stage StageList::run_work(std::size_t index) {
+  const Position begin = positions_[index];
+  const Position end = positions_[index + 1];
   for (const Work& work : std::span(work_).subspan(begin.work, end.work - begin.work)) {
     if (work.op == MPI_OP_NULL) {
       copy(work.source, work.target);
@@ -84,9 +84,13 @@ Stage StageList::run_work() {
                               static_cast<int>(work.target.count), work.target.type, work.op));
     }
   }
+  return std::span(calls_).subspan(begin.call, end.call - begin.call);
+}
+
+Stage StageList::advance() {
+  const Stage stage = run_work(next_);
   ++next_;
   ++number_;
-  const Stage stage = std::span(calls_).subspan(begin.call, end.call - begin.call);
   if (stage.empty()) {
     if (number_ != count_ || memory_bytes_ > kMostKeptBytes) drop_stages();
     next_ = number_ = 0;

@@ -20,7 +20,7 @@ class StageList {
       plan(number_);
       end_stage();
     }
-    return run_work();
+    return advance();
   }
   [[nodiscard]] bool is_at_start() const { return number_ == 0; }
 
@@ -28,6 +28,12 @@ class StageList {
 
   [[nodiscard]] bool is_kept() const { return count_ != 0; }
   void move_buffers(const Shifts& shifts);
+  /// A whole run of a list that is kept, with less bookkeeping than next().
+  void run_kept(const auto& run_stage) {
+    for (std::size_t index = 0; index < count_; ++index) {
+      if (const Stage stage = run_work(index); !stage.empty()) run_stage(stage);
+    }
+  }
 
   // For `plan`. The work is done afterwards, in this order.
 
@@ -58,7 +64,9 @@ class StageList {
   void add_work(const Work& work);
   void begin_stage();
   void end_stage();
-  Stage run_work();
+  Stage advance();
+  /// Does the work before a stage, and gives that.
+  Stage run_work(std::size_t index);
   void drop_stages();
   Elements allocate(const Elements& elements);
 

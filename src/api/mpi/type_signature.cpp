@@ -5,6 +5,7 @@
 
 #include "api/mpi/datatypes.hpp"
 #include "api/mpi/library.hpp"
+#include "api/mpi/type_cache.hpp"
 #include "api/mpi/type_contents.hpp"
 
 namespace riser::mpi {
@@ -40,9 +41,11 @@ class Sequence {
     return result;
   }
 
-  [[nodiscard]] Content content() const {
-    if (!is_known_) return Content::any;
-    return is_mixed_ ? Intent::content_of_code(hash_) : only_.value_or(Content::any);
+  /// Of so many of it.
+  [[nodiscard]] Content content_of(MPI_Count times) const {
+    if (!is_known_ || times <= 0) return Content::any;
+    return is_mixed_ ? Intent::content_of_code(repeated(times).hash_)
+                     : only_.value_or(Content::any);
   }
 
  private:
@@ -102,7 +105,8 @@ Sequence sequence_of(MPI_Datatype type) {
 
 [[gnu::noinline]] Content content_of(MPI_Datatype type, MPI_Count count) {
   if (const std::optional<Basics> basics = basics_of(type)) return basics->content;
-  return sequence_of(type).repeated(count).content();
+  static thread_local TypeCache<Sequence> sequences;
+  return sequences.find(type, [&] { return sequence_of(type); }).value().content_of(count);
 }
 
 }  // namespace riser::mpi

@@ -65,6 +65,11 @@ class HostExecutor final : public Executor {
     if (job.step_count != 0) return start_small_job(track, job);
     publish(track.log->finished, track.calls);
   }
+  /// Whether start() then works in any floating-point mode.
+  static bool starts_without_floats(const Job& job) {
+    return is_small(job) && job.factor == nullptr && job.reduction.type == DataType::uint8 &&
+           job.reduction.op != ReduceOp::avg;
+  }
   /// While no job can move it spins briefly, then yields, then sleeps.
   bool wait(std::span<Executor* const> executors, const WaitHook& hook) override;
   using Executor::wait;
