@@ -188,7 +188,7 @@ class OtherCalls {
   }
 
  private:
-  /// More than the shim keeps plans for.
+  /// More than the calls that the shim keeps.
   static constexpr int kMostShift = 4096;
   static constexpr std::size_t kVariants = 16;
   static constexpr std::size_t kFloatsInLine = 16;

@@ -85,11 +85,21 @@ void uneven_disagreements() {
   const bool is_first = rank_in() == 0;
   std::array<int, 4> data{};
   const std::array offsets{0, 2};
-  REQUIRE(result_of([&](MPI_Comm comm) {
-            const std::array counts{is_first ? 1 : 2, is_first ? 1 : 2};
-            return MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), counts.data(),
-                                  offsets.data(), MPI_INT, comm);
-          }) == MPI_ERR_OTHER);
+  const auto gather = [&](int count, MPI_Datatype type, MPI_Comm comm) {
+    const std::array counts{count, count};
+    return MPI_Allgatherv(MPI_IN_PLACE, 0, type, data.data(), counts.data(), offsets.data(), type,
+                          comm);
+  };
+  // Also with the jobs of a call on which they agreed.
+  for (const bool has_agreed : {false, true}) {
+    for (const Block other : {Block{2, MPI_INT}, Block{1, MPI_FLOAT}}) {
+      REQUIRE(result_of([&](MPI_Comm comm) {
+                REQUIRE(!has_agreed || gather(1, MPI_INT, comm) == MPI_SUCCESS);
+                PMPI_Barrier(MPI_COMM_WORLD);
+                return is_first ? gather(1, MPI_INT, comm) : gather(other.count, other.type, comm);
+              }) == MPI_ERR_OTHER);
+    }
+  }
   REQUIRE(result_of([&](MPI_Comm comm) {
             return MPI_Allreduce(MPI_IN_PLACE, data.data(), 1, MPI_INT,
                                  is_first ? MPI_BAND : MPI_BOR, comm);

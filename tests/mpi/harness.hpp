@@ -111,5 +111,6 @@ Scenarios agreement_scenarios();
 Scenarios error_scenarios();
 Scenarios progress_scenarios();
 Scenarios repetition_scenarios();
+Scenarios type_lifetime_scenarios();
 
 }  // namespace riser::test

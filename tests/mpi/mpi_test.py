@@ -307,8 +307,14 @@ class Calls(Case):
             self.assertEqual(counts["MPI_Gatherv"], {"host": 228})
             self.assertEqual(set(sum(counts.values(), Counter())), {"host", "size"})
 
-    def test_every_delayed_free_reaches_mpi(self):
-        job = self.play("two_delayed_frees")
+    def test_uneven_calls_change_their_sizes_and_types(self):
+        for ranks, settings in [(2, {}), (3, {}), (2, {"RISER_TRANSPORT": "tcp"})]:
+            counts = self.play("resized_messages", ranks=ranks, **settings).counts[0]
+            self.assertEqual(counts["MPI_Alltoallw"] + counts["MPI_Ialltoallw"], {"host": 160})
+
+    def test_types_last_as_long_as_their_calls_and_no_longer(self):
+        job = self.play("two_delayed_frees", "reused_signatures", "types_of_nonblocking_calls")
+        self.assertEqual(job.counts[1]["MPI_Iscatterv"], {"host": 5})
         self.assertEqual(job.counts[0]["MPI_Allgather_init"], {"host": 1})
 
     def test_small_persistent_calls_with_a_root_are_left_to_mpi(self):

@@ -149,7 +149,7 @@ void vary(Function function, Form form, MPI_Op op, int least_count, const auto& 
   }
 }
 
-/// The counts make empty blocks, plans with two stages, and plans that are not kept.
+/// The counts make empty blocks, kept calls with two stages, and calls that are not kept.
 void varied_calls() {
   const auto pair = [](int number) { return Pair{number * 0.5, rank_in()}; };
   for (const Form form : {Form::blocking, Form::nonblocking}) {
@@ -170,62 +170,53 @@ void many_counts() {
   for (int call = 0; call < 3 * kCounts; ++call) add_up(MPI_COMM_WORLD, call, 1 + call / 3);
 }
 
-/// MPI gives each new type and operation the handle of the last.
-void reused_handles() {
-  const auto add = [](void* from, void* to, int*, MPI_Datatype*) {
-    *static_cast<int*>(to) += *static_cast<int*>(from);
-  };
-  const auto keep_first = [](void* from, void* to, int*, MPI_Datatype*) {
-    *static_cast<int*>(to) = *static_cast<int*>(from);
-  };
-  for (int round = 0; round < 4; ++round) {
-    MPI_Datatype type = MPI_DATATYPE_NULL;
-    const int stride = 1 + round % 2;
-    stride == 1 ? MPI_Type_contiguous(2, MPI_INT, &type)
-                : MPI_Type_vector(2, 1, stride, MPI_INT, &type);
-    MPI_Type_commit(&type);
-    MPI_Op op = MPI_OP_NULL;
-    MPI_Op_create(round % 2 == 0 ? +add : +keep_first, 0, &op);
-    for (int call = 0; call < 4; ++call) {
-      std::array<int, 8> values{};
-      std::array<int, 8> expected{};
-      expected[call] = expected[call + stride] = 7;
-      if (rank_in() == 0) values = expected;
-      MPI_Bcast(&values[call], 1, type, 0, MPI_COMM_WORLD);
-      REQUIRE(values == expected);
-      int value = 1;
-      MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, MPI_COMM_WORLD);
-      REQUIRE(value == (round % 2 == 0 ? size_of() : 1));
-    }
-    (round < 2 ? MPI_Type_free : PMPI_Type_free)(&type);
-    MPI_Op_free(&op);
+/// Each message goes from any of these sizes and types to any other, on each rank in its own way.
+void resized_messages() {
+  // Around an inline message and a chunk, and past the scratch memory.
+  constexpr std::array kCounts{0, 0, 1, 8, 9, 8192, 8193, 20'000};
+  const int ranks = size_of();
+  const int room = 2 * kCounts.back();
+  std::array<MPI_Datatype, 4> types{MPI_INT, MPI_DATATYPE_NULL, MPI_FLOAT, MPI_DATATYPE_NULL};
+  for (const int plain : {0, 2}) {
+    MPI_Type_create_resized(types.at(plain), 0, 2 * sizeof(int), &types.at(plain + 1));
+    MPI_Type_commit(&types.at(plain + 1));
   }
-}
+  std::mt19937 common(ranks);
+  std::mt19937 own(rank_in());
+  std::vector<int> input(std::size_t{1} * ranks * room);
+  for (int round = 0; round < 80; ++round) {
+    const std::size_t plain = common() % 2 * 2;
+    Side side{nullptr, 0, MPI_DATATYPE_NULL, std::vector(ranks, 0)};
+    // Both ways alike, as a call in place needs.
+    for (int one = 0; one < ranks; ++one) {
+      for (int other = one; other < ranks; ++other) {
+        const int count = kCounts.at(common() % kCounts.size());
+        if (one == rank_in() || other == rank_in()) side.counts[one + other - rank_in()] = count;
+      }
+      side.byte_offsets.push_back(one * room * static_cast<int>(sizeof(int)));
+      side.types.push_back(types.at(plain + (own() % 4 == 0 ? 1 : 0)));
+    }
+    std::iota(input.begin(), input.end(), round + rank_in() * 1'000'000);
+    std::vector<int> expected = input;
+    std::array outputs{input, input};
+    AnyCall call{Function::alltoallw, side, side, MPI_OP_NULL, 0, MPI_COMM_WORLD};
+    call.send.address = input.data();
+    call.receive.address = expected.data();
+    std::ignore = call.make(Form::reference);
 
-/// A type that a request holds is freed twice, once as a part of another.
-void two_delayed_frees() {
-  MPI_Datatype part = MPI_DATATYPE_NULL;
-  MPI_Datatype whole = MPI_DATATYPE_NULL;
-  MPI_Type_contiguous(2, MPI_INT, &part);
-  MPI_Type_commit(&part);
-  MPI_Type_dup(part, &whole);
-  static int deletions = 0;
-  int key = MPI_KEYVAL_INVALID;
-  MPI_Type_create_keyval(
-      MPI_TYPE_NULL_COPY_FN,
-      [](MPI_Datatype, int, void*, void*) -> int { return ++deletions, MPI_SUCCESS; }, &key,
-      nullptr);
-  MPI_Type_set_attr(part, key, nullptr);
-  MPI_Datatype again = MPI_DATATYPE_NULL;
-  MPI_Type_get_contents(whole, 0, 0, 1, nullptr, nullptr, &again);
-  std::vector<int> values(std::size_t{2} * size_of());
-  MPI_Request request = MPI_REQUEST_NULL;
-  PERSISTENT(Allgather)(MPI_IN_PLACE, 1, part, values.data(), 1, part, MPI_COMM_WORLD,
-                        MPI_INFO_NULL, &request);
-  for (MPI_Datatype* type : {&again, &whole, &part}) MPI_Type_free(type);
-  MPI_Request_free(&request);
-  MPI_Type_free_keyval(&key);
-  REQUIRE(std::exchange(deletions, 0) == 1);
+    if (common() % 3 == 0) call.send.address = MPI_IN_PLACE;
+    const Form form = common() % 2 == 0 ? Form::blocking : Form::nonblocking;
+    // The others' first call is then still open when they make the second.
+    if (rank_in() == round % 8) usleep(300);
+    std::array<MPI_Request, 2> requests{};
+    for (const int index : {0, 1}) {
+      call.receive.address = outputs.at(index).data();
+      requests.at(index) = call.make(form);
+    }
+    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+    REQUIRE(outputs[0] == expected && outputs[1] == expected);
+  }
+  for (const int gapped : {1, 3}) MPI_Type_free(&types.at(gapped));
 }
 
 /// A call in place comes after one that is not, with lists that MPI says to ignore.
@@ -300,8 +291,7 @@ Scenarios repetition_scenarios() {
   return {{"repeated_calls", repeated_calls},
           {"varied_calls", varied_calls},
           {"many_counts", many_counts},
-          {"reused_handles", reused_handles},
-          {"two_delayed_frees", two_delayed_frees},
+          {"resized_messages", resized_messages},
           {"ignored_lists", ignored_lists},
           {"overlapping_buffers", overlapping_buffers},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},

@@ -439,8 +439,8 @@ Scenarios own_scenarios() {
 /// random:SEED:CALLS makes random calls.
 void run_scenario(const std::string& name) {
   Scenarios scenarios = own_scenarios();
-  for (const auto more :
-       {agreement_scenarios, error_scenarios, progress_scenarios, repetition_scenarios})
+  for (const auto more : {agreement_scenarios, error_scenarios, progress_scenarios,
+                          repetition_scenarios, type_lifetime_scenarios})
     scenarios.merge(more());
   if (name.starts_with("random:")) {
     run_random_calls(std::stoul(name.substr(7)), std::stoi(name.substr(name.rfind(':') + 1)));

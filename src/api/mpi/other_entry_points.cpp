@@ -66,7 +66,7 @@ RISER_MPI_ENTRY_POINT(MPI_Request_free, (MPI_Request * request), (request)) {
   return free_request(request);
 }
 
-// Whoever frees a type, a plan must not outlast it.
+// Whoever frees a type, what the shim knows of it must not outlast it.
 extern "C" RISER_EXPORT int MPI_Type_free(MPI_Datatype* type) { return free_type(type); }
 extern "C" RISER_EXPORT int PMPI_Type_free(MPI_Datatype* type) { return free_type(type); }
 

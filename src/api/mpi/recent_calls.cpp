@@ -14,7 +14,7 @@ constexpr MPI_Count kMostAddedBytes = 1 << 20;
 /// As many as can be kept.
 constexpr std::size_t kMostSeen = kMostAddedBytes / kBytesOfAnyCall;
 
-/// An operation needs nothing of the kind, since a plan only hands its handle to MPI.
+/// An operation needs nothing of the kind, since a kept call only hands its handle to MPI.
 std::optional<std::uint64_t> types_freed_for(const Exchange& exchange) {
   const auto is_lasting = [](const Operand& operand) {
     return operand.blocks() == 0 || is_predefined(operand.first.type);
@@ -23,7 +23,7 @@ std::optional<std::uint64_t> types_freed_for(const Exchange& exchange) {
   return types_freed.load();
 }
 
-/// About what its plan and its scratch memory take at most.
+/// About what its stages and its scratch memory take at most.
 MPI_Count bytes_to_keep(const Exchange& exchange) {
   MPI_Count bytes = kBytesOfAnyCall;
   for (const Operand* operand : {&exchange.send, &exchange.receive}) {
@@ -46,7 +46,7 @@ std::intptr_t shift_between(const Buffer& from, const Buffer& to) {
          reinterpret_cast<std::intptr_t>(from.address);
 }
 
-/// Says whether it has taken these buffers. Where the two overlap, the plan depends on how.
+/// Says whether it has taken these buffers. Where the two overlap, the stages depend on how.
 [[gnu::noinline, gnu::flatten]] bool move_buffers(RecentCall& recent, const Arguments& arguments) {
   Arguments& known = recent.arguments;
   if (recent.operation && !recent.operation->can_move()) return false;

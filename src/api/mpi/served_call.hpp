@@ -25,7 +25,7 @@ class ServedCall : public Operation {
   [[nodiscard]] const Exchange& exchange() const { return exchange_; }
   [[nodiscard]] Request& request() { return request_.value(); }
 
-  /// Between runs. A plan that is not kept is made from the first buffers, so it cannot move.
+  /// Between runs. Stages that are not kept are made from the first buffers, so they cannot move.
   [[nodiscard]] bool can_move() const { return stages_.is_kept(); }
   void move_buffers(const Shifts& shifts) { stages_.move_buffers(shifts); }
 
