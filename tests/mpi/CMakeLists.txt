@@ -15,7 +15,7 @@ function(riser_mpi_test name mpi launcher shim foreign_shim)
 
   add_executable(${name}-scenarios
     agreement.cpp any_call.cpp errors.cpp progress.cpp random_calls.cpp repeated_calls.cpp scenarios.cpp
-    type_lifetimes.cpp)
+    type_lifetimes.cpp uneven_calls.cpp)
   target_link_libraries(${name}-scenarios PRIVATE riser_options riser ${mpi} Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${name}-scenarios PRIVATE -O1)
   add_dependencies(${name}-scenarios ${name}-solver ${name}-linked-solver riser-cli vgpu)

@@ -112,5 +112,6 @@ Scenarios error_scenarios();
 Scenarios progress_scenarios();
 Scenarios repetition_scenarios();
 Scenarios type_lifetime_scenarios();
+Scenarios uneven_scenarios();
 
 }  // namespace riser::test

@@ -309,7 +309,9 @@ class Calls(Case):
 
     def test_uneven_calls_change_their_sizes_and_types(self):
         for ranks, settings in [(2, {}), (3, {}), (2, {"RISER_TRANSPORT": "tcp"})]:
-            counts = self.play("resized_messages", ranks=ranks, **settings).counts[0]
+            job = self.play("resized_messages", "resized_shares", ranks=ranks, **settings)
+            counts = job.counts[0]
+            self.assertGreater(counts["MPI_Ireduce_scatter"]["host"], 50)
             self.assertEqual(counts["MPI_Alltoallw"] + counts["MPI_Ialltoallw"], {"host": 160})
 
     def test_types_last_as_long_as_their_calls_and_no_longer(self):

@@ -170,55 +170,6 @@ void many_counts() {
   for (int call = 0; call < 3 * kCounts; ++call) add_up(MPI_COMM_WORLD, call, 1 + call / 3);
 }
 
-/// Each message goes from any of these sizes and types to any other, on each rank in its own way.
-void resized_messages() {
-  // Around an inline message and a chunk, and past the scratch memory.
-  constexpr std::array kCounts{0, 0, 1, 8, 9, 8192, 8193, 20'000};
-  const int ranks = size_of();
-  const int room = 2 * kCounts.back();
-  std::array<MPI_Datatype, 4> types{MPI_INT, MPI_DATATYPE_NULL, MPI_FLOAT, MPI_DATATYPE_NULL};
-  for (const int plain : {0, 2}) {
-    MPI_Type_create_resized(types.at(plain), 0, 2 * sizeof(int), &types.at(plain + 1));
-    MPI_Type_commit(&types.at(plain + 1));
-  }
-  std::mt19937 common(ranks);
-  std::mt19937 own(rank_in());
-  std::vector<int> input(std::size_t{1} * ranks * room);
-  for (int round = 0; round < 80; ++round) {
-    const std::size_t plain = common() % 2 * 2;
-    Side side{nullptr, 0, MPI_DATATYPE_NULL, std::vector(ranks, 0)};
-    // Both ways alike, as a call in place needs.
-    for (int one = 0; one < ranks; ++one) {
-      for (int other = one; other < ranks; ++other) {
-        const int count = kCounts.at(common() % kCounts.size());
-        if (one == rank_in() || other == rank_in()) side.counts[one + other - rank_in()] = count;
-      }
-      side.byte_offsets.push_back(one * room * static_cast<int>(sizeof(int)));
-      side.types.push_back(types.at(plain + (own() % 4 == 0 ? 1 : 0)));
-    }
-    std::iota(input.begin(), input.end(), round + rank_in() * 1'000'000);
-    std::vector<int> expected = input;
-    std::array outputs{input, input};
-    AnyCall call{Function::alltoallw, side, side, MPI_OP_NULL, 0, MPI_COMM_WORLD};
-    call.send.address = input.data();
-    call.receive.address = expected.data();
-    std::ignore = call.make(Form::reference);
-
-    if (common() % 3 == 0) call.send.address = MPI_IN_PLACE;
-    const Form form = common() % 2 == 0 ? Form::blocking : Form::nonblocking;
-    // The others' first call is then still open when they make the second.
-    if (rank_in() == round % 8) usleep(300);
-    std::array<MPI_Request, 2> requests{};
-    for (const int index : {0, 1}) {
-      call.receive.address = outputs.at(index).data();
-      requests.at(index) = call.make(form);
-    }
-    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
-    REQUIRE(outputs[0] == expected && outputs[1] == expected);
-  }
-  for (const int gapped : {1, 3}) MPI_Type_free(&types.at(gapped));
-}
-
 /// A call in place comes after one that is not, with lists that MPI says to ignore.
 void ignored_lists() {
   const std::vector<int> ones(size_of(), 1);
@@ -291,7 +242,6 @@ Scenarios repetition_scenarios() {
   return {{"repeated_calls", repeated_calls},
           {"varied_calls", varied_calls},
           {"many_counts", many_counts},
-          {"resized_messages", resized_messages},
           {"ignored_lists", ignored_lists},
           {"overlapping_buffers", overlapping_buffers},
           {"persistent_root_runs_ahead", persistent_root_runs_ahead},

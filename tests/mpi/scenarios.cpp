@@ -440,7 +440,7 @@ Scenarios own_scenarios() {
 void run_scenario(const std::string& name) {
   Scenarios scenarios = own_scenarios();
   for (const auto more : {agreement_scenarios, error_scenarios, progress_scenarios,
-                          repetition_scenarios, type_lifetime_scenarios})
+                          repetition_scenarios, type_lifetime_scenarios, uneven_scenarios})
     scenarios.merge(more());
   if (name.starts_with("random:")) {
     run_random_calls(std::stoul(name.substr(7)), std::stoi(name.substr(name.rfind(':') + 1)));

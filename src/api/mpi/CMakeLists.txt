@@ -22,8 +22,9 @@ function(riser_mpi_shim name mpi)
     SOURCES collective_entry_points.cpp comm_state.cpp datatypes.cpp dispatch.cpp even_call.cpp
             exchange.cpp held_handles.cpp library.cpp local_reduction.cpp other_entry_points.cpp
             packing.cpp passed_call.cpp progress_hook.cpp recent_calls.cpp requests.cpp
-            reused_uneven_call.cpp served_call.cpp stage_list.cpp staging.cpp type_contents.cpp
-            type_signature.cpp uneven_call.cpp
+            reused_call.cpp reused_calls.cpp reused_move.cpp reused_reduce_scatter.cpp
+            served_call.cpp stage_list.cpp staging.cpp type_contents.cpp type_signature.cpp
+            uneven_call.cpp
     USES riser_mpi_core ${mpi})
   set_target_properties(${name} PROPERTIES
     SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -201,7 +201,7 @@ void CommState::warm_up(std::uint64_t block_bytes, bool blocks, bool may_synchro
   if (auto comm = start_comm(std::nullopt, "is left to MPI", peers_)) {
     const std::uint64_t chunk_bytes = comm->message_chunk_bytes();
     comm_pair_ = std::make_unique<CommPair>(std::move(comm));
-    reused_uneven_calls_ = std::make_unique<ReusedUnevenCalls>(membership_, chunk_bytes);
+    reused_calls_ = std::make_unique<ReusedCalls>(membership_, chunk_bytes);
   }
   tries_persistent_ = tries_persistent_ && comm_pair_;
 }
@@ -215,7 +215,7 @@ std::shared_ptr<PersistentRunner> CommState::persistent_runner() {
 
 void CommState::shut_down() {
   recent_calls_.clear();
-  reused_uneven_calls_.reset();
+  reused_calls_.reset();
   if (comm_pair_) comm_pair_->leak_card_resources();
   comm_pair_.reset();
   persistent_runner_.reset();

@@ -9,7 +9,7 @@
 #include "api/mpi/persistent_runner.hpp"
 #include "api/mpi/recent_calls.hpp"
 #include "api/mpi/requests.hpp"
-#include "api/mpi/reused_uneven_call.hpp"
+#include "api/mpi/reused_calls.hpp"
 
 namespace riser::mpi {
 
@@ -37,9 +37,7 @@ class CommState {
   /// Those that the CommPair's host rank has served.
   [[nodiscard]] RecentCalls& recent_calls() { return recent_calls_; }
   /// Null without a CommPair.
-  [[nodiscard]] ReusedUnevenCalls* reused_uneven_calls() const {
-    return reused_uneven_calls_.get();
-  }
+  [[nodiscard]] ReusedCalls* reused_calls() const { return reused_calls_.get(); }
   [[nodiscard]] ErrorComm error_comm() const { return error_comm_; }
   /// An error handler may free the communicator in the middle of a call.
   [[nodiscard]] bool is_freed() const { return is_freed_; }
@@ -81,7 +79,7 @@ class CommState {
   int warm_up_calls_;
   std::int64_t calls_ = 0;
   std::unique_ptr<CommPair> comm_pair_;
-  std::unique_ptr<ReusedUnevenCalls> reused_uneven_calls_;
+  std::unique_ptr<ReusedCalls> reused_calls_;
   std::shared_ptr<PersistentRunner> persistent_runner_;
 };
 

@@ -271,11 +271,11 @@ bool serve_by_reused_call(const Arguments& arguments, CommState& comm_state) {
   const bool blocks = arguments.form == Form::blocking;
   if (!blocks && (arguments.request == nullptr || !covers(comm_state.request_support(), arguments)))
     return false;
-  ReusedUnevenCalls* calls = comm_state.reused_uneven_calls();
+  ReusedCalls* calls = comm_state.reused_calls();
   const auto* found = calls != nullptr ? calls->find(arguments) : nullptr;
   if (found == nullptr) return false;
   return abort_on_error(comm_state, [&] {
-    ReusedUnevenCall& call = **found;
+    ReusedCall& call = **found;
     if (!call.begin(arguments)) return false;
     Runner& runner = comm_state.comm_pair()->host();
     if (blocks) {
@@ -283,7 +283,8 @@ bool serve_by_reused_call(const Arguments& arguments, CommState& comm_state) {
       call.end();
     } else {
       call.give_request(arguments, comm_state.error_comm());
-      runner.start(*found);
+      // A copy, since an error handler may make further calls.
+      runner.start(std::shared_ptr<Operation>(*found));
       progress_now_and_then();
     }
     return true;
@@ -291,7 +292,7 @@ bool serve_by_reused_call(const Arguments& arguments, CommState& comm_state) {
 }
 
 int dispatch_on(CommState& comm_state, const Arguments& arguments, const PassOn& pass_on) {
-  if (ReusedUnevenCalls::serves(arguments) && serve_by_reused_call(arguments, comm_state)) {
+  if (ReusedCalls::may_serve(arguments) && serve_by_reused_call(arguments, comm_state)) {
     record(arguments.function, arguments.form, Outcome::on_host);
     return MPI_SUCCESS;
   }

@@ -58,18 +58,22 @@ int free_in_library(MPI_Datatype* type) {
 
 }  // namespace
 
-void HeldHandles::add(MPI_Datatype type) {
+void HeldHandles::add_type(MPI_Datatype type) {
   if (is_predefined(type) || (!types_.empty() && types_.back() == type)) return;
   types_.push_back(type);
   holds().types.hold(type);
 }
 
+void HeldHandles::add_op(MPI_Op op) {
+  if (is_programs_own(op)) holds().ops.hold(op_.emplace(op));
+}
+
 HeldHandles::HeldHandles(const Exchange& exchange) {
   for (const Operand* operand : {&exchange.send, &exchange.receive}) {
-    if (operand->blocks() != 0 && operand->uneven.empty()) add(operand->first.type);
-    for (const Elements& block : operand->uneven) add(block.type);
+    if (operand->blocks() != 0 && operand->uneven.empty()) add_type(operand->first.type);
+    for (const Elements& block : operand->uneven) add_type(block.type);
   }
-  if (is_programs_own(exchange.op)) holds().ops.hold(op_.emplace(exchange.op));
+  add_op(exchange.op);
 }
 
 HeldHandles::~HeldHandles() {

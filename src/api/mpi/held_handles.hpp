@@ -17,7 +17,9 @@ class HeldHandles {
   HeldHandles& operator=(const HeldHandles&) = delete;
   ~HeldHandles();
 
-  void add(MPI_Datatype type);
+  void add_type(MPI_Datatype type);
+  /// At most once.
+  void add_op(MPI_Op op);
 
  private:
   std::vector<MPI_Datatype> types_;

@@ -7,7 +7,6 @@ namespace {
 
 /// A round's contributions stay in a core's cache.
 constexpr MPI_Count kRoundBytes = 256 << 10;
-constexpr MPI_Count kLeastMessageBytes = 16 << 10;
 /// Up to so many bytes of contributions, one hop matters more than the traffic.
 constexpr MPI_Count kDirectBytes = 16 << 10;
 constexpr int kMostDirectRanks = 8;
@@ -105,13 +104,19 @@ Elements LocalReduction::operand(int contributor, MPI_Count round) const {
 void LocalReduction::collect(MPI_Count round) {
   const int rank = exchange_.rank;
   const int ranks = exchange_.ranks;
+  // A ReusedReduceScatter has a message for each share, and even an empty one takes a number.
+  const bool has_empty_messages = !exchange_.shares.empty() && round == 0;
   add_marker(label_.op, label_.purpose);
   for (int step = 1; step < ranks; ++step) {
     const int peer = (rank + step) % ranks;
     const Slice slice = slice_of(peer, round);
-    if (slice.count != 0 && collects(peer, rank)) add_send(peer, input(slice));
+    if ((slice.count != 0 || has_empty_messages) && collects(peer, rank))
+      add_send(peer, input(slice));
   }
   const Slice own = slice_of(rank, round);
+  for (int peer = 0; peer < ranks && own.count == 0 && has_empty_messages; ++peer) {
+    if (peer != rank) add_receive(peer, input(own));
+  }
   for (int peer = 0; peer < ranks && own.count != 0; ++peer) {
     if (!collects(rank, peer)) continue;
     if (peer != rank) {

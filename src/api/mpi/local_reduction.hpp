@@ -12,6 +12,9 @@ namespace riser::mpi {
 /// equal, and a second stage returns the results. Rounds of both keep the scratch memory small.
 class LocalReduction final : public ServedCall {
  public:
+  /// A round takes at least so much of each slice.
+  static constexpr MPI_Count kLeastMessageBytes = 16 << 10;
+
   LocalReduction(Exchange exchange, const Arithmetic& label);
 
  private:
