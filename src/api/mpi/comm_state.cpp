@@ -122,7 +122,10 @@ CommState* look_up(MPI_Comm comm) {
   if (comm == MPI_COMM_NULL) return nullptr;
   for (PendingFree* pending = innermost_free; pending != nullptr; pending = pending->outer) {
     if (pending->comm != comm) continue;
-    if (!pending->state) pending->state = std::make_unique<CommState>(comm);
+    if (!pending->state) {
+      pending->state = std::make_unique<CommState>(comm);
+      pending->state->begin_free();
+    }
     return pending->state.get();
   }
 

@@ -50,6 +50,8 @@ struct AllHolds {
 AllHolds& holds() { return process_wide<AllHolds>(); }
 
 int free_in_library(MPI_Datatype* type) {
+  // Another thread may get its handle before MPI returns.
+  ++types_freed;
   const int result = RISER_MPI_LIBRARY(MPI_Type_free)(type);
   // Once more, since its attributes' callbacks may have made calls with it.
   ++types_freed;

@@ -26,7 +26,7 @@ struct Shifts {
   }
 };
 
-/// A call keeps the job that it first ran as, so only move_buffers() may change it after that.
+/// A call keeps the job that it first ran as, so whoever changes it later must change both.
 struct StageCall {
   Call call{};
   Side input_side = Side::neither;

@@ -49,9 +49,10 @@ void ReusedCall::set_address(StageCall& message, std::byte* address) {
 }
 
 bool ReusedCall::reserve_scratch(std::uint64_t bytes) {
-  // It is never freed. Filling more takes far longer than setting up a ServedCall.
-  constexpr std::uint64_t kMostBytes = 64 << 10;
-  if (bytes > kMostBytes) return false;
+  // It is never freed, and there may be a call for each root.
+  const Call& marker = calls_.front().call;
+  const bool has_other_root = shape_of(marker.collective).has_root() && marker.root != rank_;
+  if (bytes > (has_other_root ? 4 << 10 : 64 << 10)) return false;
   if (bytes > scratch_.size()) scratch_.resize(bytes);
   return true;
 }
@@ -73,10 +74,14 @@ void ReusedCall::stay_open() {
 }
 
 void ReusedCall::complete(const Error* error) {
+  // Also when an error handler throws.
+  const auto close = [](ReusedCall* call) {
+    call->request_.reset();
+    call->held_.reset();
+    call->is_open_.store(false, std::memory_order_release);
+  };
+  const std::unique_ptr<ReusedCall, decltype(close)> closing(this, close);
   request_.value().complete(error);
-  request_.reset();
-  held_.reset();
-  is_open_.store(false, std::memory_order_release);
 }
 
 }  // namespace riser::mpi
