@@ -70,7 +70,8 @@ class ReusedMove final : public ReusedCall {
   [[gnu::noinline]] bool pack_blocks() {
     std::uint64_t bytes = 0;
     for (const Packing& packing : packings_) {
-      if (!reserve_scratch(bytes += packing.elements.bytes())) return false;
+      bytes += packing.elements.bytes();
+      if (!reserve_scratch(bytes)) return false;
     }
     std::byte* room = scratch();
     for (const auto& [elements, message] : packings_) {
