@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <stdexcept>
 
 #include "any_call.hpp"
 
@@ -91,6 +92,35 @@ void nonblocking_disagreement() {
   MPI_Iallreduce(MPI_IN_PLACE, data.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm, &request);
   REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
   REQUIRE(std::exchange(handled, {}) == std::vector<int>{MPI_ERR_OTHER});
+  MPI_Comm_free(&comm);
+}
+
+void throw_error(MPI_Comm* /*comm*/, int* code, ...) {
+  throw std::runtime_error(std::to_string(*code));
+}
+
+/// Calls on a broken communicator fail at once, and their requests must still end.
+void handler_throws() {
+  MPI_Comm comm = with_handler(duplicate());
+  add_up(comm);
+  std::array<int, 2> data{};
+  REQUIRE(raised(MPI_Allreduce(MPI_IN_PLACE, data.data(), 1 + rank_in(), MPI_INT, MPI_SUM, comm)) ==
+          MPI_ERR_OTHER);
+  with_handler(comm, throw_error);
+  const std::array ones{1, 1};
+  const std::array offsets{0, 1};
+  for (const bool is_even : {false, true}) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    try {
+      is_even ? MPI_Ibcast(data.data(), 1, MPI_INT, 0, comm, &request)
+              : MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_INT, data.data(), ones.data(), offsets.data(),
+                                MPI_INT, comm, &request);
+    } catch (const std::runtime_error&) {
+      REQUIRE(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+      continue;
+    }
+    REQUIRE(false);
+  }
   MPI_Comm_free(&comm);
 }
 
@@ -255,6 +285,7 @@ Scenarios error_scenarios() {
           {"fatal", [] { disagree(MPI_COMM_WORLD); }},
           {"handler_ends_the_program", handler_ends_the_program},
           {"handler_frees_the_communicator", handler_frees_the_communicator},
+          {"handler_throws", handler_throws},
           {"mixed_blocks", mixed_blocks},
           {"nonblocking_disagreement", nonblocking_disagreement},
           {"unusable_runtime", unusable_runtime}};

@@ -315,7 +315,8 @@ class Calls(Case):
             self.assertEqual(counts["MPI_Alltoallw"] + counts["MPI_Ialltoallw"], {"host": 160})
 
     def test_types_last_as_long_as_their_calls_and_no_longer(self):
-        job = self.play("two_delayed_frees", "reused_signatures", "types_of_nonblocking_calls")
+        open_calls = "types_of_nonblocking_calls", "operation_of_an_open_call"
+        job = self.play("two_delayed_frees", "reused_signatures", *open_calls)
         self.assertEqual(job.counts[1]["MPI_Iscatterv"], {"host": 5})
         self.assertEqual(job.counts[0]["MPI_Allgather_init"], {"host": 1})
 
@@ -399,6 +400,9 @@ class Errors(Case):
     def test_a_handler_may_free_the_communicator(self):
         self.play("handler_frees_the_communicator", MALLOC_PERTURB_=165, warnings=None)
         self.play("handler_ends_the_program", warnings=None)
+
+    def test_a_request_ends_when_its_handler_throws(self):
+        self.play("handler_throws", warnings=None)
 
     def test_types_must_match_as_mpi_defines_it(self):
         job = self.play("matching_types", "differing_types", "one_call_is_empty", warnings=None)

@@ -98,6 +98,27 @@ void types_of_nonblocking_calls() {
   }
 }
 
+/// Rank 1 frees its operation, and makes another, before rank 0 has sent anything.
+void operation_of_an_open_call() {
+  const auto add = [](void* from, void* to, int* count, MPI_Datatype*) {
+    PMPI_Reduce_local(from, to, *count, MPI_INT, MPI_SUM);
+  };
+  MPI_Op op = MPI_OP_NULL;
+  MPI_Op_create(add, 1, &op);
+  std::vector<int> counts(size_of());
+  counts.at(1) = 1;
+  int value = 1;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank_in() == 0) PMPI_Barrier(MPI_COMM_WORLD);
+  MPI_Ireduce_scatter(MPI_IN_PLACE, &value, counts.data(), MPI_INT, op, MPI_COMM_WORLD, &request);
+  MPI_Op_free(&op);
+  MPI_Op_create([](void*, void*, int*, MPI_Datatype*) {}, 1, &op);
+  if (rank_in() != 0) PMPI_Barrier(MPI_COMM_WORLD);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  REQUIRE(rank_in() != 1 || value == size_of());
+  MPI_Op_free(&op);
+}
+
 /// A type that a request holds is freed twice, once as a part of another.
 void two_delayed_frees() {
   MPI_Datatype part = MPI_DATATYPE_NULL;
@@ -120,7 +141,8 @@ void two_delayed_frees() {
 }  // namespace
 
 Scenarios type_lifetime_scenarios() {
-  return {{"reused_handles", reused_handles},
+  return {{"operation_of_an_open_call", operation_of_an_open_call},
+          {"reused_handles", reused_handles},
           {"reused_signatures", reused_signatures},
           {"types_of_nonblocking_calls", types_of_nonblocking_calls},
           {"two_delayed_frees", two_delayed_frees}};

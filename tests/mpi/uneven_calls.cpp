@@ -1,6 +1,4 @@
 // Uneven calls whose counts and types change from one to the next.
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -11,17 +9,21 @@
 namespace riser::test {
 namespace {
 
-/// A late rank's first call ends at once, so it reuses that where the others cannot.
+/// A late rank reuses its first call, which the others cannot, since theirs is still open.
 template <class Element>
 void require_twice(AnyCall call, const std::vector<Element>& initial,
                    const std::vector<Element>& expected, std::ptrdiff_t defined, int round) {
   std::array outputs{initial, initial};
   std::array<MPI_Request, 2> requests{};
-  if (rank_in() == round % 5) usleep(300);
+  const bool blocks = round % 2 == 0;
+  const bool is_late = !blocks && rank_in() == round / 2 % size_of();
+  if (is_late) PMPI_Barrier(MPI_COMM_WORLD);
   for (const int index : {0, 1}) {
     call.receive.address = outputs.at(index).data();
-    requests.at(index) = call.make(round % 2 == 0 ? Form::blocking : Form::nonblocking);
+    requests.at(index) = call.make(blocks ? Form::blocking : Form::nonblocking);
+    if (is_late) MPI_Wait(&requests.at(index), MPI_STATUS_IGNORE);
   }
+  if (!blocks && !is_late) PMPI_Barrier(MPI_COMM_WORLD);
   MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
   for (const std::vector<Element>& output : outputs)
     REQUIRE(std::equal(output.begin(), output.begin() + defined, expected.begin()));

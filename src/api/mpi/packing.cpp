@@ -4,6 +4,7 @@
 #include <climits>
 #include <cstring>
 #include <memory>
+#include <mutex>
 
 #include "base/error.hpp"
 
@@ -74,7 +75,28 @@ void convert(bool packs, const Elements& elements, std::byte* bytes) {
   copy_pairs(bytes, kPairBytes, address, layout.extent, count);
 }
 
-[[gnu::noinline]] void copy_through_bytes(const Elements& source, const Elements& target) {
+/// Open MPI's gather from oneself takes one pass if the types are equal, and makes no progress.
+bool copy_in_one_pass([[maybe_unused]] const Elements& source,
+                      [[maybe_unused]] const Elements& target) {
+#if defined(OPEN_MPI)
+  // A communicator takes one collective at a time.
+  static std::mutex mutex;
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock || source.type != target.type || source.count > INT_MAX ||
+      source.address == target.address)
+    return false;
+  const auto count = static_cast<int>(source.count);
+  check_packing(RISER_MPI_LIBRARY(MPI_Gather)(source.address, count, source.type, target.address,
+                                              count, target.type, 0, quiet_communicator()),
+                source);
+  return true;
+#else
+  return false;
+#endif
+}
+
+[[gnu::noinline]] void copy_gapped(const Elements& source, const Elements& target) {
+  if (copy_in_one_pass(source, target)) return;
   const auto bytes = std::make_unique_for_overwrite<std::byte[]>(source.bytes());
   pack(source, bytes.get());
   unpack(bytes.get(), target);
@@ -92,7 +114,7 @@ void copy(const Elements& source, const Elements& target) {
   if (target.layout.dense) return pack(source, target.address);
   if (source.layout.dense) return unpack(source.address, target);
   if (!source.layout.is_padded_pair || !target.layout.is_padded_pair)
-    return copy_through_bytes(source, target);
+    return copy_gapped(source, target);
   copy_pairs(source.address, source.layout.extent, target.address, target.layout.extent,
              source.count);
 }

@@ -84,10 +84,14 @@ void Request::complete(const Error* error) {
   // A receive from nobody is complete from the start, and costs far less than a message.
   if (!tag_ && error == nullptr) return post_receive(MPI_PROC_NULL, 0, handle_);
   make_pending();
+  // Also when a handler throws, since the tag's next owner would otherwise satisfy this receive.
+  const auto satisfy = [error](const PrivateTag* tag) {
+    // A byte is too long for the receive.
+    const std::byte byte{};
+    PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag->get(), quiet_communicator());
+  };
+  const std::unique_ptr<const PrivateTag, decltype(satisfy)> ending(&tag_.value(), satisfy);
   if (error != nullptr) raise(function_, *error_comm_, *error);
-  // A byte is too long for the receive.
-  const std::byte byte{};
-  PMPI_Send(&byte, error != nullptr ? 1 : 0, MPI_BYTE, 0, tag_.value().get(), quiet_communicator());
 }
 
 void add_persistent_request(MPI_Request request, std::function<void()> start) {
