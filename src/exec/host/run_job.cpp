@@ -53,11 +53,20 @@ void overlap_flags(std::span<const HostStep> steps, const HostStep& step) {
   for (const HostOperand& source : (&step + 1)->queue_sources) source.end->queue.fetch_next_flag();
 }
 
-void release(HostEnd& source, bool is_exchange, bool has_small_payload) {
-  source.queue.pop();
-  if (!is_exchange) source.queue.fetch_later_flag();
-  source.notify();
-  if (!is_exchange && has_small_payload) source.queue.fetch_next_payload();
+/// Fetching ahead would then only take the next lines from their writer.
+template <StepForm Form>
+bool has_caught_up(const StepOperands<Form>& operands) {
+  return Form == StepForm::receive && !operands.queue_sources.front().end->queue.has_message();
+}
+
+void release(const auto& sources, bool fetches_ahead, bool has_small_payload) {
+  for (const HostOperand& source : sources) {
+    HostEnd& end = *source.end;
+    end.queue.pop();
+    if (fetches_ahead) end.queue.fetch_later_flag();
+    end.notify();
+    if (fetches_ahead && has_small_payload) end.queue.fetch_next_payload();
+  }
 }
 
 void relax() {
@@ -198,6 +207,7 @@ template <bool Small, StepForm Form>
 [[gnu::flatten]] bool HostExecutor::run(Track& track, const Job& job, const HostStep& step,
                                         const Chunk& chunk, int polls) {
   const StepOperands<Form> operands = step.operands<Form>();
+  const bool fetches_ahead = job.max_lag == 0 && !(Small && has_caught_up(operands));
   if (!ready(track, operands, chunk.bytes, polls)) return false;
   const bool is_exchange = Small && job.max_lag != 0;
   if (is_exchange) claim_lines(job, operands, chunk.bytes);
@@ -230,11 +240,8 @@ template <bool Small, StepForm Form>
   std::uint32_t count = 0;
   for (const HostOperand& target : operands.queue_targets) {
     if (lends && !target.end->is_network()) continue;
-    if (is_one_way) {
-      send_copy(*target.end, sources[0], chunk.bytes);
-    } else {
-      targets[count++] = target.end->queue.reserve(chunk.bytes);
-    }
+    if (is_one_way) send_copy(*target.end, sources[0], chunk.bytes);
+    if (!is_one_way) targets[count++] = target.end->queue.reserve(chunk.bytes);
   }
   for (const HostOperand& target : operands.own_targets)
     targets[count++] = job.target_at(target.operand, step, chunk, scratch_.data());
@@ -264,9 +271,7 @@ template <bool Small, StepForm Form>
     if (!Small && (lends || end.is_network())) end.unflushed = true;
   }
   if (is_exchange) delay_poll(job, step);
-  const bool has_small_payload = Small && chunk.bytes > ccnuma::kInlineBytes;
-  for (const HostOperand& source : operands.queue_sources)
-    release(*source.end, job.max_lag != 0, has_small_payload);
+  release(operands.queue_sources, fetches_ahead, Small && chunk.bytes > ccnuma::kInlineBytes);
   return true;
 }
 
