@@ -89,7 +89,6 @@ HeldHandles::~HeldHandles() {
 }
 
 int free_type(MPI_Datatype* type) {
-  ++types_freed;
   if (type == nullptr || !holds().types.delay_free(*type)) return free_in_library(type);
   *type = MPI_DATATYPE_NULL;
   return MPI_SUCCESS;

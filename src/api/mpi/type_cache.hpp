@@ -10,8 +10,8 @@
 
 namespace riser::mpi {
 
-/// Rises whenever the program frees a datatype. While it stays the same, so does what any
-/// datatype's handle means.
+/// Rises whenever MPI frees one of the program's datatypes. While it stays the same, so does what
+/// any datatype's handle means.
 inline std::atomic<std::uint64_t> types_freed{0};
 
 /// The first of 2^`bits` places for a type.

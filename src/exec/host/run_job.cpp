@@ -53,6 +53,12 @@ void overlap_flags(std::span<const HostStep> steps, const HostStep& step) {
   for (const HostOperand& source : (&step + 1)->queue_sources) source.end->queue.fetch_next_flag();
 }
 
+/// Any other kind of job, on any op sequence, may leave warm buffers.
+bool sends_one_way(const Job& job, const HostStep& step, const auto& busy_tracks) {
+  return step.only_copies(job.reduction) &&
+         std::ranges::all_of(busy_tracks, [](const auto* track) { return track->only_sends; });
+}
+
 /// Fetching ahead would then only take the next lines from their writer.
 template <StepForm Form>
 bool has_caught_up(const StepOperands<Form>& operands) {
@@ -234,14 +240,15 @@ template <bool Small, StepForm Form>
 
   const bool lends =
       !Small && track.lent_input && step.input_source == 0 && step.only_copies(job.reduction);
-  // Any other kind of job, on any op sequence, may leave warm buffers.
-  const bool is_one_way = !Small && track.only_sends && step.only_copies(job.reduction) &&
-                          std::ranges::all_of(busy_, &Track::only_sends);
+  const bool is_one_way = !Small && track.only_sends && sends_one_way(job, step, busy_);
   std::uint32_t count = 0;
   for (const HostOperand& target : operands.queue_targets) {
     if (lends && !target.end->is_network()) continue;
-    if (is_one_way) send_copy(*target.end, sources[0], chunk.bytes);
-    if (!is_one_way) targets[count++] = target.end->queue.reserve(chunk.bytes);
+    if (is_one_way) {
+      send_copy(*target.end, sources[0], chunk.bytes);
+    } else {
+      targets[count++] = target.end->queue.reserve(chunk.bytes);
+    }
   }
   for (const HostOperand& target : operands.own_targets)
     targets[count++] = job.target_at(target.operand, step, chunk, scratch_.data());
